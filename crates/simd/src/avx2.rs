@@ -1,0 +1,107 @@
+//! 256-bit x86 vectors, with FMA and F16C.
+
+use std::arch::x86_64::*;
+
+use bytemuck::cast;
+
+use crate::primitives::{DEAL, Simd, read, sealed::Sealed};
+use crate::sse4;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Avx2(());
+
+token!(Avx2: "avx2", "fma", "f16c");
+
+type F = __m256;
+type D = [__m256d; 2];
+type I = __m256i;
+
+impl Sealed for Avx2 {}
+
+impl Simd for Avx2 {
+    type F32 = F;
+    type F64 = D;
+    type Int = I;
+    type Table = I;
+
+    const LANES: usize = 8;
+    const REGISTERS: usize = 16;
+    const HAS_FMA: bool = true;
+
+    intrinsics! {
+        splat(value: f32) -> F = _mm256_set1_ps(value);
+        add(a: F, b: F) -> F = _mm256_add_ps(a, b);
+        sub(a: F, b: F) -> F = _mm256_sub_ps(a, b);
+        mul(a: F, b: F) -> F = _mm256_mul_ps(a, b);
+        div(a: F, b: F) -> F = _mm256_div_ps(a, b);
+        mul_add(a: F, b: F, c: F) -> F = _mm256_fmadd_ps(a, b, c);
+        min(a: F, b: F) -> F = _mm256_min_ps(a, b);
+        max(a: F, b: F) -> F = _mm256_max_ps(a, b);
+        sum4(v: [F; 4]) -> [f32; 4] = {
+            let ab = _mm256_add_ps(_mm256_unpacklo_ps(v[0], v[1]), _mm256_unpackhi_ps(v[0], v[1]));
+            let cd = _mm256_add_ps(_mm256_unpacklo_ps(v[2], v[3]), _mm256_unpackhi_ps(v[2], v[3]));
+            sum_segments(_mm256_add_ps(_mm256_shuffle_ps::<0x44>(ab, cd), _mm256_shuffle_ps::<0xEE>(ab, cd)))
+        };
+        extremes(low: F, high: F) -> [f32; 2] = extremes(low, high);
+
+        widen(a: F) -> D =
+            [_mm256_cvtps_pd(_mm256_castps256_ps128(a)), _mm256_cvtps_pd(_mm256_extractf128_ps::<1>(a))];
+        add_f64(a: D, b: D) -> D = [_mm256_add_pd(a[0], b[0]), _mm256_add_pd(a[1], b[1])];
+        mul_add_f64(a: D, b: D, c: D) -> D = [_mm256_fmadd_pd(a[0], b[0], c[0]), _mm256_fmadd_pd(a[1], b[1], c[1])];
+
+        and(a: I, b: I) -> I = _mm256_and_si256(a, b);
+        or(a: I, b: I) -> I = _mm256_or_si256(a, b);
+        add_u8(a: I, b: I) -> I = _mm256_add_epi8(a, b);
+        min_u8(a: I, b: I) -> I = _mm256_min_epu8(a, b);
+        mul_sign_i8(a: I, b: I) -> I = _mm256_sign_epi8(a, b);
+        add_i32(a: I, b: I) -> I = _mm256_add_epi32(a, b);
+        shl_u32(a: I, bits: u8) -> I = _mm256_sll_epi32(a, _mm_cvtsi32_si128(bits.into()));
+        shr_u32(a: I, bits: u8) -> I = _mm256_srl_epi32(a, _mm_cvtsi32_si128(bits.into()));
+        dot_i16(a: I, b: I, sum: I) -> I = _mm256_add_epi32(sum, _mm256_madd_epi16(a, b));
+        i32_to_f32(a: I) -> F = _mm256_cvtepi32_ps(a);
+        zip_u8(a: I, b: I) -> [I; 2] = [_mm256_unpacklo_epi8(a, b), _mm256_unpackhi_epi8(a, b)];
+        deal_u8(a: I) -> I = {
+            let quads = _mm256_permutevar8x32_epi32(a, _mm256_setr_epi32(0, 2, 4, 6, 1, 3, 5, 7));
+            _mm256_shuffle_epi8(quads, cast([DEAL; 2]))
+        };
+        narrow_u32(v: [I; 4]) -> I = {
+            let byte = _mm256_set1_epi32(0xFF);
+            let low = _mm256_packus_epi32(_mm256_and_si256(v[0], byte), _mm256_and_si256(v[1], byte));
+            let high = _mm256_packus_epi32(_mm256_and_si256(v[2], byte), _mm256_and_si256(v[3], byte));
+            _mm256_permutevar8x32_epi32(_mm256_packus_epi16(low, high), _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7))
+        };
+
+        table(bytes: &[u8; 16]) -> I = _mm256_broadcastsi128_si256(read(bytes));
+        lookup(table: I, indices: I) -> I = _mm256_shuffle_epi8(table, indices);
+
+        load_i8_as_i32(from: &[u8]) -> I = _mm256_cvtepi8_epi32(_mm_cvtsi64_si128(read(from)));
+        load_i8_as_i16(from: &[u8]) -> I = _mm256_cvtepi8_epi16(read(from));
+        load_u16_as_u32(from: &[u8]) -> I = _mm256_cvtepu16_epi32(read(from));
+        load_f16(from: &[u8]) -> F = _mm256_cvtph_ps(read(from));
+        load_nibbles(from: &[u8]) -> I = {
+            let twice = _mm256_broadcastsi128_si256(read(from));
+            _mm256_and_si256(_mm256_srlv_epi64(twice, _mm256_setr_epi64x(0, 0, 4, 4)), _mm256_set1_epi8(15))
+        };
+        prefetch(bytes: &[u8], offset: usize) -> () = sse4::prefetch(bytes, offset);
+    }
+
+    #[inline(always)]
+    fn map_table(self, bytes: &[u8; 16], f: impl Fn(I) -> [I; 2]) -> [I; 2] {
+        f(self.table(bytes))
+    }
+}
+
+#[inline]
+#[target_feature(enable = "avx")]
+pub(crate) fn sum_segments(a: F) -> [f32; 4] {
+    cast(_mm_add_ps(_mm256_castps256_ps128(a), _mm256_extractf128_ps::<1>(a)))
+}
+
+#[inline]
+#[target_feature(enable = "avx")]
+pub(crate) fn extremes(low: F, high: F) -> [f32; 2] {
+    sse4::extremes(
+        _mm_min_ps(_mm256_castps256_ps128(low), _mm256_extractf128_ps::<1>(low)),
+        _mm_max_ps(_mm256_castps256_ps128(high), _mm256_extractf128_ps::<1>(high)),
+    )
+}

@@ -1,0 +1,112 @@
+//! 512-bit x86 vectors, at two levels: Skylake's, and Ice Lake's or Zen 4's, which adds
+//! 128-entry byte tables (VBMI) and a fused integer multiply-add (VNNI).
+
+use std::arch::x86_64::*;
+
+use bytemuck::cast;
+
+use crate::primitives::{DEAL, Simd, lookup_each, read, sealed::Sealed};
+use crate::{avx2, sse4};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Avx512<const VNNI: bool>(());
+
+token!(Avx512<false>: "avx512f", "avx512bw", "avx512dq", "avx512vl");
+token!(Avx512<true>: "avx512f", "avx512bw", "avx512dq", "avx512vl", "avx512vbmi", "avx512vnni");
+
+type F = __m512;
+type D = [__m512d; 2];
+type I = __m512i;
+
+/// Transposes sixteen lanes as a 4 × 4 matrix.
+const TRANSPOSE: [u32; 16] = [0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15];
+
+impl<const VNNI: bool> Sealed for Avx512<VNNI> {}
+
+impl<const VNNI: bool> Simd for Avx512<VNNI> {
+    type F32 = F;
+    type F64 = D;
+    type Int = I;
+    type Table = I;
+
+    const LANES: usize = 16;
+    const REGISTERS: usize = 32;
+    const HAS_FMA: bool = true;
+    const HAS_LOOKUP128: bool = VNNI;
+
+    intrinsics! {
+        splat(value: f32) -> F = _mm512_set1_ps(value);
+        add(a: F, b: F) -> F = _mm512_add_ps(a, b);
+        sub(a: F, b: F) -> F = _mm512_sub_ps(a, b);
+        mul(a: F, b: F) -> F = _mm512_mul_ps(a, b);
+        div(a: F, b: F) -> F = _mm512_div_ps(a, b);
+        mul_add(a: F, b: F, c: F) -> F = _mm512_fmadd_ps(a, b, c);
+        min(a: F, b: F) -> F = _mm512_min_ps(a, b);
+        max(a: F, b: F) -> F = _mm512_max_ps(a, b);
+        sum4(v: [F; 4]) -> [f32; 4] = {
+            let ab = _mm512_add_ps(_mm512_unpacklo_ps(v[0], v[1]), _mm512_unpackhi_ps(v[0], v[1]));
+            let cd = _mm512_add_ps(_mm512_unpacklo_ps(v[2], v[3]), _mm512_unpackhi_ps(v[2], v[3]));
+            let all = _mm512_add_ps(_mm512_shuffle_ps::<0x44>(ab, cd), _mm512_shuffle_ps::<0xEE>(ab, cd));
+            avx2::sum_segments(_mm256_add_ps(_mm512_castps512_ps256(all), _mm512_extractf32x8_ps::<1>(all)))
+        };
+        extremes(low: F, high: F) -> [f32; 2] = avx2::extremes(
+            _mm256_min_ps(_mm512_castps512_ps256(low), _mm512_extractf32x8_ps::<1>(low)),
+            _mm256_max_ps(_mm512_castps512_ps256(high), _mm512_extractf32x8_ps::<1>(high)),
+        );
+
+        widen(a: F) -> D =
+            [_mm512_cvtps_pd(_mm512_castps512_ps256(a)), _mm512_cvtps_pd(_mm512_extractf32x8_ps::<1>(a))];
+        add_f64(a: D, b: D) -> D = [_mm512_add_pd(a[0], b[0]), _mm512_add_pd(a[1], b[1])];
+        mul_add_f64(a: D, b: D, c: D) -> D = [_mm512_fmadd_pd(a[0], b[0], c[0]), _mm512_fmadd_pd(a[1], b[1], c[1])];
+
+        and(a: I, b: I) -> I = _mm512_and_si512(a, b);
+        or(a: I, b: I) -> I = _mm512_or_si512(a, b);
+        add_u8(a: I, b: I) -> I = _mm512_add_epi8(a, b);
+        min_u8(a: I, b: I) -> I = _mm512_min_epu8(a, b);
+        mul_sign_i8(a: I, b: I) -> I = {
+            let kept = _mm512_maskz_mov_epi8(_mm512_test_epi8_mask(b, b), a);
+            _mm512_mask_sub_epi8(kept, _mm512_movepi8_mask(b), _mm512_setzero_si512(), a)
+        };
+        add_i32(a: I, b: I) -> I = _mm512_add_epi32(a, b);
+        shl_u32(a: I, bits: u8) -> I = _mm512_sll_epi32(a, _mm_cvtsi32_si128(bits.into()));
+        shr_u32(a: I, bits: u8) -> I = _mm512_srl_epi32(a, _mm_cvtsi32_si128(bits.into()));
+        dot_i16(a: I, b: I, sum: I) -> I = if const { VNNI } {
+            _mm512_dpwssd_epi32(sum, a, b)
+        } else {
+            _mm512_add_epi32(sum, _mm512_madd_epi16(a, b))
+        };
+        i32_to_f32(a: I) -> F = _mm512_cvtepi32_ps(a);
+        zip_u8(a: I, b: I) -> [I; 2] = [_mm512_unpacklo_epi8(a, b), _mm512_unpackhi_epi8(a, b)];
+        deal_u8(a: I) -> I = _mm512_shuffle_epi8(_mm512_permutexvar_epi32(cast(TRANSPOSE), a), cast([DEAL; 4]));
+        narrow_u32(v: [I; 4]) -> I = {
+            let byte = _mm512_set1_epi32(0xFF);
+            let low = _mm512_packus_epi32(_mm512_and_si512(v[0], byte), _mm512_and_si512(v[1], byte));
+            let high = _mm512_packus_epi32(_mm512_and_si512(v[2], byte), _mm512_and_si512(v[3], byte));
+            _mm512_permutexvar_epi32(cast(TRANSPOSE), _mm512_packus_epi16(low, high))
+        };
+
+        table(bytes: &[u8; 16]) -> I = _mm512_broadcast_i32x4(read(bytes));
+        lookup(table: I, indices: I) -> I = _mm512_shuffle_epi8(table, indices);
+        lookup128(table: &[u8; 128], indices: I) -> I = if const { VNNI } {
+            _mm512_permutex2var_epi8(read(table), indices, read(&table[64..]))
+        } else {
+            lookup_each(table, indices)
+        };
+
+        load_i8_as_i32(from: &[u8]) -> I = _mm512_cvtepi8_epi32(read(from));
+        load_i8_as_i16(from: &[u8]) -> I = _mm512_cvtepi8_epi16(read(from));
+        load_u16_as_u32(from: &[u8]) -> I = _mm512_cvtepu16_epi32(read(from));
+        load_f16(from: &[u8]) -> F = _mm512_cvtph_ps(read(from));
+        load_nibbles(from: &[u8]) -> I = {
+            let twice = _mm512_broadcast_i64x4(read(from));
+            let shifted = _mm512_srlv_epi64(twice, _mm512_setr_epi64(0, 0, 0, 0, 4, 4, 4, 4));
+            _mm512_and_si512(shifted, _mm512_set1_epi8(15))
+        };
+        prefetch(bytes: &[u8], offset: usize) -> () = sse4::prefetch(bytes, offset);
+    }
+
+    #[inline(always)]
+    fn map_table(self, bytes: &[u8; 16], f: impl Fn(I) -> [I; 2]) -> [I; 2] {
+        f(self.table(bytes))
+    }
+}

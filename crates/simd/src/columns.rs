@@ -1,0 +1,61 @@
+//! Lends threads disjoint columns of one row-major buffer, which safe slices cannot express.
+
+use std::marker::PhantomData;
+use std::ptr::NonNull;
+
+/// Exclusive access to a range of columns in every row of a row-major buffer.
+#[derive(Debug)]
+pub struct Columns<'a, T> {
+    first: NonNull<T>,
+    rows: usize,
+    width: usize,
+    stride: usize,
+    buffer: PhantomData<&'a mut [T]>,
+}
+
+// SAFETY: a `Columns` is a set of `&mut [T]` that nothing else can reach.
+unsafe impl<T: Send> Send for Columns<'_, T> {}
+
+impl<'a, T> Columns<'a, T> {
+    /// All the whole rows of `width` values in `buffer`.
+    pub fn new(buffer: &'a mut [T], width: usize) -> Self {
+        let rows = buffer.len().checked_div(width).unwrap_or(0);
+        Self {
+            first: NonNull::from(buffer).cast(),
+            rows,
+            width,
+            stride: width,
+            buffer: PhantomData,
+        }
+    }
+
+    /// The number of rows.
+    pub fn rows(&self) -> usize {
+        self.rows
+    }
+
+    /// The number of columns.
+    pub fn width(&self) -> usize {
+        self.width
+    }
+
+    /// The first `column` columns, or all if there are fewer, and the rest.
+    pub fn split_at(self, column: usize) -> (Self, Self) {
+        let column = column.min(self.width);
+        let offset = if self.rows == 0 { 0 } else { column };
+        // SAFETY: the first row has `width` values, so this is inside it or just past it.
+        let first = unsafe { self.first.add(offset) };
+        (Self { width: column, ..self }, Self { first, width: self.width - column, ..self })
+    }
+
+    /// These columns of one row. Like indexing, it panics if there is no such row.
+    #[inline(always)]
+    pub fn row(&mut self, row: usize) -> &mut [T] {
+        assert!(row < self.rows);
+        // SAFETY: the range lies in the borrowed buffer, `split_at` gives each column to one
+        // owner only, and the result borrows that owner.
+        unsafe {
+            NonNull::slice_from_raw_parts(self.first.add(row * self.stride), self.width).as_mut()
+        }
+    }
+}

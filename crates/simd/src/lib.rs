@@ -1,0 +1,25 @@
+#![doc = include_str!("../README.md")]
+#![allow(unsafe_code)]
+
+#[cfg(target_endian = "big")]
+compile_error!("packmat computes on little-endian bytes in place, so it needs a little-endian CPU");
+
+#[macro_use]
+mod macros;
+
+#[cfg(target_arch = "x86_64")]
+mod avx2;
+#[cfg(target_arch = "x86_64")]
+mod avx512;
+mod columns;
+#[cfg(target_arch = "aarch64")]
+mod neon;
+mod primitives;
+mod scalar;
+#[cfg(target_arch = "x86_64")]
+mod sse4;
+mod target;
+
+pub use columns::Columns;
+pub use primitives::{MAX_LANES, Simd};
+pub use target::{Kernel, Target, TargetError};

@@ -1,0 +1,39 @@
+//! The two patterns that every instruction set repeats.
+
+/// Gives a token its `detect` and `run`. One feature list drives both detection and code
+/// generation, so the two cannot disagree.
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+macro_rules! token {
+    ($token:ty: $($feature:tt),+) => {
+        impl $token {
+            pub(crate) fn detect() -> Option<Self> {
+                cpufeatures::new!(cpu, $($feature),+);
+                cpu::get().then_some(Self(()))
+            }
+
+            #[inline]
+            pub(crate) fn run<K: crate::Kernel>(self, kernel: K) -> K::Output {
+                $(#[target_feature(enable = $feature)])+
+                #[inline(never)]
+                fn entry<K: crate::Kernel>(token: $token, kernel: K) -> K::Output {
+                    kernel.run(token)
+                }
+                // SAFETY: a token exists only if `detect` saw exactly these features.
+                unsafe { entry(self, kernel) }
+            }
+        }
+    };
+}
+
+/// Defines methods of a token whose bodies are intrinsics on values. None may dereference a
+/// pointer: memory is reached through [`read`](crate::primitives::read), which checks bounds.
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+macro_rules! intrinsics {
+    ($($name:ident($($arg:ident: $type:ty),*) -> $output:ty = $body:expr;)+) => {$(
+        #[inline(always)]
+        fn $name(self, $($arg: $type),*) -> $output {
+            // SAFETY: the intrinsics ask only for CPU features, and `self` proves those.
+            unsafe { $body }
+        }
+    )+};
+}

@@ -1,0 +1,96 @@
+//! 128-bit Arm vectors.
+
+use std::arch::aarch64::*;
+use std::arch::asm;
+
+use bytemuck::cast;
+
+use crate::primitives::{DEAL, Simd, read, sealed::Sealed};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Neon(());
+
+token!(Neon: "neon");
+
+type F = float32x4_t;
+type D = [float64x2_t; 2];
+type I = uint8x16_t;
+
+impl Sealed for Neon {}
+
+impl Simd for Neon {
+    type F32 = F;
+    type F64 = D;
+    type Int = I;
+    type Table = I;
+
+    const LANES: usize = 4;
+    const REGISTERS: usize = 32;
+    const HAS_FMA: bool = true;
+
+    intrinsics! {
+        splat(value: f32) -> F = vdupq_n_f32(value);
+        add(a: F, b: F) -> F = vaddq_f32(a, b);
+        sub(a: F, b: F) -> F = vsubq_f32(a, b);
+        mul(a: F, b: F) -> F = vmulq_f32(a, b);
+        div(a: F, b: F) -> F = vdivq_f32(a, b);
+        mul_add(a: F, b: F, c: F) -> F = vfmaq_f32(c, a, b);
+        // NEON's own minimum and maximum treat NaN and zeros differently from x86's.
+        min(a: F, b: F) -> F = vbslq_f32(vcltq_f32(a, b), a, b);
+        max(a: F, b: F) -> F = vbslq_f32(vcgtq_f32(a, b), a, b);
+        sum4(v: [F; 4]) -> [f32; 4] = cast(vpaddq_f32(vpaddq_f32(v[0], v[1]), vpaddq_f32(v[2], v[3])));
+        extremes(low: F, high: F) -> [f32; 2] = [vminvq_f32(low), vmaxvq_f32(high)];
+
+        widen(a: F) -> D = [vcvt_f64_f32(vget_low_f32(a)), vcvt_high_f64_f32(a)];
+        add_f64(a: D, b: D) -> D = [vaddq_f64(a[0], b[0]), vaddq_f64(a[1], b[1])];
+        mul_add_f64(a: D, b: D, c: D) -> D = [vfmaq_f64(c[0], a[0], b[0]), vfmaq_f64(c[1], a[1], b[1])];
+
+        and(a: I, b: I) -> I = vandq_u8(a, b);
+        or(a: I, b: I) -> I = vorrq_u8(a, b);
+        add_u8(a: I, b: I) -> I = vaddq_u8(a, b);
+        min_u8(a: I, b: I) -> I = vminq_u8(a, b);
+        mul_sign_i8(a: I, b: I) -> I = vmulq_u8(a, vsubq_u8(vcltzq_s8(cast(b)), vcgtzq_s8(cast(b))));
+        add_i32(a: I, b: I) -> I = cast(vaddq_u32(cast(a), cast(b)));
+        shl_u32(a: I, bits: u8) -> I = cast(vshlq_u32(cast(a), vdupq_n_s32(bits.into())));
+        shr_u32(a: I, bits: u8) -> I = cast(vshlq_u32(cast(a), vdupq_n_s32(-i32::from(bits))));
+        dot_i16(a: I, b: I, sum: I) -> I = {
+            let (a, b) = (cast(a), cast(b));
+            let pairs = vpaddq_s32(vmull_s16(vget_low_s16(a), vget_low_s16(b)), vmull_high_s16(a, b));
+            cast(vaddq_s32(cast(sum), pairs))
+        };
+        i32_to_f32(a: I) -> F = vcvtq_f32_s32(cast(a));
+        zip_u8(a: I, b: I) -> [I; 2] = [vzip1q_u8(a, b), vzip2q_u8(a, b)];
+        deal_u8(a: I) -> I = vqtbl1q_u8(a, cast(DEAL));
+        narrow_u32(v: [I; 4]) -> I = vuzp1q_u8(vuzp1q_u8(v[0], v[1]), vuzp1q_u8(v[2], v[3]));
+
+        lookup(table: I, indices: I) -> I = vqtbl1q_u8(table, indices);
+
+        load_i8_as_i32(from: &[u8]) -> I = cast(vmovl_s16(vget_low_s16(vmovl_s8(cast(vdup_n_u32(read(from)))))));
+        load_i8_as_i16(from: &[u8]) -> I = cast(vmovl_s8(read(from)));
+        load_u16_as_u32(from: &[u8]) -> I = cast(vmovl_u16(read(from)));
+        load_f16(from: &[u8]) -> F = vcvt_f32_f16(vreinterpret_f16_u16(read(from)));
+        load_nibbles(from: &[u8]) -> I = {
+            let bytes = read(from);
+            vcombine_u8(vand_u8(bytes, vdup_n_u8(15)), vshr_n_u8::<4>(bytes))
+        };
+    }
+
+    #[inline(always)]
+    fn table(self, bytes: &[u8; 16]) -> I {
+        read(bytes)
+    }
+
+    #[inline(always)]
+    fn map_table(self, bytes: &[u8; 16], f: impl Fn(I) -> [I; 2]) -> [I; 2] {
+        f(self.table(bytes))
+    }
+
+    #[inline(always)]
+    fn prefetch(self, bytes: &[u8], offset: usize) {
+        let line = bytes.as_ptr().wrapping_add(offset);
+        // SAFETY: a prefetch never faults and changes nothing that a program can see.
+        unsafe {
+            asm!("prfm pldl1keep, [{0}]", in(reg) line, options(nostack, readonly, preserves_flags))
+        }
+    }
+}

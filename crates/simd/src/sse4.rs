@@ -1,0 +1,119 @@
+//! 128-bit x86 vectors, without FMA or F16C.
+
+use std::arch::x86_64::*;
+
+use bytemuck::cast;
+
+use crate::primitives::{DEAL, Simd, read, sealed::Sealed};
+use crate::scalar::{F16_REBIAS, QUIET_NAN};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Sse4(());
+
+token!(Sse4: "ssse3", "sse4.1", "sse4.2");
+
+type F = __m128;
+type D = [__m128d; 2];
+type I = __m128i;
+
+impl Sealed for Sse4 {}
+
+impl Simd for Sse4 {
+    type F32 = F;
+    type F64 = D;
+    type Int = I;
+    type Table = I;
+
+    const LANES: usize = 4;
+    const REGISTERS: usize = 16;
+    const HAS_FMA: bool = false;
+
+    intrinsics! {
+        splat(value: f32) -> F = _mm_set1_ps(value);
+        add(a: F, b: F) -> F = _mm_add_ps(a, b);
+        sub(a: F, b: F) -> F = _mm_sub_ps(a, b);
+        mul(a: F, b: F) -> F = _mm_mul_ps(a, b);
+        div(a: F, b: F) -> F = _mm_div_ps(a, b);
+        mul_add(a: F, b: F, c: F) -> F = _mm_add_ps(_mm_mul_ps(a, b), c);
+        min(a: F, b: F) -> F = _mm_min_ps(a, b);
+        max(a: F, b: F) -> F = _mm_max_ps(a, b);
+        sum4(v: [F; 4]) -> [f32; 4] = cast(_mm_hadd_ps(_mm_hadd_ps(v[0], v[1]), _mm_hadd_ps(v[2], v[3])));
+        extremes(low: F, high: F) -> [f32; 2] = extremes(low, high);
+
+        widen(a: F) -> D = [_mm_cvtps_pd(a), _mm_cvtps_pd(_mm_movehl_ps(a, a))];
+        add_f64(a: D, b: D) -> D = [_mm_add_pd(a[0], b[0]), _mm_add_pd(a[1], b[1])];
+        mul_add_f64(a: D, b: D, c: D) -> D =
+            [_mm_add_pd(_mm_mul_pd(a[0], b[0]), c[0]), _mm_add_pd(_mm_mul_pd(a[1], b[1]), c[1])];
+
+        and(a: I, b: I) -> I = _mm_and_si128(a, b);
+        or(a: I, b: I) -> I = _mm_or_si128(a, b);
+        add_u8(a: I, b: I) -> I = _mm_add_epi8(a, b);
+        min_u8(a: I, b: I) -> I = _mm_min_epu8(a, b);
+        mul_sign_i8(a: I, b: I) -> I = _mm_sign_epi8(a, b);
+        add_i32(a: I, b: I) -> I = _mm_add_epi32(a, b);
+        shl_u32(a: I, bits: u8) -> I = _mm_sll_epi32(a, _mm_cvtsi32_si128(bits.into()));
+        shr_u32(a: I, bits: u8) -> I = _mm_srl_epi32(a, _mm_cvtsi32_si128(bits.into()));
+        dot_i16(a: I, b: I, sum: I) -> I = _mm_add_epi32(sum, _mm_madd_epi16(a, b));
+        i32_to_f32(a: I) -> F = _mm_cvtepi32_ps(a);
+        zip_u8(a: I, b: I) -> [I; 2] = [_mm_unpacklo_epi8(a, b), _mm_unpackhi_epi8(a, b)];
+        deal_u8(a: I) -> I = _mm_shuffle_epi8(a, cast(DEAL));
+        narrow_u32(v: [I; 4]) -> I = {
+            let byte = _mm_set1_epi32(0xFF);
+            let low = _mm_packus_epi32(_mm_and_si128(v[0], byte), _mm_and_si128(v[1], byte));
+            let high = _mm_packus_epi32(_mm_and_si128(v[2], byte), _mm_and_si128(v[3], byte));
+            _mm_packus_epi16(low, high)
+        };
+
+        lookup(table: I, indices: I) -> I = _mm_shuffle_epi8(table, indices);
+
+        load_i8_as_i32(from: &[u8]) -> I = _mm_cvtepi8_epi32(_mm_cvtsi32_si128(read(from)));
+        load_i8_as_i16(from: &[u8]) -> I = _mm_cvtepi8_epi16(_mm_cvtsi64_si128(read(from)));
+        load_u16_as_u32(from: &[u8]) -> I = _mm_cvtepu16_epi32(_mm_cvtsi64_si128(read(from)));
+        load_f16(from: &[u8]) -> F = {
+            let half = _mm_cvtepi16_epi32(_mm_cvtsi64_si128(read(from)));
+            let magnitude = _mm_and_si128(half, _mm_set1_epi32(0x7FFF));
+            let finite = _mm_mul_ps(cast(_mm_slli_epi32::<13>(magnitude)), _mm_set1_ps(F16_REBIAS));
+            let infinite = _mm_cmpgt_epi32(magnitude, _mm_set1_epi32(0x7BFF));
+            let nan = _mm_cmpgt_epi32(magnitude, _mm_set1_epi32(0x7C00));
+            let special = _mm_or_si128(
+                _mm_and_si128(infinite, cast([f32::INFINITY; 4])),
+                _mm_and_si128(nan, cast([QUIET_NAN; 4])),
+            );
+            let sign = _mm_and_si128(half, _mm_set1_epi32(i32::MIN));
+            _mm_or_ps(finite, cast(_mm_or_si128(special, sign)))
+        };
+        load_nibbles(from: &[u8]) -> I = {
+            let bytes = _mm_cvtsi64_si128(read(from));
+            _mm_and_si128(_mm_unpacklo_epi64(bytes, _mm_srli_epi64::<4>(bytes)), _mm_set1_epi8(15))
+        };
+        prefetch(bytes: &[u8], offset: usize) -> () = prefetch(bytes, offset);
+    }
+
+    #[inline(always)]
+    fn table(self, bytes: &[u8; 16]) -> I {
+        read(bytes)
+    }
+
+    #[inline(always)]
+    fn map_table(self, bytes: &[u8; 16], f: impl Fn(I) -> [I; 2]) -> [I; 2] {
+        f(self.table(bytes))
+    }
+}
+
+#[inline]
+#[target_feature(enable = "sse")]
+pub(crate) fn prefetch(bytes: &[u8], offset: usize) {
+    // A prefetch never faults, wherever it points.
+    _mm_prefetch::<_MM_HINT_T0>(bytes.as_ptr().wrapping_add(offset).cast());
+}
+
+#[inline]
+#[target_feature(enable = "sse")]
+pub(crate) fn extremes(low: F, high: F) -> [f32; 2] {
+    let low = _mm_min_ps(low, _mm_movehl_ps(low, low));
+    let high = _mm_max_ps(high, _mm_movehl_ps(high, high));
+    [
+        _mm_cvtss_f32(_mm_min_ss(low, _mm_shuffle_ps::<1>(low, low))),
+        _mm_cvtss_f32(_mm_max_ss(high, _mm_shuffle_ps::<1>(high, high))),
+    ]
+}

@@ -1,0 +1,145 @@
+//! Choosing an instruction set at run time.
+
+use std::str::FromStr;
+use std::sync::LazyLock;
+use std::{env, fmt};
+
+use crate::Simd;
+
+/// Work that is written once for all targets.
+pub trait Kernel {
+    /// What the work returns.
+    type Output;
+
+    /// Does the work. Mark this `#[inline(always)]`, or it loses the target's features.
+    fn run<S: Simd>(self, s: S) -> Self::Output;
+}
+
+/// An instruction set that this CPU is known to have.
+///
+/// Its name is `scalar`, `sse4`, `avx2`, `avx512`, `avx512vnni` or `neon`.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Target(Token);
+
+macro_rules! targets {
+    ($($(#[$arch:meta])? $variant:ident($token:ty) = $name:literal,)+) => {
+        #[derive(Clone, Copy, PartialEq, Eq, Hash)]
+        enum Token {
+            $($(#[$arch])? $variant($token),)+
+        }
+
+        const NAMES: &[&str] = &[$($name),+];
+
+        impl Target {
+            /// The targets that this CPU runs, best first. The last is `scalar`.
+            pub fn supported() -> impl Iterator<Item = Self> + Clone {
+                [$($(#[$arch])? <$token>::detect().map(Token::$variant),)+].into_iter().flatten().map(Self)
+            }
+
+            /// The name that [`FromStr`] and `PACKMAT_TARGET` accept.
+            pub fn name(self) -> &'static str {
+                match self.0 {
+                    $($(#[$arch])? Token::$variant(_) => $name,)+
+                }
+            }
+
+            /// The number of f32 values in one vector.
+            pub fn lanes(self) -> usize {
+                match self.0 {
+                    $($(#[$arch])? Token::$variant(_) => <$token>::LANES,)+
+                }
+            }
+
+            /// The number of vector registers.
+            pub fn registers(self) -> usize {
+                match self.0 {
+                    $($(#[$arch])? Token::$variant(_) => <$token>::REGISTERS,)+
+                }
+            }
+
+            /// Runs `kernel`, compiled for this target.
+            #[inline]
+            pub fn run<K: Kernel>(self, kernel: K) -> K::Output {
+                match self.0 {
+                    $($(#[$arch])? Token::$variant(token) => token.run(kernel),)+
+                }
+            }
+        }
+    };
+}
+
+targets! {
+    #[cfg(target_arch = "x86_64")] Avx512Vnni(crate::avx512::Avx512<true>) = "avx512vnni",
+    #[cfg(target_arch = "x86_64")] Avx512(crate::avx512::Avx512<false>) = "avx512",
+    #[cfg(target_arch = "x86_64")] Avx2(crate::avx2::Avx2) = "avx2",
+    #[cfg(target_arch = "x86_64")] Sse4(crate::sse4::Sse4) = "sse4",
+    #[cfg(target_arch = "aarch64")] Neon(crate::neon::Neon) = "neon",
+    Scalar(crate::scalar::Scalar) = "scalar",
+}
+
+impl Target {
+    /// The target that the environment variable `PACKMAT_TARGET` names, or else the best one.
+    pub fn from_env() -> Result<Self, TargetError> {
+        match env::var_os("PACKMAT_TARGET") {
+            Some(name) if !name.is_empty() => name.to_string_lossy().parse(),
+            _ => Ok(Self::best()),
+        }
+    }
+
+    fn best() -> Self {
+        Self::supported().next().unwrap_or(Self(Token::Scalar(crate::scalar::Scalar)))
+    }
+}
+
+impl Default for Target {
+    /// [`Target::from_env`], asked once, or the best target if that fails. A program that wants
+    /// to report a bad `PACKMAT_TARGET` calls `from_env` when it starts.
+    fn default() -> Self {
+        static CHOSEN: LazyLock<Target> =
+            LazyLock::new(|| Target::from_env().unwrap_or_else(|_| Target::best()));
+        *CHOSEN
+    }
+}
+
+impl FromStr for Target {
+    type Err = TargetError;
+
+    fn from_str(name: &str) -> Result<Self, TargetError> {
+        Self::supported().find(|target| target.name() == name).ok_or_else(|| {
+            let name = name.to_owned();
+            if NAMES.contains(&name.as_str()) {
+                TargetError::Unsupported(name)
+            } else {
+                TargetError::Unknown(name)
+            }
+        })
+    }
+}
+
+impl fmt::Display for Target {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name())
+    }
+}
+
+impl fmt::Debug for Target {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name())
+    }
+}
+
+/// Why a name gives no [`Target`].
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum TargetError {
+    /// No target has this name.
+    #[error("unknown target {0:?}; this CPU runs {names}", names = supported_names())]
+    Unknown(String),
+    /// The CPU lacks the instructions.
+    #[error("this CPU cannot run the target {0}; it runs {names}", names = supported_names())]
+    Unsupported(String),
+}
+
+fn supported_names() -> String {
+    Target::supported().map(Target::name).collect::<Vec<_>>().join(", ")
+}

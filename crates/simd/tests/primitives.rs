@@ -1,0 +1,160 @@
+//! Every primitive of every target against plain arithmetic on its lanes.
+
+use bytemuck::{Pod, pod_read_unaligned};
+use packmat_simd::{Columns, Kernel, Simd, Target, TargetError};
+
+fn lanes<T: Pod>(vector: impl Pod) -> Vec<T> {
+    bytemuck::bytes_of(&vector).chunks(size_of::<T>()).map(pod_read_unaligned).collect()
+}
+
+#[track_caller]
+fn lanewise<T: Pod + PartialEq + std::fmt::Debug, V: Pod>(
+    got: V,
+    a: V,
+    b: V,
+    f: impl Fn(T, T) -> T,
+) {
+    let expected: Vec<T> = lanes(a).into_iter().zip(lanes(b)).map(|(a, b)| f(a, b)).collect();
+    assert_eq!(lanes::<T>(got), expected);
+}
+
+struct Integers([u8; 256]);
+
+impl Kernel for Integers {
+    type Output = ();
+
+    fn run<S: Simd>(self, s: S) {
+        let (bytes, width) = (&self.0, 4 * S::LANES);
+        let (a, b) = (s.load_int(bytes), s.load_int(&bytes[width..]));
+        lanewise(s.and(a, b), a, b, |a: u8, b| a & b);
+        lanewise(s.or(a, b), a, b, |a: u8, b| a | b);
+        lanewise(s.add_u8(a, b), a, b, u8::wrapping_add);
+        lanewise(s.min_u8(a, b), a, b, u8::min);
+        lanewise(s.mul_sign_i8(a, b), a, b, |a: i8, b| a.wrapping_mul(b.signum()));
+        lanewise(s.add_i32(a, b), a, b, i32::wrapping_add);
+        lanewise(s.shl_u32(a, 5), a, b, |a: u32, _| a << 5);
+        lanewise(s.shr_u32(a, 5), a, b, |a: u32, _| a >> 5);
+        lanewise(s.as_int(s.i32_to_f32(a)), a, b, |a: i32, _| (a as f32).to_bits() as i32);
+        lanewise(s.dot_i16(a, b, a), a, b, |a: i32, b| {
+            a.wrapping_add((a >> 16) * (b >> 16))
+                .wrapping_add(i32::from(a as i16) * i32::from(b as i16))
+        });
+
+        let table = bytes.last_chunk().unwrap();
+        let nibbles = s.and(a, s.splat_u8(15));
+        lanewise(s.lookup(s.table(table), nibbles), a, b, |a: u8, _| table[usize::from(a & 15)]);
+        let [_, doubled] = s.map_table(table, |v| [v, s.add_u8(v, v)]);
+        lanewise(s.lookup(doubled, nibbles), a, b, |a: u8, _| table[usize::from(a & 15)] << 1);
+        let table = bytes.last_chunk().unwrap();
+        lanewise(s.lookup128(table, a), a, b, |a: u8, _| table[usize::from(a & 127)]);
+
+        let signed: Vec<i8> = lanes(a);
+        assert!(
+            lanes::<i32>(s.load_i8_as_i32(bytes)).iter().zip(&signed).all(|(&a, &b)| a == b.into())
+        );
+        assert!(
+            lanes::<i16>(s.load_i8_as_i16(bytes)).iter().zip(&signed).all(|(&a, &b)| a == b.into())
+        );
+        assert!(
+            lanes::<u32>(s.load_u16_as_u32(bytes))
+                .iter()
+                .zip(lanes::<u16>(a))
+                .all(|(&a, b)| a == b.into())
+        );
+        let half = bytes[..width / 2].iter();
+        let expected: Vec<u8> = half.clone().map(|b| b & 15).chain(half.map(|b| b >> 4)).collect();
+        assert_eq!(lanes::<u8>(s.load_nibbles(bytes)), expected);
+        let four = [a, b, s.load_int(&bytes[2 * width..]), s.load_int(&bytes[3 * width..])];
+        assert!(lanes::<u8>(s.narrow_u32(four)).iter().eq(bytes.iter().step_by(4).take(width)));
+
+        let split = |zipped: [S::Int; 2]| -> Vec<[u8; 2]> {
+            let halves = [(0, 0), (0, 1), (1, 0), (1, 1)];
+            halves
+                .iter()
+                .flat_map(|&(v, odd)| lanes(zipped[v]).into_iter().skip(odd).step_by(2))
+                .collect()
+        };
+        let pair = |i: usize| [bytes[i], bytes[width + i]];
+        assert!(split(s.zip_u8(a, b)).into_iter().eq((0..width).map(S::zipped_position).map(pair)));
+        assert!(split(s.zip_u8(s.deal_u8(a), s.deal_u8(b))).into_iter().eq((0..width).map(pair)));
+    }
+}
+
+struct Floats([u8; 256]);
+
+impl Kernel for Floats {
+    type Output = ();
+
+    fn run<S: Simd>(self, s: S) {
+        // Small numbers with few bits, so that sums and products are exact in any order.
+        let values = self.0.map(|byte| f32::from(byte as i8) + 0.5);
+        let [a, b, c, d] = [0, 16, 32, 48].map(|at| s.load(&values[at..]));
+        lanewise(s.add(a, b), a, b, |a: f32, b| a + b);
+        lanewise(s.sub(a, b), a, b, |a: f32, b| a - b);
+        lanewise(s.mul(a, b), a, b, |a: f32, b| a * b);
+        lanewise(s.div(a, b), a, b, |a: f32, b| a / b);
+        lanewise(s.mul_add(a, b, a), a, b, |a: f32, b| a * b + a);
+        lanewise(s.min(a, b), a, b, f32::min);
+        lanewise(s.max(a, b), a, b, f32::max);
+        lanewise(s.min(s.splat(f32::NAN), b), a, b, |_, b: f32| b);
+        lanewise(s.abs(a), a, b, |a: f32, _| a.abs());
+        assert!(lanes::<f32>(s.max(a, s.splat(f32::NAN))).iter().all(|x| x.is_nan()));
+        assert_eq!(s.sum4([a, b, c, d]), [a, b, c, d].map(|v| lanes::<f32>(v).iter().sum::<f32>()));
+        let fold = |v, f| lanes::<f32>(v).into_iter().reduce::<fn(f32, f32) -> f32>(f).unwrap();
+        assert_eq!(s.extremes(a, b), [fold(a, f32::min), fold(b, f32::max)]);
+
+        let (x, y) = (s.widen(a), s.widen(b));
+        assert!(lanes::<f64>(x).iter().zip(&values).all(|(&x, &v)| x == v.into()));
+        lanewise(s.add_f64(x, y), x, y, |x: f64, y| x + y);
+        lanewise(s.mul_add_f64(x, y, x), x, y, |x: f64, y| x * y + x);
+        assert_eq!(s.sum_f64(x), s.sum(a).into());
+    }
+}
+
+#[test]
+fn primitives_match_plain_arithmetic() {
+    let mut state = 1u32;
+    for round in 0..40 {
+        let bytes = std::array::from_fn(|_| {
+            state = state.wrapping_mul(1_664_525).wrapping_add(1_013_904_223);
+            let byte = (state >> 24) as u8;
+            if round % 2 == 0 { byte } else { [0, 0, 0x80, 0x7F, 0xFF][usize::from(byte) % 5] }
+        });
+        for target in Target::supported() {
+            target.run(Integers(bytes));
+            target.run(Floats(bytes));
+        }
+    }
+}
+
+/// `cargo xtask test-targets` sets the variable, so that an emulator cannot skip a target unseen.
+#[test]
+fn the_expected_targets_are_detected() {
+    let names: Vec<_> = Target::supported().map(Target::name).collect();
+    println!("targets under test: {}", names.join(" "));
+    assert_eq!(names.last(), Some(&"scalar"));
+    if let Ok(best) = std::env::var("PACKMAT_EXPECT_TARGET") {
+        assert_eq!(names[0], best);
+    }
+}
+
+#[test]
+fn names_parse_or_say_why_not() {
+    for target in Target::supported() {
+        assert_eq!(target.name().parse(), Ok(target));
+    }
+    let foreign = if cfg!(target_arch = "aarch64") { "avx2" } else { "neon" };
+    assert_eq!(foreign.parse::<Target>(), Err(TargetError::Unsupported(foreign.into())));
+    assert_eq!("mmx".parse::<Target>(), Err(TargetError::Unknown("mmx".into())));
+}
+
+#[test]
+fn columns_split_every_row() {
+    let mut buffer = [0; 7];
+    let (mut left, mut right) = Columns::new(&mut buffer, 3).split_at(1);
+    for row in 0..left.rows() {
+        left.row(row).fill(1);
+        right.row(row).fill(2);
+    }
+    assert_eq!(buffer, [1, 2, 2, 1, 2, 2, 0]);
+}
