@@ -1,0 +1,126 @@
+//! Encoding, and the per-tensor scale.
+
+use packmat_simd::{Kernel, Simd, Target};
+
+use crate::vector::{Format, WithFormat};
+use crate::{Codec, Error, Stream, sfp};
+
+impl Codec {
+    /// Whether [`scale_for`](Self::scale_for) can be anything but 1.
+    pub fn is_scaled(self) -> bool {
+        struct Scaled;
+        impl WithFormat for Scaled {
+            type Output = bool;
+            fn call<F: Format>(self) -> bool {
+                F::SCALED
+            }
+        }
+        self.with_format(Scaled)
+    }
+
+    /// The scale for a tensor whose [`largest_magnitude`] is `largest`.
+    ///
+    /// `sfp` and `nuq` end at 1.875, so larger tensors are scaled down to that. A tensor that
+    /// lies wholly below 2^-7, where SFP is coarse, is scaled up by a power of two.
+    pub fn scale_for(self, largest: f32) -> f32 {
+        if !self.is_scaled() || largest == 0.0 || (sfp::FINE_FROM..=sfp::MAX).contains(&largest) {
+            return 1.0;
+        }
+        if largest < sfp::FINE_FROM {
+            return 2.0 * f32::from_bits(largest.to_bits() & 0x7F80_0000).max(f32::MIN_POSITIVE);
+        }
+        let scale = largest / sfp::MAX;
+        if (scale * sfp::MAX).is_finite() { scale } else { scale.next_down() }
+    }
+
+    /// Encodes `values / scale` into `out`, which must have [`stream_bytes`](Self::stream_bytes)
+    /// bytes. `scale` comes from [`scale_for`](Self::scale_for).
+    ///
+    /// A long stream can be encoded in pieces that are multiples of [`group_len`](Self::group_len).
+    /// Nothing is clipped: a value that the codec cannot hold is an error.
+    pub fn encode(
+        self,
+        target: Target,
+        values: &[f32],
+        scale: f32,
+        out: &mut [u8],
+    ) -> Result<(), Error> {
+        Stream::new(self, out, values.len())?;
+        self.with_format(Encode { target, values, factor: self.factor(scale)?, out })
+    }
+
+    pub(crate) fn factor(self, scale: f32) -> Result<f32, Error> {
+        let usable = scale == 1.0 || self.is_scaled() && scale.is_normal();
+        if usable { Ok(scale.recip()) } else { Err(Error::Scale(scale)) }
+    }
+}
+
+struct Encode<'a> {
+    target: Target,
+    values: &'a [f32],
+    factor: f32,
+    out: &'a mut [u8],
+}
+
+impl WithFormat for Encode<'_> {
+    type Output = Result<(), Error>;
+
+    fn call<F: Format>(self) -> Self::Output {
+        F::encode(self.target, self.values, self.factor, self.out)
+    }
+}
+
+/// The largest absolute value, or an error that names the first NaN or infinity.
+pub fn largest_magnitude(target: Target, values: &[f32]) -> Result<f32, Error> {
+    struct Largest<'a>(&'a [f32]);
+    impl Kernel for Largest<'_> {
+        type Output = u32;
+        #[inline(always)]
+        fn run<S: Simd>(self, _: S) -> u32 {
+            // As integers, magnitudes keep their order and NaN is the greatest.
+            let mut largest = 0;
+            for value in self.0 {
+                largest = largest.max(value.abs().to_bits());
+            }
+            largest
+        }
+    }
+    let largest = f32::from_bits(target.run(Largest(values)));
+    if !largest.is_finite() {
+        Error::find(values, f32::is_finite)?;
+    }
+    Ok(largest)
+}
+
+/// Encoded values that own their bytes.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Encoded {
+    pub(crate) codec: Codec,
+    pub(crate) bytes: Vec<u8>,
+    pub(crate) len: usize,
+    pub(crate) scale: f32,
+}
+
+impl Encoded {
+    /// Chooses the scale and encodes `values`.
+    pub fn new(target: Target, codec: Codec, values: &[f32]) -> Result<Self, Error> {
+        let scale = if codec.is_scaled() {
+            codec.scale_for(largest_magnitude(target, values)?)
+        } else {
+            1.0
+        };
+        let mut bytes = vec![0; codec.stream_bytes(values.len())];
+        codec.encode(target, values, scale, &mut bytes)?;
+        Ok(Self { codec, bytes, len: values.len(), scale })
+    }
+
+    /// A view of the values.
+    pub fn stream(&self) -> Stream<'_> {
+        Stream::whole(self.codec, &self.bytes, self.len).with_scale(self.scale)
+    }
+
+    /// The stream's bytes. They do not hold the length or the scale.
+    pub fn bytes(&self) -> &[u8] {
+        &self.bytes
+    }
+}

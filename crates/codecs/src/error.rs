@@ -1,0 +1,92 @@
+//! What can go wrong with numbers.
+
+use std::ops::Range;
+
+use crate::Codec;
+
+/// Values that cannot be encoded, or slices that do not fit each other.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// NaN or infinity, which `i8`, `sfp`, `nuq` and fixed point cannot hold.
+    #[error("value {index} is {value}, which the codec cannot hold")]
+    NotFinite {
+        /// Its position.
+        index: usize,
+        /// The value.
+        value: f32,
+    },
+    /// A finite value that would be clipped or become infinite.
+    #[error("value {index} is {value:e}, which is too large for the codec")]
+    TooLarge {
+        /// Its position.
+        index: usize,
+        /// The value.
+        value: f32,
+    },
+    /// A scale that is not finite, or that the encoder cannot use.
+    #[error("{0} cannot be this stream's scale")]
+    Scale(f32),
+    /// The bytes are not as many as the values take.
+    #[error("{values} values in {codec} do not take {bytes} bytes")]
+    StreamSize {
+        /// The codec.
+        codec: Codec,
+        /// The number of values.
+        values: usize,
+        /// The number of bytes given.
+        bytes: usize,
+    },
+    /// A range that lies outside a stream.
+    #[error("the range {range:?} is not inside {len} values")]
+    Range {
+        /// The range asked for.
+        range: Range<usize>,
+        /// The number of values.
+        len: usize,
+    },
+    /// Two runs of values differ in length.
+    #[error("expected {expected} values, found {found}")]
+    Length {
+        /// The length needed.
+        expected: usize,
+        /// The length given.
+        found: usize,
+    },
+    /// A name that is no codec's.
+    #[error("unknown codec {0:?}; the codecs are f32, f16, bf16, i8, sfp and nuq")]
+    UnknownCodec(String),
+    /// More exponent bits than the integer has.
+    #[error("fixed point of {bits} bits cannot have {exponent_bits} exponent bits")]
+    ExponentBits {
+        /// The width of the integer.
+        bits: u32,
+        /// The exponent bits asked for.
+        exponent_bits: u32,
+    },
+}
+
+impl Error {
+    /// The same error for a piece that starts at value `start` of a longer run.
+    #[must_use]
+    pub fn offset_by(mut self, start: usize) -> Self {
+        if let Self::NotFinite { index, .. } | Self::TooLarge { index, .. } = &mut self {
+            *index += start;
+        }
+        self
+    }
+
+    pub(crate) fn check_length(expected: usize, found: usize) -> Result<(), Self> {
+        if expected == found { Ok(()) } else { Err(Self::Length { expected, found }) }
+    }
+
+    /// Names the first value that `fits` refuses. Encoders only note that there is one.
+    #[cold]
+    pub(crate) fn find(values: &[f32], fits: impl Fn(f32) -> bool) -> Result<(), Self> {
+        match values.iter().copied().enumerate().find(|&(_, value)| !fits(value)) {
+            Some((index, value)) if value.is_finite() => Err(Self::TooLarge { index, value }),
+            Some((index, value)) => Err(Self::NotFinite { index, value }),
+            None => Ok(()),
+        }
+    }
+}

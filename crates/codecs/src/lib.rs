@@ -1,0 +1,21 @@
+#![doc = include_str!("../README.md")]
+
+mod codec;
+mod distortion;
+mod encode;
+mod error;
+mod fixed;
+mod floats;
+mod int8;
+mod nuq;
+mod sfp;
+mod stream;
+pub mod vector;
+
+pub use codec::Codec;
+pub use distortion::Distortion;
+pub use encode::{Encoded, largest_magnitude};
+pub use error::Error;
+pub use fixed::{Fixed, FixedInt};
+pub use packmat_simd::Target;
+pub use stream::Stream;

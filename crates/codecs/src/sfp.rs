@@ -1,0 +1,152 @@
+//! SFP: a sign and seven bits `c`, with two mantissa bits below 2^-7 and three from there on.
+//!
+//! With `t = c + min(c, 64)` the two ranges become one: the magnitude is
+//! `2^((t >> 3) - 23) * (1 + (t & 7) / 8)`, or 0 for `c = 0`. So `t`, shifted into place, is
+//! already the top of a float, but for a constant in the exponent.
+
+use packmat_simd::{Kernel, Simd, Target};
+
+use crate::vector::{Format, sealed::Encoder, split_bf16};
+use crate::{Codec, Error};
+
+/// The largest magnitude.
+pub(crate) const MAX: f32 = 1.875;
+/// Magnitudes up to here round to [`MAX`] with an ordinary error.
+pub(crate) const LIMIT: f32 = 1.9375;
+/// Where the third mantissa bit begins: 2^-7.
+pub(crate) const FINE_FROM: f32 = 1.0 / 128.0;
+
+/// [`Codec::Sfp`] as a type.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Sfp;
+
+pub(crate) const fn value(byte: u8) -> f32 {
+    let c = (byte & 0x7F) as u32;
+    let t = c + if c < 64 { c } else { 64 };
+    let magnitude = if c == 0 { 0 } else { 0x3400_0000 + (t << 20) };
+    f32::from_bits(magnitude | (byte as u32 & 0x80) << 24)
+}
+
+/// The nearest code, ties to even. Without branches, so that loops over it are vectorised.
+#[inline(always)]
+pub(crate) fn nearest(x: f32) -> u8 {
+    let magnitude = x.abs().to_bits();
+    let rounded = |dropped: u32| {
+        ((magnitude + (1 << (dropped - 1)) - 1 + (magnitude >> dropped & 1)) >> dropped) as i32
+    };
+    // The two numberings meet at 2^-7, and on either side the right one is the greater.
+    let c = (rounded(20) - 8 * 112).max(rounded(21) - 4 * 104).clamp(1, 127) as u32;
+    let signed = c | x.to_bits() >> 24 & 0x80;
+    (if magnitude > const { (value(1) / 2.0).to_bits() } { signed } else { 0 }) as u8
+}
+
+/// The low and the high bytes of each magnitude as a bf16.
+static PLANES: [[u8; 128]; 2] = {
+    let mut planes = [[0; 128]; 2];
+    let mut c = 0;
+    while c < 128 {
+        [_, _, planes[0][c], planes[1][c]] = value(c as u8).to_le_bytes();
+        c += 1;
+    }
+    planes
+};
+
+#[inline(always)]
+fn unify<S: Simd>(s: S, bytes: S::Int) -> S::Int {
+    let c = s.and(bytes, s.splat_u8(0x7F));
+    s.add_u8(c, s.min_u8(c, s.splat_u8(64)))
+}
+
+/// The low and the high byte of each value as a bf16, which holds it exactly.
+#[inline(always)]
+pub(crate) fn to_bf16_planes<S: Simd>(s: S, bytes: S::Int) -> [S::Int; 2] {
+    let sign = s.and(bytes, s.splat_u8(0x80));
+    if const { S::HAS_LOOKUP128 } {
+        return [s.lookup128(&PLANES[0], bytes), s.or(s.lookup128(&PLANES[1], bytes), sign)];
+    }
+    let t = unify(s, bytes);
+    let bias = s.mul_sign_i8(s.splat_u8(0x34), s.and(bytes, s.splat_u8(0x7F)));
+    let high = s.add_u8(s.and(s.shr_u32(t, 4), s.splat_u8(0x0F)), s.or(bias, sign));
+    [s.and(s.shl_u32(t, 4), s.splat_u8(0xF0)), high]
+}
+
+impl Format for Sfp {
+    const CODEC: Codec = Codec::Sfp;
+    const BITS: usize = 8;
+    type Header<S: Simd> = ();
+
+    #[inline(always)]
+    fn header<S: Simd>(_: S, _: &[u8]) {}
+
+    #[inline(always)]
+    fn decode<S: Simd>(s: S, (): (), bytes: &[u8]) -> [S::F32; 4] {
+        let [low, high] = to_bf16_planes(s, s.deal_u8(s.load_int(bytes)));
+        split_bf16(s, s.zip_u8(low, high))
+    }
+
+    #[inline(always)]
+    fn decode_shuffled<S: Simd>(s: S, (): (), bytes: &[u8]) -> [S::F32; 4] {
+        let bytes = s.load_int(bytes);
+        if const { S::HAS_LOOKUP128 } {
+            let [low, high] = to_bf16_planes(s, bytes);
+            return split_bf16(s, s.zip_u8(low, high));
+        }
+        // The four bits above `t` are the sign and the top of the exponent. The low nibbles of
+        // 4, -4 and 0 are 0100, 1100 and 0000, so one instruction makes them, zero included.
+        // Only the reserved byte 0x80 comes out differently: as -2^-23, not -0.
+        let [a, b] = s.zip_u8(unify(s, bytes), s.mul_sign_i8(s.splat_u8(4), bytes));
+        let odd = s.splat_u32(0x0FFF_0000);
+        [
+            s.as_f32(s.shl_u32(a, 20)),
+            s.as_f32(s.shl_u32(s.and(a, odd), 4)),
+            s.as_f32(s.shl_u32(b, 20)),
+            s.as_f32(s.shl_u32(s.and(b, odd), 4)),
+        ]
+    }
+
+    #[inline(always)]
+    fn shuffled_position<S: Simd>(index: usize) -> usize {
+        S::zipped_position(index)
+    }
+
+    #[inline(always)]
+    fn gain<S: Simd>() -> f32 {
+        if S::HAS_LOOKUP128 { 1.0 } else { (1 << 24) as f32 }
+    }
+}
+
+impl Encoder for Sfp {
+    const SCALED: bool = true;
+
+    fn encode(target: Target, values: &[f32], factor: f32, out: &mut [u8]) -> Result<(), Error> {
+        check_range(values, factor, target.run(EncodeSfp { values, factor, out }))
+    }
+}
+
+/// Fails unless `largest`, the largest magnitude of `values * factor`, is in range.
+pub(crate) fn check_range(values: &[f32], factor: f32, largest: f32) -> Result<(), Error> {
+    if largest <= LIMIT { Ok(()) } else { Error::find(values, |x| (x * factor).abs() <= LIMIT) }
+}
+
+struct EncodeSfp<'a> {
+    values: &'a [f32],
+    factor: f32,
+    out: &'a mut [u8],
+}
+
+impl Kernel for EncodeSfp<'_> {
+    /// The largest scaled magnitude, or NaN.
+    type Output = f32;
+
+    #[inline(always)]
+    fn run<S: Simd>(self, _: S) -> f32 {
+        let mut largest = 0;
+        for (value, out) in self.values.iter().zip(self.out) {
+            let scaled = value * self.factor;
+            largest = largest.max(scaled.abs().to_bits());
+            *out = nearest(scaled);
+        }
+        f32::from_bits(largest)
+    }
+}

@@ -1,0 +1,131 @@
+//! A checked view of encoded values.
+
+use std::marker::PhantomData;
+use std::ops::Range;
+
+use packmat_simd::{Kernel, Simd, Target};
+
+use crate::vector::{Format, WithFormat, decode_range};
+use crate::{Codec, Error};
+
+/// A range of encoded values, borrowed. The real values are the decoded ones times a scale.
+#[derive(Clone, Copy)]
+pub struct Stream<'a> {
+    codec: Codec,
+    bytes: &'a [u8],
+    start: usize,
+    len: usize,
+    scale: f32,
+}
+
+impl<'a> Stream<'a> {
+    /// Views `bytes`, at any alignment, as exactly `len` values with a scale of 1.
+    pub fn new(codec: Codec, bytes: &'a [u8], len: usize) -> Result<Self, Error> {
+        if codec.stream_bytes(len) != bytes.len() {
+            return Err(Error::StreamSize { codec, values: len, bytes: bytes.len() });
+        }
+        Ok(Self::whole(codec, bytes, len))
+    }
+
+    pub(crate) fn whole(codec: Codec, bytes: &'a [u8], len: usize) -> Self {
+        Self { codec, bytes, start: 0, len, scale: 1.0 }
+    }
+
+    /// The same values with another scale.
+    #[must_use]
+    pub fn with_scale(self, scale: f32) -> Self {
+        Self { scale, ..self }
+    }
+
+    /// A part of these values. It may start and end anywhere, inside a group too.
+    pub fn slice(self, range: Range<usize>) -> Result<Self, Error> {
+        if range.start > range.end || range.end > self.len {
+            return Err(Error::Range { range, len: self.len });
+        }
+        Ok(Self { start: self.start + range.start, len: range.len(), ..self })
+    }
+
+    /// Writes the real values to `out`, which must be as long as the stream.
+    pub fn decode(self, target: Target, out: &mut [f32]) -> Result<(), Error> {
+        Error::check_length(self.len, out.len())?;
+        self.codec.with_format(Decode { target, stream: self, out });
+        Ok(())
+    }
+
+    /// The real values.
+    pub fn to_vec(self, target: Target) -> Vec<f32> {
+        let mut values = vec![0.0; self.len];
+        self.codec.with_format(Decode { target, stream: self, out: &mut values });
+        values
+    }
+
+    /// The codec.
+    pub fn codec(self) -> Codec {
+        self.codec
+    }
+
+    /// The number of values.
+    pub fn len(self) -> usize {
+        self.len
+    }
+
+    /// Whether there are no values.
+    pub fn is_empty(self) -> bool {
+        self.len == 0
+    }
+
+    /// What the decoded values are multiplied by.
+    pub fn scale(self) -> f32 {
+        self.scale
+    }
+
+    /// The bytes of the whole stream that this is a slice of, and the position of this slice's
+    /// first value in it. Kernels pass them to [`vector`](crate::vector).
+    pub fn origin(self) -> (&'a [u8], usize) {
+        (self.bytes, self.start)
+    }
+}
+
+macro_rules! from_slice {
+    ($($type:ty => $codec:ident),+) => {$(
+        impl<'a> From<&'a [$type]> for Stream<'a> {
+            fn from(values: &'a [$type]) -> Self {
+                Self::whole(Codec::$codec, bytemuck::cast_slice(values), values.len())
+            }
+        }
+    )+};
+}
+
+from_slice!(f32 => F32, half::f16 => F16, half::bf16 => Bf16);
+
+impl std::fmt::Debug for Stream<'_> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "Stream({} values of {}, scale {})", self.len, self.codec, self.scale)
+    }
+}
+
+struct Decode<'a> {
+    target: Target,
+    stream: Stream<'a>,
+    out: &'a mut [f32],
+}
+
+impl WithFormat for Decode<'_> {
+    type Output = ();
+
+    fn call<F: Format>(self) {
+        self.target.run(DecodeAs::<F>(self, PhantomData));
+    }
+}
+
+struct DecodeAs<'a, F>(Decode<'a>, PhantomData<F>);
+
+impl<F: Format> Kernel for DecodeAs<'_, F> {
+    type Output = ();
+
+    #[inline(always)]
+    fn run<S: Simd>(self, s: S) {
+        let Decode { stream, out, .. } = self.0;
+        decode_range::<S, F>(s, stream.bytes, stream.start, stream.scale, out);
+    }
+}
