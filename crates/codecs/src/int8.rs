@@ -1,7 +1,7 @@
 //! I8: groups of 128 bytes `q` after a bf16 step and zero point. A value is `(q - zero) * step`.
 
 use half::bf16;
-use packmat_simd::{Kernel, Simd, Target};
+use packmat_simd::{Kernel, ROUNDER, Simd, Target};
 
 use crate::vector::{Format, four, sealed::Encoder};
 use crate::{Codec, Error};
@@ -58,9 +58,6 @@ impl Encoder for I8 {
         Ok(())
     }
 }
-
-/// Adding this leaves a small number rounded to an integer, ties to even, in the low bits.
-const ROUNDER: f32 = (3 << 22) as f32;
 
 #[inline(always)]
 fn round_up_to_bf16(positive: f32) -> f32 {

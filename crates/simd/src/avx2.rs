@@ -43,6 +43,10 @@ impl Simd for Avx2 {
             sum_segments(_mm256_add_ps(_mm256_shuffle_ps::<0x44>(ab, cd), _mm256_shuffle_ps::<0xEE>(ab, cd)))
         };
         extremes(low: F, high: F) -> [f32; 2] = extremes(low, high);
+        zip(a: F, b: F) -> [F; 2] = {
+            let (low, high) = (_mm256_unpacklo_ps(a, b), _mm256_unpackhi_ps(a, b));
+            [_mm256_permute2f128_ps::<0x20>(low, high), _mm256_permute2f128_ps::<0x31>(low, high)]
+        };
 
         widen(a: F) -> D =
             [_mm256_cvtps_pd(_mm256_castps256_ps128(a)), _mm256_cvtps_pd(_mm256_extractf128_ps::<1>(a))];

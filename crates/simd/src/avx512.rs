@@ -53,6 +53,11 @@ impl<const VNNI: bool> Simd for Avx512<VNNI> {
             _mm256_min_ps(_mm512_castps512_ps256(low), _mm512_extractf32x8_ps::<1>(low)),
             _mm256_max_ps(_mm512_castps512_ps256(high), _mm512_extractf32x8_ps::<1>(high)),
         );
+        zip(a: F, b: F) -> [F; 2] = {
+            let low = _mm512_setr_epi32(0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23);
+            let high = _mm512_add_epi32(low, _mm512_set1_epi32(8));
+            [_mm512_permutex2var_ps(a, low, b), _mm512_permutex2var_ps(a, high, b)]
+        };
 
         widen(a: F) -> D =
             [_mm512_cvtps_pd(_mm512_castps512_ps256(a)), _mm512_cvtps_pd(_mm512_extractf32x8_ps::<1>(a))];

@@ -21,5 +21,5 @@ mod sse4;
 mod target;
 
 pub use columns::Columns;
-pub use primitives::{MAX_LANES, Simd};
+pub use primitives::{MAX_LANES, ROUNDER, Simd};
 pub use target::{Kernel, Target, TargetError};

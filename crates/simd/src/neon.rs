@@ -40,6 +40,7 @@ impl Simd for Neon {
         max(a: F, b: F) -> F = vbslq_f32(vcgtq_f32(a, b), a, b);
         sum4(v: [F; 4]) -> [f32; 4] = cast(vpaddq_f32(vpaddq_f32(v[0], v[1]), vpaddq_f32(v[2], v[3])));
         extremes(low: F, high: F) -> [f32; 2] = [vminvq_f32(low), vmaxvq_f32(high)];
+        zip(a: F, b: F) -> [F; 2] = [vzip1q_f32(a, b), vzip2q_f32(a, b)];
 
         widen(a: F) -> D = [vcvt_f64_f32(vget_low_f32(a)), vcvt_high_f64_f32(a)];
         add_f64(a: D, b: D) -> D = [vaddq_f64(a[0], b[0]), vaddq_f64(a[1], b[1])];

@@ -5,6 +5,10 @@ use bytemuck::Pod;
 /// The largest [`Simd::LANES`] of any target, for sizing buffers.
 pub const MAX_LANES: usize = 16;
 
+/// Adding this to a number below 2^22 rounds it to an integer, ties to even, and leaves that
+/// integer in the low bits of the sum.
+pub const ROUNDER: f32 = (3 << 22) as f32;
+
 pub(crate) mod sealed {
     #[allow(unreachable_pub, reason = "nameable only here, which seals `Simd`")]
     pub trait Sealed {}
@@ -70,6 +74,9 @@ pub trait Simd: Copy + sealed::Sealed {
     fn sum4(self, vectors: [Self::F32; 4]) -> [f32; 4];
     /// The least lane of `low` and the greatest of `high`, which hold no NaN.
     fn extremes(self, low: Self::F32, high: Self::F32) -> [f32; 2];
+
+    /// Interleaves the lanes of `a` and `b`: their lower halves, then their upper halves.
+    fn zip(self, a: Self::F32, b: Self::F32) -> [Self::F32; 2];
 
     /// Each lane as an f64.
     fn widen(self, a: Self::F32) -> Self::F64;
@@ -239,6 +246,17 @@ pub trait Simd: Copy + sealed::Sealed {
     #[inline(always)]
     fn abs(self, a: Self::F32) -> Self::F32 {
         self.as_f32(self.and(self.as_int(a), self.splat_u32(0x7FFF_FFFF)))
+    }
+
+    /// Transposes the first `LANES` vectors as a square matrix.
+    #[inline(always)]
+    fn transpose(self, rows: &mut [Self::F32; MAX_LANES]) {
+        for _ in 0..Self::LANES.ilog2() {
+            let from = *rows;
+            for i in 0..Self::LANES / 2 {
+                [rows[2 * i], rows[2 * i + 1]] = self.zip(from[i], from[i + Self::LANES / 2]);
+            }
+        }
     }
 
     /// The sum of the lanes.

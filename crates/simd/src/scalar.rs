@@ -57,6 +57,7 @@ impl Simd for Scalar {
         max(a: f32, b: f32) -> f32 = if a > b { a } else { b };
         sum4(vectors: [f32; 4]) -> [f32; 4] = vectors;
         extremes(low: f32, high: f32) -> [f32; 2] = [low, high];
+        zip(a: f32, b: f32) -> [f32; 2] = [a, b];
 
         widen(a: f32) -> f64 = a.into();
         add_f64(a: f64, b: f64) -> f64 = a + b;

@@ -39,6 +39,7 @@ impl Simd for Sse4 {
         max(a: F, b: F) -> F = _mm_max_ps(a, b);
         sum4(v: [F; 4]) -> [f32; 4] = cast(_mm_hadd_ps(_mm_hadd_ps(v[0], v[1]), _mm_hadd_ps(v[2], v[3])));
         extremes(low: F, high: F) -> [f32; 2] = extremes(low, high);
+        zip(a: F, b: F) -> [F; 2] = [_mm_unpacklo_ps(a, b), _mm_unpackhi_ps(a, b)];
 
         widen(a: F) -> D = [_mm_cvtps_pd(a), _mm_cvtps_pd(_mm_movehl_ps(a, a))];
         add_f64(a: D, b: D) -> D = [_mm_add_pd(a[0], b[0]), _mm_add_pd(a[1], b[1])];

@@ -103,6 +103,16 @@ impl Kernel for Floats {
         let fold = |v, f| lanes::<f32>(v).into_iter().reduce::<fn(f32, f32) -> f32>(f).unwrap();
         assert_eq!(s.extremes(a, b), [fold(a, f32::min), fold(b, f32::max)]);
 
+        let mut square = std::array::from_fn(|row| s.load(&values[16 * row..]));
+        s.transpose(&mut square);
+        for col in 0..S::LANES {
+            assert!(
+                lanes::<f32>(square[col])
+                    .iter()
+                    .eq(values[col..].iter().step_by(16).take(S::LANES))
+            );
+        }
+
         let (x, y) = (s.widen(a), s.widen(b));
         assert!(lanes::<f64>(x).iter().zip(&values).all(|(&x, &v)| x == v.into()));
         lanewise(s.add_f64(x, y), x, y, |x: f64, y| x + y);

@@ -8,7 +8,7 @@
 //! Near zero SFP is far finer than a table needs, so candidates are thinned to multiples of a
 //! power of two. Every midpoint is then the edge of a histogram bin, and nothing is sorted. If
 //! the error shows that the thinning mattered, the search is repeated on a finer grid, and at
-//! last on all values.
+//! last on all values. Otherwise each centre moves to the SFP value nearest its cluster's mean.
 
 use packmat_simd::{Kernel, MAX_LANES, Simd, Target};
 
@@ -16,9 +16,9 @@ use super::{CENTRES, Table};
 use crate::sfp;
 
 /// The first grid is at most the mean magnitude over this.
-const GRID_DIVISOR: f32 = 32.0;
+const GRID_DIVISOR: f32 = 16.0;
 /// A grid is fine enough once the mean squared error is this many times its square.
-const GRID_MARGIN: f64 = 5.0;
+const GRID_MARGIN: f64 = 1.5;
 /// 2^-22. Below it, SFP lacks some multiples of a grid.
 const FINEST_GRID: f32 = 1.0 / (1 << 22) as f32;
 const MAX_BINS: f32 = 8192.0;
@@ -113,7 +113,7 @@ impl Fitter {
             let all = self.cost_by_histogram(values, weights, grid);
             let (table, error) = self.shortest_path(all);
             if error >= GRID_MARGIN * all.0[0] * f64::from(grid).powi(2) {
-                return table;
+                return self.recentred(table, grid, all);
             }
             grid /= 4.0;
         }
@@ -164,6 +164,25 @@ impl Fitter {
         }
         fill_costs(candidates, costs, |a, b| distances[a.steps + b.steps]);
         sum
+    }
+
+    fn recentred(&self, mut table: Table, grid: f32, all: Moments) -> Table {
+        let edge = |threshold: f32| {
+            ((f64::from(threshold) - self.candidates[0].value) * 2.0 / f64::from(grid)) as usize
+        };
+        let thresholds = table.thresholds();
+        let mut before = Moments::default();
+        for i in table.unused..CENTRES {
+            let through = thresholds.get(i).map_or(all, |&threshold| self.below[edge(threshold)]);
+            let (weight, sum) = (through.0[0] - before.0[0], through.0[1] - before.0[1]);
+            if weight > 0.0 {
+                table.centres[i] = sfp::nearest((sum / weight) as f32);
+            }
+            before = through;
+        }
+        // Rounding keeps the order, but the mean of a cluster with almost no weight is noise.
+        table.centres[table.unused..].sort_by(|&a, &b| sfp::value(a).total_cmp(&sfp::value(b)));
+        table
     }
 
     fn cost_by_sorting(&mut self, values: &[f32], weights: &[f32]) -> Moments {

@@ -2,9 +2,9 @@
 
 mod fit;
 
-use packmat_simd::{Kernel, Simd, Target};
+use packmat_simd::{Kernel, ROUNDER, Simd, Target};
 
-use crate::vector::{Format, sealed::Encoder, split_bf16};
+use crate::vector::{Format, Sfp, four, sealed::Encoder, split_bf16};
 use crate::{Codec, Error, largest_magnitude, sfp};
 use fit::Fitter;
 
@@ -56,6 +56,50 @@ impl Format for Nuq {
 #[inline(always)]
 fn look_up<S: Simd>(s: S, [low, high]: [S::Table; 2], indices: S::Int) -> [S::F32; 4] {
     split_bf16(s, s.zip_u8(s.lookup(low, indices), s.lookup(high, indices)))
+}
+
+impl Nuq {
+    /// The magnitude of an entry from [`integer_tables`](Self::integer_tables) is below this.
+    pub const INTEGER_LIMIT: u32 = 1 << 13;
+
+    /// Rounds SFP tables to i16, as low and high bytes, and returns the value of one unit. All
+    /// centres within a factor of 512 of the largest stay exact.
+    ///
+    /// It converts the first `count` of `tables`, and perhaps some more, whose results mean nothing.
+    #[inline(always)]
+    pub fn integer_tables<S: Simd>(
+        s: S,
+        tables: &[[u8; 16]; 16],
+        count: usize,
+        planes: &mut [[[u8; 16]; 16]; 2],
+    ) -> f32 {
+        let mut largest = [0; CENTRES];
+        for table in &tables[..count] {
+            for i in 0..CENTRES {
+                largest[i] = largest[i].max(table[i] & 0x7F);
+            }
+        }
+        let binade = sfp::value(largest.into_iter().fold(1, u8::max)).to_bits() & 0x7F80_0000;
+        let unit = f32::from_bits(binade) / (Self::INTEGER_LIMIT / 2) as f32;
+        let per_unit = s.splat(f32::from_bits((254 << 23) - unit.to_bits()));
+        let [low, high] = planes;
+        for at in (0..count * CENTRES).step_by(4 * S::LANES) {
+            let centres = Sfp::decode(s, (), &tables.as_flattened()[at..]);
+            let rounded = four(
+                #[inline(always)]
+                |i| s.as_int(s.mul_add(centres[i], per_unit, s.splat(ROUNDER))),
+            );
+            s.store_int(s.narrow_u32(rounded), &mut low.as_flattened_mut()[at..]);
+            s.store_int(
+                s.narrow_u32(four(
+                    #[inline(always)]
+                    |i| s.shr_u32(rounded[i], 8),
+                )),
+                &mut high.as_flattened_mut()[at..],
+            );
+        }
+        unit
+    }
 }
 
 impl Encoder for Nuq {
