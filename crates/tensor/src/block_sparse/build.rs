@@ -1,0 +1,224 @@
+//! Choosing which blocks of a dense matrix to keep.
+
+use super::{Block, BlockSparse, Density};
+use crate::storage::share;
+use crate::{Buffer, DType, Error, Matrix, Shape, Target};
+
+/// Fills a slice with the dense values from some index on.
+type Read<'a> = &'a dyn Fn(usize, &mut [f32]) -> Result<(), Error>;
+
+impl BlockSparse {
+    /// Keeps the weights under a `true` in `mask`, even zeros, as `dtype`. The others may hold
+    /// anything, and become zeros where they share a block with a kept one.
+    pub fn from_mask(
+        weights: Matrix<'_>,
+        mask: &[bool],
+        block: Block,
+        dtype: DType,
+    ) -> Result<Self, Error> {
+        let shape = Shape::new([weights.rows(), weights.cols()])?;
+        if mask.len() != shape.count() {
+            return Err(Error::invalid(format!(
+                "a mask of {} values does not fit the shape {shape}",
+                mask.len()
+            )));
+        }
+        let read = |start, out: &mut [f32]| {
+            read_row(weights, start, out)?;
+            out.iter_mut()
+                .zip(&mask[start..])
+                .for_each(|(weight, &kept)| *weight = if kept { *weight } else { 0.0 });
+            Ok(())
+        };
+        let (cols, side) = (weights.cols(), block.side());
+        Dense { shape, block, read: &read }.build(dtype, |[row, col], _| {
+            let mut rows = mask[row * cols..].chunks(cols).take(side);
+            rows.any(|mask| mask[col..].iter().take(side).any(|&kept| kept))
+        })
+    }
+
+    /// Keeps the blocks that are not all zero, as `dtype`.
+    pub fn from_nonzeros(weights: Matrix<'_>, block: Block, dtype: DType) -> Result<Self, Error> {
+        let shape = Shape::new([weights.rows(), weights.cols()])?;
+        let dense = Dense { shape, block, read: &|start, out| read_row(weights, start, out) };
+        dense.build(dtype, |_, values| values.iter().any(|&weight| weight != 0.0))
+    }
+
+    /// Keeps the blocks with the largest sums of squares, as `dtype`. Of equal ones, the first win.
+    pub fn prune(
+        weights: Matrix<'_>,
+        density: Density,
+        block: Block,
+        dtype: DType,
+    ) -> Result<Self, Error> {
+        let shape = Shape::new([weights.rows(), weights.cols()])?;
+        Self::prune_rows(shape, &|start, out| read_row(weights, start, out), density, block, dtype)
+    }
+
+    pub(crate) fn prune_rows(
+        shape: Shape,
+        read: Read<'_>,
+        density: Density,
+        block: Block,
+        dtype: DType,
+    ) -> Result<Self, Error> {
+        let dense = Dense { shape, block, read };
+        // As integers, norms keep their order and NaN is the greatest, so it is never dropped unseen.
+        let norm = |values: &[f32]| {
+            (values.iter().map(|&x| f64::from(x).powi(2)).sum::<f64>().sqrt() as f32)
+                .abs()
+                .to_bits()
+        };
+        // The smallest norm to keep is found 16 bits at a time, so memory does not grow with the matrix.
+        let [rows, cols] = dense.shape.rows_and_cols().map(|len| len.div_ceil(block.side()));
+        let (mut wanted, mut least) = (((rows * cols) as f64 * density.0).round() as usize, 0u32);
+        for shift in [16, 0] {
+            let mut counts = vec![0; 1 << 16];
+            dense.for_each_block(|_, values| {
+                if let Some(count) =
+                    counts.get_mut((norm(values).wrapping_sub(least) >> shift) as usize)
+                {
+                    *count += 1;
+                }
+                Ok(())
+            })?;
+            let mut digit = counts.len() - 1;
+            while digit > 0 && counts[digit] < wanted {
+                (wanted, digit) = (wanted - counts[digit], digit - 1);
+            }
+            least += (digit as u32) << shift;
+        }
+        dense.build(dtype, |_, values| {
+            let tie = norm(values) == least && wanted > 0;
+            wanted -= usize::from(tie);
+            tie || norm(values) > least
+        })
+    }
+
+    /// The same blocks and bias, with the weights as `dtype`.
+    pub fn convert(&self, dtype: DType) -> Result<Self, Error> {
+        let read = |start, out: &mut [f32]| {
+            self.read_dense(start, out);
+            Ok(())
+        };
+        let (side, starts, columns) = (self.block.side(), self.row_starts(), self.columns());
+        let converted = Dense { shape: self.shape.clone(), block: self.block, read: &read }.build(
+            dtype,
+            |[row, col], _| {
+                let kept = &columns[starts[row / side] as usize..starts[row / side + 1] as usize];
+                kept.binary_search(&((col / side) as u32)).is_ok()
+            },
+        )?;
+        Ok(Self { bias: self.bias.clone(), ..converted })
+    }
+
+    pub(crate) fn holds(dtype: DType) -> bool {
+        matches!(dtype, DType::F32 | DType::Bf16 | DType::Fixed16(_))
+    }
+
+    pub(super) fn check_kind(shape: &Shape, dtype: DType) -> Result<(), Error> {
+        if !Self::holds(dtype) {
+            return Err(Error::unsupported(format!(
+                "block-sparse weights are f32, bf16 or fixed16:E, not {dtype}"
+            )));
+        }
+        let [rows, cols] = shape.rows_and_cols();
+        Error::check_limit(
+            "the side of a block-sparse matrix",
+            rows.max(cols) as u64,
+            u32::MAX as usize,
+        )
+    }
+}
+
+fn read_row(weights: Matrix<'_>, start: usize, out: &mut [f32]) -> Result<(), Error> {
+    Ok(weights.row(start / weights.cols())?.decode(Target::default(), out)?)
+}
+
+/// A dense matrix that is read a row at a time.
+struct Dense<'a> {
+    shape: Shape,
+    block: Block,
+    read: Read<'a>,
+}
+
+impl Dense<'_> {
+    /// Shows `visit` each block's first row and column, and its values padded with zeros.
+    fn for_each_block(
+        &self,
+        mut visit: impl FnMut([usize; 2], &[f32]) -> Result<(), Error>,
+    ) -> Result<(), Error> {
+        let ([rows, cols], side) = (self.shape.rows_and_cols(), self.block.side());
+        if self.shape.count() == 0 {
+            return Ok(());
+        }
+        let padded = cols.next_multiple_of(side);
+        let mut band = vec![0.0; side * padded];
+        for first in (0..rows).step_by(side) {
+            for (row, values) in (first..).zip(band.chunks_mut(padded)) {
+                if row < rows {
+                    (self.read)(row * cols, &mut values[..cols])?
+                } else {
+                    values.fill(0.0)
+                }
+            }
+            for col in (0..cols).step_by(side) {
+                let mut values = [0.0; 16];
+                for (to, row) in values.chunks_mut(side).zip(band.chunks(padded)) {
+                    to.copy_from_slice(&row[col..col + side]);
+                }
+                visit([first, col], &values[..side * side])?;
+            }
+        }
+        Ok(())
+    }
+
+    fn build(
+        self,
+        dtype: DType,
+        mut keep: impl FnMut([usize; 2], &[f32]) -> bool,
+    ) -> Result<BlockSparse, Error> {
+        BlockSparse::check_kind(&self.shape, dtype)?;
+        let ([rows, cols], side, size) =
+            (self.shape.rows_and_cols(), self.block.side(), dtype.size_of(1));
+        let (mut row_starts, mut columns, mut weights) =
+            (vec![0u32; rows.div_ceil(side) + 1], Vec::new(), Vec::new());
+        self.for_each_block(|[row, col], values| {
+            if keep([row, col], values) {
+                columns.push((col / side) as u32);
+                let mut bytes = [0; 64];
+                for (index, &value) in values.iter().enumerate() {
+                    let to = &mut bytes[size * self.block.position(dtype, index)..][..size];
+                    let dense_index = (row + index / side) * cols + col + index % side;
+                    encode(dtype, value, to).map_err(|error| error.offset_by(dense_index))?;
+                }
+                weights.extend(&bytes[..size * values.len()]);
+            }
+            row_starts[row / side + 1] = columns.len() as u32;
+            Error::check_limit("the number of kept blocks", columns.len() as u64, u32::MAX as usize)
+        })?;
+        let (row_starts, columns, weights) =
+            (share(row_starts), share(columns), Buffer::copy_of(&weights)?.into());
+        Ok(BlockSparse {
+            shape: self.shape,
+            block: self.block,
+            dtype,
+            row_starts,
+            columns,
+            weights,
+            bias: None,
+        })
+    }
+}
+
+fn encode(dtype: DType, value: f32, to: &mut [u8]) -> Result<(), packmat_codecs::Error> {
+    match dtype {
+        DType::Fixed16(_) if !value.is_finite() => {
+            return Err(packmat_codecs::Error::NotFinite { index: 0, value });
+        }
+        DType::Fixed16(format) => to.copy_from_slice(&format.encode(value).to_le_bytes()),
+        DType::Bf16 => packmat_codecs::Codec::Bf16.encode(Target::default(), &[value], 1.0, to)?,
+        _ => to.copy_from_slice(&value.to_le_bytes()),
+    }
+    Ok(())
+}

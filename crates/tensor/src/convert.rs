@@ -1,0 +1,127 @@
+//! Reading an entry's values as another type.
+
+use half::f16;
+use rayon::prelude::*;
+
+use crate::entry::Content;
+use crate::progress::TASK;
+use crate::{Codec, DType, Entry, Error, Layout, Stream, Target};
+
+impl Entry {
+    /// Whether [`read_f32`](Self::read_f32) works: not for strings, complex numbers or FP8.
+    pub fn is_numeric(&self) -> bool {
+        self.dtype.codec().is_some() || plain_to_f32(self.dtype, &[], &mut []).is_some()
+    }
+
+    /// Fills `out` with the real values from index `start` of the dense flattening on.
+    pub fn read_f32(&self, start: usize, out: &mut [f32]) -> Result<(), Error> {
+        let (count, end) = (self.shape.count(), start.saturating_add(out.len()));
+        if end > count {
+            return Err(self.locate(packmat_codecs::Error::Range { range: start..end, len: count }));
+        }
+        let group = self.dtype.codec().map_or(1, Codec::group_len);
+        let (first, last) = (start / group * group, end.next_multiple_of(group).min(count));
+        let mut computed = Vec::new();
+        let bytes = match &self.content {
+            Content::BlockSparse(matrix) => {
+                matrix.read_dense(start, out);
+                return Ok(());
+            }
+            Content::Stored(bytes) => &bytes[self.dtype.size_of(first)..self.dtype.size_of(last)],
+            _ => {
+                computed.resize(self.dtype.size_of(last) - self.dtype.size_of(first), 0);
+                self.read_bytes(first, &mut computed)?;
+                &computed
+            }
+        };
+        let Some(codec) = self.dtype.codec() else {
+            let unreadable = || {
+                self.locate(Error::unsupported(format!("{} cannot be read as numbers", self.dtype)))
+            };
+            return plain_to_f32(self.dtype, bytes, out).ok_or_else(unreadable);
+        };
+        let stream = Stream::new(codec, bytes, last - first)?.with_scale(self.scale);
+        Ok(stream.slice(start - first..end - first)?.decode(Target::default(), out)?)
+    }
+
+    /// All the real values, in row-major order.
+    pub fn to_f32(&self) -> Result<Vec<f32>, Error> {
+        let mut values = Vec::new();
+        values
+            .try_reserve_exact(self.shape.count())
+            .map_err(|error| self.locate(std::io::Error::from(error)))?;
+        values.resize(self.shape.count(), 0.0);
+        self.read_f32(0, &mut values)?;
+        Ok(values)
+    }
+
+    /// The same values, dense and as `dtype`, decoded on demand. Real numbers can become f16,
+    /// bf16, f32 or f64; other types only stay as they are. Checksums are not consulted.
+    pub fn decoded(&self, dtype: DType) -> Result<Self, Error> {
+        let source = self.clone();
+        let unchanged = dtype == self.dtype && self.scale == 1.0 && !dtype.is_compressed();
+        match self.layout() {
+            Layout::Dense if unchanged => Ok(source),
+            Layout::Sparse if unchanged => {
+                Self::computed(&self.name, dtype, self.shape.clone(), move |start, out| {
+                    source.read_bytes(start, out)
+                })
+            }
+            _ if self.is_real()
+                && matches!(dtype, DType::F16 | DType::Bf16 | DType::F32 | DType::F64) =>
+            {
+                Self::computed(&self.name, dtype, self.shape.clone(), move |start, out| {
+                    let tasks = out.par_chunks_mut(dtype.size_of(TASK)).enumerate();
+                    tasks
+                        .try_for_each(|(task, out)| source.read_as(dtype, start + task * TASK, out))
+                })
+            }
+            _ => Err(self.locate(Error::unsupported(format!(
+                "{} cannot be decoded to {dtype}",
+                self.dtype
+            )))),
+        }
+    }
+
+    fn read_as(&self, dtype: DType, start: usize, out: &mut [u8]) -> Result<(), Error> {
+        let mut values = vec![0.0; out.len() / dtype.size_of(1)];
+        self.read_f32(start, &mut values)?;
+        let Some(codec) = dtype.codec() else {
+            out.as_chunks_mut()
+                .0
+                .iter_mut()
+                .zip(values)
+                .for_each(|(to, x)| *to = f64::from(x).to_le_bytes());
+            return Ok(());
+        };
+        if dtype == DType::F16 && self.source_dtype == dtype {
+            // Whatever lies past the source's range is the codec's error.
+            let max = f16::MAX.to_f32();
+            values.iter_mut().filter(|x| x.is_finite()).for_each(|x| *x = x.clamp(-max, max));
+        }
+        codec
+            .encode(Target::default(), &values, 1.0, out)
+            .map_err(|error| self.locate(error.offset_by(start)))
+    }
+}
+
+fn plain_to_f32(dtype: DType, bytes: &[u8], out: &mut [f32]) -> Option<()> {
+    fn each<T: bytemuck::Pod>(bytes: &[u8], out: &mut [f32], to_f32: impl Fn(T) -> f32) {
+        let values = bytes.chunks_exact(size_of::<T>()).map(bytemuck::pod_read_unaligned);
+        out.iter_mut().zip(values).for_each(|(to, value)| *to = to_f32(value));
+    }
+    match dtype {
+        DType::F64 => each(bytes, out, |x: f64| x as f32),
+        DType::Bool | DType::UInt8 => each::<u8>(bytes, out, f32::from),
+        DType::Int8 => each::<i8>(bytes, out, f32::from),
+        DType::UInt16 => each::<u16>(bytes, out, f32::from),
+        DType::Int16 => each::<i16>(bytes, out, f32::from),
+        DType::UInt32 => each(bytes, out, |x: u32| x as f32),
+        DType::Int32 => each(bytes, out, |x: i32| x as f32),
+        DType::UInt64 => each(bytes, out, |x: u64| x as f32),
+        DType::Int64 => each(bytes, out, |x: i64| x as f32),
+        DType::Fixed16(format) => each(bytes, out, |x| format.decode(x)),
+        _ => return None,
+    }
+    Some(())
+}

@@ -1,0 +1,120 @@
+//! Comparing two models.
+
+use rayon::prelude::*;
+
+use crate::progress::{PIECE, TASK, ranges, report};
+use crate::{DType, Distortion, Entry, Error, Progress, Shape, Store, Target};
+
+/// How a tensor differs between two models.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub enum Comparison {
+    /// The second model lacks it.
+    OnlyInFirst,
+    /// The first model lacks it.
+    OnlyInSecond,
+    /// The shapes differ.
+    Shapes(Shape, Shape),
+    /// The bytes differ, and f32 cannot show by how much: strings, FP8, or the last digits of
+    /// 64-bit numbers.
+    Bytes,
+    /// The error of the second model's values, taking the first's as right.
+    Values(Distortion),
+    /// The same bytes, of a type that is not read as numbers.
+    SameBytes,
+}
+
+/// One tensor's result from [`diff`].
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Difference {
+    /// The tensor.
+    pub name: String,
+    /// How it differs.
+    pub comparison: Comparison,
+}
+
+/// Compares the tensors of two models by name, piece by piece. The worst come first.
+pub fn diff(
+    first: &Store,
+    second: &Store,
+    progress: &dyn Progress,
+) -> Result<Vec<Difference>, Error> {
+    let (first, second) = (first.unpacked(Some(DType::F32))?, second.unpacked(Some(DType::F32))?);
+    let mut differences = Vec::new();
+    for a in first.entries() {
+        let comparison =
+            second.get(&a.name).map_or(Ok(Comparison::OnlyInFirst), |b| compare(a, b, progress))?;
+        differences.push(Difference { name: a.name.clone(), comparison });
+    }
+    let added = second.entries().iter().filter(|b| first.get(&b.name).is_err());
+    differences.extend(
+        added.map(|b| Difference { name: b.name.clone(), comparison: Comparison::OnlyInSecond }),
+    );
+
+    let closeness = |difference: &Difference| match difference.comparison {
+        Comparison::Values(distortion) => distortion.snr_db(),
+        Comparison::SameBytes => f64::INFINITY,
+        _ => f64::NEG_INFINITY,
+    };
+    differences.sort_by(|a, b| closeness(a).total_cmp(&closeness(b)));
+    Ok(differences)
+}
+
+fn compare(a: &Entry, b: &Entry, progress: &dyn Progress) -> Result<Comparison, Error> {
+    if a.shape != b.shape {
+        return Ok(Comparison::Shapes(a.shape.clone(), b.shape.clone()));
+    }
+    if !a.is_numeric() || !b.is_numeric() {
+        return Ok(if a.same_bytes(b)? { Comparison::SameBytes } else { Comparison::Bytes });
+    }
+    let distortion = distortion(a, b, progress)?;
+    let hidden =
+        distortion.exact() == distortion.count() && a.dtype == b.dtype && a.dtype != DType::F32;
+    Ok(if hidden && !a.same_bytes(b)? { Comparison::Bytes } else { Comparison::Values(distortion) })
+}
+
+impl Entry {
+    /// Whether two dense tensors have the same type, shape, scale and bytes.
+    pub fn same_bytes(&self, other: &Self) -> Result<bool, Error> {
+        if (self.dtype, &self.shape, self.scale) != (other.dtype, &other.shape, other.scale) {
+            return Ok(false);
+        }
+        if self.dtype == DType::String {
+            return Ok(self.tensor()?.bytes() == other.tensor()?.bytes());
+        }
+        for range in ranges(self.shape.count(), TASK) {
+            let [mut a, mut b] = [0; 2].map(|_| vec![0; self.dtype.size_of(range.len())]);
+            self.read_bytes(range.start, &mut a)?;
+            other.read_bytes(range.start, &mut b)?;
+            if a != b {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+}
+
+/// The error of `b` against `a`, which has the same shape.
+pub(crate) fn distortion(
+    a: &Entry,
+    b: &Entry,
+    progress: &dyn Progress,
+) -> Result<Distortion, Error> {
+    let mut total = Distortion::default();
+    for piece in ranges(a.shape.count(), PIECE) {
+        let task = |start: usize| -> Result<Distortion, Error> {
+            let [mut x, mut y] = [0; 2].map(|_| vec![0.0; TASK.min(piece.end - start)]);
+            a.read_f32(start, &mut x)?;
+            b.read_f32(start, &mut y)?;
+            Ok(Distortion::between(Target::default(), &x, &y)?)
+        };
+        // Merged in order, so that the sums do not depend on the threads.
+        for distortion in piece.clone().into_par_iter().step_by(TASK).map(task).collect::<Vec<_>>()
+        {
+            total = total.merge(distortion?);
+        }
+        report(progress, piece.len())?;
+    }
+    Ok(total)
+}

@@ -1,0 +1,189 @@
+//! Element types.
+
+use std::fmt;
+
+use half::{bf16, f16};
+
+use crate::{Codec, Error, Fixed};
+
+macro_rules! dtypes {
+    ($($(#[$doc:meta])+ $variant:ident = $number:literal, $name:literal, $bits:literal;)+) => {
+        /// How a tensor's values are stored.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+        #[non_exhaustive]
+        pub enum DType {
+            $($(#[$doc])+ $variant,)+
+            /// 16-bit fixed point.
+            Fixed16(Fixed<i16>),
+        }
+
+        impl DType {
+            /// The bits of each value, or `None` where groups or strings make them vary.
+            pub fn bits(self) -> Option<usize> {
+                match self {
+                    $(Self::$variant => ($bits > 0).then_some($bits),)+
+                    Self::Fixed16(_) => Some(16),
+                }
+            }
+
+            /// The number that stands for the type in a file.
+            pub(crate) fn number(self) -> u32 {
+                match self {
+                    $(Self::$variant => $number,)+
+                    Self::Fixed16(format) => FIXED16 + format.exponent_bits(),
+                }
+            }
+
+            pub(crate) fn from_number(number: u32) -> Option<Self> {
+                match number {
+                    $($number => Some(Self::$variant),)+
+                    _ => Fixed::new(number.checked_sub(FIXED16)?).ok().map(Self::Fixed16),
+                }
+            }
+        }
+
+        impl fmt::Display for DType {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                match self {
+                    $(Self::$variant => f.pad($name),)+
+                    Self::Fixed16(format) => format.fmt(f),
+                }
+            }
+        }
+    };
+}
+
+const FIXED16: u32 = 256;
+
+// Numbers up to 8 are gemma.cpp's.
+dtypes! {
+    /// IEEE single precision.
+    F32 = 1, "f32", 32;
+    /// The upper half of an f32.
+    Bf16 = 2, "bf16", 16;
+    /// [`Codec::Sfp`].
+    Sfp = 3, "sfp", 8;
+    /// [`Codec::Nuq`].
+    Nuq = 4, "nuq", 0;
+    /// IEEE double precision.
+    F64 = 5, "f64", 64;
+    /// `u32`.
+    UInt32 = 6, "uint32", 32;
+    /// `u64`.
+    UInt64 = 7, "uint64", 64;
+    /// [`Codec::I8`]: real numbers in groups. Plain signed bytes are [`Int8`](Self::Int8).
+    I8 = 8, "i8", 0;
+    /// IEEE half precision.
+    F16 = 32, "f16", 16;
+    /// A byte that is 0 or 1.
+    Bool = 33, "bool", 8;
+    /// `i8`.
+    Int8 = 34, "int8", 8;
+    /// `u8`.
+    UInt8 = 35, "uint8", 8;
+    /// `i16`.
+    Int16 = 36, "int16", 16;
+    /// `u16`.
+    UInt16 = 37, "uint16", 16;
+    /// `i32`.
+    Int32 = 38, "int32", 32;
+    /// `i64`.
+    Int64 = 39, "int64", 64;
+    /// Byte strings: the u64 end of each, then all their bytes.
+    String = 40, "string", 0;
+    /// Pairs of f32. Like the small floats below, it is kept but not computed on.
+    Complex64 = 41, "complex64", 64;
+    /// 8-bit floats with 4 exponent bits.
+    F8E4M3 = 42, "f8_e4m3", 8;
+    /// 8-bit floats with 5 exponent bits.
+    F8E5M2 = 43, "f8_e5m2", 8;
+    /// 8-bit powers of two.
+    F8E8M0 = 44, "f8_e8m0", 8;
+    /// 8-bit floats with 4 exponent bits and no negative zero.
+    F8E4M3Fnuz = 45, "f8_e4m3fnuz", 8;
+    /// 8-bit floats with 5 exponent bits and no negative zero.
+    F8E5M2Fnuz = 46, "f8_e5m2fnuz", 8;
+    /// 6-bit floats with 2 exponent bits.
+    F6E2M3 = 47, "f6_e2m3", 6;
+    /// 6-bit floats with 3 exponent bits.
+    F6E3M2 = 48, "f6_e3m2", 6;
+    /// 4-bit floats.
+    F4 = 49, "f4", 4;
+}
+
+const CODECS: [(Codec, DType); 6] = [
+    (Codec::F32, DType::F32),
+    (Codec::F16, DType::F16),
+    (Codec::Bf16, DType::Bf16),
+    (Codec::I8, DType::I8),
+    (Codec::Sfp, DType::Sfp),
+    (Codec::Nuq, DType::Nuq),
+];
+
+impl From<Codec> for DType {
+    fn from(codec: Codec) -> Self {
+        CODECS.iter().find(|pair| pair.0 == codec).expect("every codec is listed").1
+    }
+}
+
+impl DType {
+    /// The codec, for the types that kernels compute on.
+    pub fn codec(self) -> Option<Codec> {
+        CODECS.iter().find(|pair| pair.1 == self).map(|pair| pair.0)
+    }
+
+    /// Whether this is one of packmat's own encodings, which other formats lack.
+    pub fn is_compressed(self) -> bool {
+        matches!(self, Self::I8 | Self::Sfp | Self::Nuq | Self::Fixed16(_))
+    }
+
+    /// The bytes that `count` values take. For strings, that is without their text.
+    pub fn size_of(self, count: usize) -> usize {
+        match self.codec() {
+            Some(codec) => codec.stream_bytes(count),
+            None => (count as u128 * self.bits().unwrap_or(64) as u128)
+                .div_ceil(8)
+                .try_into()
+                .unwrap_or(usize::MAX),
+        }
+    }
+
+    /// What the address of a [`Tensor`](crate::Tensor)'s storage must be a multiple of.
+    pub fn alignment(self) -> usize {
+        match self {
+            Self::String => 8,
+            Self::Complex64 => 4,
+            _ => self.bits().map_or(1, |bits| bits.div_ceil(8)),
+        }
+    }
+
+    pub(crate) fn require_codec(self) -> Result<Codec, Error> {
+        self.codec().ok_or_else(|| {
+            Error::unsupported(format!("it is {self}, which kernels do not compute on"))
+        })
+    }
+}
+
+mod sealed {
+    #[allow(unreachable_pub, reason = "nameable only here, which seals `Element`")]
+    pub trait Sealed {}
+}
+
+/// A number type that a tensor can lend as a slice.
+pub trait Element: bytemuck::Pod + Send + Sync + sealed::Sealed {
+    /// The type of such a tensor.
+    const DTYPE: DType;
+}
+
+macro_rules! elements {
+    ($($type:ty => $dtype:ident),+) => {$(
+        impl sealed::Sealed for $type {}
+
+        impl Element for $type {
+            const DTYPE: DType = DType::$dtype;
+        }
+    )+};
+}
+
+elements!(f32 => F32, f64 => F64, f16 => F16, bf16 => Bf16, i8 => Int8, u8 => UInt8, i16 => Int16, u16 => UInt16);
+elements!(i32 => Int32, u32 => UInt32, i64 => Int64, u64 => UInt64);

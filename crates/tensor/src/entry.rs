@@ -1,0 +1,405 @@
+//! A named tensor of a model, wherever its values come from.
+
+use std::fmt;
+use std::path::Path;
+use std::sync::{Arc, OnceLock};
+
+use crate::progress::{PIECE, ranges, report};
+use crate::tensor::{check_scale, check_size};
+use crate::{
+    BlockSparse, Buffer, Bytes, DType, Error, ErrorKind, Matrix, Progress, Shape, SparseTensor,
+    Storage, Stream, Tensor,
+};
+
+/// Which of a tensor's values are stored.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Layout {
+    /// All of them: a [`Tensor`].
+    Dense,
+    /// Some blocks: a [`BlockSparse`].
+    BlockSparse,
+    /// Some values: a [`SparseTensor`].
+    Sparse,
+}
+
+impl fmt::Display for Layout {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Dense => "dense",
+            Self::BlockSparse => "block-sparse",
+            Self::Sparse => "sparse",
+        })
+    }
+}
+
+type Compute = dyn Fn(usize, &mut [u8]) -> Result<(), Error> + Send + Sync;
+
+#[derive(Clone)]
+pub(crate) enum Content {
+    /// At any alignment.
+    Stored(Bytes),
+    /// With the whole result, once something has borrowed it.
+    Computed(Arc<Compute>, Arc<OnceLock<Bytes>>),
+    BlockSparse(BlockSparse),
+    Sparse(SparseTensor),
+}
+
+/// A named tensor. Cloning one copies no values.
+#[derive(Clone)]
+pub struct Entry {
+    pub(crate) name: String,
+    pub(crate) shape: Shape,
+    pub(crate) dtype: DType,
+    pub(crate) source_dtype: DType,
+    pub(crate) scale: f32,
+    pub(crate) content: Content,
+    pub(crate) checksum: Option<u32>,
+    pub(crate) file: Option<Arc<Path>>,
+}
+
+impl Entry {
+    fn with_content(name: impl Into<String>, dtype: DType, shape: Shape, content: Content) -> Self {
+        let source_dtype = if dtype.is_compressed() { DType::F32 } else { dtype };
+        Self {
+            name: name.into(),
+            shape,
+            dtype,
+            source_dtype,
+            scale: 1.0,
+            content,
+            checksum: None,
+            file: None,
+        }
+    }
+
+    /// Names a dense tensor.
+    pub fn new(
+        name: impl Into<String>,
+        tensor: Tensor<impl Storage + Send + Sync + 'static>,
+    ) -> Self {
+        let (dtype, shape, scale) = (tensor.dtype(), tensor.shape().clone(), tensor.scale());
+        Self {
+            scale,
+            ..Self::with_content(
+                name,
+                dtype,
+                shape,
+                Content::Stored(tensor.into_shared().into_storage()),
+            )
+        }
+    }
+
+    /// Names a block-sparse matrix.
+    pub fn from_block_sparse(name: impl Into<String>, matrix: BlockSparse) -> Self {
+        Self::with_content(
+            name,
+            matrix.dtype(),
+            matrix.shape().clone(),
+            Content::BlockSparse(matrix),
+        )
+    }
+
+    /// Names a sparse tensor.
+    pub fn from_sparse(name: impl Into<String>, tensor: SparseTensor) -> Self {
+        Self::with_content(name, tensor.dtype(), tensor.shape().clone(), Content::Sparse(tensor))
+    }
+
+    /// Names dense values as they lie in a file, at any alignment.
+    pub fn from_bytes(
+        name: &str,
+        dtype: DType,
+        shape: impl AsRef<[usize]>,
+        bytes: Bytes,
+    ) -> Result<Self, Error> {
+        let checked =
+            Shape::new(shape).and_then(|shape| check_size(dtype, &shape, &bytes).map(|()| shape));
+        Ok(Self::with_content(
+            name,
+            dtype,
+            checked.map_err(|error| error.in_tensor(name))?,
+            Content::Stored(bytes),
+        ))
+    }
+
+    /// Names dense values that are made on demand, so that a model can be transformed without
+    /// being in memory. `compute(start, out)` fills `out` with the bytes of the values from `start`
+    /// on. Both ends lie between bytes and between groups, or at the end of the tensor.
+    pub fn computed(
+        name: &str,
+        dtype: DType,
+        shape: Shape,
+        compute: impl Fn(usize, &mut [u8]) -> Result<(), Error> + Send + Sync + 'static,
+    ) -> Result<Self, Error> {
+        if dtype == DType::String {
+            return Err(Error::unsupported("strings cannot be computed on demand").in_tensor(name));
+        }
+        Ok(Self::with_content(
+            name,
+            dtype,
+            shape,
+            Content::Computed(Arc::new(compute), Arc::default()),
+        ))
+    }
+
+    /// The same values under another name.
+    #[must_use]
+    pub fn renamed(self, name: impl Into<String>) -> Self {
+        Self { name: name.into(), ..self }
+    }
+
+    /// The same dense values in another shape with as many.
+    pub fn reshaped(self, shape: impl AsRef<[usize]>) -> Result<Self, Error> {
+        self.expect_layout(Layout::Dense)?;
+        let shape = Shape::new(shape)?;
+        if shape.count() != self.shape.count() {
+            return Err(
+                self.locate(ErrorKind::WrongShape { expected: shape, found: self.shape.clone() })
+            );
+        }
+        Ok(Self { shape, ..self })
+    }
+
+    /// Sets what the decoded values are multiplied by. Only dense types with a codec have a scale.
+    pub fn with_scale(self, scale: f32) -> Result<Self, Error> {
+        if scale != 1.0 {
+            self.expect_layout(Layout::Dense)?;
+        }
+        check_scale(self.dtype, scale).map_err(|error| self.locate(error))?;
+        Ok(Self { scale, ..self })
+    }
+
+    /// Sets the type that unpacking restores: the stored one, or a plain float for real numbers.
+    pub fn with_source_dtype(self, source_dtype: DType) -> Result<Self, Error> {
+        let plain_float =
+            matches!(source_dtype, DType::F16 | DType::Bf16 | DType::F32 | DType::F64);
+        if source_dtype.is_compressed()
+            || source_dtype != self.dtype && !(plain_float && self.is_real())
+        {
+            return Err(self.locate(Error::invalid(format!(
+                "{} values cannot come from {source_dtype}",
+                self.dtype
+            ))));
+        }
+        Ok(Self { source_dtype, ..self })
+    }
+
+    /// The name.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// The dimensions, as if all values were stored.
+    pub fn shape(&self) -> &Shape {
+        &self.shape
+    }
+
+    /// The stored type.
+    pub fn dtype(&self) -> DType {
+        self.dtype
+    }
+
+    /// The type that the values had before they were packed.
+    pub fn source_dtype(&self) -> DType {
+        self.source_dtype
+    }
+
+    /// What the decoded values are multiplied by.
+    pub fn scale(&self) -> f32 {
+        self.scale
+    }
+
+    /// Which values are stored.
+    pub fn layout(&self) -> Layout {
+        match self.content {
+            Content::Stored(_) | Content::Computed(..) => Layout::Dense,
+            Content::BlockSparse(_) => Layout::BlockSparse,
+            Content::Sparse(_) => Layout::Sparse,
+        }
+    }
+
+    /// The bytes that it takes in an `.sbs` file.
+    pub fn stored_bytes(&self) -> usize {
+        self.parts().map_or(self.dtype.size_of(self.shape.count()), |parts| {
+            parts.iter().map(|part| part.len()).sum()
+        })
+    }
+
+    /// This entry, if it has the shape that the caller needs.
+    pub fn with_shape(&self, shape: impl AsRef<[usize]>) -> Result<&Self, Error> {
+        if *self.shape == *shape.as_ref() {
+            return Ok(self);
+        }
+        Err(self.locate(ErrorKind::WrongShape {
+            expected: Shape::new(shape)?,
+            found: self.shape.clone(),
+        }))
+    }
+
+    /// The dense tensor. It is copied only if it is computed, or misaligned in a foreign file.
+    pub fn tensor(&self) -> Result<Tensor, Error> {
+        let mut bytes = self.dense_bytes()?.clone();
+        if bytes.as_ptr().addr() % self.dtype.alignment() != 0 {
+            bytes = Buffer::copy_of(&bytes)?.into();
+        }
+        Tensor::new(self.dtype, &self.shape, bytes)?.with_scale(self.scale)
+    }
+
+    /// The stored values, if they are dense `T`. See [`tensor`](Self::tensor) for a foreign file.
+    pub fn values<T: crate::Element>(&self) -> Result<&[T], Error> {
+        let bytes: &[u8] = self.dense_bytes()?;
+        let check = || {
+            Tensor::new(self.dtype, &self.shape, bytes)?
+                .with_scale(self.scale)?
+                .values::<T>()
+                .map(drop)
+        };
+        check().map_err(|error| self.locate(error))?;
+        Ok(crate::storage::view(bytes))
+    }
+
+    /// The dense values as one run, if the type has a codec.
+    pub fn stream(&self) -> Result<Stream<'_>, Error> {
+        let (bytes, codec) =
+            (self.dense_bytes()?, self.dtype.require_codec().map_err(|error| self.locate(error))?);
+        Ok(Stream::new(codec, bytes, self.shape.count())?.with_scale(self.scale))
+    }
+
+    /// The dense values as a matrix of [`Shape::rows_and_cols`], if the type has a codec.
+    pub fn matrix(&self) -> Result<Matrix<'_>, Error> {
+        let [rows, cols] = self.shape.rows_and_cols();
+        Matrix::new(self.stream()?, rows, cols)
+    }
+
+    /// The block-sparse matrix.
+    pub fn block_sparse(&self) -> Result<&BlockSparse, Error> {
+        if let Content::BlockSparse(matrix) = &self.content {
+            Ok(matrix)
+        } else {
+            Err(self.not(Layout::BlockSparse))
+        }
+    }
+
+    /// The sparse tensor.
+    pub fn sparse(&self) -> Result<&SparseTensor, Error> {
+        if let Content::Sparse(tensor) = &self.content {
+            Ok(tensor)
+        } else {
+            Err(self.not(Layout::Sparse))
+        }
+    }
+
+    /// Hands `write` the stored bytes piece by piece, and at the end checks the checksum if there is one.
+    pub fn for_each_piece(
+        &self,
+        progress: &dyn Progress,
+        mut write: impl FnMut(&[u8]) -> Result<(), Error>,
+    ) -> Result<(), Error> {
+        let count = self.shape.count();
+        let Some(parts) = self.parts() else {
+            let mut buffer = Buffer::zeroed(self.dtype.size_of(count.min(PIECE)))?;
+            return ranges(count, PIECE).try_for_each(|range| {
+                let piece = &mut buffer[..self.dtype.size_of(range.len())];
+                self.read_bytes(range.start, piece)?;
+                write(piece)?;
+                report(progress, range.len())
+            });
+        };
+        let (mut hasher, mut unreported) = (crc32fast::Hasher::new(), count);
+        let share = (count as f64 / self.stored_bytes().max(1) as f64 * PIECE as f64) as usize;
+        for piece in parts.iter().flat_map(|part| part.chunks(PIECE)) {
+            if self.checksum.is_some() {
+                hasher.update(piece);
+            }
+            write(piece)?;
+            let values = share.min(unreported);
+            unreported -= values;
+            report(progress, values)?;
+        }
+        if self.checksum.is_some_and(|expected| expected != hasher.finalize()) {
+            return Err(self.locate(ErrorKind::Checksum("its values".into())));
+        }
+        report(progress, unreported)
+    }
+
+    /// Reads all stored bytes and checks their checksum, if there is one.
+    pub fn check(&self) -> Result<(), Error> {
+        if self.checksum.is_some() { self.for_each_piece(&(), |_| Ok(())) } else { Ok(()) }
+    }
+
+    /// Fills `out` with the bytes of the dense values from `start` on, which must be at a byte and
+    /// at a group.
+    pub fn read_bytes(&self, start: usize, out: &mut [u8]) -> Result<(), Error> {
+        let (offset, group) =
+            (self.dtype.size_of(start), self.dtype.codec().map_or(1, |codec| codec.group_len()));
+        if offset.saturating_add(out.len()) > self.dtype.size_of(self.shape.count())
+            || !start.is_multiple_of(group)
+        {
+            return Err(self.locate(Error::invalid(format!(
+                "{} bytes from value {start} are not a part of it",
+                out.len()
+            ))));
+        }
+        match &self.content {
+            Content::Stored(bytes) => out.copy_from_slice(&bytes[offset..][..out.len()]),
+            Content::Computed(compute, _) => {
+                compute(start, out).map_err(|error| self.locate(error))?
+            }
+            Content::Sparse(tensor) => tensor.read_dense(start, out),
+            Content::BlockSparse(_) => return Err(self.not(Layout::Dense)),
+        }
+        Ok(())
+    }
+
+    /// The runs that make up its blob, unless it is computed.
+    fn parts(&self) -> Option<Vec<&[u8]>> {
+        match &self.content {
+            Content::Stored(bytes) => Some(vec![bytes]),
+            Content::Computed(..) => None,
+            Content::BlockSparse(matrix) => Some(matrix.parts()),
+            Content::Sparse(tensor) => {
+                Some(vec![bytemuck::cast_slice(tensor.indices()), tensor.values().bytes()])
+            }
+        }
+    }
+
+    fn dense_bytes(&self) -> Result<&Bytes, Error> {
+        match &self.content {
+            Content::Stored(bytes) => Ok(bytes),
+            Content::Computed(_, whole) => match whole.get() {
+                Some(bytes) => Ok(bytes),
+                None => {
+                    let mut buffer = Buffer::zeroed(self.stored_bytes())?;
+                    self.read_bytes(0, &mut buffer)?;
+                    Ok(whole.get_or_init(|| buffer.into()))
+                }
+            },
+            _ => Err(self.not(Layout::Dense)),
+        }
+    }
+
+    /// Whether it holds real numbers that can be read as f32 and encoded anew.
+    pub(crate) fn is_real(&self) -> bool {
+        self.dtype.codec().is_some() || matches!(self.dtype, DType::F64 | DType::Fixed16(_))
+    }
+
+    fn expect_layout(&self, expected: Layout) -> Result<(), Error> {
+        if self.layout() == expected { Ok(()) } else { Err(self.not(expected)) }
+    }
+
+    fn not(&self, expected: Layout) -> Error {
+        self.locate(ErrorKind::WrongLayout { expected, found: self.layout() })
+    }
+
+    /// Adds this entry's name and file to an error.
+    pub fn locate(&self, error: impl Into<Error>) -> Error {
+        let error = error.into().in_tensor(&self.name);
+        if let Some(file) = &self.file { error.in_file(file) } else { error }
+    }
+}
+
+impl fmt::Debug for Entry {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Entry({:?}, {} {} {})", self.name, self.layout(), self.dtype, self.shape)
+    }
+}

@@ -1,0 +1,82 @@
+//! Encoding a tensor of any size in pieces, on all threads.
+
+use packmat_codecs::largest_magnitude;
+use rayon::prelude::*;
+
+use super::write::Sink;
+use crate::progress::{PIECE, TASK, ranges, report};
+use crate::{Codec, Distortion, Entry, Error, Progress, Stream, Target};
+
+pub(crate) struct Encoder<'a> {
+    pub(super) entry: &'a Entry,
+    pub(super) codec: Codec,
+    pub(super) scale: f32,
+}
+
+impl<'a> Encoder<'a> {
+    /// Checks the source, and reads it once if the codec needs a scale.
+    pub(crate) fn new(entry: &'a Entry, codec: Codec) -> Result<Self, Error> {
+        if !entry.is_real() {
+            return Err(entry.locate(Error::unsupported(format!(
+                "{} values cannot become {codec}",
+                entry.dtype
+            ))));
+        }
+        entry.check()?;
+        let mut encoder = Self { entry, codec, scale: 1.0 };
+        if codec.is_scaled() {
+            let tasks = (0..entry.shape.count().div_ceil(TASK)).into_par_iter();
+            let largest = tasks.map(|task| {
+                let start = task * TASK;
+                largest_magnitude(Target::default(), &encoder.read(start)?)
+                    .map_err(|error| encoder.refusal(error, start))
+            });
+            // Not `try_reduce`, whose choice among several errors depends on the threads.
+            encoder.scale = codec
+                .scale_for(largest.reduce(|| Ok(0.0), |a: Result<f32, Error>, b| Ok(a?.max(b?)))?);
+        }
+        Ok(encoder)
+    }
+
+    pub(super) fn run(
+        &self,
+        progress: &dyn Progress,
+        write: Sink<'_>,
+    ) -> Result<Distortion, Error> {
+        let mut total = Distortion::default();
+        let mut piece = Vec::new();
+        for range in ranges(self.entry.shape.count(), PIECE) {
+            piece.resize(self.codec.stream_bytes(range.len()), 0);
+            let tasks = piece.par_chunks_mut(self.codec.stream_bytes(TASK)).enumerate();
+            for distortion in tasks
+                .map(|(task, out)| self.task(range.start + task * TASK, out))
+                .collect::<Vec<_>>()
+            {
+                total = total.merge(distortion?);
+            }
+            write(&piece)?;
+            report(progress, range.len())?;
+        }
+        Ok(total)
+    }
+
+    fn task(&self, start: usize, out: &mut [u8]) -> Result<Distortion, Error> {
+        let (target, values) = (Target::default(), self.read(start)?);
+        self.codec
+            .encode(target, &values, self.scale, out)
+            .map_err(|error| self.refusal(error, start))?;
+        let decoded =
+            Stream::new(self.codec, out, values.len())?.with_scale(self.scale).to_vec(target);
+        Ok(Distortion::between(target, &values, &decoded)?)
+    }
+
+    fn read(&self, start: usize) -> Result<Vec<f32>, Error> {
+        let mut values = vec![0.0; TASK.min(self.entry.shape.count() - start)];
+        self.entry.read_f32(start, &mut values)?;
+        Ok(values)
+    }
+
+    fn refusal(&self, error: packmat_codecs::Error, start: usize) -> Error {
+        self.entry.locate(error.offset_by(start))
+    }
+}

@@ -1,0 +1,129 @@
+//! packmat's own blob: a header, the records that it counts, and a checksum of all that.
+
+use packmat_fields::{Record, Text, Visitor};
+
+use crate::{Error, ErrorKind, MAX_METADATA_BYTES};
+
+pub(super) const KEY: &str = "packmat";
+/// Generated keys start with this. Names that hold it are never used as keys.
+pub(super) const GENERATED: &str = "pm#";
+/// Raised only for a change that older readers would misread. Appending a field is not one.
+const VERSION: u32 = 1;
+
+pub(super) const DENSE: u32 = 0;
+pub(super) const BLOCK_SPARSE: u32 = 1;
+pub(super) const SPARSE: u32 = 2;
+
+macro_rules! record {
+    ($name:ident { $($(#[$doc:meta])* $field:ident: $type:ty),+ $(,)? }) => {
+        #[derive(Clone, Default)]
+        pub(super) struct $name {
+            $($(#[$doc])* pub(super) $field: $type,)+
+        }
+
+        impl Record for $name {
+            fn visit(&mut self, v: &mut impl Visitor) -> Result<(), packmat_fields::Error> {
+                $(v.field(&mut self.$field)?;)+
+                Ok(())
+            }
+        }
+    };
+}
+
+record!(Header { version: u32, tensors: u32, metadata: u32, files: u32, blobs: u32 });
+
+record!(TensorRecord {
+    name: Text,
+    /// Empty if the tensor takes no bytes, and so has no blob.
+    key: String,
+    checksum: u32,
+    dtype: u32,
+    source_dtype: u32,
+    shape: Vec<u64>,
+    scale: f32,
+    layout: u32,
+    /// The stored blocks or values of a sparse layout.
+    kept: u64,
+    block_height: u32,
+    block_width: u32,
+    has_bias: bool,
+});
+
+record!(Pair { key: Text, value: Text });
+
+record!(FileRecord { name: Text, key: String, checksum: u32 });
+
+record!(BlobRecord { key: String, checksum: u32 });
+
+#[derive(Default)]
+pub(super) struct Manifest {
+    pub(super) tensors: Vec<TensorRecord>,
+    pub(super) metadata: Vec<Pair>,
+    pub(super) files: Vec<FileRecord>,
+    pub(super) blobs: Vec<BlobRecord>,
+}
+
+impl Manifest {
+    pub(super) fn to_bytes(&self) -> Result<Vec<u8>, Error> {
+        fn list(records: &[impl Record], bytes: &mut Vec<u8>) -> Result<u32, Error> {
+            records.iter().try_for_each(|record| packmat_fields::write(record, bytes))?;
+            Ok(records.len() as u32)
+        }
+        let (mut bytes, mut lists) = (Vec::new(), Vec::new());
+        let header = Header {
+            version: VERSION,
+            tensors: list(&self.tensors, &mut lists)?,
+            metadata: list(&self.metadata, &mut lists)?,
+            files: list(&self.files, &mut lists)?,
+            blobs: list(&self.blobs, &mut lists)?,
+        };
+        packmat_fields::write(&header, &mut bytes)?;
+        bytes.extend(lists);
+        bytes.extend(crc32fast::hash(&bytes).to_le_bytes());
+        check_size(&bytes)?;
+        Ok(bytes)
+    }
+
+    pub(super) fn parse(blob: &[u8]) -> Result<Self, Error> {
+        fn list<R: Record>(count: u32, bytes: &mut &[u8]) -> Result<Vec<R>, Error> {
+            let next = |_| {
+                let message = packmat_fields::read(bytes)?;
+                *bytes = message.rest;
+                // Version 1 has every field, and absent ones would cost memory but no input.
+                if message.missing > 0 {
+                    Err(Error::invalid("a record of its manifest is cut short"))
+                } else {
+                    Ok(message.value)
+                }
+            };
+            (0..count).map(next).collect()
+        }
+        check_size(blob)?;
+        let intact = blob
+            .split_last_chunk()
+            .filter(|&(body, &sum)| crc32fast::hash(body) == u32::from_le_bytes(sum));
+        let (body, _) = intact.ok_or_else(|| ErrorKind::Checksum("its list of tensors".into()))?;
+        let message = packmat_fields::read::<Header>(body)?;
+        let (header, mut rest) = (message.value, message.rest);
+        if header.version != VERSION {
+            let version = header.version;
+            return Err(Error::unsupported(format!(
+                "its format version is {version}, not {VERSION}; upgrade packmat"
+            )));
+        }
+        Ok(Self {
+            tensors: list(header.tensors, &mut rest)?,
+            metadata: list(header.metadata, &mut rest)?,
+            files: list(header.files, &mut rest)?,
+            blobs: list(header.blobs, &mut rest)?,
+        })
+    }
+}
+
+fn check_size(manifest: &[u8]) -> Result<(), Error> {
+    Error::check_limit(
+        "the size of the names and metadata",
+        manifest.len() as u64,
+        MAX_METADATA_BYTES,
+    )
+}

@@ -1,0 +1,10 @@
+//! Tensors in an `.sbs` file: gemma.cpp's `toc`, and a manifest of our own for all it cannot say.
+
+mod encode;
+mod manifest;
+mod read;
+pub mod toc;
+mod write;
+
+pub(crate) use encode::Encoder;
+pub use write::StoreWriter;

@@ -1,0 +1,150 @@
+//! Opening an `.sbs` file.
+
+use std::collections::HashMap;
+use std::path::Path;
+
+use super::manifest::{self, Manifest, TensorRecord};
+use super::toc;
+use crate::store::Attachment;
+use crate::{
+    BlobStore, Block, BlockSparse, Bytes, DType, Entry, Error, ErrorKind, Key, Shape, SparseTensor,
+    Store, Tensor,
+};
+
+impl Store {
+    /// Maps an `.sbs` file. It checks the structure and the metadata, and touches no weights.
+    ///
+    /// If another process truncates the file while it is mapped, this one is killed. To rule that
+    /// out, pass [`Bytes::read`] to [`from_bytes`](Self::from_bytes). Files of gemma.cpp 0.1.4 and
+    /// before need `packmat-formats`.
+    pub fn open(path: impl AsRef<Path>) -> Result<Self, Error> {
+        let store = Bytes::map(&path).map_err(Error::from).and_then(Self::from_bytes);
+        Ok(store.map_err(|error| error.in_file(&path))?.located(path))
+    }
+
+    /// Opens an `.sbs` file that is in memory.
+    pub fn from_bytes(file: Bytes) -> Result<Self, Error> {
+        Self::from_blobs(&BlobStore::new(file)?)?.ok_or_else(|| {
+            Error::unsupported("it has no current table of contents; if an older gemma.cpp wrote it, open it with packmat-formats")
+        })
+    }
+
+    /// Opens a container, or gives `None` if neither packmat nor a current gemma.cpp wrote it.
+    pub fn from_blobs(container: &BlobStore) -> Result<Option<Self>, Error> {
+        let mut blobs =
+            Unclaimed(container.iter().map(|(key, blob)| (key, blob.clone())).collect());
+        let mut store = Self::default();
+        if let Ok(manifest) = blobs.claim(manifest::KEY) {
+            read_manifest(Manifest::parse(&manifest)?, &mut blobs, &mut store)?;
+        } else if blobs.0.keys().any(|key| key.as_ref().starts_with(manifest::GENERATED.as_bytes()))
+        {
+            return Err(Error::invalid(
+                "packmat wrote it, but its list of tensors is gone: the file is damaged",
+            ));
+        } else {
+            let Ok(toc) = blobs.claim(toc::KEY) else { return Ok(None) };
+            let rows = toc::read(&toc)?;
+            if rows.iter().any(|row| row.unprefixed().is_some()) {
+                return Ok(None);
+            }
+            for row in rows {
+                let blob = blobs.claim(&row.key)?;
+                store.insert(
+                    Entry::from_bytes(&row.key, row.dtype, row.shape, blob)?
+                        .with_scale(row.scale)?,
+                )?;
+            }
+        }
+        blobs.0.into_iter().for_each(|(key, blob)| store.insert_blob(key, blob));
+        Ok(Some(store))
+    }
+}
+
+/// Each blob is given out once, so that a small file cannot pose as a huge model.
+struct Unclaimed(HashMap<Key, Bytes>);
+
+impl Unclaimed {
+    fn claim(&mut self, key: &str) -> Result<Bytes, Error> {
+        if key.is_empty() {
+            return Ok(Bytes::new([]));
+        }
+        let blob = self.0.remove(&Key::new(key)?);
+        blob.ok_or_else(|| {
+            Error::invalid(format!("the blob {key:?} is missing: the file is damaged"))
+        })
+    }
+}
+
+fn read_manifest(
+    manifest: Manifest,
+    blobs: &mut Unclaimed,
+    store: &mut Store,
+) -> Result<(), Error> {
+    store.has_checksums = true;
+    for record in manifest.tensors {
+        let entry = blobs.claim(&record.key).and_then(|blob| read_entry(&record, blob));
+        store.insert(Entry {
+            checksum: Some(record.checksum),
+            ..entry.map_err(|error| error.in_tensor(&record.name.0))?
+        })?;
+    }
+    store
+        .metadata_mut()
+        .extend(manifest.metadata.into_iter().map(|pair| (pair.key.0, pair.value.0)));
+    for file in manifest.files {
+        store.files.insert(
+            file.name.0,
+            Attachment { bytes: blobs.claim(&file.key)?, checksum: Some(file.checksum) },
+        );
+    }
+    for record in manifest.blobs {
+        let bytes = blobs.claim(&record.key)?;
+        if record.key != toc::KEY {
+            store.blobs.insert(
+                Key::new(&record.key)?,
+                Attachment { bytes, checksum: Some(record.checksum) },
+            );
+        } else if crc32fast::hash(&bytes) != record.checksum {
+            return Err(ErrorKind::Checksum("its toc".into()).into());
+        }
+    }
+    Ok(())
+}
+
+fn read_entry(record: &TensorRecord, blob: Bytes) -> Result<Entry, Error> {
+    let newer = |what: &str| Error::unsupported(format!("its {what} is unknown; upgrade packmat"));
+    let dtype = DType::from_number(record.dtype).ok_or_else(|| newer("type"))?;
+    let source_dtype =
+        DType::from_number(record.source_dtype).ok_or_else(|| newer("source type"))?;
+    let to_usize = |number: u64| number.try_into().unwrap_or(usize::MAX);
+    let shape = Shape::new(record.shape.iter().copied().map(to_usize).collect::<Vec<_>>())?;
+    let name = &record.name.0;
+    let entry = match record.layout {
+        manifest::DENSE => Entry::from_bytes(name, dtype, shape, blob)?,
+        manifest::BLOCK_SPARSE => {
+            let block = match (record.block_height, record.block_width) {
+                (1, 1) => Block::OneByOne,
+                (4, 4) => Block::FourByFour,
+                _ => return Err(newer("block shape")),
+            };
+            let blocks =
+                record.kept.try_into().map_err(|_| Error::invalid("it has too many blocks"))?;
+            Entry::from_block_sparse(
+                name,
+                BlockSparse::from_blob(&blob, shape, dtype, block, blocks, record.has_bias)?,
+            )
+        }
+        manifest::SPARSE => {
+            let kept = to_usize(record.kept);
+            let part = |range| {
+                blob.slice(range)
+                    .ok_or_else(|| Error::invalid("it has fewer indices than it declares"))
+            };
+            let indices = Tensor::new(DType::UInt64, [kept], part(0..kept.saturating_mul(8))?)?;
+            let values = Tensor::new(dtype, [kept], part(8 * kept..blob.len())?)?;
+            Entry::from_sparse(name, SparseTensor::new(shape, indices, values)?)
+        }
+        _ => return Err(newer("layout")),
+    };
+    entry.with_scale(record.scale)?.with_source_dtype(source_dtype)
+}

@@ -1,0 +1,213 @@
+//! Writing an `.sbs` file, tensor by tensor.
+
+use std::collections::HashSet;
+use std::io::Write;
+use std::path::Path;
+
+use packmat_blobstore::BlobWriter;
+use packmat_fields::Text;
+
+use super::encode::Encoder;
+use super::manifest::{self, BlobRecord, FileRecord, Manifest, Pair, TensorRecord};
+use super::toc;
+use crate::entry::Content;
+use crate::{
+    AtomicFile, Codec, DType, Distortion, Entry, Error, Key, Layout, MAX_NAME_BYTES, Progress,
+    Store,
+};
+
+/// gemma.cpp gives these keys a meaning of their own.
+const RESERVED: [&str; 4] = [toc::KEY, "config", "tokenizer", manifest::KEY];
+
+/// Writes tensors as they come, holding only a piece of one in memory.
+///
+/// After an error in the middle of a tensor the writer refuses to go on, so a file is never
+/// finished with a part missing.
+pub struct StoreWriter<'a, W = AtomicFile> {
+    blobs: BlobWriter<W>,
+    manifest: Manifest,
+    toc: Vec<u8>,
+    names: HashSet<String>,
+    generated_keys: usize,
+    progress: &'a dyn Progress,
+    inside_a_blob: bool,
+}
+
+impl StoreWriter<'_> {
+    /// Starts a file that replaces `path` on [`commit`](Self::commit), and not before.
+    pub fn create(path: impl AsRef<Path>) -> Result<Self, Error> {
+        Self::new(AtomicFile::create(&path).map_err(|error| Error::from(error).in_file(path))?, &())
+    }
+
+    /// Finishes the file and puts it in place.
+    pub fn commit(self) -> Result<(), Error> {
+        Ok(self.finish()?.commit()?)
+    }
+}
+
+impl<'a, W: Write> StoreWriter<'a, W> {
+    /// Starts a file on any stream.
+    pub fn new(out: W, progress: &'a dyn Progress) -> Result<Self, Error> {
+        let (blobs, manifest, names) = (BlobWriter::new(out)?, Manifest::default(), HashSet::new());
+        Ok(Self {
+            blobs,
+            manifest,
+            toc: Vec::new(),
+            names,
+            generated_keys: 0,
+            progress,
+            inside_a_blob: false,
+        })
+    }
+
+    /// Writes a tensor as it is.
+    pub fn add(&mut self, entry: &Entry) -> Result<(), Error> {
+        let progress = self.progress;
+        self.tensor(entry, entry.dtype, entry.scale, entry.stored_bytes(), |write| {
+            entry.for_each_piece(progress, write)
+        })
+    }
+
+    /// Writes a tensor of real numbers densely with `codec`, in the caller's rayon pool, and
+    /// tells what that lost.
+    pub fn encode(&mut self, entry: &Entry, codec: Codec) -> Result<Distortion, Error> {
+        self.encode_with(Encoder::new(entry, codec)?)
+    }
+
+    pub(crate) fn encode_with(&mut self, encoder: Encoder<'_>) -> Result<Distortion, Error> {
+        let (entry, progress) = (encoder.entry, self.progress);
+        let dense = if entry.layout() == Layout::Dense {
+            entry.clone()
+        } else {
+            entry.decoded(entry.source_dtype)?
+        };
+        let bytes = encoder.codec.stream_bytes(entry.shape.count());
+        self.tensor(&dense, encoder.codec.into(), encoder.scale, bytes, |write| {
+            encoder.run(progress, write)
+        })
+    }
+
+    /// Writes the metadata, side files and foreign blobs of `store`, but not its tensors.
+    pub fn add_attachments(&mut self, store: &Store) -> Result<(), Error> {
+        let pairs = store
+            .metadata()
+            .iter()
+            .map(|(key, value)| Pair { key: Text(key.clone()), value: Text(value.clone()) });
+        self.manifest.metadata.extend(pairs);
+        for (name, _) in store.files() {
+            Error::check_limit("the length of a name", name.len() as u64, MAX_NAME_BYTES)?;
+            let bytes = store.file(name)?.unwrap_or_else(|| crate::Bytes::new([]));
+            let key = if bytes.is_empty() { String::new() } else { self.generate_key() };
+            let ((), checksum) = self.blob(&key, |write| write(&bytes))?;
+            self.manifest.files.push(FileRecord { name: Text(name.into()), key, checksum });
+        }
+        for (key, _) in store.blobs() {
+            if let Some(bytes) = store.blob(key)? {
+                self.listed_blob(key.to_string(), &bytes)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Writes the lists of tensors and gives back the stream.
+    pub fn finish(mut self) -> Result<W, Error> {
+        let toc = std::mem::take(&mut self.toc);
+        self.listed_blob(toc::KEY.into(), &toc)?;
+        let manifest = self.manifest.to_bytes()?;
+        self.blob(manifest::KEY, |write| write(&manifest))?;
+        Ok(self.blobs.finish()?)
+    }
+
+    fn tensor<T>(
+        &mut self,
+        entry: &Entry,
+        dtype: DType,
+        scale: f32,
+        bytes: usize,
+        fill: impl FnOnce(Sink<'_>) -> Result<T, Error>,
+    ) -> Result<T, Error> {
+        Error::check_limit("the length of a name", entry.name.len() as u64, MAX_NAME_BYTES)?;
+        if !self.names.insert(entry.name.clone()) {
+            return Err(entry.locate(Error::invalid("two tensors have this name")));
+        }
+        let key = match bytes {
+            0 => String::new(),
+            _ if serves_as_key(&entry.name) => entry.name.clone(),
+            _ => self.generate_key(),
+        };
+        let (result, checksum) = self.blob(&key, fill)?;
+        toc::append(&mut self.toc, &key, entry, dtype, scale)?;
+        let (layout, kept, side, has_bias) = match &entry.content {
+            Content::BlockSparse(matrix) => (
+                manifest::BLOCK_SPARSE,
+                matrix.columns().len(),
+                matrix.block().side() as u32,
+                matrix.bias().is_some(),
+            ),
+            Content::Sparse(tensor) => (manifest::SPARSE, tensor.indices().len(), 0, false),
+            _ => (manifest::DENSE, 0, 0, false),
+        };
+        self.manifest.tensors.push(TensorRecord {
+            name: Text(entry.name.clone()),
+            key,
+            checksum,
+            dtype: dtype.number(),
+            source_dtype: entry.source_dtype.number(),
+            shape: entry.shape.iter().map(|&dim| dim as u64).collect(),
+            scale,
+            layout,
+            kept: kept as u64,
+            block_height: side,
+            block_width: side,
+            has_bias,
+        });
+        Ok(result)
+    }
+
+    fn listed_blob(&mut self, key: String, bytes: &[u8]) -> Result<(), Error> {
+        if !bytes.is_empty() {
+            let ((), checksum) = self.blob(&key, |write| write(bytes))?;
+            self.manifest.blobs.push(BlobRecord { key, checksum });
+        }
+        Ok(())
+    }
+
+    /// Writes a blob, unless the key is empty, and gives its checksum.
+    fn blob<T>(
+        &mut self,
+        key: &str,
+        fill: impl FnOnce(Sink<'_>) -> Result<T, Error>,
+    ) -> Result<(T, u32), Error> {
+        if std::mem::replace(&mut self.inside_a_blob, true) {
+            return Err(Error::invalid("an earlier error left the file incomplete"));
+        }
+        if !key.is_empty() {
+            self.blobs.start(Key::new(key)?)?;
+        }
+        let mut hasher = crc32fast::Hasher::new();
+        let result = fill(&mut |piece| {
+            hasher.update(piece);
+            Ok(if piece.is_empty() { Ok(()) } else { self.blobs.append(piece) }?)
+        })?;
+        self.inside_a_blob = false;
+        Ok((result, hasher.finalize()))
+    }
+
+    fn generate_key(&mut self) -> String {
+        self.generated_keys += 1;
+        format!("{}{}", manifest::GENERATED, self.generated_keys)
+    }
+}
+
+pub(super) type Sink<'a> = &'a mut dyn FnMut(&[u8]) -> Result<(), Error>;
+
+/// Whether gemma.cpp would take `name` for just a name: not for a type prefix, one of its own
+/// blobs, or a layer number so high that it aborts.
+fn serves_as_key(name: &str) -> bool {
+    let layer = name.rsplit_once('_').and_then(|(_, suffix)| suffix.parse::<u64>().ok());
+    (1..=16).contains(&name.len())
+        && name.bytes().all(|byte| byte.is_ascii_graphic() && byte != b'#')
+        && !name.starts_with(toc::PREFIXES.map(|(prefix, _)| prefix))
+        && !RESERVED.contains(&name)
+        && layer.is_none_or(|layer| layer < 999)
+}

@@ -1,0 +1,44 @@
+#![doc = include_str!("../README.md")]
+
+#[cfg(feature = "ndarray")]
+mod arrays;
+mod block_sparse;
+mod convert;
+mod diff;
+mod dtype;
+mod entry;
+mod error;
+mod file;
+mod matrix;
+mod pack;
+mod progress;
+mod shape;
+mod sparse;
+mod storage;
+mod store;
+mod tensor;
+
+pub use block_sparse::{Block, BlockSparse, BlockWeights, Density};
+pub use diff::{Comparison, Difference, diff};
+pub use dtype::{DType, Element};
+pub use entry::{Entry, Layout};
+pub use error::{Error, ErrorKind};
+pub use file::{StoreWriter, toc};
+pub use half::{bf16, f16};
+pub use matrix::Matrix;
+pub use pack::{Encoding, PackOptions, PackReport, Packed, pack};
+pub use packmat_blobstore::{AtomicFile, BlobStore, Bytes, Key};
+pub use packmat_codecs::{Codec, Distortion, Fixed, Stream, Target};
+pub use progress::Progress;
+pub use shape::Shape;
+pub use sparse::SparseTensor;
+pub use storage::{Buffer, Storage};
+pub use store::Store;
+pub use tensor::Tensor;
+
+/// The most dimensions in a shape.
+pub const MAX_RANK: usize = 32;
+/// The most bytes in the name of a tensor or a side file.
+pub const MAX_NAME_BYTES: usize = 65_536;
+/// The most bytes of names, shapes and string metadata in one file.
+pub const MAX_METADATA_BYTES: usize = 100_000_000;

@@ -1,0 +1,108 @@
+//! Two-dimensional views of a stream.
+
+use std::ops::Range;
+
+use crate::{Codec, Error, Stream};
+
+/// A borrowed row-major matrix in any codec. Its rows may start anywhere, inside a group too.
+#[derive(Clone, Copy, Debug)]
+pub struct Matrix<'a> {
+    stream: Stream<'a>,
+    rows: usize,
+    cols: usize,
+    stride: usize,
+}
+
+impl<'a> Matrix<'a> {
+    /// Views exactly `rows * cols` values: a [`Stream`], or a slice of f32, f16 or bf16.
+    pub fn new(values: impl Into<Stream<'a>>, rows: usize, cols: usize) -> Result<Self, Error> {
+        let stream = values.into();
+        if rows.checked_mul(cols) != Some(stream.len()) {
+            return Err(Error::invalid(format!(
+                "{} values are not {rows} rows of {cols}",
+                stream.len()
+            )));
+        }
+        Ok(Self { stream, rows, cols, stride: cols })
+    }
+
+    /// Views rows that start `stride` values apart. Values after the last row are ignored.
+    pub fn strided(
+        values: impl Into<Stream<'a>>,
+        rows: usize,
+        cols: usize,
+        stride: usize,
+    ) -> Result<Self, Error> {
+        let stream = values.into();
+        let span =
+            rows.checked_sub(1).map_or(Some(0), |last| last.checked_mul(stride)?.checked_add(cols));
+        let Some(span) = span.filter(|&span| stride >= cols && span <= stream.len()) else {
+            let len = stream.len();
+            return Err(Error::invalid(format!(
+                "{len} values do not hold {rows} rows of {cols}, {stride} apart"
+            )));
+        };
+        // With no second row the stride is arbitrary, and arithmetic on it could overflow.
+        let stride = if rows > 1 { stride } else { cols };
+        Ok(Self { stream: stream.slice(0..span)?, rows, cols, stride })
+    }
+
+    /// Some of the rows.
+    pub fn slice_rows(self, rows: Range<usize>) -> Result<Self, Error> {
+        if rows.start > rows.end || rows.end > self.rows {
+            return Err(Error::invalid(format!(
+                "the rows {rows:?} are not among the matrix's {}",
+                self.rows
+            )));
+        }
+        let start = if rows.is_empty() { 0 } else { rows.start * self.stride };
+        Self::strided(
+            self.stream.slice(start..self.stream.len())?,
+            rows.len(),
+            self.cols,
+            self.stride,
+        )
+    }
+
+    /// One row.
+    pub fn row(self, row: usize) -> Result<Stream<'a>, Error> {
+        if row >= self.rows {
+            return Err(Error::invalid(format!(
+                "row {row} is not among the matrix's {}",
+                self.rows
+            )));
+        }
+        Ok(self.stream.slice(row * self.stride..row * self.stride + self.cols)?)
+    }
+
+    /// The same matrix times `factor`.
+    #[must_use]
+    pub fn scaled(self, factor: f32) -> Self {
+        Self { stream: self.stream.with_scale(self.stream.scale() * factor), ..self }
+    }
+
+    /// The number of rows.
+    pub fn rows(self) -> usize {
+        self.rows
+    }
+
+    /// The number of columns.
+    pub fn cols(self) -> usize {
+        self.cols
+    }
+
+    /// The values from the start of one row to the start of the next.
+    pub fn stride(self) -> usize {
+        self.stride
+    }
+
+    /// The codec.
+    pub fn codec(self) -> Codec {
+        self.stream.codec()
+    }
+
+    /// Everything from the first value to the last, with what lies between rows.
+    pub fn stream(self) -> Stream<'a> {
+        self.stream
+    }
+}

@@ -1,0 +1,217 @@
+//! The contents of a model.
+
+use std::collections::{BTreeMap, HashMap};
+use std::path::Path;
+use std::sync::Arc;
+
+use rayon::prelude::*;
+
+use crate::progress::{PIECE, TASK, ranges, report};
+use crate::{
+    Bytes, Codec, DType, Entry, Error, ErrorKind, Key, Layout, MAX_NAME_BYTES, Progress, Tensor,
+};
+
+/// Bytes with the checksum that they were stored under.
+#[derive(Clone, Debug)]
+pub(crate) struct Attachment {
+    pub(crate) bytes: Bytes,
+    pub(crate) checksum: Option<u32>,
+}
+
+/// Named tensors in order, with string metadata, side files such as `config.json`, and other
+/// programs' blobs. It holds handles: the values stay in the files that they came from.
+#[derive(Clone, Debug, Default)]
+pub struct Store {
+    entries: Vec<Entry>,
+    positions: HashMap<String, usize>,
+    metadata: BTreeMap<String, String>,
+    pub(crate) files: BTreeMap<String, Attachment>,
+    pub(crate) blobs: BTreeMap<Key, Attachment>,
+    path: Option<Arc<Path>>,
+    pub(crate) has_checksums: bool,
+}
+
+impl Store {
+    /// The tensors, in order.
+    pub fn entries(&self) -> &[Entry] {
+        &self.entries
+    }
+
+    /// The tensor with this name.
+    pub fn get(&self, name: &str) -> Result<&Entry, Error> {
+        let position = self
+            .positions
+            .get(name)
+            .ok_or_else(|| self.locate(ErrorKind::NotFound).in_tensor(name))?;
+        Ok(&self.entries[*position])
+    }
+
+    /// Adds a tensor whose name is new.
+    pub fn insert(&mut self, entry: Entry) -> Result<(), Error> {
+        Error::check_limit("the length of a name", entry.name.len() as u64, MAX_NAME_BYTES)?;
+        if self.positions.contains_key(&entry.name) {
+            return Err(entry.locate(Error::invalid("two tensors have this name")));
+        }
+        self.positions.insert(entry.name.clone(), self.entries.len());
+        self.entries.push(entry);
+        Ok(())
+    }
+
+    /// The same metadata, side files and blobs around other tensors.
+    pub fn with_entries(&self, entries: impl IntoIterator<Item = Entry>) -> Result<Self, Error> {
+        let (metadata, files, blobs) =
+            (self.metadata.clone(), self.files.clone(), self.blobs.clone());
+        let mut store = Self { metadata, files, blobs, path: self.path.clone(), ..Self::default() };
+        entries.into_iter().try_for_each(|entry| store.insert(entry))?;
+        Ok(store)
+    }
+
+    /// The number of values in all tensors, which is what a [`Progress`] counts up to.
+    pub fn value_count(&self) -> u64 {
+        self.entries.iter().fold(0, |sum, entry| sum.saturating_add(entry.shape.count() as u64))
+    }
+
+    /// The string metadata.
+    pub fn metadata(&self) -> &BTreeMap<String, String> {
+        &self.metadata
+    }
+
+    /// The string metadata, to change.
+    pub fn metadata_mut(&mut self) -> &mut BTreeMap<String, String> {
+        &mut self.metadata
+    }
+
+    /// The name and size of each side file. A name from an unknown source may be any text.
+    pub fn files(&self) -> impl Iterator<Item = (&str, usize)> {
+        self.files.iter().map(|(name, file)| (name.as_str(), file.bytes.len()))
+    }
+
+    /// A side file, after checking its checksum.
+    pub fn file(&self, name: &str) -> Result<Option<Bytes>, Error> {
+        self.files.get(name).map(|file| self.checked(name, file)).transpose()
+    }
+
+    /// Adds or replaces a side file.
+    pub fn insert_file(&mut self, name: impl Into<String>, bytes: Bytes) {
+        self.files.insert(name.into(), Attachment { bytes, checksum: None });
+    }
+
+    /// The key and size of each blob that belongs to another program, such as gemma.cpp's `config`.
+    pub fn blobs(&self) -> impl Iterator<Item = (Key, usize)> {
+        self.blobs.iter().map(|(key, blob)| (*key, blob.bytes.len()))
+    }
+
+    /// Another program's blob, after checking its checksum.
+    pub fn blob(&self, key: impl AsRef<[u8]>) -> Result<Option<Bytes>, Error> {
+        let found = Key::new(key).ok().and_then(|key| self.blobs.get_key_value(&key));
+        found.map(|(key, blob)| self.checked(&key.to_string(), blob)).transpose()
+    }
+
+    /// Adds or replaces another program's blob.
+    pub fn insert_blob(&mut self, key: Key, bytes: Bytes) {
+        self.blobs.insert(key, Attachment { bytes, checksum: None });
+    }
+
+    /// Removes another program's blob.
+    pub fn remove_blob(&mut self, key: Key) {
+        self.blobs.remove(&key);
+    }
+
+    /// Names the file that the tensors came from, for error messages.
+    #[must_use]
+    pub fn located(mut self, path: impl AsRef<Path>) -> Self {
+        let path: Arc<Path> = path.as_ref().into();
+        for entry in &mut self.entries {
+            entry.file.get_or_insert_with(|| Arc::clone(&path));
+        }
+        Self { path: Some(path), ..self }
+    }
+
+    /// Whether it came from a file with checksums, which only packmat writes.
+    pub fn has_checksums(&self) -> bool {
+        self.has_checksums
+    }
+
+    /// Reads everything. It checks the checksums, and that compressed streams hold only bytes
+    /// that an encoder may write.
+    pub fn verify(&self, progress: &dyn Progress) -> Result<(), Error> {
+        for entry in &self.entries {
+            if matches!(entry.dtype.codec(), Some(Codec::I8 | Codec::Sfp | Codec::Nuq)) {
+                entry.check()?;
+                verify_stream(entry, progress)?;
+            } else {
+                entry.for_each_piece(progress, |_| Ok(()))?;
+            }
+        }
+        self.files.keys().try_for_each(|name| self.file(name).map(drop))?;
+        self.blobs.keys().try_for_each(|key| self.blob(key).map(drop))
+    }
+
+    /// The tensors as other formats hold them: dense, and in their source types or, if they are
+    /// real numbers narrower than f64, in `dtype`. The bias of a sparse layer `name` becomes
+    /// `name.bias`. Checksums are checked now; values are decoded on demand.
+    pub fn unpacked(&self, dtype: Option<DType>) -> Result<Self, Error> {
+        self.entries
+            .par_iter()
+            .map(Entry::check)
+            .collect::<Vec<_>>()
+            .into_iter()
+            .collect::<Result<(), _>>()?;
+        let mut entries = Vec::new();
+        for entry in &self.entries {
+            let dtype = dtype.filter(|_| entry.is_real() && entry.dtype != DType::F64);
+            entries.push(Entry {
+                checksum: None,
+                ..entry.decoded(dtype.unwrap_or(entry.source_dtype))?
+            });
+            if let Some(bias) = (entry.layout() == Layout::BlockSparse)
+                .then(|| entry.block_sparse().ok()?.bias())
+                .flatten()
+            {
+                entries.push(Entry::new(
+                    format!("{}.bias", entry.name),
+                    Tensor::from_values([bias.len()], bias.to_vec())?,
+                ));
+            }
+        }
+        self.with_entries(entries)
+    }
+
+    fn checked(&self, name: &str, attachment: &Attachment) -> Result<Bytes, Error> {
+        if attachment
+            .checksum
+            .is_some_and(|expected| expected != crc32fast::hash(&attachment.bytes))
+        {
+            return Err(self.locate(ErrorKind::Checksum(format!("{name:?}"))));
+        }
+        Ok(attachment.bytes.clone())
+    }
+
+    /// Adds the store's file to an error.
+    pub fn locate(&self, error: impl Into<Error>) -> Error {
+        if let Some(path) = &self.path { error.into().in_file(path) } else { error.into() }
+    }
+}
+
+fn verify_stream(entry: &Entry, progress: &dyn Progress) -> Result<(), Error> {
+    let unscaled = Entry { scale: 1.0, ..entry.clone() };
+    // SFP has no negative zero: that is what its reserved byte decodes to.
+    let forbidden =
+        |x: &f32| !x.is_finite() | (entry.dtype != DType::I8) & (x.to_bits() == (-0f32).to_bits());
+    let mut values = vec![0.0; entry.shape.count().min(PIECE)];
+    ranges(entry.shape.count(), PIECE).try_for_each(|range| {
+        let values = &mut values[..range.len()];
+        let tasks = values.par_chunks_mut(TASK).enumerate();
+        tasks
+            .try_for_each(|(task, values)| unscaled.read_f32(range.start + task * TASK, values))?;
+        if let Some(index) = values.par_iter().with_min_len(TASK).position_first(forbidden) {
+            let message = format!(
+                "value {} is not valid {}: the file is damaged",
+                range.start + index,
+                entry.dtype
+            );
+            return Err(entry.locate(Error::invalid(message)));
+        }
+        report(progress, range.len())
+    })
+}
