@@ -1,0 +1,57 @@
+//! Operands that do not fit each other.
+
+/// Why a kernel did not run. Its outputs are untouched.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// A slice has the wrong length.
+    #[error("{operand} has {found} values, but needs {expected}")]
+    Length {
+        /// Which slice.
+        operand: &'static str,
+        /// The length that the other operands imply.
+        expected: usize,
+        /// Its length.
+        found: usize,
+    },
+    /// The input of a product is not a whole number of rows.
+    #[error("the input has {found} values, which is not a multiple of the matrix's {cols} columns")]
+    Batch {
+        /// The input's length.
+        found: usize,
+        /// The matrix's columns.
+        cols: usize,
+    },
+    /// A tensor is not what the kernel needs.
+    #[error(transparent)]
+    Tensor(#[from] packmat_tensor::Error),
+}
+
+impl From<packmat_codecs::Error> for Error {
+    fn from(error: packmat_codecs::Error) -> Self {
+        Self::Tensor(error.into())
+    }
+}
+
+impl Error {
+    pub(crate) fn check_length(
+        operand: &'static str,
+        expected: usize,
+        found: usize,
+    ) -> Result<(), Self> {
+        if expected == found { Ok(()) } else { Err(Self::Length { operand, expected, found }) }
+    }
+
+    /// The batch of a product, once the lengths of its input and output agree on it.
+    pub(crate) fn check_batch(
+        [rows, cols]: [usize; 2],
+        input: usize,
+        output: usize,
+    ) -> Result<usize, Self> {
+        if !input.is_multiple_of(cols) {
+            return Err(Self::Batch { found: input, cols });
+        }
+        let batch = input.checked_div(cols).or(output.checked_div(rows)).unwrap_or(0);
+        Self::check_length("the output", batch.saturating_mul(rows), output).map(|()| batch)
+    }
+}

@@ -1,0 +1,122 @@
+//! Y = X·Wᵀ.
+
+use packmat_simd::{Columns, Target};
+use packmat_tensor::Matrix;
+
+use crate::{Error, dense};
+
+/// What a product may do to its operands for speed.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Precision {
+    /// f32 throughout. The relative RMS error against f64 on the decoded weights is below 1e-6.
+    /// As in any f32 sum, it is a few times more if all the terms are equal and so round alike.
+    #[default]
+    Exact,
+    /// Operands may be rounded to 16-bit integers, for a relative RMS error below 1e-3. This speeds
+    /// up `i8` and `nuq` at any batch, and the other codecs at large batches. An input row with
+    /// an infinity may give NaN.
+    Fast,
+}
+
+/// Y = X·Wᵀ, with an optional bias and ReLU. It borrows the weights, and costs nothing to build.
+#[derive(Clone, Copy, Debug)]
+pub struct Product<'a> {
+    weights: Matrix<'a>,
+    finish: Finish<'a>,
+    precision: Precision,
+    target: Target,
+}
+
+impl<'a> Product<'a> {
+    /// A product with dense weights in any codec.
+    pub fn new(weights: Matrix<'a>) -> Self {
+        Self {
+            weights,
+            finish: Finish::default(),
+            precision: Precision::Exact,
+            target: Target::default(),
+        }
+    }
+
+    /// Adds `bias`, one value for each row of the weights, to each row of the output.
+    #[must_use]
+    pub fn bias(self, bias: &'a [f32]) -> Self {
+        Self { finish: Finish { bias: Some(bias), ..self.finish }, ..self }
+    }
+
+    /// Whether negative results become 0, after the bias.
+    #[must_use]
+    pub fn relu(self, relu: bool) -> Self {
+        Self { finish: Finish { relu, ..self.finish }, ..self }
+    }
+
+    /// Trades exactness for speed.
+    #[must_use]
+    pub fn precision(self, precision: Precision) -> Self {
+        Self { precision, ..self }
+    }
+
+    /// Uses another target than the default.
+    #[must_use]
+    pub fn target(self, target: Target) -> Self {
+        Self { target, ..self }
+    }
+
+    /// The weights' rows and columns: the width of the output and of the input.
+    pub fn shape(&self) -> [usize; 2] {
+        [self.weights.rows(), self.weights.cols()]
+    }
+
+    /// Multiplies `x`, row-major `[batch, cols]`, and overwrites `y`, `[batch, rows]`.
+    pub fn apply(&self, x: &[f32], y: &mut [f32]) -> Result<(), Error> {
+        let [rows, cols] = self.shape();
+        Error::check_length("the bias", rows, self.finish.bias.map_or(rows, <[f32]>::len))?;
+        Error::check_batch([rows, cols], x.len(), y.len())?;
+        if x.is_empty() || y.is_empty() {
+            y.fill(0.0);
+            self.finish.apply(0, &mut Columns::new(y, rows));
+            return Ok(());
+        }
+        let Self { weights, finish, precision, target } = *self;
+        dense::multiply(&dense::Job { target, weights, precision, finish }, x, y);
+        Ok(())
+    }
+}
+
+/// What happens to the sums.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Finish<'a> {
+    pub(crate) bias: Option<&'a [f32]>,
+    pub(crate) relu: bool,
+}
+
+impl Finish<'_> {
+    /// `out` starts at column `first` of the output.
+    pub(crate) fn apply(self, first: usize, out: &mut Columns<'_, f32>) {
+        for row in 0..out.rows() {
+            let row = out.row(row);
+            if let Some(bias) = self.bias {
+                row.iter_mut().zip(&bias[first..]).for_each(|(y, bias)| *y += bias);
+            }
+            if self.relu {
+                row.iter_mut().for_each(|y| *y = if *y < 0.0 { 0.0 } else { *y });
+            }
+        }
+    }
+}
+
+/// Decodes the given rows of an embedding table, one after another, into `out`.
+pub fn look_up_rows(
+    target: Target,
+    table: Matrix<'_>,
+    rows: &[u32],
+    out: &mut [f32],
+) -> Result<(), Error> {
+    Error::check_length("the output", rows.len().saturating_mul(table.cols()), out.len())?;
+    rows.iter().try_for_each(|&row| table.row(row as usize).map(drop))?;
+    for (&row, out) in rows.iter().zip(out.chunks_mut(table.cols().max(1))) {
+        table.row(row as usize)?.decode(target, out)?;
+    }
+    Ok(())
+}

@@ -1,0 +1,90 @@
+//! Sums and dot products over any codecs, and the driver for writing other reductions.
+//!
+//! An operand is a [`Stream`], or a slice of f32, f16 or bf16.
+
+mod driver;
+mod sums;
+
+pub use driver::{Reduction, reduce, reduce_pairs};
+use packmat_codecs::Stream;
+pub use packmat_simd::Simd;
+use packmat_simd::Target;
+use sums::{Compensated, Narrow, Products, Squares, Term, Values, Wide};
+
+use crate::Error;
+
+/// How terms are added. In the bounds, `n` is their number and `S` the sum of their magnitudes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Accumulation {
+    /// In f64, where products are exact. The error is at most `n * 2^-53 * S`. It takes two to
+    /// three times as long as [`F32`](Self::F32).
+    #[default]
+    F64,
+    /// In f32, with each rounding error caught and added up in turn, twice over. The error is at
+    /// most `(n * 2^-24)^3 * S`, plus f64's. It is the slowest, and a product must not leave the
+    /// range of f32.
+    Compensated,
+    /// In plain f32. The error is at most `n * 2^-24 * S`, so sums that cancel lose every digit.
+    F32,
+}
+
+/// The sum of the values.
+pub fn sum<'a>(target: Target, values: impl Into<Stream<'a>>, accumulation: Accumulation) -> f64 {
+    total_of_one::<Values>(target, values.into(), accumulation, 1)
+}
+
+/// The sum of the values' squares.
+pub fn sum_of_squares<'a>(
+    target: Target,
+    values: impl Into<Stream<'a>>,
+    accumulation: Accumulation,
+) -> f64 {
+    total_of_one::<Squares>(target, values.into(), accumulation, 2)
+}
+
+/// The sum of the products of two runs of the same length.
+pub fn dot<'a>(
+    target: Target,
+    a: impl Into<Stream<'a>>,
+    b: impl Into<Stream<'a>>,
+    accumulation: Accumulation,
+) -> Result<f64, Error> {
+    dot_of_streams(target, a.into(), b.into(), accumulation)
+}
+
+// The work stands in functions that are not generic, so that it is compiled once, here.
+
+#[inline(never)]
+fn total_of_one<T: Term>(
+    target: Target,
+    values: Stream<'_>,
+    accumulation: Accumulation,
+    power: i32,
+) -> f64 {
+    let unscaled = values.with_scale(1.0);
+    let total = match accumulation {
+        Accumulation::F64 => reduce(target, unscaled, &Wide(T::default())),
+        Accumulation::Compensated => reduce(target, unscaled, &Compensated(T::default())),
+        Accumulation::F32 => reduce(target, unscaled, &Narrow(T::default())),
+    };
+    total * f64::from(values.scale()).powi(power)
+}
+
+fn dot_of_streams(
+    target: Target,
+    a: Stream<'_>,
+    b: Stream<'_>,
+    accumulation: Accumulation,
+) -> Result<f64, Error> {
+    let scale = f64::from(a.scale()) * f64::from(b.scale());
+    // The driver decodes its first operand in registers, and reads f32 as its second in place.
+    let (a, b) = if a.codec() == packmat_codecs::Codec::F32 { (b, a) } else { (a, b) };
+    let (a, b) = (a.with_scale(1.0), b.with_scale(1.0));
+    let total = match accumulation {
+        Accumulation::F64 => reduce_pairs(target, a, b, &Wide(Products)),
+        Accumulation::Compensated => reduce_pairs(target, a, b, &Compensated(Products)),
+        Accumulation::F32 => reduce_pairs(target, a, b, &Narrow(Products)),
+    };
+    Ok(total? * scale)
+}

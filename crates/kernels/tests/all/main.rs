@@ -1,0 +1,32 @@
+//! Every kernel on every target, against plain f64. One binary, since an emulator boots for each.
+
+mod activations;
+mod dense;
+mod reductions;
+
+use rand::{Rng, SeedableRng, rngs::SmallRng};
+use rand_distr::StandardNormal;
+
+fn gaussian(len: usize, deviation: f32, seed: u64) -> Vec<f32> {
+    let mut rng = SmallRng::seed_from_u64(seed);
+    (0..len).map(|_| deviation * rng.sample::<f32, _>(StandardNormal)).collect()
+}
+
+/// X·Wᵀ in f64.
+fn plain_product(x: &[f32], weights: &[f32], cols: usize) -> Vec<f64> {
+    let dot = |x: &[f32], row: &[f32]| {
+        x.iter().zip(row).map(|(&x, &w)| f64::from(x) * f64::from(w)).sum()
+    };
+    x.chunks(cols).flat_map(|x| weights.chunks(cols).map(move |row| dot(x, row))).collect()
+}
+
+fn relative_rms(got: &[f32], expected: &[f64]) -> f64 {
+    assert_eq!(got.len(), expected.len());
+    let noise: f64 =
+        got.iter().zip(expected).map(|(&got, expected)| (f64::from(got) - expected).powi(2)).sum();
+    (noise / expected.iter().map(|x| x * x).sum::<f64>().max(f64::MIN_POSITIVE)).sqrt()
+}
+
+fn in_pool<T: Send>(threads: usize, work: impl FnOnce() -> T + Send) -> T {
+    rayon::ThreadPoolBuilder::new().num_threads(threads).build().unwrap().install(work)
+}
