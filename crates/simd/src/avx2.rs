@@ -4,7 +4,7 @@ use std::arch::x86_64::*;
 
 use bytemuck::cast;
 
-use crate::primitives::{DEAL, Simd, read, sealed::Sealed};
+use crate::primitives::{DEAL, DROP_HIGH, Simd, read, sealed::Sealed};
 use crate::sse4;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -55,6 +55,7 @@ impl Simd for Avx2 {
 
         and(a: I, b: I) -> I = _mm256_and_si256(a, b);
         or(a: I, b: I) -> I = _mm256_or_si256(a, b);
+        xor(a: I, b: I) -> I = _mm256_xor_si256(a, b);
         add_u8(a: I, b: I) -> I = _mm256_add_epi8(a, b);
         min_u8(a: I, b: I) -> I = _mm256_min_epu8(a, b);
         mul_sign_i8(a: I, b: I) -> I = _mm256_sign_epi8(a, b);
@@ -77,6 +78,20 @@ impl Simd for Avx2 {
 
         table(bytes: &[u8; 16]) -> I = _mm256_broadcastsi128_si256(read(bytes));
         lookup(table: I, indices: I) -> I = _mm256_shuffle_epi8(table, indices);
+
+        drop_high_u8(a: I) -> I = {
+            let segments = _mm256_shuffle_epi8(a, cast([DROP_HIGH; 2]));
+            _mm256_permutevar8x32_epi32(segments, _mm256_setr_epi32(0, 1, 2, 4, 5, 6, 0, 0))
+        };
+        repeat_quad(quad: &[f32; 4], _part: usize) -> F = cast(_mm256_broadcastsi128_si256(read(quad)));
+        repeat_pair(pair: &[u32; 2], _part: usize) -> I = _mm256_set1_epi64x(read(pair));
+        join_halves(low: I, high: I) -> I = _mm256_blend_epi32::<0xF0>(low, high);
+        sum_quads(v: &[F]) -> [f32; 4] = {
+            let pairs = _mm256_add_ps(_mm256_unpacklo_ps(v[0], v[1]), _mm256_unpackhi_ps(v[0], v[1]));
+            let (even, odd) = (_mm256_castps256_ps128(pairs), _mm256_extractf128_ps::<1>(pairs));
+            cast(_mm_add_ps(_mm_unpacklo_ps(even, odd), _mm_unpackhi_ps(even, odd)))
+        };
+        sum_pairs_i32(v: &[I]) -> [i32; 4] = sum_pairs(v[0]);
 
         load_i8_as_i32(from: &[u8]) -> I = _mm256_cvtepi8_epi32(_mm_cvtsi64_si128(read(from)));
         load_i8_as_i16(from: &[u8]) -> I = _mm256_cvtepi8_epi16(read(from));
@@ -108,4 +123,10 @@ pub(crate) fn extremes(low: F, high: F) -> [f32; 2] {
         _mm_min_ps(_mm256_castps256_ps128(low), _mm256_extractf128_ps::<1>(low)),
         _mm_max_ps(_mm256_castps256_ps128(high), _mm256_extractf128_ps::<1>(high)),
     )
+}
+
+#[inline]
+#[target_feature(enable = "avx2")]
+pub(crate) fn sum_pairs(a: I) -> [i32; 4] {
+    cast(_mm_hadd_epi32(_mm256_castsi256_si128(a), _mm256_extracti128_si256::<1>(a)))
 }

@@ -5,7 +5,7 @@ use std::arch::x86_64::*;
 
 use bytemuck::cast;
 
-use crate::primitives::{DEAL, Simd, lookup_each, read, sealed::Sealed};
+use crate::primitives::{DEAL, DROP_HIGH, Simd, lookup_each, read, sealed::Sealed};
 use crate::{avx2, sse4};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -66,6 +66,7 @@ impl<const VNNI: bool> Simd for Avx512<VNNI> {
 
         and(a: I, b: I) -> I = _mm512_and_si512(a, b);
         or(a: I, b: I) -> I = _mm512_or_si512(a, b);
+        xor(a: I, b: I) -> I = _mm512_xor_si512(a, b);
         add_u8(a: I, b: I) -> I = _mm512_add_epi8(a, b);
         min_u8(a: I, b: I) -> I = _mm512_min_epu8(a, b);
         mul_sign_i8(a: I, b: I) -> I = {
@@ -97,6 +98,20 @@ impl<const VNNI: bool> Simd for Avx512<VNNI> {
         } else {
             lookup_each(table, indices)
         };
+
+        drop_high_u8(a: I) -> I = {
+            let kept = _mm512_setr_epi32(0, 1, 2, 4, 5, 6, 8, 9, 10, 12, 13, 14, 0, 0, 0, 0);
+            _mm512_permutexvar_epi32(kept, _mm512_shuffle_epi8(a, cast([DROP_HIGH; 4])))
+        };
+        repeat_quad(quad: &[f32; 4], _part: usize) -> F = _mm512_broadcast_f32x4(read(quad));
+        repeat_pair(pair: &[u32; 2], _part: usize) -> I = _mm512_set1_epi64(read(pair));
+        join_halves(low: I, high: I) -> I = _mm512_mask_blend_epi64(0xF0, low, high);
+        sum_quads(v: &[F]) -> [f32; 4] = {
+            let columns = _mm512_permutexvar_ps(cast(TRANSPOSE), v[0]);
+            avx2::sum_segments(_mm256_add_ps(_mm512_castps512_ps256(columns), _mm512_extractf32x8_ps::<1>(columns)))
+        };
+        sum_pairs_i32(v: &[I]) -> [i32; 4] =
+            avx2::sum_pairs(_mm256_add_epi32(_mm512_castsi512_si256(v[0]), _mm512_extracti64x4_epi64::<1>(v[0])));
 
         load_i8_as_i32(from: &[u8]) -> I = _mm512_cvtepi8_epi32(read(from));
         load_i8_as_i16(from: &[u8]) -> I = _mm512_cvtepi8_epi16(read(from));

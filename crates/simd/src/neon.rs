@@ -5,7 +5,7 @@ use std::arch::asm;
 
 use bytemuck::cast;
 
-use crate::primitives::{DEAL, Simd, read, sealed::Sealed};
+use crate::primitives::{DEAL, DROP_HIGH, Simd, read, sealed::Sealed};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Neon(());
@@ -48,6 +48,7 @@ impl Simd for Neon {
 
         and(a: I, b: I) -> I = vandq_u8(a, b);
         or(a: I, b: I) -> I = vorrq_u8(a, b);
+        xor(a: I, b: I) -> I = veorq_u8(a, b);
         add_u8(a: I, b: I) -> I = vaddq_u8(a, b);
         min_u8(a: I, b: I) -> I = vminq_u8(a, b);
         mul_sign_i8(a: I, b: I) -> I = vmulq_u8(a, vsubq_u8(vcltzq_s8(cast(b)), vcgtzq_s8(cast(b))));
@@ -65,6 +66,13 @@ impl Simd for Neon {
         narrow_u32(v: [I; 4]) -> I = vuzp1q_u8(vuzp1q_u8(v[0], v[1]), vuzp1q_u8(v[2], v[3]));
 
         lookup(table: I, indices: I) -> I = vqtbl1q_u8(table, indices);
+
+        drop_high_u8(a: I) -> I = vqtbl1q_u8(a, cast(DROP_HIGH));
+        repeat_quad(quad: &[f32; 4], _part: usize) -> F = vreinterpretq_f32_u8(read(quad));
+        repeat_pair(pair: &[u32; 2], _part: usize) -> I = cast(vdupq_n_u64(read(pair)));
+        join_halves(low: I, high: I) -> I = vcombine_u8(vget_low_u8(low), vget_high_u8(high));
+        sum_quads(v: &[F]) -> [f32; 4] = cast(vpaddq_f32(vpaddq_f32(v[0], v[1]), vpaddq_f32(v[2], v[3])));
+        sum_pairs_i32(v: &[I]) -> [i32; 4] = cast(vpaddq_s32(cast(v[0]), cast(v[1])));
 
         load_i8_as_i32(from: &[u8]) -> I = cast(vmovl_s16(vget_low_s16(vmovl_s8(cast(vdup_n_u32(read(from)))))));
         load_i8_as_i16(from: &[u8]) -> I = cast(vmovl_s8(read(from)));

@@ -89,6 +89,8 @@ pub trait Simd: Copy + sealed::Sealed {
     fn and(self, a: Self::Int, b: Self::Int) -> Self::Int;
     /// `a | b`.
     fn or(self, a: Self::Int, b: Self::Int) -> Self::Int;
+    /// `a ^ b`.
+    fn xor(self, a: Self::Int, b: Self::Int) -> Self::Int;
     /// Wrapping `a + b`.
     fn add_u8(self, a: Self::Int, b: Self::Int) -> Self::Int;
     /// The lesser of `a` and `b`.
@@ -113,6 +115,9 @@ pub trait Simd: Copy + sealed::Sealed {
     /// The low byte of each u32 lane of four vectors, in order.
     fn narrow_u32(self, vectors: [Self::Int; 4]) -> Self::Int;
 
+    /// The low three bytes of each u32 lane, in order. The last quarter of the result is unspecified.
+    fn drop_high_u8(self, a: Self::Int) -> Self::Int;
+
     /// Loads a table.
     fn table(self, bytes: &[u8; 16]) -> Self::Table;
     /// Makes two tables by a function that treats each byte on its own.
@@ -134,6 +139,18 @@ pub trait Simd: Copy + sealed::Sealed {
     fn load_f16(self, from: &[u8]) -> Self::F32;
     /// The low nibbles of `2 * LANES` bytes and then their high nibbles, one per byte.
     fn load_nibbles(self, from: &[u8]) -> Self::Int;
+
+    /// Vector `part` of `quad` repeated without end.
+    fn repeat_quad(self, quad: &[f32; 4], part: usize) -> Self::F32;
+    /// Vector `part` of `pair` repeated without end.
+    fn repeat_pair(self, pair: &[u32; 2], part: usize) -> Self::Int;
+    /// The lower half of the bytes of `low` and the upper half of those of `high`.
+    fn join_halves(self, low: Self::Int, high: Self::Int) -> Self::Int;
+    /// The sum of each four neighbours among the first 16 values.
+    fn sum_quads(self, vectors: &[Self::F32]) -> [f32; 4];
+    /// The wrapping sum of each two neighbours among the first 8 values. A vector of 16 lanes has
+    /// its halves added first.
+    fn sum_pairs_i32(self, vectors: &[Self::Int]) -> [i32; 4];
 
     /// Asks for the cache line at `bytes[offset]`. The offset may lie outside the slice.
     fn prefetch(self, bytes: &[u8], offset: usize);
@@ -292,3 +309,7 @@ pub(crate) fn lookup_each<V: Pod>(table: &[u8; 128], mut indices: V) -> V {
 /// The byte shuffle within one segment that [`Simd::deal_u8`] ends with.
 #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
 pub(crate) const DEAL: [u8; 16] = [0, 4, 1, 5, 2, 6, 3, 7, 8, 12, 9, 13, 10, 14, 11, 15];
+
+/// The byte shuffle within one segment that [`Simd::drop_high_u8`] starts with.
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+pub(crate) const DROP_HIGH: [u8; 16] = [0, 1, 2, 4, 5, 6, 8, 9, 10, 12, 13, 14, 0, 0, 0, 0];

@@ -65,6 +65,7 @@ impl Simd for Scalar {
 
         and(a: u32, b: u32) -> u32 = a & b;
         or(a: u32, b: u32) -> u32 = a | b;
+        xor(a: u32, b: u32) -> u32 = a ^ b;
         add_u8(a: u32, b: u32) -> u32 = bytewise(a, b, u8::wrapping_add);
         min_u8(a: u32, b: u32) -> u32 = bytewise(a, b, u8::min);
         mul_sign_i8(a: u32, b: u32) -> u32 = bytewise(a, b, |a, b| a.wrapping_mul((b as i8).signum() as u8));
@@ -89,6 +90,13 @@ impl Simd for Scalar {
             from_fn(|table| bytemuck::cast(mapped.map(|pair| pair[table])))
         };
         lookup(table: [u8; 16], indices: u32) -> u32 = bytewise(indices, 0, |i, _| table[usize::from(i & 15)]);
+
+        drop_high_u8(a: u32) -> u32 = a;
+        repeat_quad(quad: &[f32; 4], part: usize) -> f32 = quad[part % 4];
+        repeat_pair(pair: &[u32; 2], part: usize) -> u32 = pair[part % 2];
+        join_halves(low: u32, high: u32) -> u32 = low & 0xFFFF | high & 0xFFFF_0000;
+        sum_quads(v: &[f32]) -> [f32; 4] = from_fn(|i| (v[4 * i] + v[4 * i + 1]) + (v[4 * i + 2] + v[4 * i + 3]));
+        sum_pairs_i32(v: &[u32]) -> [i32; 4] = from_fn(|i| v[2 * i].wrapping_add(v[2 * i + 1]) as i32);
 
         load_i8_as_i32(from: &[u8]) -> u32 = from[0] as i8 as u32;
         load_i8_as_i16(from: &[u8]) -> u32 = u32::from(from[0] as i8 as u16) | (from[1] as i8 as u32) << 16;

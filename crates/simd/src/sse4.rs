@@ -4,7 +4,7 @@ use std::arch::x86_64::*;
 
 use bytemuck::cast;
 
-use crate::primitives::{DEAL, Simd, read, sealed::Sealed};
+use crate::primitives::{DEAL, DROP_HIGH, Simd, read, sealed::Sealed};
 use crate::scalar::{F16_REBIAS, QUIET_NAN};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -48,6 +48,7 @@ impl Simd for Sse4 {
 
         and(a: I, b: I) -> I = _mm_and_si128(a, b);
         or(a: I, b: I) -> I = _mm_or_si128(a, b);
+        xor(a: I, b: I) -> I = _mm_xor_si128(a, b);
         add_u8(a: I, b: I) -> I = _mm_add_epi8(a, b);
         min_u8(a: I, b: I) -> I = _mm_min_epu8(a, b);
         mul_sign_i8(a: I, b: I) -> I = _mm_sign_epi8(a, b);
@@ -66,6 +67,13 @@ impl Simd for Sse4 {
         };
 
         lookup(table: I, indices: I) -> I = _mm_shuffle_epi8(table, indices);
+
+        drop_high_u8(a: I) -> I = _mm_shuffle_epi8(a, cast(DROP_HIGH));
+        repeat_quad(quad: &[f32; 4], _part: usize) -> F = _mm_castsi128_ps(read(quad));
+        repeat_pair(pair: &[u32; 2], _part: usize) -> I = _mm_set1_epi64x(read(pair));
+        join_halves(low: I, high: I) -> I = _mm_blend_epi16::<0xF0>(low, high);
+        sum_quads(v: &[F]) -> [f32; 4] = cast(_mm_hadd_ps(_mm_hadd_ps(v[0], v[1]), _mm_hadd_ps(v[2], v[3])));
+        sum_pairs_i32(v: &[I]) -> [i32; 4] = cast(_mm_hadd_epi32(v[0], v[1]));
 
         load_i8_as_i32(from: &[u8]) -> I = _mm_cvtepi8_epi32(_mm_cvtsi32_si128(read(from)));
         load_i8_as_i16(from: &[u8]) -> I = _mm_cvtepi8_epi16(_mm_cvtsi64_si128(read(from)));

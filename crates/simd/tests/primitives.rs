@@ -28,6 +28,7 @@ impl Kernel for Integers {
         let (a, b) = (s.load_int(bytes), s.load_int(&bytes[width..]));
         lanewise(s.and(a, b), a, b, |a: u8, b| a & b);
         lanewise(s.or(a, b), a, b, |a: u8, b| a | b);
+        lanewise(s.xor(a, b), a, b, |a: u8, b| a ^ b);
         lanewise(s.add_u8(a, b), a, b, u8::wrapping_add);
         lanewise(s.min_u8(a, b), a, b, u8::min);
         lanewise(s.mul_sign_i8(a, b), a, b, |a: i8, b| a.wrapping_mul(b.signum()));
@@ -67,6 +68,23 @@ impl Kernel for Integers {
         let four = [a, b, s.load_int(&bytes[2 * width..]), s.load_int(&bytes[3 * width..])];
         assert!(lanes::<u8>(s.narrow_u32(four)).iter().eq(bytes.iter().step_by(4).take(width)));
 
+        let kept = bytes[..width].chunks(4).flat_map(|lane| &lane[..3]);
+        assert!(lanes::<u8>(s.drop_high_u8(a))[..3 * S::LANES].iter().eq(kept));
+        assert_eq!(
+            lanes::<u8>(s.join_halves(a, b)),
+            [&bytes[..width / 2], &bytes[width * 3 / 2..2 * width]].concat()
+        );
+        let repeated: Vec<S::Int> = (0..8).map(|part| s.repeat_pair(&[5, 7], part)).collect();
+        assert!(repeated.iter().flat_map(|&v| lanes::<u32>(v)).eq([5, 7].repeat(4 * S::LANES)));
+        let (vectors, words): (Vec<_>, Vec<i32>) =
+            (bytes.chunks(width).map(|v| s.load_int(v)).collect(), lanes(*bytes));
+        let pair_sum = |i| {
+            (0..S::LANES.max(8))
+                .filter(|w| w % 8 / 2 == i)
+                .fold(0i32, |sum, w| sum.wrapping_add(words[w]))
+        };
+        assert_eq!(s.sum_pairs_i32(&vectors), [0, 1, 2, 3].map(pair_sum));
+
         let split = |zipped: [S::Int; 2]| -> Vec<[u8; 2]> {
             let halves = [(0, 0), (0, 1), (1, 0), (1, 1)];
             halves
@@ -102,6 +120,18 @@ impl Kernel for Floats {
         assert_eq!(s.sum4([a, b, c, d]), [a, b, c, d].map(|v| lanes::<f32>(v).iter().sum::<f32>()));
         let fold = |v, f| lanes::<f32>(v).into_iter().reduce::<fn(f32, f32) -> f32>(f).unwrap();
         assert_eq!(s.extremes(a, b), [fold(a, f32::min), fold(b, f32::max)]);
+
+        let quad = values.first_chunk().unwrap();
+        assert!(
+            (0..4)
+                .flat_map(|part| lanes::<f32>(s.repeat_quad(quad, part)))
+                .eq(quad.repeat(S::LANES))
+        );
+        let vectors: Vec<_> = values.chunks(S::LANES).map(|v| s.load(v)).collect();
+        assert_eq!(
+            s.sum_quads(&vectors),
+            [0, 4, 8, 12].map(|i| values[i..i + 4].iter().sum::<f32>())
+        );
 
         let mut square = std::array::from_fn(|row| s.load(&values[16 * row..]));
         s.transpose(&mut square);

@@ -104,7 +104,7 @@ fn the_fast_mode_cannot_overflow() {
     for codec in [Codec::I8, Codec::Nuq] {
         for batch in [1, 13] {
             let weights = Tensor::encode(codec, [2, 4096], &values).unwrap();
-check_modes(weights.matrix().unwrap(), &vec![3.0; batch * 4096], &MODES[1..]);
+            check_modes(weights.matrix().unwrap(), &vec![3.0; batch * 4096], &MODES[1..]);
         }
     }
 }

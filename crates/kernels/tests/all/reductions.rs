@@ -32,15 +32,25 @@ fn every_length_offset_and_pair_of_codecs() {
                     // The reference rounds each value once more, when it applies the scale.
                     let relative = if method == Accumulation::F32 { 2e-6 } else { 1.3e-7 };
                     let near = |got: f64, y: &[f32]| {
-                        let magnitudes: f64 = x.iter().zip(y).map(|(x, y)| f64::from(x * y).abs()).sum();
+                        let magnitudes: f64 =
+                            x.iter().zip(y).map(|(x, y)| f64::from(x * y).abs()).sum();
                         (got - plain(y)).abs() <= relative * magnitudes
                     };
-                    assert!(near(sum(target, a, method), &vec![1.0; len]), "{a:?} {method:?} on {target}");
-                    assert!(near(sum_of_squares(target, a, method), &x), "{a:?} {method:?} on {target}");
-                    assert!(near(dot(target, a, b, method).unwrap(), &y), "{a:?} {b:?} {method:?} on {target}");
+                    assert!(
+                        near(sum(target, a, method), &vec![1.0; len]),
+                        "{a:?} {method:?} on {target}"
+                    );
+                    assert!(
+                        near(sum_of_squares(target, a, method), &x),
+                        "{a:?} {method:?} on {target}"
+                    );
+                    assert!(
+                        near(dot(target, a, b, method).unwrap(), &y),
+                        "{a:?} {b:?} {method:?} on {target}"
+                    );
                 }
             }
-}
+        }
     }
 }
 
