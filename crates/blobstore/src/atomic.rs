@@ -10,7 +10,7 @@ use tempfile::TempPath;
 ///
 /// The bytes go to a temporary file beside the destination, which is removed if this value is
 /// dropped. Whatever happens, the destination is the old file or the new one. It may be a file
-/// that is being read or is mapped. If it is a symbolic link, the link's target is replaced.
+/// that is being read or is mapped.
 #[derive(Debug)]
 pub struct AtomicFile {
     file: BufWriter<fs::File>,
@@ -19,9 +19,16 @@ pub struct AtomicFile {
 }
 
 impl AtomicFile {
-    /// Starts a replacement for `path`, which need not exist.
+    /// Starts a replacement for `path`, which need not exist. If it is a symbolic link, the link's
+    /// target is replaced.
     pub fn create(path: impl AsRef<Path>) -> io::Result<Self> {
-        let destination = fs::canonicalize(&path).or_else(|_| std::path::absolute(&path))?;
+        Self::replacing_links(fs::canonicalize(&path).unwrap_or_else(|_| path.as_ref().to_owned()))
+    }
+
+    /// Like [`create`](Self::create), but a symbolic link is itself replaced, so that nothing
+    /// outside its folder changes.
+    pub fn replacing_links(path: impl AsRef<Path>) -> io::Result<Self> {
+        let destination = std::path::absolute(path)?;
         let old = fs::metadata(&destination).ok();
         if old.as_ref().is_some_and(|old| !old.is_file()) {
             return Err(io::Error::new(

@@ -97,6 +97,17 @@ impl PackOptions {
         self
     }
 
+    /// Whether these options name an encoding for `entry`, so that it does not get the default.
+    pub fn chooses_for(&self, entry: &Entry) -> bool {
+        self.codec.is_some() && is_weight_matrix(entry)
+            || last_match(&self.overrides, entry).is_some()
+    }
+
+    /// Whether these options make `entry` block-sparse.
+    pub fn prunes(&self, entry: &Entry) -> bool {
+        self.density_for(entry).is_some()
+    }
+
     /// The type that [`pack`] stores `entry` as.
     pub fn dtype_for(&self, entry: &Entry) -> Result<DType, Error> {
         let in_blocks = entry.layout() == Layout::BlockSparse || self.density_for(entry).is_some();

@@ -96,6 +96,11 @@ impl Store {
         self.files.insert(name.into(), Attachment { bytes, checksum: None });
     }
 
+    /// Removes a side file and gives it, after checking its checksum.
+    pub fn remove_file(&mut self, name: &str) -> Result<Option<Bytes>, Error> {
+        self.files.remove(name).map(|file| self.checked(name, &file)).transpose()
+    }
+
     /// The key and size of each blob that belongs to another program, such as gemma.cpp's `config`.
     pub fn blobs(&self) -> impl Iterator<Item = (Key, usize)> {
         self.blobs.iter().map(|(key, blob)| (*key, blob.bytes.len()))

@@ -19,8 +19,8 @@ pub struct Row {
     pub key: String,
     /// Its type.
     pub dtype: DType,
-    /// Rows and columns. A vector has one row.
-    pub shape: [usize; 2],
+    /// Rows and columns; only the columns if there is one row, which is how vectors are listed.
+    pub shape: Vec<usize>,
     /// What the decoded values are multiplied by.
     pub scale: f32,
 }
@@ -84,7 +84,8 @@ pub fn read(mut bytes: &[u8]) -> Result<Vec<Row>, Error> {
         let dtype = dtype.ok_or_else(|| {
             Error::unsupported(format!("its type {number} is unknown")).in_tensor(&key)
         })?;
-        rows.push(Row { key, dtype, shape: [height as usize, cols as usize], scale });
+        let shape = [height as usize, cols as usize][usize::from(height == 1)..].to_vec();
+        rows.push(Row { key, dtype, shape, scale });
         bytes = message.rest;
     }
     Ok(rows)

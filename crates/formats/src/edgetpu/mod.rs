@@ -1,0 +1,105 @@
+//! The input and output layers of a model compiled for the Edge TPU.
+//!
+//! The device returns each output in padded tiles, and the compiled model says where every element
+//! lies. This matches libedgetpu's results on buffers; nothing here has been run on a device.
+
+mod flatbuffer;
+mod flexbuffer;
+mod layer;
+
+use flatbuffer::{Budget, Table};
+use layer::Direction;
+pub use layer::{DataType, Layer};
+
+use crate::{Error, Format};
+
+/// One Edge TPU operator of a model.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Operator {
+    /// Its inputs, in the order of its TensorFlow Lite tensors.
+    pub inputs: Vec<Layer>,
+    /// Its outputs. Recurrent state, which has no tensor, comes last.
+    pub outputs: Vec<Layer>,
+}
+
+/// The Edge TPU operators in the bytes of a `*_edgetpu.tflite`, in order.
+pub fn read(model: &[u8]) -> Result<Vec<Operator>, Error> {
+    Format::Tflite.expect(model)?;
+    let budget = Budget::for_file(model);
+    let root = Table::root(model, &budget)?;
+    let is_ours = |code: &Table<'_>| Ok(code.bytes(1)? == b"edgetpu-custom-op");
+    let ours: Vec<bool> = root.tables(1)?.iter().map(is_ours).collect::<Result<_, Error>>()?;
+    let mut operators = Vec::new();
+    for subgraph in root.tables(2)? {
+        for operator in subgraph.tables(3)? {
+            if *ours
+                .get(operator.scalar(0, 0u32)? as usize)
+                .ok_or_else(|| damaged("an operator has no code"))?
+            {
+                let executable = choose_executable(operator.bytes(5)?, &budget)?;
+                let layers = |slot, direction| -> Result<Vec<Layer>, Error> {
+                    executable
+                        .tables(slot)?
+                        .iter()
+                        .map(|table| Layer::read(table, direction))
+                        .collect()
+                };
+                operators.push(Operator {
+                    inputs: layers(8, Direction::Input)?,
+                    outputs: layers(9, Direction::Output)?,
+                });
+            }
+        }
+    }
+    if operators.is_empty() {
+        return Err(Error::unsupported(
+            "the model is not compiled for the Edge TPU; run edgetpu_compiler on it",
+        ));
+    }
+    Ok(operators)
+}
+
+fn choose_executable<'a>(options: &'a [u8], budget: &'a Budget) -> Result<Table<'a>, Error> {
+    const STAND_ALONE: i16 = 0;
+    const PARAMETER_CACHING: i16 = 1;
+    const EXECUTION_ONLY: i16 = 2;
+
+    let package = flexbuffer::string_in_map(options, b'4')?
+        .filter(|package| package.get(4..8) == Some(b"DWN1"));
+    let package = package.ok_or_else(|| {
+        Error::unsupported("its Edge TPU package is damaged, or from a compiler too old to read")
+    })?;
+    let package = Table::root(package, budget)?;
+    if package.scalar(5, 0i32)? == -1 {
+        return Err(Error::unsupported("it is compiled for several chips at once"));
+    }
+    let mut executables = Vec::new();
+    for bytes in Table::root(package.bytes(1)?, budget)?.strings(0)? {
+        let executable = Table::root(bytes, budget)?;
+        executables.push((executable.scalar(13, STAND_ALONE)?, executable));
+    }
+    executables.sort_by_key(|(kind, _)| *kind);
+    match executables[..] {
+        [(_, chosen)]
+        | [(PARAMETER_CACHING, _), (EXECUTION_ONLY, chosen)]
+        | [(STAND_ALONE, chosen), (PARAMETER_CACHING, _), (EXECUTION_ONLY, _)] => Ok(chosen),
+        _ => Err(damaged("its executables are none, or of kinds that do not go together")),
+    }
+}
+
+fn damaged(cause: impl std::fmt::Display) -> Error {
+    Error::invalid(format!("the model is damaged: {cause}"))
+}
+
+/// Reads a number at any alignment.
+fn number<T: bytemuck::Pod>(buffer: &[u8], at: usize) -> Result<T, Error> {
+    Ok(bytemuck::pod_read_unaligned(part(buffer, at, size_of::<T>())?))
+}
+
+fn part(buffer: &[u8], at: usize, len: usize) -> Result<&[u8], Error> {
+    let part = buffer.get(at..).and_then(|rest| rest.get(..len));
+    part.ok_or_else(|| {
+        Error::invalid("the model is truncated or damaged: it points outside itself")
+    })
+}

@@ -1,0 +1,51 @@
+//! Tensors that are made of runs of other tensors, on demand.
+
+use packmat_tensor::{Codec, DType, Entry, Shape};
+
+use crate::Error;
+
+/// A tensor of `dims` whose run `i`, of `run` values, is the source and position `place(i)`.
+///
+/// The stored bytes are copied where that is possible. Where runs would cut groups, or the sources
+/// differ in type or scale, the result is their values as f32.
+pub(super) fn gather(
+    name: &str,
+    dims: [usize; 2],
+    sources: &[&Entry],
+    run: usize,
+    place: impl Fn(usize) -> (usize, usize) + Send + Sync + 'static,
+) -> Result<Entry, Error> {
+    let (shape, first) = (Shape::new(dims)?, sources[0]);
+    let runs = shape.count().checked_div(run).unwrap_or(0);
+    let group = first.dtype().codec().map_or(1, Codec::group_len);
+    let alike = sources
+        .iter()
+        .all(|source| (source.dtype(), source.scale()) == (first.dtype(), first.scale()));
+    let whole_groups = (runs == 1 || run.is_multiple_of(group))
+        && (0..runs).all(|i| place(i).1.is_multiple_of(group));
+    let sources: Vec<Entry> = if alike && whole_groups {
+        sources.iter().map(|&source| source.clone()).collect()
+    } else {
+        sources.iter().map(|source| source.decoded(DType::F32)).collect::<Result<_, _>>()?
+    };
+    let (dtype, scale) = (sources[0].dtype(), sources[0].scale());
+    let entry = Entry::computed(name, dtype, shape, move |mut start, mut out| {
+        while !out.is_empty() {
+            let ((source, at), within) = (place(start / run), start % run);
+            let (part, rest) = out.split_at_mut(dtype.size_of(run - within).min(out.len()));
+            sources[source].read_bytes(at + within, part)?;
+            (start, out) = (start + run - within, rest);
+        }
+        Ok(())
+    })?;
+    entry.with_scale(scale)?.with_source_dtype(first.source_dtype())
+}
+
+/// `rows` rows of a matrix, from `first` on.
+pub(super) fn rows(name: &str, source: &Entry, first: usize, rows: usize) -> Result<Entry, Error> {
+    let [all, cols] = source.shape().rows_and_cols();
+    if rows == all {
+        return Ok(source.clone().renamed(name));
+    }
+    gather(name, [rows, cols], &[source], rows * cols, move |_| (0, first * cols))
+}

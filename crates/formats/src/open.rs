@@ -1,0 +1,64 @@
+//! Opening anything that holds tensors.
+
+use std::path::Path;
+
+use packmat_tensor::{Bytes, Store};
+
+use crate::{Error, Format};
+
+/// What some files do not say about themselves, and how to load them.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct OpenOptions {
+    /// Copies files into memory instead of mapping them. That is slower, but it is safe against
+    /// another process truncating them.
+    pub copy: bool,
+    /// For gemma.cpp files without a table of contents.
+    #[cfg(feature = "gemma")]
+    pub gemma: crate::gemma::ReadOptions,
+    /// The format of the Lyra layers that have only `fixed16_weights.raw`.
+    #[cfg(feature = "lyra")]
+    pub lyra_fixed16: Option<packmat_tensor::Fixed<i16>>,
+}
+
+impl OpenOptions {
+    pub(crate) fn load(&self, path: &Path) -> Result<Bytes, Error> {
+        let bytes = if self.copy { Bytes::read(path) } else { Bytes::map(path) };
+        bytes.map_err(|error| Error::from(error).in_file(path))
+    }
+}
+
+/// Opens a file or a folder of any [`Format`] with tensors. The one in an `.npy` is named after its file.
+pub fn open(path: impl AsRef<Path>, options: &OpenOptions) -> Result<Store, Error> {
+    let path = path.as_ref();
+    let store = match Format::of(path)? {
+        #[cfg(feature = "gemma")]
+        Format::Sbs => crate::gemma::read(options.load(path)?, &options.gemma),
+        #[cfg(not(feature = "gemma"))]
+        Format::Sbs => Store::from_bytes(options.load(path)?),
+        #[cfg(feature = "safetensors")]
+        Format::Safetensors => crate::safetensors::read(options.load(path)?),
+        #[cfg(feature = "safetensors")]
+        Format::ShardIndex => crate::safetensors::read_index(path, options),
+        #[cfg(feature = "safetensors")]
+        Format::ModelFolder => crate::safetensors::read_folder(path, options),
+        #[cfg(feature = "npy")]
+        Format::Npy => {
+            let name = path.file_stem().unwrap_or_default().to_string_lossy();
+            crate::npy::read(&name, options.load(path)?)
+                .and_then(|entry| Store::default().with_entries([entry]))
+        }
+        #[cfg(feature = "lyra")]
+        Format::LyraFolder => crate::lyra::read_folder(path, options.lyra_fixed16),
+        #[cfg(feature = "fcp")]
+        Format::FcCheckpoint => crate::fcp::read_checkpoint(options.load(path)?),
+        Format::Tflite => Err(Error::unsupported(
+            "it is a TensorFlow Lite model, which only `inspect` and `relayout` take",
+        )),
+        #[allow(unreachable_patterns, reason = "reached when a feature is off")]
+        format => Err(Error::unsupported(format!(
+            "packmat-formats was built without the feature that reads {format}"
+        ))),
+    };
+    Ok(store.map_err(|error| error.in_file(path))?.located(path))
+}

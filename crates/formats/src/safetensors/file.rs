@@ -1,0 +1,135 @@
+//! One `.safetensors` file.
+
+use std::collections::BTreeMap;
+use std::io::Write;
+
+use packmat_tensor::{Bytes, DType, Entry, MAX_METADATA_BYTES, Progress, Store};
+use safetensors::Dtype;
+use safetensors::tensor::TensorInfo;
+use serde_json::value::{RawValue, to_raw_value};
+
+use crate::{Error, ErrorKind, Format};
+
+const METADATA: &str = "__metadata__";
+
+const TYPES: [(Dtype, DType); 22] = [
+    (Dtype::BOOL, DType::Bool),
+    (Dtype::U8, DType::UInt8),
+    (Dtype::I8, DType::Int8),
+    (Dtype::U16, DType::UInt16),
+    (Dtype::I16, DType::Int16),
+    (Dtype::U32, DType::UInt32),
+    (Dtype::I32, DType::Int32),
+    (Dtype::U64, DType::UInt64),
+    (Dtype::I64, DType::Int64),
+    (Dtype::F16, DType::F16),
+    (Dtype::BF16, DType::Bf16),
+    (Dtype::F32, DType::F32),
+    (Dtype::F64, DType::F64),
+    (Dtype::C64, DType::Complex64),
+    (Dtype::F8_E4M3, DType::F8E4M3),
+    (Dtype::F8_E5M2, DType::F8E5M2),
+    (Dtype::F8_E8M0, DType::F8E8M0),
+    (Dtype::F8_E4M3FNUZ, DType::F8E4M3Fnuz),
+    (Dtype::F8_E5M2FNUZ, DType::F8E5M2Fnuz),
+    (Dtype::F6_E2M3, DType::F6E2M3),
+    (Dtype::F6_E3M2, DType::F6E3M2),
+    (Dtype::F4, DType::F4),
+];
+
+fn damaged(error: serde_json::Error) -> Error {
+    Error::invalid(format!("its header is not valid: {error}"))
+}
+
+fn check_header_size(len: u64) -> Result<(), Error> {
+    Error::check_limit("the size of its header", len, MAX_METADATA_BYTES)
+}
+
+/// Lists the tensors of a file, in the order of their data, without copying or touching them.
+pub fn read(file: Bytes) -> Result<Store, Error> {
+    Format::Safetensors.expect(&file)?;
+    let truncated = |needed: usize| {
+        ErrorKind::Truncated(format!("it has {} of at least {needed} bytes", file.len()))
+    };
+    let header_len = file.first_chunk().map_or(0, |&len| u64::from_le_bytes(len));
+    check_header_size(header_len)?;
+    let data = 8 + header_len as usize;
+    let header = file.get(8..data).ok_or_else(|| truncated(data))?;
+    let mut header: BTreeMap<String, &RawValue> =
+        serde_json::from_slice(header).map_err(damaged)?;
+
+    let mut store = Store::default();
+    if let Some(metadata) = header.remove(METADATA) {
+        *store.metadata_mut() =
+            serde_json::from_str::<Option<_>>(metadata.get()).map_err(damaged)?.unwrap_or_default();
+    }
+    let parse =
+        |(name, info): (String, &RawValue)| match serde_json::from_str::<TensorInfo>(info.get()) {
+            Ok(info) => Ok((info, name)),
+            Err(error) => Err(damaged(error).in_tensor(&name)),
+        };
+    let mut tensors = header.into_iter().map(parse).collect::<Result<Vec<_>, _>>()?;
+    tensors.sort_by_key(|(info, _)| info.data_offsets);
+
+    let mut next = 0;
+    for (TensorInfo { dtype, shape, data_offsets: (start, end) }, name) in tensors {
+        let fail = |error: Error| error.in_tensor(&name);
+        let shape = packmat_tensor::Shape::new(shape).map_err(fail)?;
+        if start != next || end < start {
+            return Err(fail(Error::invalid(format!(
+                "its data lies at {start}..{end}, but the data before it ends at {next}"
+            ))));
+        }
+        next = end;
+        let known = TYPES.iter().find(|pair| pair.0 == dtype);
+        let (_, dtype) = known
+            .ok_or_else(|| fail(Error::unsupported(format!("its type {dtype} is unknown"))))?;
+        let end = data.saturating_add(end);
+        let bytes = file.slice(data + start..end).ok_or_else(|| truncated(end))?;
+        store.insert(Entry::from_bytes(&name, *dtype, shape, bytes)?)?;
+    }
+    match file.len() - data - next {
+        0 => Ok(store),
+        extra => Err(Error::invalid(format!("{extra} bytes at its end belong to no tensor"))),
+    }
+}
+
+/// Streams the tensors and the metadata of `store` to `out`, as [`Store::unpacked`] gives them.
+pub fn write(store: &Store, mut out: impl Write, progress: &dyn Progress) -> Result<(), Error> {
+    let store = store.unpacked(None)?;
+    // The widest first, so that every tensor is aligned to its type.
+    let mut entries: Vec<&Entry> = store.entries().iter().collect();
+    entries.sort_by_key(|entry| std::cmp::Reverse(entry.dtype().alignment()));
+
+    let (mut header, mut end) = (BTreeMap::new(), 0usize);
+    for entry in &entries {
+        let known =
+            TYPES.iter().find(|pair| pair.1 == entry.dtype()).filter(|_| entry.name() != METADATA);
+        let refusal = || {
+            entry.locate(Error::unsupported(format!(
+                "safetensors cannot hold a {} tensor of this name",
+                entry.dtype()
+            )))
+        };
+        let start = end;
+        end = end.checked_add(entry.stored_bytes()).ok_or_else(refusal)?;
+        let info = TensorInfo {
+            dtype: known.ok_or_else(refusal)?.0,
+            shape: entry.shape().to_vec(),
+            data_offsets: (start, end),
+        };
+        header.insert(entry.name(), to_raw_value(&info).map_err(damaged)?);
+    }
+    if !store.metadata().is_empty() {
+        header.insert(METADATA, to_raw_value(store.metadata()).map_err(damaged)?);
+    }
+    let mut header = serde_json::to_vec(&header).map_err(damaged)?;
+    header.resize(header.len().next_multiple_of(8), b' ');
+    check_header_size(header.len() as u64)?;
+    out.write_all(&(header.len() as u64).to_le_bytes())?;
+    out.write_all(&header)?;
+    entries
+        .iter()
+        .try_for_each(|entry| entry.for_each_piece(progress, |piece| Ok(out.write_all(piece)?)))?;
+    Ok(out.flush()?)
+}
