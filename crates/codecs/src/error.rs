@@ -53,6 +53,11 @@ pub enum Error {
         /// The length given.
         found: usize,
     },
+    /// Input statistics that no inputs could have given.
+    #[error(
+        "the statistics are not a mean of x·xᵀ: they must be finite and positive semi-definite"
+    )]
+    Statistics,
     /// A name that is no codec's.
     #[error("unknown codec {0:?}; the codecs are f32, f16, bf16, i8, sfp and nuq")]
     UnknownCodec(String),

@@ -17,5 +17,6 @@ pub use distortion::Distortion;
 pub use encode::{Encoded, largest_magnitude};
 pub use error::Error;
 pub use fixed::{Fixed, FixedInt};
+pub use nuq::InputStatistics;
 pub use packmat_simd::Target;
 pub use stream::Stream;

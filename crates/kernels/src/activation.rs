@@ -44,7 +44,7 @@ fn exp_of<S: Simd>(s: S, x: S::F32) -> S::F32 {
 }
 
 #[inline(always)]
-pub(crate) fn tanh_of<S: Simd>(s: S, x: S::F32) -> S::F32 {
+fn tanh_of<S: Simd>(s: S, x: S::F32) -> S::F32 {
     let (n, rest) = split_exp(s, clamp(s, s.add(x, x), 20.0));
     let power = power_of_two(s, n);
     let exp_minus_one = s.mul_add(rest, power, s.sub(power, s.splat(1.0)));
@@ -53,7 +53,7 @@ pub(crate) fn tanh_of<S: Simd>(s: S, x: S::F32) -> S::F32 {
 
 /// `numerator * sigmoid(x)`.
 #[inline(always)]
-pub(crate) fn gated<S: Simd>(s: S, numerator: S::F32, x: S::F32) -> S::F32 {
+fn gated<S: Simd>(s: S, numerator: S::F32, x: S::F32) -> S::F32 {
     // Minus infinity over infinity would be NaN, not 0.
     s.div(
         s.max(s.splat(f32::MIN), numerator),
@@ -188,5 +188,47 @@ pub fn scaled_add(
     }
     Error::check_length("the addends", values.len(), addends.len())?;
     target.run(ScaledAdd(values, factor, addends));
+    Ok(())
+}
+
+/// One step of a gated recurrent unit, as Lyra arranges it.
+///
+/// `recurrent` and `input` are the results of its two products. Each holds three runs as long as
+/// `state`: reset, update and cell. With `r` and `u` the sigmoids of the first two runs' sums and
+/// `t = tanh(input_cell + r * recurrent_cell)`, the state becomes `t + u * (state - t)`.
+pub fn gru_step(
+    target: Target,
+    state: &mut [f32],
+    recurrent: &[f32],
+    input: &[f32],
+) -> Result<(), Error> {
+    struct Step<'a>(&'a mut [f32], [&'a [f32]; 2]);
+    impl Kernel for Step<'_> {
+        type Output = ();
+        #[inline(always)]
+        fn run<S: Simd>(self, s: S) {
+            let (len, one) = (self.0.len(), s.splat(1.0));
+            for (index, state) in self.0.chunks_mut(S::LANES).enumerate() {
+                let mut gates = [[one; 3]; 2];
+                for (gates, values) in gates.iter_mut().zip(self.1) {
+                    for run in 0..3 {
+                        gates[run] = s.load_padded(&values[run * len + index * S::LANES..], 0.0);
+                    }
+                }
+                let [recurrent, input] = gates;
+                let reset_cell = gated(s, recurrent[2], s.add(recurrent[0], input[0]));
+                let candidate = tanh_of(s, s.add(input[2], reset_cell));
+                let kept = gated(
+                    s,
+                    s.sub(s.load_padded(state, 0.0), candidate),
+                    s.add(recurrent[1], input[1]),
+                );
+                s.store_partial(s.add(candidate, kept), state);
+            }
+        }
+    }
+    Error::check_length("the recurrent product", 3 * state.len(), recurrent.len())?;
+    Error::check_length("the input product", 3 * state.len(), input.len())?;
+    target.run(Step(state, [recurrent, input]));
     Ok(())
 }

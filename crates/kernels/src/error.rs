@@ -22,6 +22,17 @@ pub enum Error {
         /// The matrix's columns.
         cols: usize,
     },
+    /// A sum of integers left their type's range.
+    #[error("the sum at index {index} overflows {dtype}")]
+    Overflow {
+        /// The position in the dense flattening.
+        index: usize,
+        /// The type.
+        dtype: packmat_tensor::DType,
+    },
+    /// A weight, or the sum of all weights, is not a positive finite number.
+    #[error("weights and their sum must be positive and finite, not {0}")]
+    Weight(f64),
     /// A tensor is not what the kernel needs.
     #[error(transparent)]
     Tensor(#[from] packmat_tensor::Error),

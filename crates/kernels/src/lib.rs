@@ -1,14 +1,17 @@
 #![doc = include_str!("../README.md")]
 
 pub mod activation;
+pub mod aggregate;
 mod dense;
 mod error;
 mod product;
 pub mod reduce;
 mod scratch;
+mod sparse;
 mod threads;
 
 pub use error::Error;
 pub use packmat_simd::Target;
 pub use product::{Precision, Product, look_up_rows};
+pub use sparse::FixedProduct;
 pub use threads::with_ready_threads;

@@ -1,9 +1,9 @@
 //! Y = X·Wᵀ.
 
 use packmat_simd::{Columns, Target};
-use packmat_tensor::Matrix;
+use packmat_tensor::{BlockSparse, Entry, Layout, Matrix};
 
-use crate::{Error, dense};
+use crate::{Error, dense, sparse};
 
 /// What a product may do to its operands for speed.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -22,18 +22,43 @@ pub enum Precision {
 /// Y = X·Wᵀ, with an optional bias and ReLU. It borrows the weights, and costs nothing to build.
 #[derive(Clone, Copy, Debug)]
 pub struct Product<'a> {
-    weights: Matrix<'a>,
+    weights: Weights<'a>,
     finish: Finish<'a>,
     precision: Precision,
     target: Target,
 }
 
+#[derive(Clone, Copy, Debug)]
+enum Weights<'a> {
+    Dense(Matrix<'a>),
+    Sparse(&'a BlockSparse),
+}
+
 impl<'a> Product<'a> {
     /// A product with dense weights in any codec.
     pub fn new(weights: Matrix<'a>) -> Self {
+        Self::with(Weights::Dense(weights), None)
+    }
+
+    /// A product with a block-sparse layer, and its bias if it has one. It is always exact; for
+    /// fixed-point inputs see [`FixedProduct`](crate::FixedProduct).
+    pub fn sparse(layer: &'a BlockSparse) -> Self {
+        Self::with(Weights::Sparse(layer), layer.bias())
+    }
+
+    /// A product with a tensor of a model, dense or block-sparse.
+    pub fn of(entry: &'a Entry) -> Result<Self, Error> {
+        Ok(if entry.layout() == Layout::BlockSparse {
+            Self::sparse(entry.block_sparse()?)
+        } else {
+            Self::new(entry.matrix()?)
+        })
+    }
+
+    fn with(weights: Weights<'a>, bias: Option<&'a [f32]>) -> Self {
         Self {
             weights,
-            finish: Finish::default(),
+            finish: Finish { bias, relu: false },
             precision: Precision::Exact,
             target: Target::default(),
         }
@@ -65,7 +90,10 @@ impl<'a> Product<'a> {
 
     /// The weights' rows and columns: the width of the output and of the input.
     pub fn shape(&self) -> [usize; 2] {
-        [self.weights.rows(), self.weights.cols()]
+        match self.weights {
+            Weights::Dense(matrix) => [matrix.rows(), matrix.cols()],
+            Weights::Sparse(layer) => [layer.rows(), layer.cols()],
+        }
     }
 
     /// Multiplies `x`, row-major `[batch, cols]`, and overwrites `y`, `[batch, rows]`.
@@ -79,13 +107,18 @@ impl<'a> Product<'a> {
             return Ok(());
         }
         let Self { weights, finish, precision, target } = *self;
-        dense::multiply(&dense::Job { target, weights, precision, finish }, x, y);
+        match weights {
+            Weights::Dense(weights) => {
+                dense::multiply(&dense::Job { target, weights, precision, finish }, x, y)
+            }
+            Weights::Sparse(layer) => sparse::multiply(target, layer, finish, x, y),
+        }
         Ok(())
     }
 }
 
 /// What happens to the sums.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug)]
 pub(crate) struct Finish<'a> {
     pub(crate) bias: Option<&'a [f32]>,
     pub(crate) relu: bool,
@@ -94,14 +127,15 @@ pub(crate) struct Finish<'a> {
 impl Finish<'_> {
     /// `out` starts at column `first` of the output.
     pub(crate) fn apply(self, first: usize, out: &mut Columns<'_, f32>) {
-        for row in 0..out.rows() {
-            let row = out.row(row);
-            if let Some(bias) = self.bias {
-                row.iter_mut().zip(&bias[first..]).for_each(|(y, bias)| *y += bias);
-            }
-            if self.relu {
-                row.iter_mut().for_each(|y| *y = if *y < 0.0 { 0.0 } else { *y });
-            }
+        (0..out.rows()).for_each(|row| self.apply_to_row(first, out.row(row)));
+    }
+
+    pub(crate) fn apply_to_row(self, first: usize, row: &mut [f32]) {
+        if let Some(bias) = self.bias {
+            row.iter_mut().zip(&bias[first..]).for_each(|(y, bias)| *y += bias);
+        }
+        if self.relu {
+            row.iter_mut().for_each(|y| *y = if *y < 0.0 { 0.0 } else { *y });
         }
     }
 }

@@ -271,6 +271,11 @@ impl Entry {
         Matrix::new(self.stream()?, rows, cols)
     }
 
+    /// The dense bytes, if they lie somewhere and are not computed on demand.
+    pub fn stored(&self) -> Option<&Bytes> {
+        if let Content::Stored(bytes) = &self.content { Some(bytes) } else { None }
+    }
+
     /// The block-sparse matrix.
     pub fn block_sparse(&self) -> Result<&BlockSparse, Error> {
         if let Content::BlockSparse(matrix) = &self.content {
@@ -379,7 +384,7 @@ impl Entry {
     }
 
     /// Whether it holds real numbers that can be read as f32 and encoded anew.
-    pub(crate) fn is_real(&self) -> bool {
+    pub fn is_real(&self) -> bool {
         self.dtype.codec().is_some() || matches!(self.dtype, DType::F64 | DType::Fixed16(_))
     }
 

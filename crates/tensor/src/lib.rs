@@ -3,6 +3,7 @@
 #[cfg(feature = "ndarray")]
 mod arrays;
 mod block_sparse;
+mod calibration;
 mod convert;
 mod diff;
 mod dtype;
@@ -19,6 +20,7 @@ mod store;
 mod tensor;
 
 pub use block_sparse::{Block, BlockSparse, BlockWeights, Density};
+pub use calibration::Calibration;
 pub use diff::{Comparison, Difference, diff};
 pub use dtype::{DType, Element};
 pub use entry::{Entry, Layout};

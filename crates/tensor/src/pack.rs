@@ -9,8 +9,8 @@ use wildmatch::WildMatch;
 use crate::diff::distortion;
 use crate::file::Encoder;
 use crate::{
-    Block, BlockSparse, Codec, DType, Density, Distortion, Entry, Error, Fixed, Layout, Progress,
-    Store, StoreWriter,
+    Block, BlockSparse, Calibration, Codec, DType, Density, Distortion, Entry, Error, Fixed,
+    Layout, Progress, Store, StoreWriter,
 };
 
 /// What to store a tensor as.
@@ -71,6 +71,7 @@ pub struct PackOptions {
     codec: Option<Encoding>,
     overrides: Vec<(WildMatch, Encoding)>,
     pruning: Vec<(WildMatch, Density)>,
+    calibration: Option<Calibration>,
 }
 
 impl PackOptions {
@@ -94,6 +95,19 @@ impl PackOptions {
     #[must_use]
     pub fn prune(mut self, glob: &str, density: Density) -> Self {
         self.pruning.push((WildMatch::new(glob), density));
+        self
+    }
+
+    /// Statistics for the matrices that become `nuq`. The output is an ordinary stream.
+    #[must_use]
+    pub fn calibration(self, calibration: Calibration) -> Self {
+        Self { calibration: Some(calibration), ..self }
+    }
+
+    /// For a conversion that renames tensors: `name` takes the statistics of `described_as`.
+    #[must_use]
+    pub fn calibrated_as(mut self, name: &str, described_as: &str) -> Self {
+        self.calibration.iter_mut().for_each(|calibration| calibration.alias(name, described_as));
         self
     }
 
@@ -134,6 +148,25 @@ impl PackOptions {
 
     fn density_for(&self, entry: &Entry) -> Option<Density> {
         last_match(&self.pruning, entry).filter(|_| is_weight_matrix(entry))
+    }
+
+    /// The `nuq` tensors that the calibration lacks. It is an error if it describes none.
+    fn uncalibrated(&self, store: &Store, dtypes: &[DType]) -> Result<Vec<String>, Error> {
+        let Some(calibration) = &self.calibration else { return Ok(Vec::new()) };
+        let encoded = store
+            .entries()
+            .iter()
+            .zip(dtypes)
+            .filter(|&(entry, &dtype)| dtype == DType::Nuq && entry.dtype != dtype);
+        let (known, unknown): (Vec<_>, Vec<_>) = encoded
+            .map(|(entry, _)| entry.name.clone())
+            .partition(|name| calibration.find(name).is_some());
+        if known.is_empty() {
+            return Err(Error::invalid(
+                "the calibration describes no tensor that is being encoded as nuq",
+            ));
+        }
+        Ok(unknown)
     }
 
     /// Refuses choices that would silently do nothing.
@@ -219,6 +252,8 @@ pub struct PackReport {
     pub tensors: Vec<Packed>,
     /// The size of the whole file.
     pub file_bytes: u64,
+    /// The tensors that became `nuq` without statistics, although a calibration was given.
+    pub uncalibrated: Vec<String>,
 }
 
 /// Writes `store` to `out` as an `.sbs` file, in pieces and in the caller's rayon pool. The bytes
@@ -235,6 +270,7 @@ pub fn pack(
         .map(|entry| options.dtype_for(entry))
         .collect::<Result<Vec<_>, _>>()?;
     options.check(store, &dtypes)?;
+    let uncalibrated = options.uncalibrated(store, &dtypes)?;
     let mut writer = StoreWriter::new(Counting { out, bytes: 0 }, progress)?;
     let mut tensors = Vec::new();
     for (entry, dtype) in store.entries().iter().zip(dtypes) {
@@ -243,9 +279,12 @@ pub fn pack(
                 writer.add(&sparse)?;
                 (sparse.stored_bytes(), Some(distortion(entry, &sparse, &())?))
             } else if let Some(codec) = dtype.codec().filter(|_| dtype != entry.dtype) {
+                let calibration = options.calibration.as_ref().filter(|_| codec == Codec::Nuq);
+                let statistics =
+                    calibration.map_or(Ok(None), |calibration| calibration.statistics(entry))?;
                 (
                     dtype.size_of(entry.shape.count()),
-                    Some(writer.encode_with(Encoder::new(entry, codec)?)?),
+                    Some(writer.encode_with(Encoder::new(entry, codec, statistics)?)?),
                 )
             } else {
                 writer.add(entry)?;
@@ -254,7 +293,7 @@ pub fn pack(
         tensors.push(Packed { source: entry.clone(), dtype, bytes, distortion });
     }
     writer.add_attachments(store)?;
-    Ok(PackReport { tensors, file_bytes: writer.finish()?.bytes })
+    Ok(PackReport { tensors, file_bytes: writer.finish()?.bytes, uncalibrated })
 }
 
 /// The entry pruned, or its blocks converted, if it needs either.

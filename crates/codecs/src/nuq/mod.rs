@@ -1,11 +1,13 @@
 //! NUQ: groups of 256 four-bit indices after a table of 16 SFP bytes.
 
+mod calibrated;
 mod fit;
 
 use packmat_simd::{Kernel, ROUNDER, Simd, Target};
 
 use crate::vector::{Format, Sfp, four, sealed::Encoder, split_bf16};
 use crate::{Codec, Error, largest_magnitude, sfp};
+pub use calibrated::InputStatistics;
 use fit::Fitter;
 
 const GROUP: usize = 256;

@@ -75,7 +75,6 @@ impl FromStr for Density {
 
 /// The kept weights of a [`BlockSparse`], block after block, each in row-major order.
 #[derive(Clone, Copy, Debug)]
-#[non_exhaustive]
 pub enum BlockWeights<'a> {
     /// Single precision.
     F32(&'a [f32]),

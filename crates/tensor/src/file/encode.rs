@@ -1,6 +1,6 @@
 //! Encoding a tensor of any size in pieces, on all threads.
 
-use packmat_codecs::largest_magnitude;
+use packmat_codecs::{InputStatistics, largest_magnitude};
 use rayon::prelude::*;
 
 use super::write::Sink;
@@ -11,11 +11,17 @@ pub(crate) struct Encoder<'a> {
     pub(super) entry: &'a Entry,
     pub(super) codec: Codec,
     pub(super) scale: f32,
+    /// Only for `nuq`.
+    statistics: Option<InputStatistics>,
 }
 
 impl<'a> Encoder<'a> {
     /// Checks the source, and reads it once if the codec needs a scale.
-    pub(crate) fn new(entry: &'a Entry, codec: Codec) -> Result<Self, Error> {
+    pub(crate) fn new(
+        entry: &'a Entry,
+        codec: Codec,
+        statistics: Option<InputStatistics>,
+    ) -> Result<Self, Error> {
         if !entry.is_real() {
             return Err(entry.locate(Error::unsupported(format!(
                 "{} values cannot become {codec}",
@@ -23,12 +29,12 @@ impl<'a> Encoder<'a> {
             ))));
         }
         entry.check()?;
-        let mut encoder = Self { entry, codec, scale: 1.0 };
+        let mut encoder = Self { entry, codec, scale: 1.0, statistics };
         if codec.is_scaled() {
             let tasks = (0..entry.shape.count().div_ceil(TASK)).into_par_iter();
             let largest = tasks.map(|task| {
                 let start = task * TASK;
-                largest_magnitude(Target::default(), &encoder.read(start)?)
+                largest_magnitude(Target::default(), &encoder.read(start, TASK)?)
                     .map_err(|error| encoder.refusal(error, start))
             });
             // Not `try_reduce`, whose choice among several errors depends on the threads.
@@ -45,11 +51,12 @@ impl<'a> Encoder<'a> {
     ) -> Result<Distortion, Error> {
         let mut total = Distortion::default();
         let mut piece = Vec::new();
-        for range in ranges(self.entry.shape.count(), PIECE) {
+        let len = self.statistics.as_ref().map_or(TASK, InputStatistics::piece_len);
+        for range in ranges(self.entry.shape.count(), PIECE.next_multiple_of(len)) {
             piece.resize(self.codec.stream_bytes(range.len()), 0);
-            let tasks = piece.par_chunks_mut(self.codec.stream_bytes(TASK)).enumerate();
+            let tasks = piece.par_chunks_mut(self.codec.stream_bytes(len)).enumerate();
             for distortion in tasks
-                .map(|(task, out)| self.task(range.start + task * TASK, out))
+                .map(|(task, out)| self.task(range.start + task * len, len, out))
                 .collect::<Vec<_>>()
             {
                 total = total.merge(distortion?);
@@ -60,18 +67,20 @@ impl<'a> Encoder<'a> {
         Ok(total)
     }
 
-    fn task(&self, start: usize, out: &mut [u8]) -> Result<Distortion, Error> {
-        let (target, values) = (Target::default(), self.read(start)?);
-        self.codec
-            .encode(target, &values, self.scale, out)
-            .map_err(|error| self.refusal(error, start))?;
+    fn task(&self, start: usize, len: usize, out: &mut [u8]) -> Result<Distortion, Error> {
+        let (target, values) = (Target::default(), self.read(start, len)?);
+        let encoded = match &self.statistics {
+            Some(statistics) => statistics.encode_nuq(target, &values, self.scale, out),
+            None => self.codec.encode(target, &values, self.scale, out),
+        };
+        encoded.map_err(|error| self.refusal(error, start))?;
         let decoded =
             Stream::new(self.codec, out, values.len())?.with_scale(self.scale).to_vec(target);
         Ok(Distortion::between(target, &values, &decoded)?)
     }
 
-    fn read(&self, start: usize) -> Result<Vec<f32>, Error> {
-        let mut values = vec![0.0; TASK.min(self.entry.shape.count() - start)];
+    fn read(&self, start: usize, len: usize) -> Result<Vec<f32>, Error> {
+        let mut values = vec![0.0; len.min(self.entry.shape.count() - start)];
         self.entry.read_f32(start, &mut values)?;
         Ok(values)
     }

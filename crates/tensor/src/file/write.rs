@@ -71,7 +71,7 @@ impl<'a, W: Write> StoreWriter<'a, W> {
     /// Writes a tensor of real numbers densely with `codec`, in the caller's rayon pool, and
     /// tells what that lost.
     pub fn encode(&mut self, entry: &Entry, codec: Codec) -> Result<Distortion, Error> {
-        self.encode_with(Encoder::new(entry, codec)?)
+        self.encode_with(Encoder::new(entry, codec, None)?)
     }
 
     pub(crate) fn encode_with(&mut self, encoder: Encoder<'_>) -> Result<Distortion, Error> {

@@ -1,0 +1,91 @@
+//! The weighted mean of whole models.
+
+use packmat_simd::Target;
+use packmat_tensor::{DType, Entry, Store};
+use rayon::prelude::*;
+
+use super::{check_weight, floats};
+use crate::Error;
+
+const TASK: usize = 1 << 14;
+
+/// The weighted mean of models with the same tensors. Nothing is computed until the result is
+/// read, and then only piece by piece.
+///
+/// Real numbers become f32, or stay f64, and sparse tensors become dense. Other tensors must be
+/// equal in all the models. The metadata and the side files are the first model's.
+pub fn average(models: &[(&Store, f64)]) -> Result<Store, Error> {
+    models.iter().try_for_each(|&(_, weight)| check_weight(weight))?;
+    let total: f64 = models.iter().map(|&(_, weight)| weight).sum();
+    check_weight(total)?;
+    let dense: Vec<Store> = models
+        .iter()
+        .map(|(model, _)| model.unpacked(Some(DType::F32)))
+        .collect::<Result<_, _>>()?;
+    for entry in dense[1..].iter().flat_map(Store::entries) {
+        dense[0].get(entry.name())?;
+    }
+    let mean = |first: &Entry| {
+        let mut terms = Vec::new();
+        for (model, &(_, weight)) in dense.iter().zip(models) {
+            let entry = model.get(first.name())?.with_shape(first.shape())?;
+            if !(first.is_real() && entry.is_real() || first.same_bytes(entry)?) {
+                let message =
+                    "it differs between the models, and only real numbers can be averaged";
+                return Err(model
+                    .locate(packmat_tensor::Error::invalid(message))
+                    .in_tensor(first.name()));
+            }
+            terms.push((entry.clone(), weight / total));
+        }
+        if !first.is_real() {
+            return Ok(first.clone());
+        }
+        let dtype = first.dtype();
+        let entry =
+            Entry::computed(first.name(), dtype, first.shape().clone(), move |start, out| {
+                let tasks = out.par_chunks_mut(dtype.size_of(TASK)).enumerate();
+                tasks.try_for_each(|(task, out)| {
+                    mean_of_piece(&terms, dtype, start + task * TASK, out)
+                })
+            })?;
+        entry.with_source_dtype(models[0].0.get(first.name()).map_or(dtype, Entry::source_dtype))
+    };
+    Ok(dense[0]
+        .with_entries(dense[0].entries().iter().map(mean).collect::<Result<Vec<_>, _>>()?)?)
+}
+
+/// The terms and `dtype` are f32 or f64.
+fn mean_of_piece(
+    terms: &[(Entry, f64)],
+    dtype: DType,
+    start: usize,
+    out: &mut [u8],
+) -> Result<(), packmat_tensor::Error> {
+    let count = out.len() / dtype.size_of(1);
+    let (mut sums, mut values) = (vec![0.0; count], vec![0f64; count]);
+    for (entry, share) in terms {
+        let bytes = &mut bytemuck::cast_slice_mut(&mut values)[..entry.dtype().size_of(count)];
+        entry.read_bytes(start, bytes)?;
+        if entry.dtype() == DType::F32 {
+            floats::add_stream(
+                Target::default(),
+                &mut sums,
+                bytemuck::cast_slice::<_, f32>(bytes).into(),
+                *share,
+            )?;
+        } else {
+            sums.iter_mut().zip(&values).for_each(|(sum, value)| *sum += share * value);
+        }
+    }
+    if dtype == DType::F64 {
+        out.copy_from_slice(bytemuck::cast_slice(&sums));
+    } else {
+        out.as_chunks_mut()
+            .0
+            .iter_mut()
+            .zip(sums)
+            .for_each(|(to, sum)| *to = (sum as f32).to_le_bytes());
+    }
+    Ok(())
+}

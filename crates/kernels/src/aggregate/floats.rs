@@ -1,0 +1,109 @@
+//! Adding real numbers to f64 sums.
+
+use packmat_codecs::Stream;
+use packmat_simd::{Kernel, Simd, Target};
+use packmat_tensor::{DType, Entry, Layout};
+use rayon::prelude::*;
+
+use crate::Error;
+
+/// Decoded values pass through a buffer of this many, in the first-level cache.
+const STAGE: usize = 1024;
+const TASK: usize = 1 << 18;
+
+/// `sums += weight * entry`, where the lengths agree.
+pub(super) fn add_entry(
+    target: Target,
+    sums: &mut [f64],
+    entry: &Entry,
+    weight: f64,
+) -> Result<(), Error> {
+    if !entry.is_real() {
+        return Err(entry
+            .locate(packmat_tensor::Error::unsupported(format!(
+                "it is {}, not real numbers",
+                entry.dtype()
+            )))
+            .into());
+    }
+    // Whatever can fail does so before the first sum changes.
+    match entry.layout() {
+        Layout::Dense if entry.dtype() == DType::F64 => {
+            sums.iter_mut()
+                .zip(entry.tensor()?.values::<f64>()?)
+                .for_each(|(sum, value)| *sum += weight * value);
+        }
+        Layout::Dense if entry.dtype().codec().is_some() => {
+            let stream = entry.stream()?;
+            let add = |(task, sums): (usize, &mut [f64])| {
+                add_stream(
+                    target,
+                    sums,
+                    stream.slice(task * TASK..task * TASK + sums.len())?,
+                    weight,
+                )
+            };
+            if sums.len() <= 2 * TASK {
+                add((0, sums))?
+            } else {
+                sums.par_chunks_mut(TASK).enumerate().try_for_each(add)?
+            }
+        }
+        Layout::Sparse => {
+            let sparse = entry.sparse()?;
+            let mut values = super::zeros(sparse.indices().len())?;
+            add_entry(
+                target,
+                &mut values,
+                &Entry::new(entry.name(), sparse.values().clone()),
+                weight,
+            )?;
+            sparse
+                .indices()
+                .iter()
+                .zip(values)
+                .for_each(|(&index, value)| sums[index as usize] += value);
+        }
+        Layout::BlockSparse => {
+            let matrix = entry.block_sparse()?;
+            for (row, sums) in sums.chunks_mut(matrix.cols().max(1)).enumerate() {
+                matrix.row(row).for_each(|(col, value)| sums[col] += weight * f64::from(value));
+            }
+        }
+        _ => add_stream(target, sums, entry.to_f32()?[..].into(), weight)?,
+    }
+    Ok(())
+}
+
+pub(super) fn add_stream(
+    target: Target,
+    sums: &mut [f64],
+    values: Stream<'_>,
+    weight: f64,
+) -> Result<(), packmat_tensor::Error> {
+    let mut stage = [0.0; STAGE];
+    for (index, sums) in sums.chunks_mut(STAGE).enumerate() {
+        let stage = &mut stage[..sums.len()];
+        values.slice(index * STAGE..index * STAGE + sums.len())?.decode(target, stage)?;
+        target.run(Accumulate { sums, values: stage, weight });
+    }
+    Ok(())
+}
+
+struct Accumulate<'a> {
+    sums: &'a mut [f64],
+    values: &'a [f32],
+    weight: f64,
+}
+
+impl Kernel for Accumulate<'_> {
+    type Output = ();
+
+    #[inline(always)]
+    fn run<S: Simd>(self, _: S) {
+        // Vectorised by the compiler, and not fused, so that every target gives the same sums.
+        for (sum, &value) in self.sums.iter_mut().zip(self.values) {
+            *sum += self.weight * f64::from(value);
+        }
+    }
+}

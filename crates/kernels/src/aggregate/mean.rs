@@ -1,0 +1,70 @@
+//! The weighted mean.
+
+use packmat_simd::Target;
+use packmat_tensor::{Entry, ErrorKind, Shape, Tensor};
+
+use super::{check_weight, floats, zeros};
+use crate::Error;
+
+/// The weighted mean of tensors of real numbers, accumulated in f64.
+#[derive(Clone, Debug)]
+pub struct WeightedMean {
+    shape: Shape,
+    sums: Vec<f64>,
+    total_weight: f64,
+    target: Target,
+}
+
+impl WeightedMean {
+    /// A mean of no tensors yet.
+    pub fn new(shape: impl AsRef<[usize]>) -> Result<Self, Error> {
+        let shape = Shape::new(shape)?;
+        Ok(Self {
+            sums: zeros(shape.count())?,
+            shape,
+            total_weight: 0.0,
+            target: Target::default(),
+        })
+    }
+
+    /// Uses another target than the default.
+    #[must_use]
+    pub fn target(self, target: Target) -> Self {
+        Self { target, ..self }
+    }
+
+    /// Adds a tensor with a positive weight.
+    pub fn add(&mut self, entry: &Entry, weight: f64) -> Result<(), Error> {
+        check_weight(weight)?;
+        check_weight(self.total_weight + weight)?;
+        floats::add_entry(self.target, &mut self.sums, entry.with_shape(&self.shape)?, weight)?;
+        self.total_weight += weight;
+        Ok(())
+    }
+
+    /// Adds all that `other` has been given.
+    pub fn merge(&mut self, other: &Self) -> Result<(), Error> {
+        if other.shape != self.shape {
+            let (expected, found) = (self.shape.clone(), other.shape.clone());
+            return Err(Error::Tensor(ErrorKind::WrongShape { expected, found }.into()));
+        }
+        if other.total_weight > 0.0 {
+            check_weight(self.total_weight + other.total_weight)?;
+        }
+        self.sums.iter_mut().zip(&other.sums).for_each(|(sum, other)| *sum += other);
+        self.total_weight += other.total_weight;
+        Ok(())
+    }
+
+    /// The sum of the weights so far.
+    pub fn total_weight(&self) -> f64 {
+        self.total_weight
+    }
+
+    /// The mean, as f64. Without any input there is none.
+    pub fn finish(mut self) -> Result<Tensor, Error> {
+        check_weight(self.total_weight)?;
+        self.sums.iter_mut().for_each(|sum| *sum /= self.total_weight);
+        Ok(Tensor::from_values(self.shape, self.sums)?.into_shared())
+    }
+}

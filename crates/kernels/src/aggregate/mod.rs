@@ -1,0 +1,28 @@
+//! Sums and weighted means of tensors, as in federated averaging and model soups.
+//!
+//! Inputs may be dense, compressed or sparse. After an error the state is as it was, and no result
+//! depends on the number of threads.
+
+mod average;
+mod floats;
+mod mean;
+mod sum;
+
+pub use average::average;
+pub use mean::WeightedMean;
+pub use sum::RunningSum;
+
+use crate::Error;
+
+fn zeros<T: Clone + Default>(count: usize) -> Result<Vec<T>, Error> {
+    let mut values = Vec::new();
+    values
+        .try_reserve_exact(count)
+        .map_err(|error| packmat_tensor::Error::from(std::io::Error::from(error)))?;
+    values.resize(count, T::default());
+    Ok(values)
+}
+
+fn check_weight(weight: f64) -> Result<(), Error> {
+    if weight > 0.0 && weight.is_finite() { Ok(()) } else { Err(Error::Weight(weight)) }
+}

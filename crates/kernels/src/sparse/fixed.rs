@@ -1,0 +1,106 @@
+//! Block-sparse products in fixed point.
+
+use packmat_codecs::{Fixed, FixedInt};
+use packmat_simd::{Kernel, Simd, Target};
+use packmat_tensor::{BlockSparse, BlockWeights};
+
+use super::blocks::Integers;
+use crate::Error;
+
+/// A fixed16 layer times fixed16 inputs, giving fixed16 or fixed32.
+///
+/// Each output starts as the bias in the product's format. The products are added in a wrapping
+/// i32, the sum is shifted to the output's format with ties rounded up, then comes ReLU, and last
+/// it saturates. Every target and thread count gives the same integers.
+#[derive(Clone, Debug)]
+pub struct FixedProduct<'a, T> {
+    layer: &'a BlockSparse,
+    weights: &'a [i16],
+    /// The bias, plus half of what the shift drops.
+    offsets: Vec<i32>,
+    shift: u32,
+    output: Fixed<T>,
+    relu: bool,
+    target: Target,
+}
+
+impl<'a, T: FixedInt> FixedProduct<'a, T> {
+    /// Checks that the layer is fixed16, and that `output` is no finer than the products are.
+    pub fn new(layer: &'a BlockSparse, input: Fixed<i16>, output: Fixed<T>) -> Result<Self, Error> {
+        let refuse = |message: String| Err(packmat_tensor::Error::unsupported(message).into());
+        let BlockWeights::Fixed16(weights, format) = layer.weights() else {
+            return refuse(format!("the weights are {}, not fixed16", layer.dtype()));
+        };
+        let product = format.product(input);
+        let Some(shift) = product.mantissa_bits().checked_sub(output.mantissa_bits()) else {
+            return refuse(format!(
+                "{format} times {input} is {product}, which is coarser than the output {output}"
+            ));
+        };
+        let offset = |row: usize| {
+            layer.bias().map_or(0, |bias| product.encode(bias[row])).wrapping_add((1 << shift) >> 1)
+        };
+        Ok(Self {
+            layer,
+            weights,
+            offsets: (0..layer.rows()).map(offset).collect(),
+            shift,
+            output,
+            relu: false,
+            target: Target::default(),
+        })
+    }
+
+    /// Whether negative results become 0.
+    #[must_use]
+    pub fn relu(self, relu: bool) -> Self {
+        Self { relu, ..self }
+    }
+
+    /// Uses another target than the default.
+    #[must_use]
+    pub fn target(self, target: Target) -> Self {
+        Self { target, ..self }
+    }
+
+    /// The format of the results.
+    pub fn output(&self) -> Fixed<T> {
+        self.output
+    }
+
+    /// Multiplies `x`, row-major `[batch, cols]`, and overwrites `y`, `[batch, rows]`.
+    pub fn apply(&self, x: &[i16], y: &mut [T]) -> Result<(), Error> {
+        Error::check_batch([self.layer.rows(), self.layer.cols()], x.len(), y.len())?;
+        let (shift, floor) = (self.shift, if self.relu { 0 } else { i32::MIN });
+        let store = |first: usize, sums: &[i32], out: &mut [T]| {
+            self.target.run(Round { sums, offsets: &self.offsets[first..], shift, floor, out });
+        };
+        if x.is_empty() || y.is_empty() {
+            y.chunks_mut(1)
+                .zip((0..self.layer.rows()).cycle())
+                .for_each(|(out, row)| store(row, &[0], out));
+        } else {
+            super::drive::<Integers, T>(self.target, self.layer, self.weights, x, y, &store);
+        }
+        Ok(())
+    }
+}
+
+struct Round<'a, T> {
+    sums: &'a [i32],
+    offsets: &'a [i32],
+    shift: u32,
+    floor: i32,
+    out: &'a mut [T],
+}
+
+impl<T: FixedInt> Kernel for Round<'_, T> {
+    type Output = ();
+
+    #[inline(always)]
+    fn run<S: Simd>(self, _: S) {
+        for (out, (sum, &offset)) in self.out.iter_mut().zip(self.sums.iter().zip(self.offsets)) {
+            *out = T::saturate((sum.wrapping_add(offset) >> self.shift).max(self.floor));
+        }
+    }
+}

@@ -1,0 +1,127 @@
+//! Products with block-sparse weights.
+
+mod blocks;
+mod fixed;
+
+use std::marker::PhantomData;
+use std::ops::Range;
+
+use blocks::{Arithmetic, Bf16Weights, F32Weights, Fixed16Weights, Sums};
+pub use fixed::FixedProduct;
+use packmat_simd::{Columns, Target};
+use packmat_tensor::{BlockSparse, BlockWeights};
+
+use crate::product::Finish;
+use crate::scratch::with_scratch;
+use crate::threads;
+
+/// The most rows of the batch that one pass over the weights serves.
+const PASS: usize = 5;
+/// The rows that every pass visits before any goes on, so that their weights stay in cache.
+const BAND: usize = 256;
+
+/// The lengths have been checked, and none is zero.
+pub(crate) fn multiply(
+    target: Target,
+    layer: &BlockSparse,
+    finish: Finish<'_>,
+    x: &[f32],
+    y: &mut [f32],
+) {
+    let store = |scale: f32| {
+        move |first: usize, sums: &[f32], out: &mut [f32]| {
+            out.iter_mut().zip(sums).for_each(|(y, sum)| *y = sum * scale);
+            finish.apply_to_row(first, out);
+        }
+    };
+    match layer.weights() {
+        BlockWeights::F32(weights) => {
+            drive::<F32Weights, _>(target, layer, weights, x, y, &store(1.0))
+        }
+        BlockWeights::Bf16(weights) => {
+            drive::<Bf16Weights, _>(target, layer, bytemuck::cast_slice(weights), x, y, &store(1.0))
+        }
+        BlockWeights::Fixed16(weights, format) => {
+            drive::<Fixed16Weights, _>(target, layer, weights, x, y, &store(format.decode(1)))
+        }
+    }
+}
+
+/// Gets the first of some rows, their sums for one row of the batch, and their outputs.
+type Store<'a, S, T> = &'a (dyn Fn(usize, &[S], &mut [T]) + Sync);
+
+fn drive<A: Arithmetic, T: Send>(
+    target: Target,
+    layer: &BlockSparse,
+    weights: &[A::Weight],
+    x: &[A::Input],
+    y: &mut [T],
+    store: Store<'_, A::Sum, T>,
+) {
+    let (side, starts) = (layer.block().side(), layer.row_starts());
+    let tasks =
+        threads::task_count(weights.len().saturating_mul((y.len() / layer.rows()).div_ceil(2)));
+    // Each task gets as many blocks, however they are spread over the rows.
+    let boundary = |part: usize| {
+        let blocks = layer.columns().len() as u64 * part as u64 / tasks as u64;
+        (side * starts.partition_point(|&start| u64::from(start) < blocks)).min(layer.rows())
+    };
+    threads::split(Columns::new(y, layer.rows()), tasks, &boundary, &|first, mut out| {
+        let rows = first..first + out.width();
+        multiply_rows::<A>(target, layer, weights, x, rows, &mut |m, band, sums| {
+            store(band.start, sums, &mut out.row(m)[band.start - first..band.end - first]);
+        });
+    });
+}
+
+/// Gets a row of the batch, some rows of the weights, and their sums.
+type Deliver<'a, S> = &'a mut dyn FnMut(usize, Range<usize>, &[S]);
+
+fn multiply_rows<A: Arithmetic>(
+    target: Target,
+    layer: &BlockSparse,
+    weights: &[A::Weight],
+    x: &[A::Input],
+    rows: Range<usize>,
+    deliver: Deliver<'_, A::Sum>,
+) {
+    let (cols, side) = (layer.cols(), layer.block().side());
+    let (batch, padded) = (x.len() / cols, cols.next_multiple_of(4));
+    let passes = batch.div_ceil(PASS);
+    let pass_rows = |pass: usize| batch * pass / passes..batch * (pass + 1) / passes;
+    with_scratch(PASS * BAND + batch * padded, |scratch| {
+        let (sums, inputs) = scratch.split_at_mut(PASS * BAND);
+        let (sums, inputs) = (
+            bytemuck::cast_slice_mut::<_, A::Sum>(sums),
+            bytemuck::cast_slice_mut::<_, A::Input>(inputs),
+        );
+        // A pass finds the four inputs of a block side by side for all its rows.
+        for pass in (0..passes).map(pass_rows) {
+            let quads = inputs[pass.start * padded..pass.end * padded].as_chunks_mut::<4>().0;
+            for (m, row) in x[pass.start * cols..pass.end * cols].chunks(cols).enumerate() {
+                let (whole, rest) = row.as_chunks();
+                quads.chunks_exact_mut(pass.len()).zip(whole).for_each(|(to, quad)| to[m] = *quad);
+                if let Some(last) = quads.get_mut(whole.len() * pass.len() + m) {
+                    *last = bytemuck::Zeroable::zeroed();
+                    last[..rest.len()].copy_from_slice(rest);
+                }
+            }
+        }
+        for band in rows.clone().step_by(BAND).map(|start| start..rows.end.min(start + BAND)) {
+            for pass in (0..passes).map(pass_rows) {
+                let work = Sums::<A> {
+                    starts: &layer.row_starts()[band.start / side..=band.end.div_ceil(side)],
+                    columns: layer.columns(),
+                    weights,
+                    inputs: &inputs[pass.start * padded..pass.end * padded],
+                    sums: sums.as_chunks_mut().0,
+                    arithmetic: PhantomData,
+                };
+                work.run(target, layer.block(), pass.len());
+                for (m, sums) in pass.zip(sums.chunks(BAND)) {
+                    deliver(m, band.clone(), &sums[..band.len()]);
+                }
+            }
+        }
+    });
+}
