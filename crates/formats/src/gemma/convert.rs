@@ -76,6 +76,9 @@ fn convert_unlocated(
         }
         entries.push(entry);
     }
+    options = anatomy(&config)?
+        .names()
+        .fold(options, |options, (key, hf_name)| options.calibrated_as(&key, &hf_name));
     if requantized > 0 {
         notes.push(format!("{requantized} tensors were requantized, because their groups do not survive the split form"));
     }

@@ -47,5 +47,14 @@ pub(super) fn rows(name: &str, source: &Entry, first: usize, rows: usize) -> Res
     if rows == all {
         return Ok(source.clone().renamed(name));
     }
+    let (dtype, start) = (source.dtype(), first * cols);
+    let range = dtype.size_of(start)..dtype.size_of(start + rows * cols);
+    let in_place =
+        source.stored().filter(|_| start.is_multiple_of(dtype.codec().map_or(1, Codec::group_len)));
+    if let Some(bytes) = in_place.and_then(|bytes| bytes.slice(range)) {
+        return Entry::from_bytes(name, dtype, [rows, cols], bytes)?
+            .with_scale(source.scale())?
+            .with_source_dtype(source.source_dtype());
+    }
     gather(name, [rows, cols], &[source], rows * cols, move |_| (0, first * cols))
 }

@@ -82,6 +82,11 @@ impl Anatomy {
         Self { sizes, parts }
     }
 
+    /// Each tensor's name in the split form and at Hugging Face.
+    pub(super) fn names(&self) -> impl Iterator<Item = (String, String)> {
+        self.parts.iter().map(|part| (part.key(), part.hf_name("model.")))
+    }
+
     /// The name and shape of the stacked tensor that holds `part`, and its first row there.
     fn stacked(&self, part: &Part) -> Option<(String, [usize; 2], usize)> {
         let Sizes { model, hidden, heads, kv_heads, head, .. } = self.sizes;
