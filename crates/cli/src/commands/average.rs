@@ -1,0 +1,59 @@
+use std::path::PathBuf;
+
+use packmat_kernels::aggregate::average;
+use packmat_tensor::{Encoding, PackOptions};
+
+use super::packing::pack_to;
+use crate::report::Report;
+use crate::source::Reading;
+
+/// Write the weighted mean of several models
+#[derive(clap::Args)]
+#[command(
+    after_help = "Example:\n  packmat average tuned-a/ tuned-b.sbs --weights 3,1 --codec i8 -o mean.sbs"
+)]
+pub(crate) struct Average {
+    /// Models with the same tensors, in any format that pack reads
+    #[arg(value_name = "MODEL", required = true, num_args = 2..)]
+    models: Vec<PathBuf>,
+    /// The file to write
+    #[arg(short, long, value_name = "OUT.sbs")]
+    output: PathBuf,
+    /// A positive weight for each model [default: all equal]
+    #[arg(long, value_name = "W,...", value_delimiter = ',', allow_hyphen_values = true, value_parser = weight)]
+    weights: Vec<f64>,
+    /// The codec of float matrices, as for pack
+    #[arg(long, value_name = "C", default_value = "f32")]
+    codec: Encoding,
+    #[command(flatten)]
+    reading: Reading,
+}
+
+fn weight(text: &str) -> Result<f64, &'static str> {
+    text.trim()
+        .parse()
+        .ok()
+        .filter(|weight: &f64| *weight > 0.0 && weight.is_finite())
+        .ok_or("a weight must be a positive number")
+}
+
+impl Average {
+    pub(crate) fn run(self) -> anyhow::Result<Report> {
+        let weights =
+            if self.weights.is_empty() { vec![1.0; self.models.len()] } else { self.weights };
+        if weights.len() != self.models.len() {
+            crate::wrong_usage(format!(
+                "--weights has {} weights for {} models",
+                weights.len(),
+                self.models.len()
+            ));
+        }
+        let models = self
+            .models
+            .iter()
+            .map(|path| self.reading.open(path))
+            .collect::<Result<Vec<_>, _>>()?;
+        let mean = average(&models.iter().zip(weights).collect::<Vec<_>>())?;
+        pack_to(Some(&self.output), &mean, &PackOptions::default().codec(self.codec), None)
+    }
+}

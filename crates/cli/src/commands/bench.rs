@@ -1,0 +1,106 @@
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use packmat_kernels::{Product, Target, with_ready_threads};
+use packmat_tensor::{Buffer, Entry, Layout};
+use serde_json::json;
+
+use crate::report::Report;
+use crate::source::Reading;
+
+const LEAST_TIME: Duration = Duration::from_secs(1);
+const LEAST_ROUNDS: usize = 3;
+
+/// Time products with all the matrices of a file in turn
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  packmat bench model.sbs --batch 32 --threads 1")]
+pub(crate) struct Bench {
+    /// An .sbs file, or anything else that pack reads
+    file: PathBuf,
+    /// The rows of the input: 1 is like generating text, and more like reading a prompt
+    #[arg(long, value_name = "M", default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..=8192))]
+    batch: u16,
+    /// Round to 16-bit integers for speed, with a relative error below 1e-3
+    #[arg(long)]
+    fast: bool,
+    #[command(flatten)]
+    reading: Reading,
+}
+
+impl Bench {
+    pub(crate) fn run(self) -> anyhow::Result<Report> {
+        let (store, batch) = (self.reading.open(&self.file)?, usize::from(self.batch));
+        let usable = |entry: &&Entry| {
+            entry.layout() == Layout::BlockSparse
+                || entry.layout() == Layout::Dense && entry.dtype().codec().is_some()
+        };
+        let matrices: Vec<&Entry> = store
+            .entries()
+            .iter()
+            .filter(|entry| entry.shape().len() >= 2 && entry.shape().count() > 0)
+            .filter(usable)
+            .collect();
+        anyhow::ensure!(!matrices.is_empty(), "{}: it holds no float matrix", self.file.display());
+        let product = |entry| {
+            Product::of(entry).map(|product| product.precision(super::precision(self.fast)))
+        };
+        let products = matrices.iter().copied().map(product).collect::<Result<Vec<_>, _>>()?;
+        let kept = |entry: &&Entry| {
+            entry.block_sparse().map_or(entry.shape().count(), |matrix| {
+                matrix.columns().len() * matrix.block().side().pow(2)
+            })
+        };
+        let weights: usize = matrices.iter().map(kept).sum();
+        let bytes: usize = matrices.iter().map(|entry| entry.stored_bytes()).sum();
+
+        let buffer = |side: usize| {
+            Buffer::zeroed(
+                4 * batch * products.iter().map(|product| product.shape()[side]).max().unwrap_or(0),
+            )
+        };
+        let (mut y, mut x) = (buffer(0)?, buffer(1)?);
+        let (y, x): (&mut [f32], &mut [f32]) =
+            (bytemuck::cast_slice_mut(&mut y), bytemuck::cast_slice_mut(&mut x));
+        x.iter_mut().enumerate().for_each(|(i, x)| *x = (i as f32).sin());
+        let (start, mut rounds) = (Instant::now(), Vec::new());
+        with_ready_threads(|| {
+            while rounds.len() < LEAST_ROUNDS || start.elapsed() < LEAST_TIME {
+                let round = Instant::now();
+                for product in &products {
+                    let [rows, cols] = product.shape();
+                    product.apply(&x[..batch * cols], &mut y[..batch * rows])?;
+                }
+                rounds.push(round.elapsed());
+            }
+            anyhow::Ok(())
+        })?;
+        // The first round pays for mapping the pages in; the median is not swayed by it.
+        rounds.sort();
+        let seconds = rounds[rounds.len() / 2].as_secs_f64();
+
+        let (target, threads, rate) =
+            (Target::default(), rayon::current_num_threads(), weights as f64 / seconds);
+        let (flops, bytes_per_second) = (2.0 * rate * batch as f64, bytes as f64 / seconds);
+        let text = format!(
+            "{} matrices on {target}, batch {batch}, threads {threads}: {:.3} ms per round\n{:.2} G weights/s, {:.1} GB/s, {:.1} GFLOP/s\n",
+            products.len(),
+            seconds * 1e3,
+            rate / 1e9,
+            bytes_per_second / 1e9,
+            flops / 1e9,
+        );
+        let json = json!({
+            "target": target.name(),
+            "threads": threads,
+            "batch": batch,
+            "fast": self.fast,
+            "matrices": products.len(),
+            "weights": weights,
+            "seconds": seconds,
+            "weights_per_second": rate,
+            "bytes_per_second": bytes_per_second,
+            "flops": flops,
+        });
+        Ok(Report { text, json })
+    }
+}

@@ -1,0 +1,192 @@
+use std::path::PathBuf;
+
+use packmat_formats::edgetpu::{self, Layer};
+use packmat_formats::{Format, gemma::ModelConfig};
+use packmat_tensor::{Entry, Store};
+use serde_json::{Map, Value, json};
+
+use crate::report::{Report, size, table};
+use crate::source::{Reading, read_file};
+
+/// List the tensors, metadata and config of a file, or the layers of an Edge TPU model
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  packmat inspect model.sbs")]
+pub(crate) struct Inspect {
+    /// Anything that packmat reads
+    file: PathBuf,
+    #[command(flatten)]
+    reading: Reading,
+}
+
+impl Inspect {
+    pub(crate) fn run(self) -> anyhow::Result<Report> {
+        match Format::of(&self.file)? {
+            Format::Tflite => Ok(layers(
+                &edgetpu::read(&read_file(&self.file)?)
+                    .map_err(|error| error.in_file(&self.file))?,
+            )),
+            format => tensors(format, &self.reading.open(&self.file)?),
+        }
+    }
+}
+
+fn sections<const N: usize>(parts: [String; N]) -> String {
+    parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join("\n")
+}
+
+/// The block shape, and the share of blocks or values that are stored.
+fn sparsity(entry: &Entry) -> (Option<String>, Option<f64>) {
+    match (entry.block_sparse(), entry.sparse()) {
+        (Ok(matrix), _) => (Some(matrix.block().to_string()), Some(matrix.density())),
+        (_, Ok(tensor)) => {
+            (None, Some(tensor.indices().len() as f64 / entry.shape().count().max(1) as f64))
+        }
+        _ => (None, None),
+    }
+}
+
+fn tensors(format: Format, store: &Store) -> anyhow::Result<Report> {
+    let row = |entry: &Entry| {
+        let ((block, density), source) = (sparsity(entry), entry.source_dtype());
+        let details = [
+            (source != entry.dtype()).then(|| format!("unpacks to {source}")),
+            (entry.scale() != 1.0).then(|| format!("scale {:?}", entry.scale())),
+            block.map(|block| format!("{block} blocks")),
+            density.map(|density| format!("density {density:.4}")),
+            entry
+                .block_sparse()
+                .is_ok_and(|matrix| matrix.bias().is_some())
+                .then(|| "with bias".into()),
+        ];
+        let details = details.into_iter().flatten().collect::<Vec<String>>().join(", ");
+        [
+            entry.name().into(),
+            entry.dtype().to_string(),
+            entry.shape().to_string(),
+            size(entry.stored_bytes() as u64),
+            details,
+        ]
+    };
+    let tensor = |entry: &Entry| {
+        let (block, density) = sparsity(entry);
+        json!({
+            "name": entry.name(),
+            "codec": entry.dtype().to_string(),
+            "source_dtype": entry.source_dtype().to_string(),
+            "shape": entry.shape()[..],
+            "bytes": entry.stored_bytes(),
+            "scale": entry.scale(),
+            "layout": entry.layout().to_string(),
+            "block": block,
+            "density": density,
+        })
+    };
+    let config = match ModelConfig::of(store)? {
+        Some(config) => serde_json::to_value(config)?,
+        None => {
+            let text =
+                store.file("config.json")?.map(|file| String::from_utf8_lossy(&file).into_owned());
+            // It is only shown, so one that does not parse is no reason to fail.
+            text.and_then(|text| serde_json::from_str(text.trim_start_matches('\u{FEFF}')).ok())
+                .unwrap_or_default()
+        }
+    };
+    let files: Vec<_> = store.files().map(|(name, len)| (name.to_owned(), len)).collect();
+    let blobs: Vec<_> = store.blobs().map(|(key, len)| (key.to_string(), len)).collect();
+    let sizes = |list: &[(String, usize)]| {
+        list.iter().map(|(name, len)| [name.clone(), size(*len as u64)]).collect::<Vec<_>>()
+    };
+    let sizes_json = |list: &[(String, usize)]| {
+        list.iter().map(|(name, len)| json!({ "name": name, "bytes": len })).collect::<Vec<_>>()
+    };
+    let bytes: u64 = store.entries().iter().map(|entry| entry.stored_bytes() as u64).sum();
+
+    let text = sections([
+        table(["tensor", "codec", "shape", "size", ""], store.entries().iter().map(row)),
+        table(
+            ["metadata", ""],
+            store.metadata().iter().map(|(key, value)| [key.clone(), value.clone()]),
+        ),
+        table(["side file", "size"], sizes(&files)),
+        table(["blob", "size"], sizes(&blobs)),
+        table(
+            ["config", ""],
+            config
+                .as_object()
+                .unwrap_or(&Map::new())
+                .iter()
+                .map(|(key, value)| [key.clone(), brief(value)]),
+        ),
+        format!(
+            "{format}: {} tensors, {} values, {}\n",
+            store.entries().len(),
+            store.value_count(),
+            size(bytes)
+        ),
+    ]);
+    let json = json!({
+        "format": format.to_string(),
+        "tensors": store.entries().iter().map(tensor).collect::<Vec<_>>(),
+        "values": store.value_count(),
+        "bytes": bytes,
+        "metadata": store.metadata(),
+        "files": sizes_json(&files),
+        "blobs": sizes_json(&blobs),
+        "config": config,
+    });
+    Ok(Report { text, json })
+}
+
+/// A list of equal things, such as a model's layers, is shown once.
+fn brief(value: &Value) -> String {
+    match value.as_array() {
+        Some(items) if items.len() > 1 && items.iter().all(|item| *item == items[0]) => {
+            format!("{} times {}", items.len(), items[0])
+        }
+        _ => value.to_string(),
+    }
+}
+
+fn layers(operators: &[edgetpu::Operator]) -> Report {
+    let mut rows = Vec::new();
+    for (op, operator) in operators.iter().enumerate() {
+        for (direction, layers) in [("input", &operator.inputs), ("output", &operator.outputs)] {
+            rows.extend(layers.iter().enumerate().map(|(index, layer)| {
+                let (quantization, layout) = (layer.quantization(), layer.layout());
+                [
+                    op.to_string(),
+                    format!("{direction} {index}"),
+                    layer.name().into(),
+                    layer.data_type().dtype().to_string(),
+                    layer.shape().to_string(),
+                    layout.padded_bytes().to_string(),
+                    quantization.zero_point.to_string(),
+                    quantization.scale.to_string(),
+                ]
+            }));
+        }
+    }
+    let layer = |layer: &Layer| {
+        json!({
+            "name": layer.name(),
+            "dtype": layer.data_type().dtype().to_string(),
+            "shape": layer.shape()[..],
+            "padded_bytes": layer.layout().padded_bytes(),
+            "dense_bytes": layer.layout().dense_bytes(),
+            "zero_point": layer.quantization().zero_point,
+            "scale": layer.quantization().scale,
+        })
+    };
+    let list = |layers: &[Layer]| layers.iter().map(layer).collect::<Vec<_>>();
+    let operators: Vec<_> = operators
+        .iter()
+        .map(|op| json!({ "inputs": list(&op.inputs), "outputs": list(&op.outputs) }))
+        .collect();
+    Report {
+        text: table(
+            ["op", "layer", "name", "type", "shape", "padded bytes", "zero point", "scale"],
+            rows,
+        ),
+        json: json!({ "format": Format::Tflite.to_string(), "operators": operators }),
+    }
+}

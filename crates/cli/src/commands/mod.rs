@@ -1,0 +1,19 @@
+//! One module per command: its arguments, and what it prints.
+
+pub(crate) mod apply;
+pub(crate) mod average;
+pub(crate) mod bench;
+pub(crate) mod diff;
+pub(crate) mod inspect;
+pub(crate) mod pack;
+mod packing;
+pub(crate) mod relayout;
+pub(crate) mod targets;
+pub(crate) mod unpack;
+pub(crate) mod verify;
+
+use packmat_kernels::Precision;
+
+fn precision(fast: bool) -> Precision {
+    if fast { Precision::Fast } else { Precision::Exact }
+}

@@ -1,0 +1,39 @@
+//! The options of every command that reads tensors.
+
+use std::path::Path;
+
+use packmat_formats::OpenOptions;
+use packmat_formats::gemma::{Model, NuqLayout};
+use packmat_tensor::{Error, Store};
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Reading")]
+pub(crate) struct Reading {
+    /// The model in a gemma.cpp file without a table of contents, such as gemma2-2b
+    #[arg(long, value_name = "NAME")]
+    model: Option<Model>,
+    /// The NUQ layout in such a file: interleaved or tables-first
+    #[arg(long, value_name = "LAYOUT")]
+    nuq_layout: Option<NuqLayout>,
+    /// Read files into memory instead of mapping them, in case another process may truncate them
+    #[arg(long)]
+    no_map: bool,
+}
+
+impl Reading {
+    pub(crate) fn options(&self) -> OpenOptions {
+        let mut options = OpenOptions::default();
+        options.copy = self.no_map;
+        options.gemma.model = self.model;
+        options.gemma.nuq_layout = self.nuq_layout;
+        options
+    }
+
+    pub(crate) fn open(&self, path: &Path) -> Result<Store, Error> {
+        packmat_formats::open(path, &self.options())
+    }
+}
+
+pub(crate) fn read_file(path: &Path) -> Result<packmat_tensor::Bytes, Error> {
+    packmat_tensor::Bytes::map(path).map_err(|error| Error::from(error).in_file(path))
+}
