@@ -1,0 +1,39 @@
+//! What packmat's benchmarks measure, and how.
+
+mod cases;
+pub mod inputs;
+pub mod layouts;
+pub mod limits;
+
+use std::sync::LazyLock;
+use std::time::{Duration, Instant};
+
+pub use cases::{Case, Limit, Work, cases};
+
+/// How long `iterations` calls take.
+pub fn time(iterations: u64, mut work: impl FnMut()) -> Duration {
+    let start = Instant::now();
+    (0..iterations).for_each(|_| work());
+    start.elapsed()
+}
+
+/// The seconds of one call, as the best of the samples that fit into `budget`. Other users of the
+/// machine can only make a sample slower.
+pub fn best_seconds(budget: Duration, mut work: impl FnMut()) -> f64 {
+    let (start, once) = (Instant::now(), time(1, &mut work));
+    let iterations = (budget.as_secs_f64() / 32.0 / once.as_secs_f64().max(1e-7)).max(1.0) as u64;
+    let mut best = once.as_secs_f64();
+    loop {
+        best = best.min(time(iterations, &mut work).as_secs_f64() / iterations as f64);
+        if start.elapsed() >= budget {
+            return best;
+        }
+    }
+}
+
+/// Runs `work` in a pool of one thread.
+pub fn on_one_thread<T: Send>(work: impl FnOnce() -> T + Send) -> T {
+    static POOL: LazyLock<rayon::ThreadPool> =
+        LazyLock::new(|| rayon::ThreadPoolBuilder::new().num_threads(1).build().unwrap());
+    POOL.install(work)
+}

@@ -1,0 +1,94 @@
+//! One table: a row per case, and a column per target. `cargo xtask bench-targets` runs this.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use packmat_benches::{Limit, best_seconds, cases, limits, on_one_thread};
+use packmat_kernels::Target;
+use serde_json::json;
+
+const BUDGET: Duration = Duration::from_millis(40);
+/// Targets take turns, so that a slow moment of the machine does not single one out.
+const ROUNDS: usize = 3;
+
+fn main() {
+    let (flags, filters): (Vec<String>, Vec<String>) =
+        std::env::args().skip(1).partition(|argument| argument == "--json");
+    on_one_thread(|| run(!flags.is_empty(), &filters));
+}
+
+fn run(as_json: bool, filters: &[String]) {
+    let targets: Vec<Target> = Target::supported().collect();
+    let peaks: Vec<f64> = targets.iter().map(|&target| limits::fma_peak(target)).collect();
+    if !as_json {
+        println!("G per second on one thread (speed-up over scalar, share of the limit)\n");
+        println!(
+            "{:44}{}",
+            "",
+            targets.iter().map(|target| format!("{target:>21}")).collect::<String>()
+        );
+        println!(
+            "{:44}{}",
+            "FMA peak, FLOP",
+            peaks.iter().map(|peak| format!("{:21.1}", peak / 1e9)).collect::<String>()
+        );
+    }
+    let (mut bandwidths, mut rows) = (HashMap::new(), Vec::new());
+    for case in cases().into_iter().filter(|case| {
+        filters.is_empty() || filters.iter().any(|filter| case.name.contains(filter))
+    }) {
+        let (mut work, mut seconds) = ((case.prepare)(), vec![f64::MAX; targets.len()]);
+        for _ in 0..ROUNDS {
+            for (best, &target) in seconds.iter_mut().zip(&targets) {
+                *best = best.min(best_seconds(BUDGET, || work(target)));
+            }
+        }
+        let (bound, least): (_, Vec<f64>) = match case.limit {
+            Limit::Arithmetic(flops) => {
+                ("FMA", peaks.iter().map(|peak| flops as f64 / peak).collect())
+            }
+            Limit::Copy(bytes) => {
+                ("memcpy", vec![bytes as f64 / limits::copy_bandwidth(bytes); targets.len()])
+            }
+            Limit::Read { bytes, footprint } => {
+                let bandwidth = *bandwidths
+                    .entry(footprint)
+                    .or_insert_with(|| limits::read_bandwidth(footprint));
+                ("read", vec![bytes as f64 / bandwidth; targets.len()])
+            }
+        };
+        let cells = (0..targets.len()).map(|i| {
+            (
+                case.amount as f64 / seconds[i],
+                seconds[targets.len() - 1] / seconds[i],
+                least[i] / seconds[i],
+            )
+        });
+        if !as_json {
+            let cell = |(rate, speedup, share): (f64, f64, f64)| {
+                let digits = if rate < 1e9 { 3 } else { 1 };
+                format!(
+                    "{:>21}",
+                    format!("{:.digits$} ({speedup:.1}x, {:.0}%)", rate / 1e9, 100.0 * share)
+                )
+            };
+            println!(
+                "{:44}{}  {bound}",
+                format!("{}, {}", case.name, case.unit),
+                cells.clone().map(cell).collect::<String>()
+            );
+        }
+        let cell = |(target, (rate, speedup, share)): (&Target, _)| {
+            (target.name(), json!({ "per_second": rate, "speedup": speedup, "share": share }))
+        };
+        let cells: serde_json::Value = targets.iter().zip(cells).map(cell).collect();
+        rows.push(
+            json!({ "name": case.name, "unit": case.unit, "limit": bound, "targets": cells }),
+        );
+    }
+    if as_json {
+        let peaks: serde_json::Value =
+            targets.iter().map(|target| target.name()).zip(peaks).collect();
+        println!("{:#}", json!({ "fma_peak": peaks, "cases": rows }));
+    }
+}

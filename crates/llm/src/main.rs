@@ -1,0 +1,87 @@
+//! The `packmat-llm` command.
+
+mod attention;
+mod calibrate;
+mod config;
+mod eval;
+mod generate;
+mod model;
+mod sample;
+mod source;
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use anyhow::Context;
+use clap::{Parser, Subcommand};
+use packmat_kernels::{Precision, Target, with_ready_threads};
+
+/// Runs a language model from a packed file.
+#[derive(Parser)]
+#[command(name = "packmat-llm", version)]
+struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+    /// Round to 16-bit integers for speed
+    #[arg(long, global = true)]
+    fast: bool,
+    /// Print the result as JSON
+    #[arg(long, global = true)]
+    json: bool,
+    /// The number of threads [default: one per core]
+    #[arg(long, global = true, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024))]
+    threads: Option<u16>,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    Generate(generate::Generate),
+    Eval(eval::Eval),
+    Calibrate(calibrate::Calibrate),
+}
+
+/// A result as text and as JSON.
+struct Report(String, serde_json::Value);
+
+fn run(arguments: Arguments) -> anyhow::Result<()> {
+    Target::from_env().context("PACKMAT_TARGET")?;
+    let Arguments { command, fast, json, threads } = arguments;
+    let precision = if fast { Precision::Fast } else { Precision::Exact };
+    let pool =
+        rayon::ThreadPoolBuilder::new().num_threads(threads.map_or(0, usize::from)).build()?;
+    let Report(text, value) = pool.install(|| {
+        with_ready_threads(|| match command {
+            Command::Generate(command) => command.run(precision, !json),
+            Command::Eval(command) => command.run(precision),
+            Command::Calibrate(command) => command.run(precision),
+        })
+    })?;
+    Ok(writeln!(io::stdout(), "{}", if json { format!("{value:#}") } else { text })?)
+}
+
+/// Text from a model, with whatever would steer a terminal spelled out.
+fn visible(text: &str) -> String {
+    text.chars()
+        .map(|c| {
+            if c.is_control() && !"\n\t".contains(c) {
+                c.escape_default().to_string()
+            } else {
+                c.into()
+            }
+        })
+        .collect()
+}
+
+fn main() -> ExitCode {
+    match run(Arguments::parse()) {
+        Err(error)
+            if error
+                .downcast_ref::<io::Error>()
+                .is_none_or(|error| error.kind() != io::ErrorKind::BrokenPipe) =>
+        {
+            let _ = writeln!(io::stderr(), "error: {}", visible(&format!("{error:#}")));
+            ExitCode::FAILURE
+        }
+        _ => ExitCode::SUCCESS,
+    }
+}
