@@ -1,6 +1,6 @@
 //! The fuzz targets share their code with the seeded mutation tests.
 
-#[path = "../../crates/formats/tests/all/fuzzing.rs"]
+#[path = "../../crates/formats/tests/formats/fuzzing.rs"]
 mod fuzzing;
 
 /// Gives `bytes` to the parser of this name.

@@ -1,2 +1,67 @@
-//! x
-fn main() {}
+//! packmat's chores: `cargo xtask help`.
+
+mod assembly;
+mod chart;
+mod codecs;
+mod fuzz;
+mod install;
+mod model;
+mod peers;
+mod race_table;
+mod shell;
+mod targets;
+
+use clap::Parser;
+
+use crate::model::Model;
+use crate::shell::{Run, cargo};
+
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask")]
+enum Task {
+    /// Pack a real model, map it, multiply with it, and let it write a sentence
+    Demo(Model),
+    /// Run the tests of the vector code on every target, emulated where need be
+    TestTargets(targets::TestTargets),
+    /// Check in the release assembly that no hot loop contains a call
+    CheckAssembly,
+    /// Run the slow tests, and those that need real models and PACKMAT_REFERENCE
+    TestSlow,
+    /// Time every kernel on every target that this CPU runs
+    BenchTargets {
+        /// Only the rows whose names contain one of these
+        filter: Vec<String>,
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Race ggml, candle, OpenBLAS, gemm, sprs and ndarray
+    BenchPeers(peers::BenchPeers),
+    /// Measure each codec's size, quality and speed on a real model, beside llama.cpp
+    BenchCodecs(codecs::BenchCodecs),
+    /// Install the command and use each library from outside the checkout
+    CheckInstall,
+    /// Fuzz each parser; needs cargo-fuzz
+    Fuzz(fuzz::Fuzz),
+}
+
+fn main() -> anyhow::Result<()> {
+    match Task::parse() {
+        Task::Demo(model) => model.demo(),
+        Task::TestTargets(task) => task.run(),
+        Task::CheckAssembly => assembly::check_native(),
+        Task::TestSlow => cargo("test --workspace --all-features --tests -- --ignored")
+            .env("PACKMAT_MODELS", model::download_all()?)
+            .run(),
+        Task::BenchTargets { filter, json } => {
+            cargo("run --release --quiet --package packmat-benches --")
+                .args(filter)
+                .args(json.then_some("--json"))
+                .run()
+        }
+        Task::BenchPeers(task) => task.run(),
+        Task::BenchCodecs(task) => task.run(),
+        Task::CheckInstall => install::check(),
+        Task::Fuzz(task) => task.run(),
+    }
+}

@@ -18,5 +18,6 @@ mod recognize;
 pub mod safetensors;
 
 pub use open::{OpenOptions, open};
+pub use packmat_tensor as tensor;
 pub use packmat_tensor::{Error, ErrorKind};
 pub use recognize::Format;

@@ -12,6 +12,7 @@ mod threads;
 
 pub use error::Error;
 pub use packmat_simd::Target;
+pub use packmat_tensor as tensor;
 pub use product::{Precision, Product, look_up_rows};
 pub use sparse::FixedProduct;
 pub use threads::with_ready_threads;

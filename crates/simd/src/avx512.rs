@@ -77,7 +77,7 @@ impl<const VNNI: bool> Simd for Avx512<VNNI> {
         shl_u32(a: I, bits: u8) -> I = _mm512_sll_epi32(a, _mm_cvtsi32_si128(bits.into()));
         shr_u32(a: I, bits: u8) -> I = _mm512_srl_epi32(a, _mm_cvtsi32_si128(bits.into()));
         dot_i16(a: I, b: I, sum: I) -> I = if const { VNNI } {
-            _mm512_dpwssd_epi32(sum, a, b)
+            fused_dot_i16(a, b, sum)
         } else {
             _mm512_add_epi32(sum, _mm512_madd_epi16(a, b))
         };
@@ -129,4 +129,18 @@ impl<const VNNI: bool> Simd for Avx512<VNNI> {
     fn map_table(self, bytes: &[u8; 16], f: impl Fn(I) -> [I; 2]) -> [I; 2] {
         f(self.table(bytes))
     }
+}
+
+/// As assembly, because the compiler splits the intrinsic into a multiplication and an addition.
+#[inline]
+#[target_feature(enable = "avx512f,avx512vnni")]
+fn fused_dot_i16(a: I, b: I, mut sum: I) -> I {
+    // SAFETY: the instruction touches only these registers, and this function has its feature.
+    unsafe {
+        std::arch::asm!(
+            "vpdpwssd {}, {}, {}", inout(zmm_reg) sum, in(zmm_reg) a, in(zmm_reg) b,
+            options(pure, nomem, nostack, preserves_flags)
+        );
+    }
+    sum
 }

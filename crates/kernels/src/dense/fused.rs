@@ -26,7 +26,7 @@ const PASS: usize = 4;
 const TILE: usize = 4;
 /// Later passes find this many bytes of weights still in the second-level cache.
 const PASS_BYTES: usize = 128 << 10;
-const PREFETCH_BYTES: usize = 1024;
+const PREFETCH_BYTES: usize = 2048;
 
 /// After this many rows of `stride` values, a row starts at the same place in a run of `len`.
 fn period(stride: usize, len: usize) -> usize {

@@ -64,7 +64,7 @@ fn total_of_one<T: Term>(
 ) -> f64 {
     let unscaled = values.with_scale(1.0);
     let total = match accumulation {
-        Accumulation::F64 => reduce(target, unscaled, &Wide(T::default())),
+        Accumulation::F64 => reduce(target, unscaled, &Wide::<T>::new()),
         Accumulation::Compensated => reduce(target, unscaled, &Compensated(T::default())),
         Accumulation::F32 => reduce(target, unscaled, &Narrow(T::default())),
     };
@@ -82,7 +82,7 @@ fn dot_of_streams(
     let (a, b) = if a.codec() == packmat_codecs::Codec::F32 { (b, a) } else { (a, b) };
     let (a, b) = (a.with_scale(1.0), b.with_scale(1.0));
     let total = match accumulation {
-        Accumulation::F64 => reduce_pairs(target, a, b, &Wide(Products)),
+        Accumulation::F64 => reduce_pairs(target, a, b, &Wide::<Products>::new()),
         Accumulation::Compensated => reduce_pairs(target, a, b, &Compensated(Products)),
         Accumulation::F32 => reduce_pairs(target, a, b, &Narrow(Products)),
     };

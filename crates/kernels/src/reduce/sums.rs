@@ -1,5 +1,7 @@
 //! The built-in reductions: three kinds of term, times three ways of adding.
 
+use std::marker::PhantomData;
+
 use packmat_simd::{MAX_LANES, Simd};
 
 use super::Reduction;
@@ -46,7 +48,18 @@ fn total<S: Simd>(s: S, [a, b, c, d]: [S::F64; 4]) -> f64 {
     s.sum_f64(s.add_f64(s.add_f64(a, b), s.add_f64(c, d)))
 }
 
-pub(super) struct Wide<T>(pub(super) T);
+pub(super) struct Wide<T> {
+    term: PhantomData<T>,
+    /// Widening competes with addition for the same ports, but not with multiply-add. This 1 is
+    /// hidden from the compiler, which would turn a product with it back into an addition.
+    one: f64,
+}
+
+impl<T> Wide<T> {
+    pub(super) fn new() -> Self {
+        Self { term: PhantomData, one: std::hint::black_box(1.0) }
+    }
+}
 
 impl<T: Factors<N>, const N: usize> Reduction<N> for Wide<T> {
     type Output = f64;
@@ -61,9 +74,7 @@ impl<T: Factors<N>, const N: usize> Reduction<N> for Wide<T> {
     fn step<S: Simd>(&self, s: S, sum: S::F64, values: [S::F32; N]) -> S::F64 {
         match T::factors(values) {
             (a, Some(b)) => s.mul_add_f64(s.widen(a), s.widen(b), sum),
-            // Widening competes with addition for the same ports, but not with multiply-add. The
-            // 1 is hidden, or the compiler would turn this back into an addition.
-            (a, None) if S::HAS_FMA => s.mul_add_f64(s.widen(a), s.splat_f64(1.0), sum),
+            (a, None) if S::HAS_FMA => s.mul_add_f64(s.widen(a), s.splat_f64(self.one), sum),
             (a, None) => s.add_f64(s.widen(a), sum),
         }
     }

@@ -1,0 +1,19 @@
+//! Times packmat beside its peers, and prints a line of JSON for each measurement.
+//!
+//! The peers fix their number of threads when they start, so it comes from the environment.
+
+mod contenders;
+mod generation;
+mod ggml;
+mod others;
+mod products;
+
+fn main() {
+    let arguments: Vec<String> = std::env::args().skip(1).collect();
+    match arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
+        ["products", rows, cols] => products::race([rows, cols].map(|size| size.parse().unwrap())),
+        ["others"] => others::race(),
+        ["generation", model] => generation::llama_cpp(model.as_ref()),
+        _ => panic!("run `cargo xtask bench-peers`"),
+    }
+}

@@ -1,0 +1,225 @@
+//! The goals that are not a dense product against a peer. Each gives a ratio and what it should be.
+
+use std::hint::black_box;
+use std::time::Duration;
+
+use packmat_benches::inputs::{GRU_SHAPE, activations, gaussian, gru_layer, mapped_copies};
+use packmat_benches::{best_seconds, limits, on_one_thread};
+use packmat_kernels::{FixedProduct, Precision, Product, Target};
+use packmat_relayout::{ElementSize, Layout};
+use packmat_tensor::{Bytes, Codec, DType, Entry, Fixed, Store, StoreWriter, Tensor};
+use serde_json::json;
+
+fn report(name: String, value: f64, goal: Option<f64>) {
+    println!("{}", json!({ "other": { "name": name, "value": value, "goal": goal } }));
+}
+
+/// The best seconds of each of `count` pieces of work, which take turns.
+fn in_turns(count: usize, mut work: impl FnMut(usize)) -> Vec<f64> {
+    let mut best = vec![f64::MAX; count];
+    for index in (0..count).cycle().take(4 * count) {
+        best[index] = best[index]
+            .min(best_seconds(Duration::from_millis(400) / count.max(20) as u32, || work(index)));
+    }
+    best
+}
+
+/// The most that any batch takes longer than a larger one, as the larger's time over its own.
+fn cliff(product: &Product<'_>, largest: usize) -> f64 {
+    let [rows, cols] = product.shape();
+    let (x, mut y) = (activations(largest, cols), vec![0.0; largest * rows]);
+    let seconds = in_turns(largest, |index| {
+        product.apply(&x[..(index + 1) * cols], &mut y[..(index + 1) * rows]).unwrap()
+    });
+    (0..largest)
+        .flat_map(|small| {
+            seconds[small..].iter().map(|large| large / seconds[small]).collect::<Vec<_>>()
+        })
+        .fold(1.0, f64::min)
+}
+
+fn dense() {
+    let encode = |codec, [rows, cols]: [usize; 2]| {
+        Tensor::encode(codec, [rows, cols], &gaussian(rows * cols, 0.02)).unwrap()
+    };
+    let modes = [(Precision::Exact, "exact"), (Precision::Fast, "fast")];
+    for (precision, mode) in modes {
+        let worst = |codec| {
+            cliff(
+                &Product::new(encode(codec, [1536, 576]).matrix().unwrap()).precision(precision),
+                64,
+            )
+        };
+        report(
+            format!("No cliff from M=1 to 64, {mode}"),
+            Codec::ALL.iter().copied().map(worst).fold(1.0, f64::min),
+            Some(1.0 / 1.1),
+        );
+    }
+    for (straddling, aligned) in [(576, 512), (2305, 2304)] {
+        let mut worst = f64::MAX;
+        for (codec, batch, (precision, _)) in [Codec::I8, Codec::Nuq]
+            .into_iter()
+            .flat_map(|c| [1, 4, 32].map(|b| modes.map(|m| (c, b, m))))
+            .flatten()
+        {
+            let stores = [straddling, aligned]
+                .map(|cols| mapped_copies(codec, [9216, cols], &gaussian(9216 * cols, 0.02), 1));
+            let (x, mut y) = (activations(batch, straddling), vec![0.0; batch * 9216]);
+            let seconds = in_turns(2, |index| {
+                let product =
+                    Product::of(&stores[index].entries()[0]).unwrap().precision(precision);
+                product.apply(&x[..batch * product.shape()[1]], &mut y).unwrap();
+            });
+            worst = worst.min(straddling as f64 / seconds[0] / (aligned as f64 / seconds[1]));
+        }
+        report(
+            format!(
+                "Rows of {straddling}, which straddle groups, against {aligned}: the worst case"
+            ),
+            worst,
+            Some(0.85),
+        );
+    }
+}
+
+/// gemma.cpp's values per second on a machine with this FMA peak.
+const GEMMA_CPP_PEAK: f64 = 91e9;
+const GEMMA_CPP_ENCODERS: [(Codec, f64, f64); 3] =
+    [(Codec::Sfp, 2.4e9, 1.0), (Codec::I8, 3.0e9, 1.0), (Codec::Nuq, 1.5e6, 15.0)];
+
+fn encoders_and_opening(peak: f64) {
+    let values = gaussian(4096, 0.02);
+    for (codec, theirs, goal) in GEMMA_CPP_ENCODERS {
+        let mut bytes = vec![0; codec.stream_bytes(values.len())];
+        let seconds =
+            in_turns(1, |_| codec.encode(Target::default(), &values, 1.0, &mut bytes).unwrap())[0];
+        report(
+            format!("Encode {codec}, against gemma.cpp scaled"),
+            4096.0 / seconds / (theirs * peak / GEMMA_CPP_PEAK),
+            Some(goal),
+        );
+    }
+    let (folder, entry) = (
+        tempfile::tempdir().unwrap(),
+        Entry::new("", Tensor::from_values([512, 512], vec![1f32; 1 << 18]).unwrap()),
+    );
+    let path = folder.path().join("model.sbs");
+    let mut writer = StoreWriter::create(&path).unwrap();
+    (0..300).for_each(|i| {
+        writer
+            .add(&entry.clone().renamed(format!("model.layers.{i}.mlp.down_proj.weight")))
+            .unwrap()
+    });
+    writer.commit().unwrap();
+    let seconds = in_turns(2, |index| {
+        if index == 0 {
+            drop(Store::open(&path).unwrap())
+        } else {
+            drop(Bytes::map(&path).unwrap())
+        }
+    });
+    report(
+        "Open 300 tensors: 1 ms over the time beyond mapping".into(),
+        1e-3 / (seconds[0] - seconds[1]),
+        Some(1.0),
+    );
+}
+
+fn sparse(peak: f64) {
+    let [rows, cols] = GRU_SHAPE;
+    let [floats, halves, fixed] = [DType::F32, DType::Bf16, DType::Fixed16(Fixed::new(4).unwrap())]
+        .map(|dtype| gru_layer(dtype, 1.0 / 16.0));
+    let integers =
+        FixedProduct::new(&fixed, Fixed::new(1).unwrap(), Fixed::<i32>::new(13).unwrap()).unwrap();
+    let values = Entry::from_block_sparse("", floats.clone()).to_f32().unwrap();
+    let csr = sprs::CsMat::csr_from_dense(
+        ndarray::ArrayView2::from_shape((rows, cols), &values).unwrap(),
+        0.0,
+    );
+    for (batch, goals) in [(1, [0.33, 0.45, 0.60]), (5, [0.62, 0.62, 1.05])] {
+        let (x, mut y, raw, mut raw_y) = (
+            gaussian(batch * cols, 1.0),
+            vec![0.0; batch * rows],
+            vec![1000; batch * cols],
+            vec![0; batch * rows],
+        );
+        let seconds = in_turns(4, |index| match index {
+            0 => Product::sparse(&floats).apply(&x, &mut y).unwrap(),
+            1 => Product::sparse(&halves).apply(&x, &mut y).unwrap(),
+            2 => integers.apply(&raw, &mut raw_y).unwrap(),
+            _ => x
+                .chunks(cols)
+                .zip(y.chunks_mut(rows))
+                .for_each(|(x, y)| sprs::prod::mul_acc_mat_vec_csr(csr.view(), x, y)),
+        });
+        for ((name, seconds), goal) in ["f32", "bf16", "fixed16"].iter().zip(&seconds).zip(goals) {
+            report(
+                format!("Sparse {name}, batch {batch}, of the FMA peak"),
+                (2 * batch * rows * cols / 16) as f64 / seconds / peak,
+                Some(goal),
+            );
+        }
+        report(format!("Sparse f32, batch {batch}, against sprs"), seconds[3] / seconds[0], None);
+
+        let (half_full, dense) =
+            (gru_layer(DType::Bf16, 0.5), Tensor::encode(Codec::Bf16, GRU_SHAPE, &values).unwrap());
+        let products = [Product::new(dense.matrix().unwrap()), Product::sparse(&half_full)];
+        let seconds = in_turns(2, |index| products[index].apply(&x, &mut y).unwrap());
+        report(
+            format!("The density at which sparse bf16 equals dense, batch {batch}"),
+            0.5 * seconds[0] / seconds[1],
+            None,
+        );
+    }
+    report(
+        "No cliff from batch 1 to 32, sparse".into(),
+        cliff(&Product::sparse(&floats), 32).min(cliff(&Product::sparse(&halves), 32)),
+        Some(1.0 / 1.1),
+    );
+}
+
+fn permutation<T: bytemuck::Pod + Default, D: ndarray::Dimension>(
+    name: &str,
+    array: ndarray::Array<T, D>,
+    axes: D,
+) {
+    let plan =
+        Layout::permuted(array.shape(), axes.slice(), ElementSize::new(size_of::<T>()).unwrap())
+            .unwrap()
+            .plan();
+    let view = array.view().permuted_axes(axes);
+    let [mut ours, mut theirs] = [0; 2].map(|_| ndarray::Array::<T, D>::default(view.raw_dim()));
+    let seconds = in_turns(2, |index| match index {
+        0 => plan
+            .to_dense(
+                bytemuck::cast_slice(array.as_slice().unwrap()),
+                bytemuck::cast_slice_mut(ours.as_slice_mut().unwrap()),
+            )
+            .unwrap(),
+        _ => black_box(&mut theirs).assign(&view),
+    });
+    assert!(
+        bytemuck::cast_slice::<_, u8>(ours.as_slice().unwrap())
+            == bytemuck::cast_slice::<_, u8>(theirs.as_slice().unwrap())
+    );
+    report(format!("{name}, against ndarray"), seconds[1] / seconds[0], Some(2.0));
+}
+
+pub fn race() {
+    on_one_thread(|| {
+        let peak = limits::fma_peak(Target::default());
+        dense();
+        encoders_and_opening(peak);
+        sparse(peak);
+        permutation(
+            "Transpose 4096×4096 f32",
+            ndarray::Array2::from_shape_fn([4096; 2], |(i, j)| (3 * i + j) as f32),
+            ndarray::Ix2(1, 0),
+        );
+        let image = ndarray::Array4::from_shape_fn([1, 224, 224, 3], |(_, y, x, channel)| {
+            (y + 3 * x + 7 * channel) as u8
+        });
+        permutation("Permute 1×224×224×3 u8", image, ndarray::Ix4(0, 3, 1, 2));
+    });
+}

@@ -1,0 +1,129 @@
+//! What each codec costs a real model.
+
+use std::path::PathBuf;
+use std::time::Instant;
+
+use anyhow::{Context, Result};
+use serde_json::Value;
+
+use crate::chart::{self, Bar};
+use crate::model::Model;
+use crate::peers;
+use crate::shell::{Run, build_release, command};
+
+#[derive(clap::Args)]
+pub(crate) struct BenchCodecs {
+    #[command(flatten)]
+    model: Model,
+    /// The texts to measure the KL divergence on
+    #[arg(long, value_name = "FILE", required = true)]
+    text: Vec<PathBuf>,
+    /// A text to calibrate on, besides the model's own samples
+    #[arg(long, value_name = "FILE")]
+    calibration_text: Option<PathBuf>,
+    /// Draw the chart into this SVG file
+    #[arg(long, value_name = "FILE")]
+    chart: Option<PathBuf>,
+}
+
+fn number(value: &Value) -> Result<f64> {
+    value.as_f64().context("a number is missing from a report")
+}
+
+impl BenchCodecs {
+    pub(crate) fn run(self) -> Result<()> {
+        let (source, programs, llama, folder) =
+            (self.model.folder()?, build_release()?, peers::build()?, tempfile::tempdir()?);
+        let tool = |name: &str, arguments: &str| {
+            let mut command = command(programs.join(name), arguments);
+            command.current_dir(&folder);
+            command
+        };
+        for codec in ["bf16", "i8", "sfp", "nuq"] {
+            tool("packmat", &format!("pack --codec {codec} -o {codec}")).arg(&source).read()?;
+        }
+        let (start, mut calibrate) =
+            (Instant::now(), tool("packmat-llm", "calibrate bf16 --samples 64 -o statistics"));
+        if let Some(text) = &self.calibration_text {
+            calibrate.arg("--text").arg(std::path::absolute(text)?);
+        }
+        calibrate.read()?;
+        tool("packmat", "pack bf16 --codec nuq --calibration statistics -o calibrated").read()?;
+        println!("Calibrating and packing took {:.0} s.\n", start.elapsed().as_secs_f64());
+
+        let divergences: String = self
+            .text
+            .iter()
+            .map(|text| format!(" KL, {} |", text.file_name().unwrap_or_default().display()))
+            .collect();
+        println!(
+            "| Weights | MB |{divergences} Tokens/s | Of `bench` | Two threads |\n|{}",
+            " --- |".repeat(5 + self.text.len())
+        );
+        let (mut quality, mut speed) = (Vec::new(), Vec::new());
+        for label in ["bf16", "i8", "i8 --fast", "sfp", "nuq", "calibrated", "calibrated --fast"] {
+            let mut divergences = Vec::new();
+            for text in &self.text {
+                let mut eval =
+                    tool("packmat-llm", &format!("eval {label} --baseline bf16 --json --text"));
+                divergences.push(if label == "bf16" {
+                    0.0
+                } else {
+                    number(&eval.arg(std::path::absolute(text)?).read_json()?["kl"])?
+                });
+            }
+            let generate = |threads: u8| {
+                let mut command = tool(
+                    "packmat-llm",
+                    &format!(
+                        "generate {label} --ids 1,2,3,4,5 --tokens 65 --ignore-end --json --threads {threads}"
+                    ),
+                );
+                (0..3).try_fold(0.0, |best: f64, _| {
+                    Ok::<_, anyhow::Error>(
+                        best.max(number(&command.read_json()?["tokens_per_second"])?),
+                    )
+                })
+            };
+            let (one, two) = (generate(1)?, generate(2)?);
+            let share = one
+                * number(
+                    &tool("packmat", &format!("bench {label} --json --threads 1")).read_json()?["seconds"],
+                )?;
+            let megabytes =
+                folder.path().join(label.trim_end_matches(" --fast")).metadata()?.len() / 1_000_000;
+            let (label, cells) = (
+                label.replace("calibrated", "nuq, calibrated"),
+                divergences.iter().map(|kl| format!(" {kl:.5} |")),
+            );
+            println!(
+                "| {label} | {megabytes} |{} {one:.0} | {:.0}% | {two:.0} |",
+                cells.collect::<String>(),
+                100.0 * share
+            );
+            quality.push(Bar {
+                label: label.clone(),
+                value: divergences[0],
+                text: format!("{:.4}", divergences[0]),
+                ours: true,
+            });
+            speed.push(Bar { label, value: one, text: format!("{one:.0}"), ours: true });
+        }
+        for result in
+            peers::measurements(command(llama, "generation").arg(folder.path().join("bf16")))?
+        {
+            let label = format!("llama.cpp {}", result["kind"].as_str().unwrap_or_default());
+            let (one, two) = (
+                number(&result["tokens_per_second"][0])?,
+                number(&result["tokens_per_second"][1])?,
+            );
+            println!("| {label} | |{} {one:.0} | | {two:.0} |", " |".repeat(self.text.len()));
+            speed.push(Bar { label, value: one, text: format!("{one:.0}"), ours: false });
+        }
+        let panels = [
+            ("KL divergence: less is better".into(), quality),
+            ("Tokens per second, one thread".into(), speed),
+        ];
+        Ok(self.chart.map_or(Ok(()), |path| std::fs::write(path, chart::bars(&panels)))?)
+    }
+}

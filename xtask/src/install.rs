@@ -1,0 +1,152 @@
+//! Uses packmat as someone without the checkout would.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+
+use crate::shell::{Run, cargo, command, root, target_dir};
+
+const VERSION: &str = env!("CARGO_PKG_VERSION");
+const LIBRARIES: [&str; 8] =
+    ["simd", "blobstore", "fields", "codecs", "tensor", "kernels", "relayout", "formats"];
+const FEATURES: [&str; 7] = ["", "safetensors", "npy", "gemma", "lyra", "edgetpu", "fcp"];
+/// All that the small crates may depend on directly.
+const ALLOWED: [(&str, &[&str]); 3] = [
+    ("blobstore", &["memmap2", "rayon", "tempfile", "thiserror"]),
+    ("fields", &["thiserror"]),
+    ("codecs", &["bytemuck", "half", "packmat-simd", "thiserror"]),
+];
+
+struct Outside(PathBuf);
+
+impl Outside {
+    /// Unoptimised, which builds fastest, and with one folder for everything that is built.
+    fn cargo(&self, folder: &Path, arguments: &str) -> Command {
+        let mut cargo = cargo(arguments);
+        cargo
+            .current_dir(folder)
+            .env("CARGO_TARGET_DIR", self.0.join("target"))
+            .env("CARGO_PROFILE_DEV_DEBUG", "false");
+        cargo.env("CARGO_PROFILE_DEV_OPT_LEVEL", "0");
+        cargo
+    }
+
+    fn package(&self, name: &str) -> PathBuf {
+        self.0.join(format!("packages/{name}-{VERSION}"))
+    }
+
+    /// Unpacks the built packages, and lets them stand in for the registry's.
+    fn unpack_packages(&self) -> Result<()> {
+        cargo("package --workspace --exclude xtask --exclude packmat-benches --allow-dirty --no-verify --quiet").run()?;
+        fs::create_dir_all(self.0.join("packages/.cargo"))?;
+        let mut patches = String::from("[patch.crates-io]\n");
+        for name in LIBRARIES
+            .map(|name| format!("packmat-{name}"))
+            .into_iter()
+            .chain(["packmat".into(), "packmat-llm".into()])
+        {
+            let archive = target_dir().join(format!("package/{name}-{VERSION}.crate"));
+            command("tar", "-xzf").arg(archive).current_dir(self.0.join("packages")).run()?;
+            ensure!(
+                ["README.md", "LICENSE"].iter().all(|file| self.package(&name).join(file).exists()),
+                "{name} lacks its README or licence"
+            );
+            patches += &format!("{name} = {{ path = {:?} }}\n", self.package(&name));
+        }
+        Ok(fs::write(self.0.join("packages/.cargo/config.toml"), patches)?)
+    }
+
+    fn pack_and_multiply(&self, installed: &str) -> Result<()> {
+        let npy = |shape: &str, values: &[f32]| {
+            let header = format!(
+                "{:117}\n",
+                format!("{{'descr': '<f4', 'fortran_order': False, 'shape': {shape}}}")
+            );
+            b"\x93NUMPY\x01\x00\x76\x00"
+                .iter()
+                .copied()
+                .chain(header.bytes())
+                .chain(values.iter().flat_map(|x| x.to_le_bytes()))
+                .collect::<Vec<u8>>()
+        };
+        let folder = self.0.join(installed);
+        fs::write(folder.join("w.npy"), npy("(2, 2)", &[1.0, 0.5, -1.0, 0.25]))?;
+        fs::write(folder.join("x.npy"), npy("(2,)", &[2.0, 4.0]))?;
+        for arguments in ["pack w.npy -o w.sbs --codec sfp", "apply w.sbs w --input x.npy -o y.npy"]
+        {
+            command(folder.join("bin/packmat"), arguments).current_dir(&folder).read()?;
+        }
+        ensure!(
+            fs::read(folder.join("y.npy"))?.ends_with(&npy("", &[4.0, -1.0])[128..]),
+            "the product is wrong"
+        );
+        println!("installed {installed}, packed and multiplied");
+        Ok(())
+    }
+
+    /// A project whose program is the example in the library's README.
+    fn downstream(&self, library: &str) -> Result<PathBuf> {
+        let (name, folder) =
+            (format!("packmat-{library}"), self.0.join(format!("packages/uses-{library}")));
+        let readme = fs::read_to_string(self.package(&name).join("README.md"))?;
+        let example = readme
+            .split("```")
+            .find_map(|part| part.strip_prefix("rust\n"))
+            .context("the README has no example")?;
+        let body: Vec<&str> = example.lines().filter(|line| !line.starts_with("# ")).collect();
+        fs::create_dir_all(folder.join("src"))?;
+        fs::write(
+            folder.join("src/main.rs"),
+            format!(
+                "fn main() -> Result<(), Box<dyn std::error::Error>> {{\n{}\nOk(())\n}}",
+                body.join("\n")
+            ),
+        )?;
+        let mut manifest = format!(
+            "[package]\nname = \"uses-{library}\"\nedition = \"2024\"\n[dependencies]\n{name} = \"{VERSION}\"\n"
+        );
+        manifest.extend(example.contains("tempfile::").then_some("tempfile = \"3\"\n"));
+        fs::write(folder.join("Cargo.toml"), manifest)?;
+        fs::copy(root().join("Cargo.lock"), folder.join("Cargo.lock"))?;
+        Ok(folder)
+    }
+}
+
+pub(crate) fn check() -> Result<()> {
+    let folder = tempfile::tempdir()?;
+    let outside = Outside(folder.path().into());
+    let url = format!("file://{}", root().display());
+    outside
+        .cargo(&outside.0, "install --quiet --debug --locked --root from-git packmat --git")
+        .arg(url)
+        .run()?;
+    outside.pack_and_multiply("from-git")?;
+
+    outside.unpack_packages()?;
+    outside
+        .cargo(&outside.package("packmat"), "install --quiet --debug --path . --root")
+        .arg(outside.0.join("from-packages"))
+        .run()?;
+    outside.pack_and_multiply("from-packages")?;
+
+    for library in LIBRARIES {
+        let project = outside.downstream(library)?;
+        outside.cargo(&project, "run --quiet").run()?;
+        if let Some((_, allowed)) = ALLOWED.iter().find(|(name, _)| *name == library) {
+            let tree = outside.cargo(&project, &format!("tree --quiet --package packmat-{library} --edges normal --depth 1 --prefix none")).read()?;
+            let found: Vec<&str> =
+                tree.lines().skip(1).filter_map(|line| line.split(' ').next()).collect();
+            ensure!(found == *allowed, "packmat-{library} depends on {found:?}");
+        }
+        println!("a project on packmat-{library} alone runs");
+    }
+    for feature in FEATURES {
+        cargo("clippy --quiet --package packmat-formats --no-default-features --features")
+            .args([feature, "--", "--deny", "warnings"])
+            .run()?;
+    }
+    println!("each feature of packmat-formats builds by itself");
+    Ok(())
+}

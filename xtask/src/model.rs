@@ -1,0 +1,66 @@
+//! Real models from the Hugging Face hub, and the demo.
+
+use std::fs;
+use std::path::PathBuf;
+
+use anyhow::Result;
+
+use crate::shell::{Run, build_release, command, target_dir};
+
+const DEMO: &str = "HuggingFaceTB/SmolLM2-135M-Instruct";
+const OTHERS: [&str; 2] = ["openai-community/gpt2", "sentence-transformers/all-MiniLM-L6-v2"];
+
+#[derive(clap::Args)]
+pub(crate) struct Model {
+    /// A local model folder [default: SmolLM2-135M-Instruct, downloaded once]
+    #[arg(long, value_name = "DIR")]
+    model: Option<PathBuf>,
+}
+
+impl Model {
+    pub(crate) fn folder(&self) -> Result<PathBuf> {
+        self.model
+            .as_ref()
+            .map_or_else(|| download(DEMO), |folder| Ok(std::path::absolute(folder)?))
+    }
+
+    pub(crate) fn demo(self) -> Result<()> {
+        let (folder, programs, packed) =
+            (self.folder()?, build_release()?, target_dir().join("demo.sbs"));
+        command(programs.join("examples/demo"), "").args([&folder, &packed]).run()?;
+        println!();
+        let mut generate = command(programs.join("packmat-llm"), "generate --tokens 16");
+        let generated = generate.arg(packed).args(["--prompt", "The capital of France is"]).run();
+        if generated.is_err() && self.model.is_some() {
+            println!("No sentence from this model: packmat-llm runs the Llama family and Gemma.");
+            return Ok(());
+        }
+        generated
+    }
+}
+
+fn download(name: &str) -> Result<PathBuf> {
+    let folder = target_dir().join("models").join(name);
+    fs::create_dir_all(&folder)?;
+    for file in ["config.json", "tokenizer.json", "tokenizer_config.json", "model.safetensors"] {
+        if !folder.join(file).exists() {
+            eprintln!("downloading {name}/{file}");
+            let (url, partial) = (
+                format!("https://huggingface.co/{name}/resolve/main/{file}"),
+                folder.join(".partial"),
+            );
+            command("curl", "--fail --location --silent --show-error --retry 3 --output")
+                .arg(&partial)
+                .arg(url)
+                .run()?;
+            fs::rename(partial, folder.join(file))?;
+        }
+    }
+    Ok(folder)
+}
+
+/// Gives the folder that holds them all under their names.
+pub(crate) fn download_all() -> Result<PathBuf> {
+    OTHERS.into_iter().chain([DEMO]).try_for_each(|name| download(name).map(drop))?;
+    Ok(target_dir().join("models"))
+}

@@ -1,0 +1,66 @@
+//! Running other programs.
+
+use std::ffi::OsStr;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use anyhow::{Context, Result, ensure};
+
+pub(crate) fn root() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("xtask is in the workspace")
+}
+
+pub(crate) fn target_dir() -> PathBuf {
+    root().join(std::env::var_os("CARGO_TARGET_DIR").unwrap_or("target".into()))
+}
+
+/// A program with space-separated arguments, to run in the workspace.
+pub(crate) fn command(program: impl AsRef<OsStr>, arguments: &str) -> Command {
+    let mut command = Command::new(program);
+    command.args(arguments.split_whitespace()).current_dir(root());
+    command
+}
+
+pub(crate) fn cargo(arguments: &str) -> Command {
+    command("cargo", arguments)
+}
+
+/// Builds the commands and the demo, and gives the folder that they are in.
+pub(crate) fn build_release() -> Result<PathBuf> {
+    cargo("build --release --package packmat --package packmat-llm --bins --example demo").run()?;
+    Ok(target_dir().join("release"))
+}
+
+pub(crate) fn require(program: &str, how_to_install: &str) -> Result<()> {
+    let found = Command::new(program).arg("--version").output();
+    found
+        .map(drop)
+        .with_context(|| format!("{program} is missing; install it with `{how_to_install}`"))
+}
+
+pub(crate) trait Run {
+    /// Fails unless the program succeeds.
+    fn run(&mut self) -> Result<()>;
+
+    /// The same, and gives its standard output.
+    fn read(&mut self) -> Result<String>;
+
+    fn read_json(&mut self) -> Result<serde_json::Value> {
+        Ok(serde_json::from_str(&self.read()?)?)
+    }
+}
+
+impl Run for Command {
+    fn run(&mut self) -> Result<()> {
+        self.stdout(Stdio::inherit()).read().map(drop)
+    }
+
+    fn read(&mut self) -> Result<String> {
+        let output = self
+            .stderr(Stdio::inherit())
+            .output()
+            .with_context(|| format!("cannot run {:?}", self.get_program()))?;
+        ensure!(output.status.success(), "{self:?} failed: {}", output.status);
+        Ok(String::from_utf8(output.stdout)?)
+    }
+}

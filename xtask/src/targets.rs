@@ -1,0 +1,220 @@
+//! The tests of the vector code, on every target.
+
+use std::env;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+use serde_json::Value;
+
+use crate::assembly;
+use crate::shell::{Run, cargo, command, require, root, target_dir};
+
+const PACKAGES: &str =
+    "-p packmat-simd -p packmat-codecs -p packmat-kernels -p packmat-relayout -p packmat-formats";
+const ARM: &str = "aarch64-unknown-linux-gnu";
+const INSTALL_QEMU: &str = "apt-get install qemu-user";
+
+#[derive(clap::Args)]
+pub(crate) struct TestTargets {
+    /// The targets that must run
+    #[arg(default_values = ["scalar", "sse4", "avx2", "avx512", "avx512vnni", "neon"])]
+    targets: Vec<String>,
+    /// Use Bochs for AVX-512 even if this CPU has it
+    #[arg(long)]
+    emulate_avx512: bool,
+}
+
+enum Machine {
+    Native,
+    Qemu(&'static str),
+    Bochs(&'static str),
+    Arm,
+}
+
+impl Machine {
+    fn describe(&self) -> String {
+        match self {
+            Self::Native => "this CPU".into(),
+            Self::Qemu(cpu) => format!("qemu, {cpu}"),
+            Self::Bochs(cpu) => format!("Bochs, {cpu}"),
+            Self::Arm => "qemu, cortex-a53".into(),
+        }
+    }
+
+    fn command(&self, test: &Path) -> Result<Command> {
+        let mut runner = match self {
+            Self::Native => return Ok(command(test, "")),
+            Self::Qemu(cpu) => require("qemu-x86_64", INSTALL_QEMU)
+                .map(|()| command("qemu-x86_64", &format!("-cpu {cpu}")))?,
+            Self::Arm => require("qemu-aarch64", INSTALL_QEMU)
+                .map(|()| command("qemu-aarch64", "-cpu cortex-a53 -L /usr/aarch64-linux-gnu"))?,
+            Self::Bochs(cpu) => {
+                // It names the packages that it lacks.
+                let mut bochs = command(root().join("xtask/run-avx512"), "");
+                let data = ["codecs", "formats"]
+                    .map(|name| root().join("crates").join(name).join("tests/data"));
+                bochs
+                    .env("RUN_AVX512_CPU", cpu)
+                    .env("RUN_AVX512_ENV", "PACKMAT_EXPECT_TARGET PACKMAT_REFERENCE");
+                bochs.env(
+                    "RUN_AVX512_FILES",
+                    env::join_paths(
+                        data.into_iter().chain(reference().map(|folder| folder.join("edgetpu"))),
+                    )?,
+                );
+                bochs
+            }
+        };
+        runner.arg(test);
+        Ok(runner)
+    }
+
+    /// Runs the tests, which loop over all that the machine supports, and gives those targets.
+    fn test(&self, tests: &[PathBuf], best: Option<&str>) -> Result<Vec<String>> {
+        let mut ran = Vec::new();
+        for test in tests {
+            let name = test.file_name().unwrap_or_default().to_string_lossy();
+            let mut command = self.command(test)?;
+            command
+                .args(["--show-output", "--quiet"])
+                .env_remove("PACKMAT_TARGET")
+                .envs(best.map(|best| ("PACKMAT_EXPECT_TARGET", best)));
+            if name.starts_with("formats") {
+                // Of the formats' tests only these run vector code, and Bochs is too slow for Lyra's.
+                command
+                    .args(["edgetpu::"])
+                    .args((!matches!(self, Self::Bochs(_))).then_some("lyra::real"));
+                command.args(reference().map(|_| "--include-ignored"));
+            }
+            let output = command.output().with_context(|| format!("cannot run {command:?}"))?;
+            let [out, err] =
+                [&output.stdout, &output.stderr].map(|bytes| String::from_utf8_lossy(bytes));
+            ensure!(output.status.success(), "{name} failed on {}:\n{out}{err}", self.describe());
+            println!(
+                "{}, {name}: {}",
+                self.describe(),
+                out.lines().rfind(|line| line.starts_with("test result")).unwrap_or_default()
+            );
+            ran.extend(
+                out.lines()
+                    .filter_map(|line| line.strip_prefix("targets under test: "))
+                    .flat_map(str::split_whitespace)
+                    .map(String::from),
+            );
+        }
+        Ok(ran)
+    }
+}
+
+fn reference() -> Option<PathBuf> {
+    env::var_os("PACKMAT_REFERENCE").and_then(|folder| std::path::absolute(folder).ok())
+}
+
+/// Builds the integration tests and gives their paths.
+fn build_tests(mut cargo: Command) -> Result<Vec<PathBuf>> {
+    let arguments = format!(
+        "test --release --no-run --message-format json-render-diagnostics --test * {PACKAGES}"
+    );
+    let messages = cargo.args(arguments.split(' ')).read()?;
+    let artifacts = messages.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok());
+    let mut tests: Vec<PathBuf> =
+        artifacts.filter_map(|message| Some(message["executable"].as_str()?.into())).collect();
+    tests.sort();
+    Ok(tests)
+}
+
+/// cargo with a standard library for Arm: rustup's, or that of the toolchain in `PACKMAT_ARM_RUST`.
+fn arm_cargo() -> Result<Command> {
+    require(
+        "aarch64-linux-gnu-gcc",
+        "apt-get install gcc-aarch64-linux-gnu libc6-dev-arm64-cross",
+    )?;
+    let toolchain = env::var_os("PACKMAT_ARM_RUST").map(|folder| Path::new(&folder).join("bin"));
+    let path = env::join_paths(
+        toolchain.into_iter().chain(env::split_paths(&env::var_os("PATH").unwrap_or_default())),
+    )?;
+    let libraries =
+        command("rustc", "--print target-libdir --target").arg(ARM).env("PATH", &path).read()?;
+    let advice =
+        format!("run `rustup target add {ARM}`, or see PACKMAT_ARM_RUST in docs/targets.md");
+    ensure!(
+        Path::new(libraries.trim()).exists(),
+        "Rust's standard library for Arm is missing; {advice}"
+    );
+    let mut cargo = cargo("");
+    cargo
+        .env("PATH", path)
+        .env("CARGO_BUILD_TARGET", ARM)
+        .env("CARGO_TARGET_DIR", target_dir().join("arm"));
+    cargo.env("CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER", "aarch64-linux-gnu-gcc");
+    Ok(cargo)
+}
+
+impl TestTargets {
+    pub(crate) fn run(self) -> Result<()> {
+        let tests = build_tests(cargo(""))?;
+        let mut ran = vec![(Machine::Native, Machine::Native.test(&tests, None)?)];
+        let wanted = |name: &str| self.targets.iter().any(|target| target == name);
+        let native = |name: &str| ran[0].1.iter().any(|target| target == name);
+        let mut others = Vec::new();
+        if cfg!(target_arch = "x86_64") {
+            // On these an instruction of a higher target is fatal, so passing shows that none ran.
+            others
+                .extend([("scalar", Machine::Qemu("qemu64")), ("sse4", Machine::Qemu("Nehalem"))]);
+            others.extend((!native("avx2")).then_some(("avx2", Machine::Qemu("Haswell"))));
+            // One boot serves both levels.
+            let (level, cpu) = if wanted("avx512vnni") {
+                ("avx512vnni", "sapphire_rapids")
+            } else {
+                ("avx512", "corei7_skylake_x")
+            };
+            others.extend(
+                (self.emulate_avx512 || !native(level)).then_some((level, Machine::Bochs(cpu))),
+            );
+            others.push(("neon", Machine::Arm));
+        }
+        for (best, machine) in others.into_iter().filter(|(best, _)| wanted(best)) {
+            let tests = if matches!(machine, Machine::Arm) {
+                build_tests(arm_cargo()?)?
+            } else {
+                tests.clone()
+            };
+            if matches!(machine, Machine::Arm) {
+                assembly::check("aarch64-linux-gnu-objdump", &tests)?;
+            }
+            let targets = machine.test(&tests, Some(best))?;
+            ran.push((machine, targets));
+        }
+        if cfg!(target_arch = "x86_64") && wanted("sse4") {
+            let detection: Vec<_> = tests
+                .iter()
+                .filter(|test| test.to_string_lossy().contains("/primitives-"))
+                .cloned()
+                .collect();
+            for cpu in ["SandyBridge", "Haswell,-fma", "Haswell,-xsave"] {
+                ran.push((Machine::Qemu(cpu), Machine::Qemu(cpu).test(&detection, Some("sse4"))?));
+            }
+        }
+        println!();
+        for target in &self.targets {
+            let machines: Vec<_> = ran
+                .iter()
+                .filter(|(_, targets)| targets.contains(target))
+                .map(|(machine, _)| machine.describe())
+                .collect();
+            ensure!(!machines.is_empty(), "the target {target} did not run");
+            println!("{target:<11} ran on {}", machines.join("; "));
+        }
+        if reference().is_none() {
+            println!(
+                "PACKMAT_REFERENCE is not set, so the tests on Lyra's and the Edge TPU's own files did not run."
+            );
+        }
+        Ok(())
+    }
+}
+
+pub(crate) fn native_tests() -> Result<Vec<PathBuf>> {
+    build_tests(cargo(""))
+}
