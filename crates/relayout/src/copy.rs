@@ -2,10 +2,12 @@
 
 use packmat_simd::{Kernel, MAX_LANES, Simd};
 
-use crate::piece::{Loop, Piece, Plane};
+use crate::piece::{Loop, MAX_PITCH, Piece, Plane};
 
 /// XORed into every element: all zero, or the sign bits. That is free beside the memory traffic.
 pub(crate) type Mask = [u8; 64];
+
+const PREFETCH_BYTES: usize = 512;
 
 pub(crate) struct CopyPieces<'a> {
     pub(crate) pieces: &'a [Piece],
@@ -90,9 +92,17 @@ impl<S: Simd> Copier<'_, S> {
                 0,
                 #[inline(always)]
                 |mut from, mut to| {
-                    while to.len() >= WIDER && from.len() >= WIDER.max(pixels.from as usize) {
+                    // Four at a time share their bounds checks, once the compiler sees that both steps are small.
+                    let (pitch, run) = (pixels.from as usize % MAX_PITCH, run % WIDER);
+                    while to.len() >= 3 * run + WIDER && from.len() >= 4 * pitch + WIDER {
+                        for i in 0..4 {
+                            move_bytes::<S, WIDER>(s, mask, &from[i * pitch..], &mut to[i * run..]);
+                        }
+                        (from, to) = (&from[4 * pitch..], &mut to[4 * run..]);
+                    }
+                    while to.len() >= WIDER && from.len() >= WIDER.max(pitch) {
                         move_bytes::<S, WIDER>(s, mask, from, to);
-                        (from, to) = (&from[pixels.from as usize..], &mut to[run.min(WIDER)..]);
+                        (from, to) = (&from[pitch..], &mut to[run..]);
                     }
                     move_pixel::<S, N>(s, mask, from, to);
                 },
@@ -185,6 +195,9 @@ impl<S: Simd> Copier<'_, S> {
                 for index in 0..to.len().div_ceil(block) {
                     let at = (index * block).min(to.len() - block);
                     let from = &from[4 * at..][..4 * block];
+                    for line in 0..(4 * block).div_ceil(64) {
+                        s.prefetch(from, PREFETCH_BYTES + 64 * line);
+                    }
                     let words = [
                         s.load_int(from),
                         s.load_int(&from[block..]),

@@ -42,6 +42,8 @@ pub(crate) struct Piece {
     pub(crate) outer: Vec<Axis>,
 }
 
+/// [`Loop::Overlapping`] serves pixels that are closer together than this.
+pub(crate) const MAX_PITCH: usize = 1 << 16;
 /// An axis shorter than this makes a poor inner loop.
 const SHORT: usize = 8;
 
@@ -79,7 +81,11 @@ impl Piece {
             (1, 2..=4) => Loop::EveryNthByte,
             (3, 4) => Loop::ThreeOfFour,
             (1 | 2 | 4 | 8, _) if across.is_some() && pixels.count >= SHORT => Loop::Transpose,
-            (..64, from) if from > step && !run.is_power_of_two() => Loop::Overlapping,
+            (..64, from)
+                if (step..MAX_PITCH as isize).contains(&from) && !run.is_power_of_two() =>
+            {
+                Loop::Overlapping
+            }
             _ => Loop::Exact,
         };
         let rows = across.filter(|_| method == Loop::Transpose).unwrap_or(0);

@@ -128,5 +128,9 @@ pub(crate) fn extremes(low: F, high: F) -> [f32; 2] {
 #[inline]
 #[target_feature(enable = "avx2")]
 pub(crate) fn sum_pairs(a: I) -> [i32; 4] {
-    cast(_mm_hadd_epi32(_mm256_castsi256_si128(a), _mm256_extracti128_si256::<1>(a)))
+    let pairs = _mm256_add_epi32(a, _mm256_srli_epi64::<32>(a));
+    cast(_mm256_castsi256_si128(_mm256_permutevar8x32_epi32(
+        pairs,
+        _mm256_setr_epi32(0, 2, 4, 6, 0, 0, 0, 0),
+    )))
 }

@@ -26,7 +26,9 @@ const PASS: usize = 4;
 const TILE: usize = 4;
 /// Later passes find this many bytes of weights still in the second-level cache.
 const PASS_BYTES: usize = 128 << 10;
-const PREFETCH_BYTES: usize = 2048;
+const PREFETCH_BYTES: usize = 1024;
+/// On Zen 4, fetching plain values further ahead than this hinders the CPU's own prefetcher.
+const AVX512_PREFETCH_BYTES: usize = 256;
 
 /// After this many rows of `stride` values, a row starts at the same place in a run of `len`.
 fn period(stride: usize, len: usize) -> usize {
@@ -90,7 +92,11 @@ impl Task<'_, '_> {
         let row_words = (cols.div_ceil(block) + 1) * A::VECTORS * job.target.lanes();
         let step_bytes = A::Format::CODEC.stream_bytes(stride * shifts).max(1);
         let chunk = shifts * (PASS_BYTES / (TILE * A::Format::CODEC.stream_bytes(cols))).max(1);
-        let ahead = if shifts == 1 { PREFETCH_BYTES } else { step_bytes };
+        let ahead = match (shifts, group, job.target.lanes()) {
+            (1, 1, 16) => AVX512_PREFETCH_BYTES,
+            (1, ..) => PREFETCH_BYTES,
+            _ => step_bytes,
+        };
 
         with_scratch(batch * row_words, |inputs| {
             for class in 0..shifts.min(out.width()) {
