@@ -169,7 +169,7 @@ impl Config {
             attention_cap: cap("attn_logit_softcapping", 50.0)?,
             logit_cap: cap("final_logit_softcapping", 30.0)?,
             tied_output: settings.optional("tie_word_embeddings")?.unwrap_or(gemma),
-            start_token: settings.optional("bos_token_id")?,
+            start_token: settings.optional("bos_token_id")?.or(gemma.then_some(2)),
             end_tokens: end_tokens.unwrap_or_default(),
         })
     }

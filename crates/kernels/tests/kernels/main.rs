@@ -1,8 +1,12 @@
 //! Every kernel on every target, against plain f64. One binary, since an emulator boots for each.
 
 mod activations;
+mod aggregates;
 mod dense;
+#[cfg(unix)]
+mod guard_pages;
 mod reductions;
+mod sparse;
 
 use rand::{Rng, SeedableRng, rngs::SmallRng};
 use rand_distr::StandardNormal;

@@ -1,0 +1,160 @@
+use packmat_tensor::{DType, Target};
+use serde_json::json;
+
+use crate::{Desk, entry, waves};
+
+#[test]
+fn a_model_folder_is_packed_checked_multiplied_and_restored() {
+    let desk = Desk::new();
+    desk.save("model/model.safetensors", [waves("w", &[130, 576]), waves("bias", &[130])]);
+    desk.write("model/config.json", "\u{FEFF}{\r\n\"name\": \"é\"}");
+    let x = waves("x", &[3, 576]).to_f32().unwrap();
+    desk.save_npy(
+        "x.npy",
+        "{'descr': '<f4', 'fortran_order': False, 'shape': (3, 576)}",
+        bytemuck::cast_slice(&x),
+    );
+    for (codec, least) in [("i8", 45.0), ("sfp", 30.0), ("nuq", 22.0), ("bf16", 50.0)] {
+        let report = desk.json(&format!("pack model -o m.sbs --codec {codec}"));
+        assert!(
+            report["snr_db"].as_f64().unwrap() > least
+                && report["bytes"] == desk.read("m.sbs").len(),
+            "{report}"
+        );
+        assert_eq!(
+            desk.json("diff model m.sbs")["tensors"][0]["error"],
+            report["tensors"][0]["error"]
+        );
+        assert_eq!(desk.json("verify m.sbs --no-map")["checksums"], true);
+        for target in Target::supported() {
+            let mut again =
+                desk.command(&format!("pack model -o again.sbs --codec {codec} --threads 3"));
+            assert!(again.env("PACKMAT_TARGET", target.name()).output().unwrap().status.success());
+            assert!(desk.read("again.sbs") == desk.read("m.sbs"), "{codec} on {target}");
+        }
+        desk.run("apply m.sbs w --input x.npy -o y.npy --relu");
+        let weights = desk.floats("m.sbs");
+        for (i, y) in desk.floats("y.npy").into_iter().enumerate() {
+            let exact: f64 = weights[i % 130 * 576..]
+                .iter()
+                .zip(&x[i / 130 * 576..][..576])
+                .map(|(&w, &x)| f64::from(w) * f64::from(x))
+                .sum();
+            assert!((f64::from(y) - exact.max(0.0)).abs() < 2e-3);
+        }
+    }
+    assert_eq!(desk.json("inspect m.sbs")["config"], json!({ "name": "é" }));
+    assert!(
+        desk.json("bench m.sbs --batch 2 --fast")["weights_per_second"].as_f64().unwrap() > 0.0
+    );
+    desk.run("unpack m.sbs -o back/");
+    assert_eq!(
+        (desk.read("back/config.json"), desk.open("back").get("w").unwrap().dtype()),
+        (desk.read("model/config.json"), DType::F32)
+    );
+    desk.run("pack model -o never.sbs --dry-run");
+    assert!(!desk.path("never.sbs").exists());
+}
+
+#[test]
+fn targets_and_exit_statuses() {
+    let desk = Desk::new();
+    let with_target =
+        |name: &str| desk.command("targets --json").env("PACKMAT_TARGET", name).output().unwrap();
+    assert!(
+        String::from_utf8_lossy(&with_target("scalar").stdout).contains("\"selected\": \"scalar\"")
+    );
+    assert_eq!(with_target("mmx").status.code(), Some(1));
+    for usage in [
+        "pack",
+        "pack a -o b --codec i7",
+        "average a b -o c --weights 1,-1",
+        "average a b -o c --weights 1",
+    ] {
+        assert_eq!(desk.command(usage).output().unwrap().status.code(), Some(2), "{usage}");
+    }
+    desk.fails("inspect absent.sbs", &["absent.sbs"]);
+    assert!(desk.run("completions bash").contains("--calibration"));
+
+    let (reader, writer) = std::io::pipe().unwrap();
+    drop(reader);
+    let closed = desk.command("targets").stdout(writer).output().unwrap();
+    assert!(closed.status.success() && closed.stderr.is_empty());
+}
+
+#[test]
+fn lyra_layers_and_pruned_matrices() {
+    let desk = Desk::new();
+    for (name, values) in [
+        ("bias", &[1f32, -9.0][..]),
+        ("mask", &[1.0, 0.0, 1.0, 1.0]),
+        ("weights", &[0.5, f32::NAN, 2.0, 1.0]),
+    ] {
+        for prefix in ["", "gru_"] {
+            desk.write(&format!("layers/{prefix}{name}.raw"), bytemuck::cast_slice(values));
+        }
+    }
+    desk.save_npy("x.npy", "{'descr': '|u1', 'fortran_order': False, 'shape': (2,)}", &[2, 3]);
+    desk.run("pack layers -o l.sbs --codec fixed16:4");
+    desk.run("apply l.sbs gru --input x.npy -o y.npy");
+    assert_eq!(desk.floats("y.npy"), [2.0, -2.0]);
+    let listed = &desk.json("inspect l.sbs")["tensors"][0];
+    assert_eq!(
+        json!(["name", "codec", "block", "density"].map(|key| &listed[key])),
+        json!(["layer", "fixed16:4", "1x1", 0.75])
+    );
+    desk.run("unpack l.sbs -o dense.safetensors");
+    assert_eq!(desk.json("diff layers dense.safetensors")["equal"], true);
+    desk.fails("pack layers -o l.sbs --codec i8", &["f32, bf16 or fixed16"]);
+
+    desk.run("pack dense.safetensors -o p.sbs --prune gru=1");
+    assert!(desk.run("inspect p.sbs").contains("4x4 blocks, density 1.0000"));
+}
+
+#[test]
+fn models_are_averaged_across_formats() {
+    let desk = Desk::new();
+    let model = |value: f32, step: i64| {
+        [
+            entry("w", &[1, 2], vec![value, 1.0]),
+            entry("d", &[], vec![f64::from(value) + 1e-12]),
+            entry("step", &[], vec![step]),
+        ]
+    };
+    desk.save("a", model(1.0, 7));
+    desk.save("b", model(5.0, 7));
+    desk.run("unpack b -o b.fcv1");
+    desk.run("average a b.fcv1 --weights 3,1 -o mean.sbs");
+    let mean = desk.open("mean.sbs");
+    assert_eq!(
+        (
+            mean.get("w").unwrap().values::<f32>().unwrap(),
+            mean.get("step").unwrap().values::<i64>().unwrap()
+        ),
+        (&[2.0, 1.0][..], &[7][..])
+    );
+    assert!((mean.get("d").unwrap().values::<f64>().unwrap()[0] - 2.0 - 1e-12).abs() < 1e-15);
+
+    desk.save("c", model(1.0, 8));
+    desk.fails("average a c -o mean.sbs", &["\"step\"", "differs"]);
+    desk.save("c", model(1.0, 7).into_iter().skip(1));
+    desk.fails("average a c -o mean.sbs", &["\"w\"", "no such tensor"]);
+    desk.save("c", model(1.0, 7).into_iter().skip(1).chain([waves("w", &[2, 1])]));
+    desk.fails("average a c -o mean.sbs", &["\"w\"", "[2, 1]"]);
+}
+
+#[test]
+fn a_gemma_model_goes_to_hugging_face_and_back() {
+    let desk = Desk::new();
+    desk.write(
+        "old.sbs",
+        include_bytes!("../../../formats/tests/data/gemma/models/tiny_gemma2_bf16.sbs"),
+    );
+    desk.write("tokenizer.model", "\n\x01a");
+    desk.run("pack old.sbs --gemma --tokenizer tokenizer.model -o new.sbs");
+    desk.run("unpack new.sbs --hf -o checkpoint/");
+    desk.run("pack checkpoint --gemma --codec bf16 -o again.sbs");
+    desk.assert_same_tensors("new.sbs", "again.sbs");
+    assert_eq!(*desk.open("again.sbs").blob("tokenizer").unwrap().unwrap(), *b"\n\x01a");
+    assert_eq!(desk.json("inspect again.sbs")["config"]["attention_window_sizes"], json!([6, 64]));
+}

@@ -1,0 +1,144 @@
+//! Real models, huge files and faults. `cargo xtask test-slow` runs these.
+
+use std::os::unix::fs::FileExt;
+use std::process::{Command, Stdio};
+use std::time::Instant;
+
+use rand::{Rng, SeedableRng, rngs::SmallRng};
+
+use crate::{Desk, waves};
+
+impl Desk {
+    /// Runs under the shell's `limits`, on two threads, whose stacks count as data too.
+    fn limited(&self, limits: &str, arguments: &str) -> std::process::Output {
+        let mut shell = Command::new("sh");
+        shell.args([
+            "-c",
+            &format!("{limits}; exec \"$0\" {arguments} --threads 2"),
+            env!("CARGO_BIN_EXE_packmat"),
+        ]);
+        shell.current_dir(&self.0).output().unwrap()
+    }
+
+    #[track_caller]
+    fn within_256_mib(&self, arguments: &str) {
+        let output = self.limited("ulimit -d 262144", arguments);
+        assert!(
+            output.status.success(),
+            "{arguments}: {}",
+            String::from_utf8_lossy(&output.stderr)
+        );
+    }
+
+    /// A bf16 tensor of zeros that ends in 1.5, and then a small one, as a sparse file.
+    fn save_zeros(&self, name: &str, rows: u64, cols: u64) {
+        let end = 2 * rows * cols;
+        let small =
+            format!(r#""z":{{"dtype":"BF16","shape":[1,1],"data_offsets":[{end},{}]}}"#, end + 2);
+        let header = format!(
+            r#"{{"w":{{"dtype":"BF16","shape":[{rows},{cols}],"data_offsets":[0,{end}]}},{small}}}"#
+        );
+        let file = std::fs::File::create(self.path(name)).unwrap();
+        file.write_all_at(&[&(header.len() as u64).to_le_bytes(), header.as_bytes()].concat(), 0)
+            .unwrap();
+        file.write_all_at(&[0xC0, 0x3F, 0xC0, 0x3F], 8 + header.len() as u64 + end - 2).unwrap();
+    }
+}
+
+#[test]
+#[ignore = "needs PACKMAT_MODELS"]
+fn real_models_reach_their_snr_and_come_back_whole() {
+    let desk = Desk::new();
+    std::os::unix::fs::symlink(
+        std::env::var_os("PACKMAT_MODELS").expect("PACKMAT_MODELS"),
+        desk.path("models"),
+    )
+    .unwrap();
+    let smol = "models/HuggingFaceTB/SmolLM2-135M-Instruct";
+    for (codec, least) in [("i8", 43.5), ("sfp", 31.3), ("nuq", 21.35)] {
+        let report = desk.json(&format!("pack {smol} --dry-run --codec {codec}"));
+        let matrices = report["codecs"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .find(|totals| totals["codec"] == codec)
+            .unwrap();
+        assert!(matrices["snr_db"].as_f64().unwrap() >= least, "{matrices}");
+    }
+    for (model, codec) in [
+        (smol, "bf16"),
+        ("models/openai-community/gpt2", "f32"),
+        ("models/sentence-transformers/all-MiniLM-L6-v2", "f32"),
+    ] {
+        desk.within_256_mib(&format!("pack {model} -o m.sbs --codec {codec}"));
+        desk.within_256_mib("unpack m.sbs -o back/");
+        desk.assert_same_tensors(model, "back");
+        assert!(desk.read("back/tokenizer.json") == desk.read(&format!("{model}/tokenizer.json")));
+    }
+}
+
+#[test]
+#[ignore = "writes 4 GB"]
+fn a_tensor_of_more_than_2_to_the_32_values_and_a_blob_behind_it() {
+    let desk = Desk::new();
+    desk.save_zeros("huge", (1 << 16) + 1, 1 << 16);
+    desk.within_256_mib("pack huge -o m.sbs --codec sfp");
+    let (store, mut last) = (desk.open("m.sbs"), [9.0; 2]);
+    store
+        .get("w")
+        .unwrap()
+        .matrix()
+        .unwrap()
+        .row(1 << 16)
+        .unwrap()
+        .slice(65_534..65_536)
+        .unwrap()
+        .decode(Default::default(), &mut last)
+        .unwrap();
+    assert_eq!((last, store.get("z").unwrap().to_f32().unwrap()), ([0.0, 1.5], vec![1.5]));
+}
+
+#[test]
+#[ignore = "writes 1 GB"]
+fn unpack_and_average_work_in_pieces() {
+    let desk = Desk::new();
+    desk.save_zeros("large", 1 << 13, 1 << 14);
+    desk.within_256_mib("average large large -o m.sbs --codec bf16");
+    desk.within_256_mib("unpack m.sbs -o out --dtype f32");
+    assert_eq!(desk.json("diff large out")["equal"], true);
+    desk.save("many", (0..10_000).map(|i| waves(&format!("model.layers.{i}.weight"), &[4, 4])));
+    desk.within_256_mib("pack many -o m.sbs");
+    assert_eq!(desk.json("verify m.sbs")["tensors"], 10_000);
+}
+
+#[test]
+#[ignore = "runs pack 120 times"]
+fn a_kill_an_interrupt_or_a_full_disk_leaves_a_whole_file() {
+    let desk = Desk::new();
+    desk.save("in", (0..16).map(|i| waves(&format!("w{i}"), &[64, 512])));
+    let (arguments, start) = ("pack in -o m.sbs --codec nuq", Instant::now());
+    desk.run(arguments);
+    let (duration, new, mut rng, mut stopped) =
+        (start.elapsed(), desk.read("m.sbs"), SmallRng::seed_from_u64(1), 0);
+    let files = || desk.0.path().read_dir().unwrap().count();
+
+    desk.write("m.sbs", "old");
+    // A limit on the size of files makes writes fail as a full disk does.
+    assert_eq!(desk.limited("trap '' XFSZ; ulimit -f 100", arguments).status.code(), Some(1));
+    assert_eq!((desk.read("m.sbs"), files()), (b"old".to_vec(), 2));
+    for signal in [["INT"; 20].as_slice(), &["KILL"; 100]].concat() {
+        desk.write("m.sbs", "old");
+        let mut child =
+            desk.command(arguments).stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
+        std::thread::sleep(duration.mul_f64(rng.random()));
+        Command::new("sh")
+            .args(["-c", &format!("kill -{signal} {}", child.id())])
+            .status()
+            .unwrap();
+        child.wait().unwrap();
+        let left = desk.read("m.sbs");
+        assert!((left == b"old" || left == new) && (signal == "KILL" || files() == 2));
+        stopped += usize::from(left == b"old");
+    }
+    assert!(stopped > 0);
+}

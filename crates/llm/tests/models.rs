@@ -1,0 +1,134 @@
+//! Whole models against the logits of Hugging Face Transformers.
+
+use std::path::{Path, PathBuf};
+use std::process::{Command, Output};
+
+use packmat_formats::gemma;
+use packmat_tensor::{Bytes, Codec, PackOptions, Store, pack};
+use serde_json::{Value, json};
+
+fn llm(folder: &Path, arguments: &[&str]) -> Output {
+    Command::new(env!("CARGO_BIN_EXE_packmat-llm"))
+        .current_dir(folder)
+        .args(arguments)
+        .arg("--json")
+        .output()
+        .unwrap()
+}
+
+fn report(folder: &Path, arguments: &[&str]) -> Value {
+    let output = llm(folder, arguments);
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    serde_json::from_slice(&output.stdout).unwrap()
+}
+
+fn open(path: PathBuf) -> Store {
+    packmat_formats::open(path, &Default::default()).unwrap()
+}
+
+fn write(folder: &Path, store: &Store, options: &PackOptions) {
+    pack(store, std::fs::File::create(folder.join("model.sbs")).unwrap(), options, &()).unwrap();
+}
+
+fn read_json(path: PathBuf) -> Value {
+    serde_json::from_slice(&std::fs::read(path).unwrap()).unwrap()
+}
+
+/// The relative RMS error of the last logits after `tokens`.
+fn logit_error(folder: &Path, model: &str, tokens: &[Value], expected: &[f32]) -> f32 {
+    let ids = tokens.iter().map(Value::to_string).collect::<Vec<_>>().join(",");
+    report(folder, &["generate", model, "--ids", &ids, "--tokens", "1", "--logits", "logits.npy"]);
+    let logits = open(folder.join("logits.npy")).entries()[0].to_f32().unwrap();
+    let pairs = || logits[logits.len() - expected.len()..].iter().zip(expected);
+    (pairs().map(|(a, b)| (a - b).powi(2)).sum::<f32>() / pairs().map(|(_, b)| b * b).sum::<f32>())
+        .sqrt()
+}
+
+#[test]
+fn tiny_gemma_models_match_transformers() {
+    let (data, folder) =
+        (Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/data"), tempfile::tempdir().unwrap());
+    let (manifest, folder) = (read_json(data.join("manifest.json")), folder.path());
+    for (case, name) in [(&manifest[0], "tiny_gemma2"), (&manifest[1], "tiny_gemma3")] {
+        let mut checkpoint = open(data.join(format!("{name}.hf.safetensors")));
+        checkpoint.insert_file("config.json", Bytes::new(case["hf_config"].to_string()));
+        let converted =
+            gemma::convert(&checkpoint, &PackOptions::default().codec(Codec::Bf16), None).unwrap();
+        write(folder, &converted.store, &converted.options);
+        let expected = open(data.join(format!("{name}.logits.safetensors")))
+            .get("transformers")
+            .unwrap()
+            .to_f32()
+            .unwrap();
+        for model in ["model.sbs", data.join(format!("{name}_bf16.sbs")).to_str().unwrap()] {
+            let error = logit_error(folder, model, case["tokens"].as_array().unwrap(), &expected);
+            assert!(error < 1e-4, "{model}: {error:e}");
+        }
+        let sample = |threads| {
+            report(
+                folder,
+                &[
+                    "generate",
+                    "model.sbs",
+                    "--ids",
+                    "2,5",
+                    "--temperature",
+                    "2",
+                    "--ignore-end",
+                    "--threads",
+                    threads,
+                ],
+            )
+        };
+        assert_eq!(sample("1")["tokens"], sample("3")["tokens"]);
+        assert_eq!(
+            report(
+                folder,
+                &["calibrate", "model.sbs", "--samples", "2", "-o", "stats.safetensors"]
+            )["matrices"],
+            15
+        );
+
+        let mut settings = case["hf_config"].clone();
+        settings["rope_scaling"] = json!({ "factor": 8 });
+        checkpoint.insert_file("config.json", Bytes::new(settings.to_string()));
+        write(folder, &checkpoint, &PackOptions::default());
+        assert!(
+            String::from_utf8_lossy(&llm(folder, &["generate", "model.sbs", "--ids", "2"]).stderr)
+                .contains("rope_scaling")
+        );
+    }
+}
+
+#[test]
+#[ignore = "needs PACKMAT_MODELS and PACKMAT_REFERENCE"]
+fn smollm2_matches_transformers() {
+    let [models, reference] = ["PACKMAT_MODELS", "PACKMAT_REFERENCE"]
+        .map(|name| PathBuf::from(std::env::var_os(name).expect(name)));
+    let (model, folder) =
+        (models.join("HuggingFaceTB/SmolLM2-135M-Instruct"), tempfile::tempdir().unwrap());
+    let (manifest, folder) = (read_json(reference.join("lm/manifest.json")), folder.path());
+    write(folder, &open(model), &PackOptions::default().codec(Codec::Bf16));
+    let expected = open(reference.join("lm/logits.npy")).entries()[0].to_f32().unwrap();
+    assert!(
+        logit_error(
+            folder,
+            "model.sbs",
+            &manifest["eval_tokens"].as_array().unwrap()[..32],
+            &expected
+        ) < 1e-4
+    );
+    let greedy = report(
+        folder,
+        &["generate", "model.sbs", "--prompt", "The capital of France is", "--tokens", "16"],
+    );
+    assert_eq!(
+        [&greedy["tokens"], &greedy["text"]],
+        [&manifest["greedy"]["tokens"], &manifest["greedy"]["text"]]
+    );
+    let scores = report(
+        folder,
+        &["eval", "model.sbs", "--text", reference.join("lm/eval.txt").to_str().unwrap()],
+    );
+    assert!((scores["perplexity"].as_f64().unwrap() - 32.997).abs() < 0.01, "{scores}");
+}
