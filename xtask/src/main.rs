@@ -50,7 +50,7 @@ fn main() -> anyhow::Result<()> {
         Task::Demo(model) => model.demo(),
         Task::TestTargets(task) => task.run(),
         Task::CheckAssembly => assembly::check_native(),
-        Task::TestSlow => cargo("test --workspace --all-features --tests -- --ignored")
+        Task::TestSlow => cargo("test --workspace --tests -- --ignored")
             .env("PACKMAT_MODELS", model::download_all()?)
             .run(),
         Task::BenchTargets { filter, json } => {
