@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
 
 use packmat_simd::Columns;
 
@@ -12,12 +13,16 @@ const TASK_OUTSIDE_POOL: usize = 1 << 22;
 /// Long work is cut finer than the number of threads, so that a slow one does not hold up the rest.
 const BALANCED_TASK: usize = 1 << 23;
 const MAX_TASKS_PER_THREAD: usize = 8;
+/// A ready thread gives up after this long without a task. It may have started waiting in the
+/// middle of a task that the work needs, and only so does it get back to that.
+const MAX_WAIT: Duration = Duration::from_secs(1);
 
 /// Runs `work` in the current rayon pool while the pool's other threads wait for tasks without
 /// sleeping.
 ///
 /// Waking a thread takes longer than a small product does, so a run of those gains from threads
-/// only inside this call. The waiting threads keep their cores busy: do not block in `work`.
+/// only inside this call. The waiting threads keep their cores busy, until a second has passed
+/// without any task.
 pub fn with_ready_threads<T: Send>(work: impl FnOnce() -> T + Send) -> T {
     /// Also when `work` panics.
     struct Release<'a>(&'a AtomicBool);
@@ -42,15 +47,19 @@ pub fn with_ready_threads<T: Send>(work: impl FnOnce() -> T + Send) -> T {
         let (_release, _engaged) = (Release(&done), Engaged(ENGAGED.replace(true)));
         scope.spawn_broadcast(|_, _| {
             let engaged = Engaged(ENGAGED.replace(true));
-            let mut idle = 0u32;
+            let (mut idle, mut since) = (0u32, None);
             while !engaged.0 && !done.load(Ordering::Relaxed) {
-                idle = if rayon::yield_now() == Some(rayon::Yield::Executed) {
-                    0
+                if rayon::yield_now() == Some(rayon::Yield::Executed) {
+                    (idle, since) = (0, None);
+                } else if idle < 1000 {
+                    idle += 1;
+                    std::hint::spin_loop();
+                } else if since.get_or_insert_with(Instant::now).elapsed() < MAX_WAIT {
+                    // With more threads than cores, spinning would starve the one that has the work.
+                    std::thread::yield_now();
                 } else {
-                    idle.saturating_add(1)
-                };
-                // With more threads than cores, spinning would starve the one that has the work.
-                if idle < 1000 { std::hint::spin_loop() } else { std::thread::yield_now() }
+                    break;
+                }
             }
         });
         work()

@@ -77,7 +77,8 @@ impl Simd for Neon {
         load_i8_as_i32(from: &[u8]) -> I = cast(vmovl_s16(vget_low_s16(vmovl_s8(cast(vdup_n_u32(read(from)))))));
         load_i8_as_i16(from: &[u8]) -> I = cast(vmovl_s8(read(from)));
         load_u16_as_u32(from: &[u8]) -> I = cast(vmovl_u16(read(from)));
-        load_f16(from: &[u8]) -> F = vcvt_f32_f16(vreinterpret_f16_u16(read(from)));
+        // The reinterpreting intrinsic asks for the fp16 feature, and so would not be inlined.
+        load_f16(from: &[u8]) -> F = vcvt_f32_f16(std::mem::transmute::<uint16x4_t, float16x4_t>(read(from)));
         load_nibbles(from: &[u8]) -> I = {
             let bytes = read(from);
             vcombine_u8(vand_u8(bytes, vdup_n_u8(15)), vshr_n_u8::<4>(bytes))

@@ -56,8 +56,9 @@ impl Diff {
             }
             other => [name.clone(), status(other).replace('_', " "), String::new(), String::new()],
         };
-        let overall =
-            total.map(|total| format!("; overall SNR {}", decibels(total))).unwrap_or_default();
+        let overall = total
+            .map(|total| format!("; SNR of those that can be compared: {}", decibels(total)))
+            .unwrap_or_default();
         let rows =
             table(["tensor", "SNR", "largest error", "sign flips"], differences.iter().map(row));
         let tensor = |difference: &Difference| json!({ "name": difference.name, "status": status(&difference.comparison), "error": error(difference).map(distortion_json) });

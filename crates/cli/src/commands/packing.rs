@@ -5,7 +5,9 @@ use std::fmt::Write;
 use std::path::Path;
 
 use packmat_formats::gemma::ModelConfig;
-use packmat_tensor::{Distortion, Error, ErrorKind, PackOptions, PackReport, Packed, Store, pack};
+use packmat_tensor::{
+    DType, Distortion, Error, ErrorKind, PackOptions, PackReport, Packed, Store, pack,
+};
 use serde_json::json;
 
 use crate::progress::{Bar, write_file};
@@ -40,6 +42,19 @@ pub(super) fn pack_to(
             "the calibration lacks {} nuq tensors, such as {:?}",
             packed.uncalibrated.len(),
             packed.uncalibrated[0]
+        ));
+    }
+    let saturated = |tensor: &&Packed| match (tensor.dtype, tensor.distortion) {
+        (DType::Fixed16(format), Some(error)) => {
+            !options.prunes(&tensor.source) && error.max_error() > format.decode(1)
+        }
+        _ => false,
+    };
+    if let Some(tensor) = packed.tensors.iter().find(saturated) {
+        notes.push(format!(
+            "weights of {:?} lie outside {} and were clipped; give it more exponent bits",
+            tensor.source.name(),
+            tensor.dtype
         ));
     }
     notes.iter().for_each(|text| note(text));
@@ -126,7 +141,7 @@ fn describe(
     let (file, bits) = (size(packed.file_bytes), all.bits_per_weight());
     writeln!(
         text,
-        "\n{name}: {file}, ratio {ratio:.2}, {bits:.2} bits per weight, SNR {}",
+        "\n{name}: {file}; its tensors have ratio {ratio:.2}, {bits:.2} bits per weight, SNR {}",
         all.snr()
     )?;
 

@@ -42,6 +42,8 @@ impl Unpack {
         let mut store = self.reading.open(&self.file)?;
         if self.hf {
             store = gemma::to_hugging_face(&store)?;
+        } else if gemma::ModelConfig::of(&store)?.is_some() {
+            note("the tensors keep gemma.cpp's names and layout; add --hf for Hugging Face's");
         }
         let (output, extension) =
             (&self.output, self.output.extension().and_then(|extension| extension.to_str()));

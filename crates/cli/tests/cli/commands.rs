@@ -98,6 +98,9 @@ fn lyra_layers_and_pruned_matrices() {
     desk.run("pack layers -o l.sbs --codec fixed16:4");
     desk.run("apply l.sbs gru --input x.npy -o y.npy");
     assert_eq!(desk.floats("y.npy"), [2.0, -2.0]);
+    desk.run("average layers l.sbs -o mean.sbs");
+    desk.run("apply mean.sbs gru --input x.npy -o y.npy");
+    assert_eq!(desk.floats("y.npy"), [2.0, -2.0]);
     let listed = &desk.json("inspect l.sbs")["tensors"][0];
     assert_eq!(
         json!(["name", "codec", "block", "density"].map(|key| &listed[key])),

@@ -97,6 +97,13 @@ fn convert_unlocated(
         .map(check_tokenizer)
         .transpose()?
         .or(stored_tokenizer);
+    // Such a model starts with the tag of its first piece.
+    if tokenizer.as_ref().is_some_and(|bytes| !bytes.starts_with(b"\n")) {
+        notes.push(
+            "the tokenizer does not look like a SentencePiece model; gemma.cpp aborts on any other"
+                .into(),
+        );
+    }
     if tokenizer.is_none() {
         notes.push(
             "there is no tokenizer.model, so gemma.cpp needs its --tokenizer option for text"
@@ -244,7 +251,9 @@ fn check_tokenizer(bytes: Bytes) -> Result<Bytes, Error> {
 /// Other tensors, such as a vision tower's, keep their names.
 pub fn to_hugging_face(source: &Store) -> Result<Store, Error> {
     let config = ModelConfig::of(source)?.ok_or_else(|| {
-        source.locate(Error::unsupported("it is not a gemma.cpp model: it has no config"))
+        source.locate(Error::unsupported(
+            "it is not a gemma.cpp model, so it has no other names to go back to",
+        ))
     })?;
     let anatomy = anatomy(&config).map_err(|error| source.locate(error))?;
     let (split, sources): (Vec<_>, Vec<_>) = anatomy.split(source)?.into_iter().unzip();

@@ -107,12 +107,13 @@ pub fn write(store: &Store, mut out: impl Write, progress: &dyn Progress) -> Res
             TYPES.iter().find(|pair| pair.1 == entry.dtype()).filter(|_| entry.name() != METADATA);
         let refusal = || {
             entry.locate(Error::unsupported(format!(
-                "safetensors cannot hold a {} tensor of this name",
-                entry.dtype()
+                "safetensors cannot hold strings, or the name {METADATA}; an .fcv1 checkpoint can"
             )))
         };
         let start = end;
-        end = end.checked_add(entry.stored_bytes()).ok_or_else(refusal)?;
+        end = end
+            .checked_add(entry.stored_bytes())
+            .ok_or_else(|| entry.locate(Error::invalid("it is too large to write")))?;
         let info = TensorInfo {
             dtype: known.ok_or_else(refusal)?.0,
             shape: entry.shape().to_vec(),

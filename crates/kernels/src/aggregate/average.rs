@@ -1,7 +1,7 @@
 //! The weighted mean of whole models.
 
 use packmat_simd::Target;
-use packmat_tensor::{DType, Entry, Store};
+use packmat_tensor::{BlockSparse, DType, Entry, Store};
 use rayon::prelude::*;
 
 use super::{check_weight, floats};
@@ -12,8 +12,9 @@ const TASK: usize = 1 << 14;
 /// The weighted mean of models with the same tensors. Nothing is computed until the result is
 /// read, and then only piece by piece.
 ///
-/// Real numbers become f32, or stay f64, and sparse tensors become dense. Other tensors must be
-/// equal in all the models. The metadata and the side files are the first model's.
+/// Real numbers become f32, or stay f64. Other tensors must be equal in all the models. The
+/// metadata and the side files are the first model's. Its block-sparse layers stay such, with
+/// their bias, and are computed at once; other sparse tensors become dense.
 pub fn average(models: &[(&Store, f64)]) -> Result<Store, Error> {
     models.iter().try_for_each(|&(_, weight)| check_weight(weight))?;
     let total: f64 = models.iter().map(|&(_, weight)| weight).sum();
@@ -51,8 +52,20 @@ pub fn average(models: &[(&Store, f64)]) -> Result<Store, Error> {
             })?;
         entry.with_source_dtype(models[0].0.get(first.name()).map_or(dtype, Entry::source_dtype))
     };
-    Ok(dense[0]
-        .with_entries(dense[0].entries().iter().map(mean).collect::<Result<Vec<_>, _>>()?)?)
+    let means = dense[0]
+        .with_entries(dense[0].entries().iter().map(mean).collect::<Result<Vec<_>, _>>()?)?;
+    let entries = models[0].0.entries().iter().map(|original| in_its_layout(original, &means));
+    Ok(means.with_entries(entries.collect::<Result<Vec<_>, _>>()?)?)
+}
+
+fn in_its_layout(original: &Entry, means: &Store) -> Result<Entry, packmat_tensor::Error> {
+    let (name, mean) = (original.name(), means.get(original.name())?);
+    let Ok(layer) = original.block_sparse() else { return Ok(mean.clone()) };
+    let mut blocks = BlockSparse::from_nonzeros(mean.matrix()?, layer.block(), DType::F32)?;
+    if layer.bias().is_some() {
+        blocks = blocks.with_bias(&means.get(&format!("{name}.bias"))?.to_f32()?)?;
+    }
+    Entry::from_block_sparse(name, blocks).with_source_dtype(original.source_dtype())
 }
 
 /// The terms and `dtype` are f32 or f64.
