@@ -74,47 +74,26 @@ struct Run<'a, const R: usize> {
 }
 
 impl<'a, const R: usize> Span<'a, R> {
-    /// Shows `f` the next run, and tells whether there was one. A block of inputs is `words` long.
+    /// Takes the next run. A block of inputs is `words` long.
     #[inline(always)]
-    fn with_next<S: Simd, F: Format>(
-        &mut self,
-        s: S,
-        words: usize,
-        mut f: impl FnMut(Run<'a, R>),
-    ) -> bool {
-        let (group_blocks, left) = (geometry::<S, F>().0, self.blocks.len());
-        let first = self.blocks.start % group_blocks;
-        if F::GROUP > 1 && first == 0 && left >= group_blocks {
-            // With constant bounds, a whole group needs neither a loop nor checks.
-            f(self.take::<S, F>(s, words, 0, group_blocks));
-        } else if left > 0 {
-            f(self.take::<S, F>(
-                s,
-                words,
-                first,
-                if F::GROUP == 1 { left } else { left.min(group_blocks - first) },
-            ));
+    fn next<S: Simd, F: Format>(&mut self, s: S, words: usize) -> Option<Run<'a, R>> {
+        if self.blocks.is_empty() {
+            return None;
         }
-        left > 0
-    }
-
-    /// Takes `count` blocks, from block `first` of the current group on.
-    #[inline(always)]
-    fn take<S: Simd, F: Format>(
-        &mut self,
-        s: S,
-        words: usize,
-        first: usize,
-        count: usize,
-    ) -> Run<'a, R> {
         let block_bytes = 4 * S::LANES * F::BITS / 8;
         let (group_blocks, group_bytes) = geometry::<S, F>();
-        let offset = self.blocks.start / group_blocks * group_bytes;
+        let (offset, first) =
+            (self.blocks.start / group_blocks * group_bytes, self.blocks.start % group_blocks);
+        let count = if F::GROUP == 1 {
+            self.blocks.len()
+        } else {
+            self.blocks.len().min(group_blocks - first)
+        };
         let (inputs, rest) = self.inputs.split_at(count * words);
         let mut run = Run { headers: self.groups, values: self.groups, inputs, ahead: self.ahead };
         for r in 0..R {
             let group =
-                &self.groups[r][offset..][..F::HEADER_BYTES + (first + count) * block_bytes];
+                &self.groups[r][offset..offset + F::HEADER_BYTES + (first + count) * block_bytes];
             run.headers[r] = &group[..F::HEADER_BYTES];
             run.values[r] = &group[F::HEADER_BYTES + first * block_bytes..];
             if F::GROUP > 1 {
@@ -124,7 +103,7 @@ impl<'a, const R: usize> Span<'a, R> {
             }
         }
         (self.blocks.start, self.inputs) = (self.blocks.start + count, rest);
-        run
+        Some(run)
     }
 }
 
@@ -203,36 +182,31 @@ impl<F: Format> Arithmetic for Exact<F> {
     ) -> [[f32; R]; M] {
         let words = M * 4 * S::LANES;
         let mut sums = [[s.splat(0.0); R]; M];
-        while span.with_next::<S, F>(
-            s,
-            words,
-            #[inline(always)]
-            |run| {
-                let mut headers = [F::header(s, run.headers[0]); R];
-                for r in 1..R {
-                    headers[r] = F::header(s, run.headers[r]);
-                }
-                run.for_each_block::<S, F>(
-                    s,
-                    words,
-                    #[inline(always)]
-                    |blocks, inputs| {
-                        for r in 0..R {
-                            let weights = F::decode_shuffled(s, headers[r], blocks[r]);
-                            for v in 0..4 {
-                                for m in 0..M {
-                                    sums[m][r] = s.mul_add(
-                                        weights[v],
-                                        s.load(&inputs[(4 * m + v) * S::LANES..]),
-                                        sums[m][r],
-                                    );
-                                }
+        while let Some(run) = span.next::<S, F>(s, words) {
+            let mut headers = [F::header(s, run.headers[0]); R];
+            for r in 1..R {
+                headers[r] = F::header(s, run.headers[r]);
+            }
+            run.for_each_block::<S, F>(
+                s,
+                words,
+                #[inline(always)]
+                |blocks, inputs| {
+                    for r in 0..R {
+                        let weights = F::decode_shuffled(s, headers[r], blocks[r]);
+                        for v in 0..4 {
+                            for m in 0..M {
+                                sums[m][r] = s.mul_add(
+                                    weights[v],
+                                    s.load(&inputs[(4 * m + v) * S::LANES..]),
+                                    sums[m][r],
+                                );
                             }
                         }
-                    },
-                );
-            },
-        ) {}
+                    }
+                },
+            );
+        }
         sum_lanes(s, sums)
     }
 }
@@ -285,36 +259,31 @@ impl Arithmetic for FastI8 {
     ) -> [[f32; R]; M] {
         let words = M * 2 * S::LANES;
         let mut totals = [[s.splat(0.0); R]; M];
-        while span.with_next::<S, I8>(
-            s,
-            words,
-            #[inline(always)]
-            |run| {
-                let (mut sums, mut input_sums) = ([[s.splat_u32(0); R]; M], [[s.splat_u32(0)]; M]);
-                run.for_each_block::<S, I8>(
-                    s,
-                    words,
-                    #[inline(always)]
-                    |blocks, inputs| {
-                        add_products(s, [s.splat_u32(0x0001_0001); 2], inputs, &mut input_sums, 0);
-                        for r in 0..R {
-                            let weights = [
-                                s.load_i8_as_i16(blocks[r]),
-                                s.load_i8_as_i16(&blocks[r][2 * S::LANES..]),
-                            ];
-                            add_products(s, weights, inputs, &mut sums, r);
-                        }
-                    },
-                );
-                for r in 0..R {
-                    let [step, offset] = I8::header(s, run.headers[r]);
-                    for m in 0..M {
-                        let total = s.mul_add(s.i32_to_f32(input_sums[m][0]), offset, totals[m][r]);
-                        totals[m][r] = s.mul_add(s.i32_to_f32(sums[m][r]), step, total);
+        while let Some(run) = span.next::<S, I8>(s, words) {
+            let (mut sums, mut input_sums) = ([[s.splat_u32(0); R]; M], [[s.splat_u32(0)]; M]);
+            run.for_each_block::<S, I8>(
+                s,
+                words,
+                #[inline(always)]
+                |blocks, inputs| {
+                    add_products(s, [s.splat_u32(0x0001_0001); 2], inputs, &mut input_sums, 0);
+                    for r in 0..R {
+                        let weights = [
+                            s.load_i8_as_i16(blocks[r]),
+                            s.load_i8_as_i16(&blocks[r][2 * S::LANES..]),
+                        ];
+                        add_products(s, weights, inputs, &mut sums, r);
                     }
+                },
+            );
+            for r in 0..R {
+                let [step, offset] = I8::header(s, run.headers[r]);
+                for m in 0..M {
+                    let total = s.mul_add(s.i32_to_f32(input_sums[m][0]), offset, totals[m][r]);
+                    totals[m][r] = s.mul_add(s.i32_to_f32(sums[m][r]), step, total);
                 }
-            },
-        ) {}
+            }
+        }
         sum_lanes(s, totals)
     }
 }
@@ -376,30 +345,24 @@ impl Arithmetic for FastNuq {
         for first in (0..count).step_by(Self::integer_groups::<S>()) {
             let mut sums = [[s.splat_u32(0); R]; M];
             for group in first..count.min(first + Self::integer_groups::<S>()) {
+                let Some(run) = span.next::<S, Nuq>(s, words) else { break };
                 let mut tables = [[s.table(&[0; 16]); 2]; R];
                 for r in 0..R {
                     tables[r] = [s.table(&planes[r][0][group]), s.table(&planes[r][1][group])];
                 }
-                span.with_next::<S, Nuq>(
+                run.for_each_block::<S, Nuq>(
                     s,
                     words,
                     #[inline(always)]
-                    |run| {
-                        run.for_each_block::<S, Nuq>(
-                            s,
-                            words,
-                            #[inline(always)]
-                            |blocks, inputs| {
-                                for r in 0..R {
-                                    let indices = s.load_nibbles(blocks[r]);
-                                    let weights = s.zip_u8(
-                                        s.lookup(tables[r][0], indices),
-                                        s.lookup(tables[r][1], indices),
-                                    );
-                                    add_products(s, weights, inputs, &mut sums, r);
-                                }
-                            },
-                        )
+                    |blocks, inputs| {
+                        for r in 0..R {
+                            let indices = s.load_nibbles(blocks[r]);
+                            let weights = s.zip_u8(
+                                s.lookup(tables[r][0], indices),
+                                s.lookup(tables[r][1], indices),
+                            );
+                            add_products(s, weights, inputs, &mut sums, r);
+                        }
                     },
                 );
             }
