@@ -6,6 +6,10 @@ use std::path::{Path, PathBuf};
 
 use tempfile::TempPath;
 
+/// Linux caches a file in pieces as large as the aligned writes that made it, and only a piece of
+/// this size can be mapped as a huge page.
+const HUGE_PAGE: usize = 2 << 20;
+
 /// A file that appears under its name only when it is whole.
 ///
 /// The bytes go to a temporary file beside the destination, which is removed if this value is
@@ -14,6 +18,8 @@ use tempfile::TempPath;
 #[derive(Debug)]
 pub struct AtomicFile {
     file: BufWriter<fs::File>,
+    /// The bytes written since the last multiple of [`HUGE_PAGE`].
+    in_page: usize,
     temporary: TempPath,
     destination: PathBuf,
 }
@@ -44,7 +50,12 @@ impl AtomicFile {
         if let Some(old) = old {
             file.set_permissions(old.permissions())?;
         }
-        Ok(Self { file: BufWriter::new(file), temporary, destination })
+        Ok(Self {
+            file: BufWriter::with_capacity(HUGE_PAGE, file),
+            in_page: 0,
+            temporary,
+            destination,
+        })
     }
 
     /// Syncs the bytes to the disk and gives them the destination's name.
@@ -64,7 +75,9 @@ fn folder(path: &Path) -> &Path {
 
 impl Write for AtomicFile {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.file.write(bytes)
+        let written = self.file.write(&bytes[..bytes.len().min(HUGE_PAGE - self.in_page)])?;
+        self.in_page = (self.in_page + written) % HUGE_PAGE;
+        Ok(written)
     }
 
     fn flush(&mut self) -> io::Result<()> {

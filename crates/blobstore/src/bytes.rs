@@ -26,12 +26,17 @@ impl Bytes {
     }
 
     /// Maps a file. No other process may truncate or change it while it is mapped.
+    ///
+    /// On Linux it asks for huge pages, which take fewer faults and read a little faster.
     pub fn map(path: impl AsRef<Path>) -> io::Result<Self> {
         let file = open_regular(path.as_ref())?;
         #[allow(unsafe_code)]
         // SAFETY: the map is read-only, and packmat replaces files rather than changing them.
         // What other processes do cannot be checked; that is the stated hazard of this call.
         let map = unsafe { Mmap::map(&file) }?;
+        // Only a hint: where the kernel cannot follow it, the map works as it is.
+        #[cfg(target_os = "linux")]
+        let _ = map.advise(memmap2::Advice::HugePage);
         Ok(Self::new(map))
     }
 
@@ -40,6 +45,8 @@ impl Bytes {
         let file = open_regular(path.as_ref())?;
         let len = usize::try_from(file.metadata()?.len()).map_err(io::Error::other)?;
         let mut memory = MmapMut::map_anon(len)?;
+        #[cfg(target_os = "linux")]
+        let _ = memory.advise(memmap2::Advice::HugePage);
         let pieces = memory.par_chunks_mut(READ_PIECE).enumerate();
         pieces.try_for_each(|(index, piece)| read_at(&file, piece, (index * READ_PIECE) as u64))?;
         Ok(Self::new(memory))
