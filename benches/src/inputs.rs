@@ -1,9 +1,9 @@
 //! Seeded operands.
 
 use packmat_tensor::{
-    Block, BlockSparse, Buffer, Codec, DType, Density, Entry, Matrix, Store, StoreWriter, Tensor,
+    Block, BlockSparse, Buffer, Codec, DType, Entry, Matrix, Store, StoreWriter, Tensor,
 };
-use rand::{Rng, SeedableRng, rngs::SmallRng};
+use rand::{Rng, SeedableRng, rngs::SmallRng, seq::SliceRandom};
 
 /// Cycling through this many bytes of weights keeps them out of every cache, as a model's are.
 pub const COLD_BYTES: usize = 256 << 20;
@@ -43,15 +43,17 @@ pub fn mapped_copies(codec: Codec, shape: [usize; 2], weights: &[f32], bytes: us
 /// The rows and columns of Lyra's GRU layer, which keeps a sixteenth of its blocks.
 pub const GRU_SHAPE: [usize; 2] = [3072, 1024];
 
-/// A layer of that shape with randomly placed 4×4 blocks.
+/// A layer of that shape with randomly placed 4×4 blocks. As in Lyra's, every row keeps as many.
 pub fn gru_layer(dtype: DType, density: f64) -> BlockSparse {
-    let ([rows, cols], density) = (GRU_SHAPE, Density::new(density).unwrap());
-    let weights = gaussian(rows * cols, 0.5);
-    let layer = BlockSparse::prune(
-        Matrix::new(&weights[..], rows, cols).unwrap(),
-        density,
-        Block::FourByFour,
-        dtype,
-    );
+    let ([rows, cols], mut rng) = (GRU_SHAPE, SmallRng::seed_from_u64(0));
+    let (weights, mut mask) = (gaussian(rows * cols, 0.5), Vec::new());
+    let mut kept: Vec<bool> =
+        (0..cols / 4).map(|i| (i as f64) < density * (cols / 4) as f64).collect();
+    for _ in 0..rows / 4 {
+        kept.shuffle(&mut rng);
+        mask.extend(kept.repeat(4).into_iter().flat_map(|kept| [kept; 4]));
+    }
+    let weights = Matrix::new(&weights[..], rows, cols).unwrap();
+    let layer = BlockSparse::from_mask(weights, &mask, Block::FourByFour, dtype);
     layer.unwrap().with_bias(&gaussian(rows, 1.0)).unwrap()
 }

@@ -4,7 +4,7 @@ use half::slice::HalfFloatSliceExt;
 use half::{bf16, f16};
 use packmat_simd::{Kernel, Simd, Target};
 
-use crate::vector::{Format, four, sealed::Encoder, split_bf16};
+use crate::vector::{Format, four, sealed::Encoder, split_bf16, split_position};
 use crate::{Codec, Error};
 
 pub(crate) struct F32;
@@ -96,8 +96,7 @@ impl Format for Bf16 {
 
     #[inline(always)]
     fn shuffled_position<S: Simd>(index: usize) -> usize {
-        let (vector, lane) = (index / S::LANES, index % S::LANES);
-        2 * (vector / 2 * S::LANES + lane) + vector % 2
+        split_position::<S>(index)
     }
 }
 

@@ -16,10 +16,7 @@ pub(crate) const LIMIT: f32 = 1.9375;
 /// Where the third mantissa bit begins: 2^-7.
 pub(crate) const FINE_FROM: f32 = 1.0 / 128.0;
 
-/// [`Codec::Sfp`] as a type.
-#[derive(Debug)]
-#[non_exhaustive]
-pub struct Sfp;
+pub(crate) struct Sfp;
 
 pub(crate) const fn value(byte: u8) -> f32 {
     let c = (byte & 0x7F) as u32;
@@ -69,6 +66,35 @@ pub(crate) fn to_bf16_planes<S: Simd>(s: S, bytes: S::Int) -> [S::Int; 2] {
     let bias = s.mul_sign_i8(s.splat_u8(0x34), s.and(bytes, s.splat_u8(0x7F)));
     let high = s.add_u8(s.and(s.shr_u32(t, 4), s.splat_u8(0x0F)), s.or(bias, sign));
     [s.and(s.shl_u32(t, 4), s.splat_u8(0xF0)), high]
+}
+
+/// What [`load_shrunk`] must be multiplied by.
+pub(crate) const SHRUNK_BY: f32 = f32::from_bits((127 + 102) << 23);
+
+/// `t + 16`, which keeps the smallest magnitudes normal, or 0 for 0. The last entry also serves the
+/// sign's extension, and its bit 3 becomes the sign.
+static RAISED: [u8; 128] = {
+    let mut raised = [0; 128];
+    let mut c = 1;
+    while c < 128 {
+        raised[c] = ((value(c as u8) / SHRUNK_BY).to_bits() >> 20) as u8;
+        c += 1;
+    }
+    assert!(raised[127] & 8 != 0);
+    raised
+};
+
+/// One vector of values in order, divided by [`SHRUNK_BY`].
+#[inline(always)]
+pub(crate) fn load_shrunk<S: Simd>(s: S, bytes: &[u8]) -> S::F32 {
+    let extended = s.load_i8_as_i32(bytes);
+    s.as_f32(if const { S::HAS_LOOKUP128 } {
+        s.and(s.shl_u32(s.lookup128(&RAISED, extended), 20), s.splat_u32(0x8FF0_0000))
+    } else {
+        let c = s.and(extended, s.splat_u32(0x7F));
+        let raised = s.add_u8(unify(s, c), s.mul_sign_i8(s.splat_u8(16), c));
+        s.or(s.shl_u32(raised, 20), s.and(extended, s.splat_u32(1 << 31)))
+    })
 }
 
 impl Format for Sfp {

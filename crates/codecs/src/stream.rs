@@ -126,6 +126,6 @@ impl<F: Format> Kernel for DecodeAs<'_, F> {
     #[inline(always)]
     fn run<S: Simd>(self, s: S) {
         let Decode { stream, out, .. } = self.0;
-        decode_range::<S, F>(s, stream.bytes, stream.start, stream.scale, out);
+        decode_range::<S, F, false>(s, stream.bytes, stream.start, stream.scale, out);
     }
 }

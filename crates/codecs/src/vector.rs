@@ -3,12 +3,11 @@
 //! A stream is a run of *groups*, each a header and then its values. The unit of decoding is a
 //! *block* of four vectors, `4 * S::LANES` values, and a group holds a whole number of blocks.
 
-use std::ops::Range;
-
 use packmat_simd::{MAX_LANES, Simd};
 
 use crate::Codec;
-pub use crate::{int8::I8, nuq::Nuq, sfp::Sfp};
+pub use crate::int8::I8;
+pub use crate::nuq::{IntegerCentres, Nuq};
 
 /// The most values in a block, on any target.
 pub const MAX_BLOCK: usize = 4 * MAX_LANES;
@@ -78,88 +77,76 @@ pub trait WithFormat {
     fn call<F: Format>(self) -> Self::Output;
 }
 
-/// Decodes the values `range` of a stream in order, a block at a time. The range must be whole
-/// blocks, and for a codec with headers it must start at a multiple of the block length.
-#[inline(always)]
-pub fn for_each_block<S: Simd, F: Format>(
-    s: S,
-    bytes: &[u8],
-    range: Range<usize>,
-    mut f: impl FnMut([S::F32; 4]),
-) {
-    let block_bytes = 4 * S::LANES * F::BITS / 8;
-    let mut position = range.start;
-    while position < range.end {
-        let group = &bytes[position / F::GROUP * F::GROUP_BYTES..];
-        let skipped = position % F::GROUP;
-        let left = range.end - position;
-        let count = if F::GROUP == 1 { left } else { left.min(F::GROUP - skipped) };
-        let header = F::header(s, group);
-        let values = &group[F::HEADER_BYTES + skipped * F::BITS / 8..][..count * F::BITS / 8];
-        for block in values.chunks_exact(block_bytes) {
-            f(F::decode(s, header, block));
-        }
-        position += count;
-    }
-}
-
 /// Decodes `out.len()` values from value `start` of a stream, times `scale`.
+///
+/// With `SHUFFLED` they come in any order, and times [`Format::gain`] too.
 #[inline(always)]
-pub fn decode_range<S: Simd, F: Format>(
+pub fn decode_range<S: Simd, F: Format, const SHUFFLED: bool>(
     s: S,
     bytes: &[u8],
     start: usize,
     scale: f32,
     out: &mut [f32],
 ) {
-    let block = 4 * S::LANES;
+    let (block, block_bytes) = (4 * S::LANES, 4 * S::LANES * F::BITS / 8);
     let skipped = if F::GROUP == 1 { 0 } else { start % block };
     let (head, rest) = out.split_at_mut(((block - skipped) % block).min(out.len()));
-    let (body, tail) = rest.split_at_mut(rest.len() / block * block);
-    let whole = start + head.len()..start + head.len() + body.len();
+    let (mut body, tail) = rest.split_at_mut(rest.len() / block * block);
 
-    let mut blocks = body.chunks_exact_mut(block);
-    for_each_block::<S, F>(
-        s,
-        bytes,
-        whole.clone(),
-        #[inline(always)]
-        |values| {
-            if let Some(to) = blocks.next() {
-                store_scaled(s, values, scale, to);
-            }
-        },
-    );
+    let mut position = start + head.len();
+    while !body.is_empty() {
+        let (group, skipped) =
+            (&bytes[position / F::GROUP * F::GROUP_BYTES..], position % F::GROUP);
+        let count = if F::GROUP == 1 { body.len() } else { body.len().min(F::GROUP - skipped) };
+        let (header, (run, rest)) = (F::header(s, group), body.split_at_mut(count));
+        let values = &group[F::HEADER_BYTES + skipped * F::BITS / 8..][..count * F::BITS / 8];
+        // Multiplying by 1 would take time, and change the bits of a signalling NaN.
+        if scale == 1.0 {
+            decode_run::<S, F, SHUFFLED>(s, header, values, None, run);
+        } else {
+            decode_run::<S, F, SHUFFLED>(s, header, values, Some(scale), run);
+        }
+        (position, body) = (position + count, rest);
+    }
 
+    let scale = if SHUFFLED { scale * F::gain::<S>() } else { scale };
     // A block at either end may be cut short by the end of the stream, so decode a copy.
-    for (first, skipped, part) in [(start - skipped, skipped, head), (whole.end, 0, tail)] {
+    for (first, skipped, part) in [(start - skipped, skipped, head), (position, 0, tail)] {
         if part.is_empty() {
             continue;
         }
         let group = &bytes[first / F::GROUP * F::GROUP_BYTES..];
         let from = &group[F::HEADER_BYTES + first % F::GROUP * F::BITS / 8..];
         let (mut padded, mut decoded) = ([0; 4 * MAX_BLOCK], [0.0; MAX_BLOCK]);
-        let from = if from.len() >= block * F::BITS / 8 {
+        let from = if from.len() >= block_bytes {
             from
         } else {
             padded[..from.len()].copy_from_slice(from);
             &padded
         };
-        store_scaled(s, F::decode(s, F::header(s, group), from), scale, &mut decoded);
+        let scale = (scale != 1.0).then_some(scale);
+        decode_run::<S, F, false>(s, F::header(s, group), from, scale, &mut decoded[..block]);
         part.copy_from_slice(&decoded[skipped..][..part.len()]);
     }
 }
 
 #[inline(always)]
-fn store_scaled<S: Simd>(s: S, mut values: [S::F32; 4], scale: f32, to: &mut [f32]) {
-    // Multiplying by 1 would change the bits of a signalling NaN.
-    if scale.to_bits() != 1f32.to_bits() {
-        for value in &mut values {
-            *value = s.mul(*value, s.splat(scale));
+fn decode_run<S: Simd, F: Format, const SHUFFLED: bool>(
+    s: S,
+    header: F::Header<S>,
+    bytes: &[u8],
+    scale: Option<f32>,
+    out: &mut [f32],
+) {
+    let block = 4 * S::LANES;
+    for (from, to) in bytes.chunks_exact(block * F::BITS / 8).zip(out.chunks_exact_mut(block)) {
+        let values =
+            if SHUFFLED { F::decode_shuffled(s, header, from) } else { F::decode(s, header, from) };
+        for v in 0..4 {
+            let value =
+                if let Some(scale) = scale { s.mul(values[v], s.splat(scale)) } else { values[v] };
+            s.store(value, &mut to[v * S::LANES..]);
         }
-    }
-    for i in 0..4 {
-        s.store(values[i], &mut to[i * S::LANES..]);
     }
 }
 
@@ -173,6 +160,14 @@ pub(crate) fn split_bf16<S: Simd>(s: S, [a, b]: [S::Int; 2]) -> [S::F32; 4] {
         s.as_f32(s.shl_u32(b, 16)),
         s.as_f32(s.and(b, upper)),
     ]
+}
+
+/// Which of the 16-bit values of two vectors lies at `index`, once each is split into its even and
+/// its odd ones.
+#[inline(always)]
+pub fn split_position<S: Simd>(index: usize) -> usize {
+    let (vector, lane) = (index / S::LANES, index % S::LANES);
+    2 * (vector / 2 * S::LANES + lane) + vector % 2
 }
 
 /// `[f(0), f(1), f(2), f(3)]`, certain to be inlined.

@@ -21,8 +21,11 @@ impl Reduction<2> for LargestGap {
     }
 
     #[inline(always)]
-    fn finish<S: Simd>(&self, s: S, [a, b, c, d]: [S::F32; 4]) -> f32 {
-        let largest = s.max(s.max(a, b), s.max(c, d));
+    fn finish<S: Simd>(&self, s: S, gaps: &[S::F32]) -> f32 {
+        let mut largest = s.splat(0.0);
+        for &gap in gaps {
+            largest = s.max(largest, gap);
+        }
         s.extremes(largest, largest)[1]
     }
 }

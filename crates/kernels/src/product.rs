@@ -130,6 +130,7 @@ impl Finish<'_> {
         (0..out.rows()).for_each(|row| self.apply_to_row(first, out.row(row)));
     }
 
+    #[inline(always)]
     pub(crate) fn apply_to_row(self, first: usize, row: &mut [f32]) {
         if let Some(bias) = self.bias {
             row.iter_mut().zip(&bias[first..]).for_each(|(y, bias)| *y += bias);

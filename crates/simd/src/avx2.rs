@@ -101,7 +101,8 @@ impl Simd for Avx2 {
             let twice = _mm256_broadcastsi128_si256(read(from));
             _mm256_and_si256(_mm256_srlv_epi64(twice, _mm256_setr_epi64x(0, 0, 4, 4)), _mm256_set1_epi8(15))
         };
-        prefetch(bytes: &[u8], offset: usize) -> () = sse4::prefetch(bytes, offset);
+        prefetch(bytes: &[u8], offset: usize) -> () = sse4::prefetch::<_MM_HINT_T0>(bytes, offset);
+        prefetch_far(bytes: &[u8], offset: usize) -> () = sse4::prefetch::<_MM_HINT_T1>(bytes, offset);
     }
 
     #[inline(always)]

@@ -98,6 +98,8 @@ impl<const VNNI: bool> Simd for Avx512<VNNI> {
         } else {
             lookup_each(table, indices)
         };
+        permute(table: F, indices: I) -> F = _mm512_permutexvar_ps(indices, table);
+        permute_u16(table: I, indices: I) -> I = _mm512_permutexvar_epi16(indices, table);
 
         drop_high_u8(a: I) -> I = {
             let kept = _mm512_setr_epi32(0, 1, 2, 4, 5, 6, 8, 9, 10, 12, 13, 14, 0, 0, 0, 0);
@@ -122,7 +124,8 @@ impl<const VNNI: bool> Simd for Avx512<VNNI> {
             let shifted = _mm512_srlv_epi64(twice, _mm512_setr_epi64(0, 0, 0, 0, 4, 4, 4, 4));
             _mm512_and_si512(shifted, _mm512_set1_epi8(15))
         };
-        prefetch(bytes: &[u8], offset: usize) -> () = sse4::prefetch(bytes, offset);
+        prefetch(bytes: &[u8], offset: usize) -> () = sse4::prefetch::<_MM_HINT_T0>(bytes, offset);
+        prefetch_far(bytes: &[u8], offset: usize) -> () = sse4::prefetch::<_MM_HINT_T1>(bytes, offset);
     }
 
     #[inline(always)]

@@ -103,4 +103,13 @@ impl Simd for Neon {
             asm!("prfm pldl1keep, [{0}]", in(reg) line, options(nostack, readonly, preserves_flags))
         }
     }
+
+    #[inline(always)]
+    fn prefetch_far(self, bytes: &[u8], offset: usize) {
+        let line = bytes.as_ptr().wrapping_add(offset);
+        // SAFETY: as in `prefetch`.
+        unsafe {
+            asm!("prfm pldl2keep, [{0}]", in(reg) line, options(nostack, readonly, preserves_flags))
+        }
+    }
 }

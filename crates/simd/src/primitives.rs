@@ -154,11 +154,25 @@ pub trait Simd: Copy + sealed::Sealed {
 
     /// Asks for the cache line at `bytes[offset]`. The offset may lie outside the slice.
     fn prefetch(self, bytes: &[u8], offset: usize);
+    /// The same, but only into the second-level cache, which can wait for more lines at once.
+    fn prefetch_far(self, bytes: &[u8], offset: usize);
 
     /// `table[i & 127]` for each byte `i`.
     #[inline(always)]
     fn lookup128(self, table: &[u8; 128], indices: Self::Int) -> Self::Int {
         lookup_each(table, indices)
+    }
+
+    /// Lane `i % LANES` of `table` for each u32 `i`. It is one instruction where `LANES` is 16.
+    #[inline(always)]
+    fn permute(self, table: Self::F32, indices: Self::Int) -> Self::F32 {
+        self.as_f32(permute_each::<u32, _>(self.as_int(table), indices))
+    }
+
+    /// As [`permute`](Self::permute), on `2 * LANES` u16 values.
+    #[inline(always)]
+    fn permute_u16(self, table: Self::Int, indices: Self::Int) -> Self::Int {
+        permute_each::<u16, _>(table, indices)
     }
 
     /// After [`zip_u8`](Self::zip_u8), split each result into its even and its odd u16 values.
@@ -302,6 +316,15 @@ pub trait Simd: Copy + sealed::Sealed {
 pub(crate) fn lookup_each<V: Pod>(table: &[u8; 128], mut indices: V) -> V {
     for byte in bytemuck::bytes_of_mut(&mut indices) {
         *byte = table[usize::from(*byte & 127)];
+    }
+    indices
+}
+
+#[inline(always)]
+fn permute_each<T: Pod + Into<u32>, V: Pod>(table: V, mut indices: V) -> V {
+    let table: &[T] = bytemuck::cast_slice(std::slice::from_ref(&table));
+    for lane in bytemuck::cast_slice_mut::<V, T>(std::slice::from_mut(&mut indices)) {
+        *lane = table[(*lane).into() as usize % table.len()];
     }
     indices
 }

@@ -116,6 +116,7 @@ impl Simd for Scalar {
             (pair & 0x0F0F) | (pair & 0xF0F0) << 12
         };
         prefetch(_bytes: &[u8], _offset: usize) -> () = ();
+        prefetch_far(_bytes: &[u8], _offset: usize) -> () = ();
     }
 }
 

@@ -95,7 +95,8 @@ impl Simd for Sse4 {
             let bytes = _mm_cvtsi64_si128(read(from));
             _mm_and_si128(_mm_unpacklo_epi64(bytes, _mm_srli_epi64::<4>(bytes)), _mm_set1_epi8(15))
         };
-        prefetch(bytes: &[u8], offset: usize) -> () = prefetch(bytes, offset);
+        prefetch(bytes: &[u8], offset: usize) -> () = prefetch::<_MM_HINT_T0>(bytes, offset);
+        prefetch_far(bytes: &[u8], offset: usize) -> () = prefetch::<_MM_HINT_T1>(bytes, offset);
     }
 
     #[inline(always)]
@@ -111,9 +112,9 @@ impl Simd for Sse4 {
 
 #[inline]
 #[target_feature(enable = "sse")]
-pub(crate) fn prefetch(bytes: &[u8], offset: usize) {
+pub(crate) fn prefetch<const LEVEL: i32>(bytes: &[u8], offset: usize) {
     // A prefetch never faults, wherever it points.
-    _mm_prefetch::<_MM_HINT_T0>(bytes.as_ptr().wrapping_add(offset).cast());
+    _mm_prefetch::<LEVEL>(bytes.as_ptr().wrapping_add(offset).cast());
 }
 
 #[inline]

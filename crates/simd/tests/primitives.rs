@@ -49,6 +49,12 @@ impl Kernel for Integers {
         let table = bytes.last_chunk().unwrap();
         lanewise(s.lookup128(table, a), a, b, |a: u8, _| table[usize::from(a & 127)]);
 
+        let (words, halves) = (lanes::<u32>(a), lanes::<u16>(a));
+        lanewise(s.as_int(s.permute(s.as_f32(a), b)), a, b, |_, i: u32| {
+            words[i as usize % words.len()]
+        });
+        lanewise(s.permute_u16(a, b), a, b, |_, i: u16| halves[usize::from(i) % halves.len()]);
+
         let signed: Vec<i8> = lanes(a);
         assert!(
             lanes::<i32>(s.load_i8_as_i32(bytes)).iter().zip(&signed).all(|(&a, &b)| a == b.into())

@@ -3,12 +3,15 @@
 mod calibrated;
 mod fit;
 
-use packmat_simd::{Kernel, ROUNDER, Simd, Target};
+mod lookup;
 
-use crate::vector::{Format, Sfp, four, sealed::Encoder, split_bf16};
-use crate::{Codec, Error, largest_magnitude, sfp};
+use packmat_simd::{Kernel, Simd, Target};
+
+use crate::vector::{Format, sealed::Encoder};
+use crate::{Error, largest_magnitude, sfp};
 pub use calibrated::InputStatistics;
 use fit::Fitter;
+pub use lookup::IntegerCentres;
 
 const GROUP: usize = 256;
 const CENTRES: usize = 16;
@@ -17,92 +20,6 @@ const CENTRES: usize = 16;
 #[derive(Debug)]
 #[non_exhaustive]
 pub struct Nuq;
-
-impl Format for Nuq {
-    const CODEC: Codec = Codec::Nuq;
-    const BITS: usize = 4;
-    const GROUP: usize = GROUP;
-    const HEADER_BYTES: usize = CENTRES;
-    /// The low and the high bytes of the centres as bf16.
-    type Header<S: Simd> = [S::Table; 2];
-
-    #[inline(always)]
-    fn header<S: Simd>(s: S, group: &[u8]) -> [S::Table; 2] {
-        s.map_table(
-            &group[..CENTRES].as_chunks().0[0],
-            #[inline(always)]
-            |bytes| sfp::to_bf16_planes(s, bytes),
-        )
-    }
-
-    #[inline(always)]
-    fn decode<S: Simd>(s: S, header: [S::Table; 2], bytes: &[u8]) -> [S::F32; 4] {
-        let pairs = s.load_i8_as_i16(bytes);
-        let even = s.and(pairs, s.splat_u32(0x000F_000F));
-        let odd = s.and(s.shl_u32(pairs, 4), s.splat_u32(0x0F00_0F00));
-        look_up(s, header, s.deal_u8(s.or(even, odd)))
-    }
-
-    #[inline(always)]
-    fn decode_shuffled<S: Simd>(s: S, header: [S::Table; 2], bytes: &[u8]) -> [S::F32; 4] {
-        look_up(s, header, s.load_nibbles(bytes))
-    }
-
-    #[inline(always)]
-    fn shuffled_position<S: Simd>(index: usize) -> usize {
-        let (byte, half) = (S::zipped_position(index), 2 * S::LANES);
-        2 * (byte % half) + byte / half
-    }
-}
-
-#[inline(always)]
-fn look_up<S: Simd>(s: S, [low, high]: [S::Table; 2], indices: S::Int) -> [S::F32; 4] {
-    split_bf16(s, s.zip_u8(s.lookup(low, indices), s.lookup(high, indices)))
-}
-
-impl Nuq {
-    /// The magnitude of an entry from [`integer_tables`](Self::integer_tables) is below this.
-    pub const INTEGER_LIMIT: u32 = 1 << 13;
-
-    /// Rounds SFP tables to i16, as low and high bytes, and returns the value of one unit. All
-    /// centres within a factor of 512 of the largest stay exact.
-    ///
-    /// It converts the first `count` of `tables`, and perhaps some more, whose results mean nothing.
-    #[inline(always)]
-    pub fn integer_tables<S: Simd>(
-        s: S,
-        tables: &[[u8; 16]; 16],
-        count: usize,
-        planes: &mut [[[u8; 16]; 16]; 2],
-    ) -> f32 {
-        let mut largest = [0; CENTRES];
-        for table in &tables[..count] {
-            for i in 0..CENTRES {
-                largest[i] = largest[i].max(table[i] & 0x7F);
-            }
-        }
-        let binade = sfp::value(largest.into_iter().fold(1, u8::max)).to_bits() & 0x7F80_0000;
-        let unit = f32::from_bits(binade) / (Self::INTEGER_LIMIT / 2) as f32;
-        let per_unit = s.splat(f32::from_bits((254 << 23) - unit.to_bits()));
-        let [low, high] = planes;
-        for at in (0..count * CENTRES).step_by(4 * S::LANES) {
-            let centres = Sfp::decode(s, (), &tables.as_flattened()[at..]);
-            let rounded = four(
-                #[inline(always)]
-                |i| s.as_int(s.mul_add(centres[i], per_unit, s.splat(ROUNDER))),
-            );
-            s.store_int(s.narrow_u32(rounded), &mut low.as_flattened_mut()[at..]);
-            s.store_int(
-                s.narrow_u32(four(
-                    #[inline(always)]
-                    |i| s.shr_u32(rounded[i], 8),
-                )),
-                &mut high.as_flattened_mut()[at..],
-            );
-        }
-        unit
-    }
-}
 
 impl Encoder for Nuq {
     const SCALED: bool = true;

@@ -1,23 +1,24 @@
 //! The inner loops of the fused route: one in f32 for every codec, and two in integers.
 
 use std::marker::PhantomData;
-use std::ops::Range;
 
-use packmat_codecs::vector::{Format, I8, MAX_BLOCK, Nuq};
+use packmat_codecs::vector::{Format, I8, IntegerCentres, MAX_BLOCK, Nuq, split_position};
 use packmat_simd::Simd;
 
-use super::rounding::{self, pack_pairs};
+use super::rounding::{self, Scale, pack_pairs};
+use super::span::Span;
 
 /// A way to multiply stored weights with prepared inputs.
 pub(super) trait Arithmetic {
     type Format: Format;
-    /// Memory that [`multiply`](Self::multiply) reuses.
-    type State: Default;
     /// The vectors that a block of inputs takes.
     const VECTORS: usize;
 
     /// The most values in a span: a whole number of groups.
-    fn span<S: Simd>() -> usize;
+    #[inline(always)]
+    fn span<S: Simd>() -> usize {
+        1 << 20
+    }
 
     /// Which value of a block is multiplied at `index`.
     #[inline(always)]
@@ -25,8 +26,7 @@ pub(super) trait Arithmetic {
         Self::Format::shuffled_position::<S>(index)
     }
 
-    /// What to multiply an input row by before, and its sums after.
-    fn input_scale<S: Simd>(s: S, row: &[f32]) -> (f32, f32);
+    fn input_scale<S: Simd>(s: S, row: &[f32]) -> Scale;
 
     #[inline(always)]
     fn store_inputs<S: Simd>(s: S, ordered: &[f32; MAX_BLOCK], gain: f32, to: &mut [f32]) {
@@ -40,98 +40,7 @@ pub(super) trait Arithmetic {
         }
     }
 
-    fn multiply<S: Simd, const R: usize, const M: usize>(
-        s: S,
-        span: Span<'_, R>,
-        state: &mut Self::State,
-    ) -> [[f32; R]; M];
-}
-
-/// The blocks and the bytes of a group. Without headers, each block counts as one.
-#[inline(always)]
-pub(super) fn geometry<S: Simd, F: Format>() -> (usize, usize) {
-    let block = 4 * S::LANES;
-    if F::GROUP == 1 { (1, block * F::GROUP_BYTES) } else { (F::GROUP / block, F::GROUP_BYTES) }
-}
-
-/// The same stretch of `R` rows.
-pub(super) struct Span<'a, const R: usize> {
-    /// Each starts at a header.
-    pub(super) groups: [&'a [u8]; R],
-    /// Counted from that header.
-    pub(super) blocks: Range<usize>,
-    pub(super) inputs: &'a [f32],
-    /// How many bytes ahead to prefetch.
-    pub(super) ahead: usize,
-}
-
-/// The part of a span that lies in one group, or all of it if there are no headers.
-struct Run<'a, const R: usize> {
-    headers: [&'a [u8]; R],
-    values: [&'a [u8]; R],
-    inputs: &'a [f32],
-    ahead: usize,
-}
-
-impl<'a, const R: usize> Span<'a, R> {
-    /// Takes the next run. A block of inputs is `words` long.
-    #[inline(always)]
-    fn next<S: Simd, F: Format>(&mut self, s: S, words: usize) -> Option<Run<'a, R>> {
-        if self.blocks.is_empty() {
-            return None;
-        }
-        let block_bytes = 4 * S::LANES * F::BITS / 8;
-        let (group_blocks, group_bytes) = geometry::<S, F>();
-        let (offset, first) =
-            (self.blocks.start / group_blocks * group_bytes, self.blocks.start % group_blocks);
-        let count = if F::GROUP == 1 {
-            self.blocks.len()
-        } else {
-            self.blocks.len().min(group_blocks - first)
-        };
-        let (inputs, rest) = self.inputs.split_at(count * words);
-        let mut run = Run { headers: self.groups, values: self.groups, inputs, ahead: self.ahead };
-        for r in 0..R {
-            let group =
-                &self.groups[r][offset..offset + F::HEADER_BYTES + (first + count) * block_bytes];
-            run.headers[r] = &group[..F::HEADER_BYTES];
-            run.values[r] = &group[F::HEADER_BYTES + first * block_bytes..];
-            if F::GROUP > 1 {
-                for line in 0..group_bytes.div_ceil(64) {
-                    s.prefetch(group, self.ahead + 64 * line);
-                }
-            }
-        }
-        (self.blocks.start, self.inputs) = (self.blocks.start + count, rest);
-        Some(run)
-    }
-}
-
-impl<const R: usize> Run<'_, R> {
-    /// Shows `f` each block's bytes in every row, and its inputs.
-    #[inline(always)]
-    fn for_each_block<S: Simd, F: Format>(
-        &self,
-        s: S,
-        words: usize,
-        mut f: impl FnMut([&[u8]; R], &[f32]),
-    ) {
-        let block_bytes = 4 * S::LANES * F::BITS / 8;
-        let (mut values, mut inputs) = (self.values, self.inputs);
-        while values[0].len() >= block_bytes && inputs.len() >= words {
-            let mut blocks = values;
-            for r in 0..R {
-                (blocks[r], values[r]) = values[r].split_at(block_bytes);
-                if F::GROUP == 1 {
-                    for line in 0..block_bytes.div_ceil(64) {
-                        s.prefetch(blocks[r], self.ahead + 64 * line);
-                    }
-                }
-            }
-            f(blocks, &inputs[..words]);
-            inputs = &inputs[words..];
-        }
-    }
+    fn multiply<S: Simd, const R: usize, const M: usize>(s: S, span: Span<'_, R>) -> [[f32; R]; M];
 }
 
 /// The sum of each vector's lanes.
@@ -159,7 +68,6 @@ pub(super) struct Exact<F>(PhantomData<F>);
 
 impl<F: Format> Arithmetic for Exact<F> {
     type Format = F;
-    type State = ();
     const VECTORS: usize = 4;
 
     #[inline(always)]
@@ -170,22 +78,21 @@ impl<F: Format> Arithmetic for Exact<F> {
     }
 
     #[inline(always)]
-    fn input_scale<S: Simd>(_: S, _: &[f32]) -> (f32, f32) {
-        (F::gain::<S>().recip(), 1.0)
+    fn input_scale<S: Simd>(_: S, _: &[f32]) -> Scale {
+        Scale { gain: F::gain::<S>().recip(), unit: 1.0 }
     }
 
     #[inline(always)]
     fn multiply<S: Simd, const R: usize, const M: usize>(
         s: S,
         mut span: Span<'_, R>,
-        (): &mut (),
     ) -> [[f32; R]; M] {
         let words = M * 4 * S::LANES;
         let mut sums = [[s.splat(0.0); R]; M];
         while let Some(run) = span.next::<S, F>(s, words) {
-            let mut headers = [F::header(s, run.headers[0]); R];
+            let mut headers = [F::header(s, run.groups[0]); R];
             for r in 1..R {
-                headers[r] = F::header(s, run.headers[r]);
+                headers[r] = F::header(s, run.groups[r]);
             }
             run.for_each_block::<S, F>(
                 s,
@@ -232,22 +139,15 @@ pub(super) struct FastI8;
 
 impl Arithmetic for FastI8 {
     type Format = I8;
-    type State = ();
     const VECTORS: usize = 2;
 
     #[inline(always)]
-    fn span<S: Simd>() -> usize {
-        1 << 20
-    }
-
-    #[inline(always)]
     fn position<S: Simd>(index: usize) -> usize {
-        let (vector, lane) = (index / S::LANES, index % S::LANES);
-        2 * (vector / 2 * S::LANES + lane) + vector % 2
+        split_position::<S>(index)
     }
 
     #[inline(always)]
-    fn input_scale<S: Simd>(s: S, row: &[f32]) -> (f32, f32) {
+    fn input_scale<S: Simd>(s: S, row: &[f32]) -> Scale {
         rounding::scale_by_sums(s, row, I8::GROUP, 128)
     }
 
@@ -255,7 +155,6 @@ impl Arithmetic for FastI8 {
     fn multiply<S: Simd, const R: usize, const M: usize>(
         s: S,
         mut span: Span<'_, R>,
-        (): &mut (),
     ) -> [[f32; R]; M] {
         let words = M * 2 * S::LANES;
         let mut totals = [[s.splat(0.0); R]; M];
@@ -277,7 +176,7 @@ impl Arithmetic for FastI8 {
                 },
             );
             for r in 0..R {
-                let [step, offset] = I8::header(s, run.headers[r]);
+                let [step, offset] = I8::header(s, run.groups[r]);
                 for m in 0..M {
                     let total = s.mul_add(s.i32_to_f32(input_sums[m][0]), offset, totals[m][r]);
                     totals[m][r] = s.mul_add(s.i32_to_f32(sums[m][r]), step, total);
@@ -288,88 +187,50 @@ impl Arithmetic for FastI8 {
     }
 }
 
-/// Turns NUQ's tables into integers with one scale per span, and multiplies with 16-bit inputs.
+/// Turns each of NUQ's tables into integers, and multiplies those with 16-bit inputs.
 pub(super) struct FastNuq;
-
-const SPAN_GROUPS: usize = 16;
-type Tables = [[u8; 16]; SPAN_GROUPS];
-
-impl FastNuq {
-    /// The groups whose products are added as integers.
-    #[inline(always)]
-    fn integer_groups<S: Simd>() -> usize {
-        (S::LANES / 4).max(1)
-    }
-}
 
 impl Arithmetic for FastNuq {
     type Format = Nuq;
-    /// For each row, its tables as stored and as integers.
-    type State = ([Tables; 4], [[Tables; 2]; 4]);
     const VECTORS: usize = 2;
 
     #[inline(always)]
-    fn span<S: Simd>() -> usize {
-        SPAN_GROUPS * Nuq::GROUP
+    fn position<S: Simd>(index: usize) -> usize {
+        IntegerCentres::<S>::position(index)
     }
 
     #[inline(always)]
-    fn input_scale<S: Simd>(s: S, row: &[f32]) -> (f32, f32) {
-        rounding::scale_by_sums(
-            s,
-            row,
-            Self::integer_groups::<S>() * Nuq::GROUP / S::LANES,
-            Nuq::INTEGER_LIMIT,
-        )
+    fn input_scale<S: Simd>(s: S, row: &[f32]) -> Scale {
+        rounding::scale_by_sums(s, row, Nuq::GROUP / S::LANES, IntegerCentres::<S>::LIMIT)
     }
 
     #[inline(always)]
     fn multiply<S: Simd, const R: usize, const M: usize>(
         s: S,
         mut span: Span<'_, R>,
-        (stored, planes): &mut Self::State,
     ) -> [[f32; R]; M] {
-        let (words, count) =
-            (M * 2 * S::LANES, span.blocks.end.div_ceil(geometry::<S, Nuq>().0).min(SPAN_GROUPS));
-        for r in 0..R {
-            for group in 0..count {
-                stored[r][group].copy_from_slice(&span.groups[r][group * Nuq::GROUP_BYTES..][..16]);
-            }
-        }
-        let mut units = [0.0; R];
-        for r in 0..R {
-            units[r] = Nuq::integer_tables(s, &stored[r], count, &mut planes[r]);
-        }
-
+        let words = M * 2 * S::LANES;
         let mut totals = [[s.splat(0.0); R]; M];
-        for first in (0..count).step_by(Self::integer_groups::<S>()) {
-            let mut sums = [[s.splat_u32(0); R]; M];
-            for group in first..count.min(first + Self::integer_groups::<S>()) {
-                let Some(run) = span.next::<S, Nuq>(s, words) else { break };
-                let mut tables = [[s.table(&[0; 16]); 2]; R];
-                for r in 0..R {
-                    tables[r] = [s.table(&planes[r][0][group]), s.table(&planes[r][1][group])];
-                }
-                run.for_each_block::<S, Nuq>(
-                    s,
-                    words,
-                    #[inline(always)]
-                    |blocks, inputs| {
-                        for r in 0..R {
-                            let indices = s.load_nibbles(blocks[r]);
-                            let weights = s.zip_u8(
-                                s.lookup(tables[r][0], indices),
-                                s.lookup(tables[r][1], indices),
-                            );
-                            add_products(s, weights, inputs, &mut sums, r);
-                        }
-                    },
-                );
+        while let Some(run) = span.next::<S, Nuq>(s, words) {
+            let mut centres = [IntegerCentres::new(s, run.groups[0]); R];
+            for r in 1..R {
+                centres[r] = IntegerCentres::new(s, run.groups[r]);
             }
+            let mut sums = [[s.splat_u32(0); R]; M];
+            run.for_each_block::<S, Nuq>(
+                s,
+                words,
+                #[inline(always)]
+                |blocks, inputs| {
+                    for r in 0..R {
+                        add_products(s, centres[r].look_up(s, blocks[r]), inputs, &mut sums, r);
+                    }
+                },
+            );
             for r in 0..R {
+                let unit = s.splat(centres[r].unit());
                 for m in 0..M {
-                    totals[m][r] =
-                        s.mul_add(s.i32_to_f32(sums[m][r]), s.splat(units[r]), totals[m][r]);
+                    totals[m][r] = s.mul_add(s.i32_to_f32(sums[m][r]), unit, totals[m][r]);
                 }
             }
         }

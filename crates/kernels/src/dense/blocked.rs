@@ -10,7 +10,7 @@ use packmat_simd::{Columns, Kernel, MAX_LANES, Simd};
 
 use super::Job;
 use super::panel::{self, DEPTH, MAX_HEIGHT, Panel};
-use super::rounding::{pack_pairs, scale_by_norm};
+use super::rounding::{Scale, pack_pairs, scale_by_norm};
 use crate::Precision;
 use crate::scratch::with_scratch;
 
@@ -162,7 +162,7 @@ impl<'a> Upcoming<'a> {
     #[inline(always)]
     fn fetch_row<S: Simd>(self, s: S, row: usize) {
         for line in 0..self.lines {
-            s.prefetch(self.bytes, self.start + row * self.stride_256 / 256 + 64 * line);
+            s.prefetch_far(self.bytes, self.start + row * self.stride_256 / 256 + 64 * line);
         }
     }
 }
@@ -280,7 +280,8 @@ impl Kernel for TransposeInputs<'_> {
                 for m in 0..S::LANES {
                     rows[m] = &x[(first + m).min(batch - 1) * slabs.cols..][cols.clone()];
                     if fast {
-                        (gains[m], units[first + m]) = scale_by_norm(s, rows[m]);
+                        Scale { gain: gains[m], unit: units[first + m] } =
+                            scale_by_norm(s, rows[m]);
                     }
                 }
                 let strip = first / (2 * S::LANES) * 2 * S::LANES;

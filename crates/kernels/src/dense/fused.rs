@@ -14,7 +14,9 @@ use packmat_simd::{Columns, Kernel, Simd};
 use packmat_tensor::Matrix;
 
 use super::Job;
-use super::arithmetic::{Arithmetic, Exact, FastI8, FastNuq, Span, geometry};
+use super::arithmetic::{Arithmetic, Exact, FastI8, FastNuq};
+use super::rounding::Scale;
+use super::span::{Span, geometry};
 use crate::Precision;
 use crate::scratch::with_scratch;
 
@@ -26,9 +28,7 @@ const PASS: usize = 4;
 const TILE: usize = 4;
 /// Later passes find this many bytes of weights still in the second-level cache.
 const PASS_BYTES: usize = 128 << 10;
-const PREFETCH_BYTES: usize = 1024;
-/// On Zen 4, fetching plain values further ahead than this hinders the CPU's own prefetcher.
-const AVX512_PREFETCH_BYTES: usize = 256;
+const PREFETCH_BYTES: usize = 2048;
 
 /// After this many rows of `stride` values, a row starts at the same place in a run of `len`.
 fn period(stride: usize, len: usize) -> usize {
@@ -76,9 +76,9 @@ impl Task<'_, '_> {
         let shift_of = |row: usize| (origin + row * stride) % block.min(group);
         let shifts = period(stride, block.min(group));
 
-        // A row whose last block is not all there, or holds another row's NaN, is finished from a copy.
+        // A row whose last group is not all there, or holds another row's NaN, is finished from a copy.
         let overruns = |row: usize| {
-            let end = (origin + row * stride + cols).next_multiple_of(block);
+            let end = (origin + row * stride + cols).next_multiple_of(group);
             if group == 1 {
                 cols % block != 0
             } else {
@@ -92,22 +92,19 @@ impl Task<'_, '_> {
         let row_words = (cols.div_ceil(block) + 1) * A::VECTORS * job.target.lanes();
         let step_bytes = A::Format::CODEC.stream_bytes(stride * shifts).max(1);
         let chunk = shifts * (PASS_BYTES / (TILE * A::Format::CODEC.stream_bytes(cols))).max(1);
-        let ahead = match (shifts, group, job.target.lanes()) {
-            (1, 1, 16) => AVX512_PREFETCH_BYTES,
-            (1, ..) => PREFETCH_BYTES,
-            _ => step_bytes,
-        };
+        let ahead = if shifts == 1 { PREFETCH_BYTES } else { step_bytes };
 
         with_scratch(batch * row_words, |inputs| {
+            let mut scales = [Scale::default(); MAX_BATCH];
             for class in 0..shifts.min(out.width()) {
-                let mut factors = [0.0; MAX_BATCH];
                 for rows in (0..passes).map(pass_rows) {
                     job.target.run(Prepare::<A> {
                         x: &x[rows.start * cols..rows.end * cols],
                         cols,
                         shift: shift_of(class),
                         inputs: &mut inputs[rows.start * row_words..rows.end * row_words],
-                        factors: &mut factors[rows],
+                        scales: &mut scales[rows],
+                        find_scales: class == 0,
                         arithmetic: PhantomData,
                     });
                 }
@@ -125,7 +122,7 @@ impl Task<'_, '_> {
                                 distance,
                                 end: rows.end,
                                 inputs: &inputs[pass.start * row_words..pass.end * row_words],
-                                factors: &factors[pass.clone()],
+                                scales: &scales[pass.clone()],
                                 scale: job.weights.stream().scale(),
                                 out: &mut *out,
                                 first_output: pass.start,
@@ -150,8 +147,8 @@ struct Prepare<'a, A> {
     cols: usize,
     shift: usize,
     inputs: &'a mut [f32],
-    /// What each row's sums must be multiplied by.
-    factors: &'a mut [f32],
+    scales: &'a mut [Scale],
+    find_scales: bool,
     arithmetic: PhantomData<A>,
 }
 
@@ -160,10 +157,12 @@ impl<A: Arithmetic> Kernel for Prepare<'_, A> {
 
     #[inline(always)]
     fn run<S: Simd>(self, s: S) {
-        let (block, words, batch) = (4 * S::LANES, A::VECTORS * S::LANES, self.factors.len());
+        let (block, words, batch) = (4 * S::LANES, A::VECTORS * S::LANES, self.scales.len());
         for (m, row) in self.x.chunks(self.cols).enumerate() {
-            let (gain, factor) = A::input_scale(s, row);
-            self.factors[m] = factor;
+            if self.find_scales {
+                self.scales[m] = A::input_scale(s, row);
+            }
+            let gain = self.scales[m].gain;
             for index in 0..(self.shift + self.cols).div_ceil(block) {
                 let zeros = self.shift.saturating_sub(index * block);
                 let (from, mut padded) =
@@ -176,8 +175,11 @@ impl<A: Arithmetic> Kernel for Prepare<'_, A> {
                     &padded[..block]
                 };
                 let mut ordered = [0.0; MAX_BLOCK];
-                for i in 0..block {
-                    ordered[i] = values[A::position::<S>(i) % block];
+                // Loops this short are unrolled, and then the compiler finds the shuffles.
+                for v in 0..4 {
+                    for i in v * S::LANES..(v + 1) * S::LANES {
+                        ordered[i] = values[A::position::<S>(i) % block];
+                    }
                 }
                 A::store_inputs(
                     s,
@@ -210,7 +212,7 @@ struct Tiles<'a, 'b> {
     distance: usize,
     end: usize,
     inputs: &'a [f32],
-    factors: &'a [f32],
+    scales: &'a [Scale],
     scale: f32,
     out: &'a mut Columns<'b, f32>,
     first_output: usize,
@@ -235,7 +237,6 @@ impl<A: Arithmetic, const M: usize> Kernel for Pass<'_, '_, A, M> {
 impl Tiles<'_, '_> {
     #[inline(always)]
     fn multiply<S: Simd, A: Arithmetic, const R: usize, const M: usize>(self, s: S) {
-        let mut state = A::State::default();
         for part in 0..TILE / R {
             let offset = part * R * self.distance;
             for first in (self.firsts.start + offset..self.end.min(self.firsts.end + offset))
@@ -248,11 +249,11 @@ impl Tiles<'_, '_> {
                         rows[r] += r * self.distance;
                     }
                 }
-                let sums = self.weights.tile::<S, A, R, M>(s, rows, self.inputs, &mut state);
+                let sums = self.weights.tile::<S, A, R, M>(s, rows, self.inputs);
                 for m in 0..M {
                     let out = self.out.row(self.first_output + m);
                     for r in 0..R {
-                        out[rows[r]] = sums[m][r] * self.factors[m] * self.scale;
+                        out[rows[r]] = sums[m][r] * self.scales[m].unit * self.scale;
                     }
                 }
             }
@@ -269,7 +270,6 @@ impl Weights<'_> {
         s: S,
         rows: [usize; R],
         mut inputs: &[f32],
-        state: &mut A::State,
     ) -> [[f32; R]; M] {
         let (block, group) = (4 * S::LANES, A::Format::GROUP);
         let (group_blocks, group_bytes) = geometry::<S, A::Format>();
@@ -299,13 +299,13 @@ impl Weights<'_> {
                 }
             }
             let (used, rest) = inputs.split_at((stop - at) * M * A::VECTORS * S::LANES);
-            let span = Span {
+            let span = Span::new::<S, A::Format>(
                 groups,
-                blocks: first_block..first_block + stop - at,
-                inputs: used,
-                ahead: self.ahead,
-            };
-            let sums = A::multiply::<S, R, M>(s, span, state);
+                first_block..first_block + stop - at,
+                used,
+                self.ahead,
+            );
+            let sums = A::multiply::<S, R, M>(s, span);
             for m in 0..M {
                 for r in 0..R {
                     totals[m][r] += sums[m][r];

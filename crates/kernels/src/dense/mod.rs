@@ -9,6 +9,7 @@ mod blocked;
 mod fused;
 mod panel;
 mod rounding;
+mod span;
 
 use packmat_simd::{Columns, Target};
 use packmat_tensor::Matrix;

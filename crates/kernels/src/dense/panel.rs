@@ -7,7 +7,7 @@ use packmat_codecs::vector::{Format, WithFormat, decode_range};
 use packmat_simd::{Kernel, Simd, Target};
 
 use super::Job;
-use super::rounding::{pack_pairs, scale_by_norm};
+use super::rounding::{Scale, pack_pairs, scale_by_norm};
 
 /// The most steps in a panel. The tallest then fills half of a 32 KiB first-level cache, and a
 /// sum of that many products stays exact to 4e-7.
@@ -81,10 +81,10 @@ impl<F: Format> Kernel for FillAs<'_, '_, F> {
         }
         for (row, words) in words[..rows].iter_mut().enumerate() {
             let decoded = if round { &mut unrounded[..cols] } else { &mut words[..cols] };
-            decode_range::<S, F>(s, bytes, start + row * stride, 1.0, decoded);
+            decode_range::<S, F, false>(s, bytes, start + row * stride, 1.0, decoded);
             if round {
                 let gain;
-                (gain, units[row]) = scale_by_norm(s, &unrounded[..padded]);
+                Scale { gain, unit: units[row] } = scale_by_norm(s, &unrounded[..padded]);
                 for (values, to) in unrounded[..padded]
                     .chunks_exact(2 * S::LANES)
                     .zip(words.chunks_exact_mut(S::LANES))

@@ -1,12 +1,17 @@
 //! Rounding operands to 16 bits for the fast mode, so that no sum of products can overflow.
-//!
-//! Both scales here are a pair: what to multiply the values by, and their sums afterwards. The
-//! second is NaN if a value is not finite.
 
 use packmat_simd::{ROUNDER, Simd};
 
 /// A little below `i16::MAX`, which leaves room for rounding.
 const LIMIT: f32 = 32_700.0;
+
+#[derive(Clone, Copy, Default)]
+pub(super) struct Scale {
+    /// What to multiply values by.
+    pub(super) gain: f32,
+    /// What to multiply their sums by afterwards. It is NaN if a value is not finite.
+    pub(super) unit: f32,
+}
 
 /// Rounds two vectors of `values * gain` to i16, and pairs them lane by lane.
 #[inline(always)]
@@ -38,19 +43,14 @@ fn sum<S: Simd>(s: S, [a, b, c, d]: [S::F32; 4]) -> f32 {
 }
 
 #[inline(always)]
-fn with_unit(unit: f32) -> (f32, f32) {
+fn with_unit(unit: f32) -> Scale {
     let unit = if unit.is_finite() { unit.max(f32::MIN_POSITIVE) } else { f32::NAN };
-    (unit.recip(), unit)
+    Scale { gain: unit.recip(), unit }
 }
 
 /// A scale under which any `terms` of the values, times weights up to `weight`, add up in an i32.
 #[inline(always)]
-pub(super) fn scale_by_sums<S: Simd>(
-    s: S,
-    values: &[f32],
-    terms: usize,
-    weight: u32,
-) -> (f32, f32) {
+pub(super) fn scale_by_sums<S: Simd>(s: S, values: &[f32], terms: usize, weight: u32) -> Scale {
     let [a, b, c, d] = fold(
         s,
         values,
@@ -58,7 +58,7 @@ pub(super) fn scale_by_sums<S: Simd>(
         |largest, x| s.max(s.abs(x), largest),
     );
     let largest = s.extremes(a, s.max(s.max(a, b), s.max(c, d)))[1];
-    let (gain, unit) = with_unit(largest / LIMIT);
+    let Scale { gain, unit } = with_unit(largest / LIMIT);
     let total = sum(
         s,
         fold(
@@ -87,7 +87,7 @@ pub(super) fn scale_by_sums<S: Simd>(
 /// A scale that gives the values a Euclidean norm of 15 bits. Then a dot product of two such runs
 /// fits in 30, and the relative error is the same whatever their distribution.
 #[inline(always)]
-pub(super) fn scale_by_norm<S: Simd>(s: S, values: &[f32]) -> (f32, f32) {
+pub(super) fn scale_by_norm<S: Simd>(s: S, values: &[f32]) -> Scale {
     let squares = sum(
         s,
         fold(

@@ -1,12 +1,14 @@
 //! Decodes streams and hands their vectors to a [`Reduction`].
 
 use std::marker::PhantomData;
+use std::ops::Range;
 
-use packmat_codecs::vector::{Format, MAX_BLOCK, WithFormat, for_each_block};
+use packmat_codecs::vector::{Format, MAX_BLOCK, WithFormat, decode_range};
 use packmat_codecs::{Codec, Stream};
 use packmat_simd::{Kernel, Simd, Target};
 
 use crate::Error;
+use crate::scratch::with_scratch;
 
 /// Folds vectors into a result: of one stream if `N` is 1, and of two side by side if it is 2.
 ///
@@ -15,7 +17,7 @@ use crate::Error;
 pub trait Reduction<const N: usize> {
     /// The result.
     type Output;
-    /// A partial result. Four are kept, and the vectors go to them in turn.
+    /// A partial result. Several are kept, and the vectors go to them in turn.
     type State<S: Simd>: Copy;
     /// Fills the lanes past the end of the streams. It must not change the result.
     const PADDING: f32 = 0.0;
@@ -27,7 +29,7 @@ pub trait Reduction<const N: usize> {
     fn step<S: Simd>(&self, s: S, state: Self::State<S>, values: [S::F32; N]) -> Self::State<S>;
 
     /// Combines the partial results.
-    fn finish<S: Simd>(&self, s: S, states: [Self::State<S>; 4]) -> Self::Output;
+    fn finish<S: Simd>(&self, s: S, states: &[Self::State<S>]) -> Self::Output;
 }
 
 /// Reduces one stream.
@@ -36,8 +38,7 @@ pub fn reduce<'a, R: Reduction<1>>(
     values: impl Into<Stream<'a>>,
     reduction: &R,
 ) -> R::Output {
-    let values = values.into();
-    values.codec().with_format(Drive { target, streams: [values], reduction })
+    drive::<R, 1, false>(target, [values.into()], reduction).0
 }
 
 /// Reduces two streams of the same length, in any two codecs.
@@ -49,117 +50,114 @@ pub fn reduce_pairs<'a, R: Reduction<2>>(
 ) -> Result<R::Output, Error> {
     let (a, b) = (a.into(), b.into());
     Error::check_length("the second operand", a.len(), b.len())?;
-    Ok(a.codec().with_format(Drive { target, streams: [a, b], reduction }))
+    Ok(drive::<R, 2, false>(target, [a, b], reduction).0)
 }
 
-/// The values that are decoded into memory at a time, where registers will not do.
-const STAGE: usize = 8 * MAX_BLOCK;
+/// With `SHUFFLED`, the first stream comes in any order, and times the gain that is returned.
+pub(super) fn drive<R: Reduction<N>, const N: usize, const SHUFFLED: bool>(
+    target: Target,
+    streams: [Stream<'_>; N],
+    reduction: &R,
+) -> (R::Output, f32) {
+    with_scratch(2 * STAGE, |stages| {
+        streams[0].codec().with_format(Drive::<R, N, SHUFFLED> {
+            target,
+            streams,
+            reduction,
+            stages,
+        })
+    })
+}
 
-struct Drive<'a, R, const N: usize> {
+/// The values that are decoded at a time. They pass through the first-level cache because x86
+/// widens to f64 from memory about twice as fast as from a register.
+const STAGE: usize = 512;
+
+struct Drive<'a, R, const N: usize, const SHUFFLED: bool> {
     target: Target,
     streams: [Stream<'a>; N],
     reduction: &'a R,
+    stages: &'a mut [f32],
 }
 
-impl<R: Reduction<N>, const N: usize> WithFormat for Drive<'_, R, N> {
-    type Output = R::Output;
+impl<R: Reduction<N>, const N: usize, const SHUFFLED: bool> WithFormat
+    for Drive<'_, R, N, SHUFFLED>
+{
+    type Output = (R::Output, f32);
 
-    fn call<F: Format>(self) -> R::Output {
-        self.target.run(DriveAs::<F, R, N>(self, PhantomData))
+    fn call<F: Format>(self) -> Self::Output {
+        self.target.run(DriveAs(self, PhantomData::<F>))
     }
 }
 
-struct DriveAs<'a, F, R, const N: usize>(Drive<'a, R, N>, PhantomData<F>);
+struct DriveAs<D, F>(D, PhantomData<F>);
 
-impl<F: Format, R: Reduction<N>, const N: usize> Kernel for DriveAs<'_, F, R, N> {
-    type Output = R::Output;
+impl<F: Format, R: Reduction<N>, const N: usize, const SHUFFLED: bool> Kernel
+    for DriveAs<Drive<'_, R, N, SHUFFLED>, F>
+{
+    type Output = (R::Output, f32);
 
     #[inline(always)]
-    fn run<S: Simd>(self, s: S) -> R::Output {
-        let Drive { target, streams, reduction } = self.0;
-        let (block, len, last) = (4 * S::LANES, streams[0].len(), streams[N - 1]);
-        let (bytes, origin) = streams[0].origin();
-        let in_place = N == 1 || last.codec() == Codec::F32 && last.scale() == 1.0;
-        let mut states = [reduction.start(s); 4];
-        let mut stages = None;
-        let mut done = 0;
-        while done < len {
-            let (left, head) = (len - done, (origin + done).wrapping_neg() % block.min(F::GROUP));
-            if head == 0 && left >= block && streams[0].scale() == 1.0 {
-                let count = if in_place { left } else { left.min(STAGE) } / block * block;
-                let others: &[u8] = if N == 1 {
-                    &[]
-                } else if in_place {
-                    &last.origin().0[4 * (last.origin().1 + done)..]
-                } else {
-                    bytemuck::cast_slice(stage(
-                        target,
-                        last,
-                        done,
-                        count,
-                        R::PADDING,
-                        &mut stages,
-                        N - 1,
-                    ))
-                };
-                let mut others = others.chunks_exact(4 * block);
-                for_each_block::<S, F>(
-                    s,
-                    bytes,
-                    origin + done..origin + done + count,
-                    #[inline(always)]
-                    |values| {
-                        let others =
-                            if N == 1 { &[] } else { others.next().unwrap_or(&[0; 4 * MAX_BLOCK]) };
-                        for v in 0..4 {
-                            let mut operands = [values[v]; N];
-                            if N == 2 {
-                                operands[N - 1] = s.as_f32(s.load_int(&others[4 * v * S::LANES..]));
-                            }
-                            states[v] = reduction.step(s, states[v], operands);
-                        }
-                    },
-                );
-                done += count;
-            } else {
-                // The ends of a range, and streams with a scale.
-                let count = left.min(if head > 0 { head } else { STAGE });
-                for n in 0..N {
-                    stage(target, streams[n], done, count, R::PADDING, &mut stages, n);
+    fn run<S: Simd>(self, s: S) -> Self::Output {
+        let Drive { target, streams, reduction, stages } = self.0;
+        let (first, last, vector_bytes) = (streams[0], streams[N - 1], 4 * S::LANES);
+        let (first_stage, last_stage) = stages.split_at_mut(STAGE);
+        // Four wide states and two operands would not fit into 16 registers.
+        let crowded = N == 2 && size_of::<R::State<S>>() > vector_bytes && S::REGISTERS < 32;
+        let (mut states, ways) = ([reduction.start(s); 4], if crowded { 2 } else { 4 });
+        for start in (0..first.len()).step_by(STAGE) {
+            let part = start..first.len().min(start + STAGE);
+            let firsts = match in_place(first, &part) {
+                Some(bytes) if F::CODEC == Codec::F32 => bytes,
+                _ => {
+                    let ((bytes, origin), to) = (first.origin(), &mut first_stage[..part.len()]);
+                    decode_range::<S, F, SHUFFLED>(s, bytes, origin + start, first.scale(), to);
+                    pad(first_stage, part.len(), R::PADDING)
                 }
-                let Some(stages) = &stages else { break };
-                for first in (0..count).step_by(block) {
-                    for v in 0..4 {
-                        let mut operands = [s.splat(0.0); N];
-                        for n in 0..N {
-                            operands[n] = s.load(&stages[n][first + v * S::LANES..]);
-                        }
-                        states[v] = reduction.step(s, states[v], operands);
-                    }
+            };
+            let lasts = match in_place(last, &part) {
+                _ if N == 1 => firsts,
+                Some(bytes) => bytes,
+                None => {
+                    decode_part(target, last, &part, last_stage);
+                    pad(last_stage, part.len(), R::PADDING)
                 }
-                done += count;
+            };
+            for (firsts, lasts) in firsts
+                .chunks_exact(ways * vector_bytes)
+                .zip(lasts.chunks_exact(ways * vector_bytes))
+            {
+                for v in 0..ways {
+                    let mut operands = [s.as_f32(s.load_int(&firsts[v * vector_bytes..])); N];
+                    operands[N - 1] = s.as_f32(s.load_int(&lasts[v * vector_bytes..]));
+                    states[v] = reduction.step(s, states[v], operands);
+                }
             }
         }
-        reduction.finish(s, states)
+        (reduction.finish(s, &states[..ways]), if SHUFFLED { F::gain::<S>() } else { 1.0 })
     }
 }
 
-/// Decodes `count` values from `start` on into stage `n`, and pads them to whole blocks.
+/// The bytes of a part that needs neither decoding nor padding.
+#[inline(always)]
+fn in_place<'a>(stream: Stream<'a>, part: &Range<usize>) -> Option<&'a [u8]> {
+    let (bytes, origin) = stream.origin();
+    let plain = stream.codec() == Codec::F32 && stream.scale() == 1.0;
+    (plain && part.len().is_multiple_of(MAX_BLOCK))
+        .then(|| &bytes[4 * (origin + part.start)..4 * (origin + part.end)])
+}
+
+/// The bytes of the first `len` values, padded to whole blocks.
+#[inline(always)]
+fn pad(stage: &mut [f32], len: usize, padding: f32) -> &[u8] {
+    let padded = &mut stage[..len.next_multiple_of(MAX_BLOCK)];
+    padded[len..].fill(padding);
+    bytemuck::cast_slice(padded)
+}
+
 #[inline(never)]
-fn stage<'a>(
-    target: Target,
-    stream: Stream<'_>,
-    start: usize,
-    count: usize,
-    padding: f32,
-    stages: &'a mut Option<[[f32; STAGE]; 2]>,
-    n: usize,
-) -> &'a [f32] {
-    let stage = &mut stages.get_or_insert([[0.0; STAGE]; 2])[n];
-    let decoded = stream
-        .slice(start..start + count)
-        .and_then(|part| part.decode(target, &mut stage[..count]));
+fn decode_part(target: Target, stream: Stream<'_>, part: &Range<usize>, stage: &mut [f32]) {
+    let decoded =
+        stream.slice(part.clone()).and_then(|part| part.decode(target, &mut stage[..part.len()]));
     decoded.expect("the driver stays inside its streams");
-    stage[count..count.next_multiple_of(MAX_BLOCK)].fill(padding);
-    stage
 }

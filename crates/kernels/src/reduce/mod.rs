@@ -5,6 +5,7 @@
 mod driver;
 mod sums;
 
+use driver::drive;
 pub use driver::{Reduction, reduce, reduce_pairs};
 use packmat_codecs::Stream;
 pub use packmat_simd::Simd;
@@ -62,13 +63,15 @@ fn total_of_one<T: Term>(
     accumulation: Accumulation,
     power: i32,
 ) -> f64 {
-    let unscaled = values.with_scale(1.0);
-    let total = match accumulation {
-        Accumulation::F64 => reduce(target, unscaled, &Wide::<T>::new()),
-        Accumulation::Compensated => reduce(target, unscaled, &Compensated(T::default())),
-        Accumulation::F32 => reduce(target, unscaled, &Narrow(T::default())),
+    let unscaled = [values.with_scale(1.0)];
+    let (total, gain) = match accumulation {
+        Accumulation::F64 => drive::<_, 1, true>(target, unscaled, &Wide::<T>::new()),
+        Accumulation::Compensated => {
+            drive::<_, 1, true>(target, unscaled, &Compensated(T::default()))
+        }
+        Accumulation::F32 => drive::<_, 1, true>(target, unscaled, &Narrow(T::default())),
     };
-    total * f64::from(values.scale()).powi(power)
+    total * (f64::from(values.scale()) / f64::from(gain)).powi(power)
 }
 
 fn dot_of_streams(
@@ -78,7 +81,7 @@ fn dot_of_streams(
     accumulation: Accumulation,
 ) -> Result<f64, Error> {
     let scale = f64::from(a.scale()) * f64::from(b.scale());
-    // The driver decodes its first operand in registers, and reads f32 as its second in place.
+    // The driver has a decoder of its own for the first operand, and reads f32 in place.
     let (a, b) = if a.codec() == packmat_codecs::Codec::F32 { (b, a) } else { (a, b) };
     let (a, b) = (a.with_scale(1.0), b.with_scale(1.0));
     let total = match accumulation {

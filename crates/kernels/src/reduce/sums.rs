@@ -43,11 +43,6 @@ impl Factors<2> for Products {
     }
 }
 
-#[inline(always)]
-fn total<S: Simd>(s: S, [a, b, c, d]: [S::F64; 4]) -> f64 {
-    s.sum_f64(s.add_f64(s.add_f64(a, b), s.add_f64(c, d)))
-}
-
 pub(super) struct Wide<T> {
     term: PhantomData<T>,
     /// Widening competes with addition for the same ports, but not with multiply-add. This 1 is
@@ -80,8 +75,12 @@ impl<T: Factors<N>, const N: usize> Reduction<N> for Wide<T> {
     }
 
     #[inline(always)]
-    fn finish<S: Simd>(&self, s: S, sums: [S::F64; 4]) -> f64 {
-        total(s, sums)
+    fn finish<S: Simd>(&self, s: S, sums: &[S::F64]) -> f64 {
+        let mut total = s.splat_f64(0.0);
+        for &sum in sums {
+            total = s.add_f64(total, sum);
+        }
+        s.sum_f64(total)
     }
 }
 
@@ -105,8 +104,12 @@ impl<T: Factors<N>, const N: usize> Reduction<N> for Narrow<T> {
     }
 
     #[inline(always)]
-    fn finish<S: Simd>(&self, s: S, [a, b, c, d]: [S::F32; 4]) -> f64 {
-        s.sum(s.add(s.add(a, b), s.add(c, d))).into()
+    fn finish<S: Simd>(&self, s: S, sums: &[S::F32]) -> f64 {
+        let mut total = s.splat(0.0);
+        for &sum in sums {
+            total = s.add(total, sum);
+        }
+        s.sum(total).into()
     }
 }
 
@@ -168,7 +171,7 @@ impl<T: Factors<N>, const N: usize> Reduction<N> for Compensated<T> {
     }
 
     #[inline(always)]
-    fn finish<S: Simd>(&self, s: S, states: [[S::F32; 3]; 4]) -> f64 {
+    fn finish<S: Simd>(&self, s: S, states: &[[S::F32; 3]]) -> f64 {
         let mut levels = [0.0; 3];
         for state in states {
             for level in 0..3 {

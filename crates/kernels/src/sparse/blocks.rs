@@ -7,9 +7,10 @@ use std::marker::PhantomData;
 
 use bytemuck::{Pod, Zeroable};
 use packmat_simd::{Kernel, MAX_LANES, Simd, Target};
-use packmat_tensor::Block;
+use packmat_tensor::{Block, BlockSparse};
 
 use super::BAND;
+use super::row::BlockRow;
 
 /// The types of a product, and its steps.
 pub(super) trait Arithmetic {
@@ -25,9 +26,7 @@ pub(super) trait Arithmetic {
     /// The four sums of a row of blocks, for each of `M` rows of the batch.
     fn block_row<S: Simd, const M: usize>(
         s: S,
-        blocks: &[[Self::Weight; 16]],
-        columns: &[u32],
-        inputs: &[[[Self::Input; 4]; M]],
+        row: BlockRow<'_, [Self::Weight; 16], [[Self::Input; 4]; M]>,
     ) -> [[Self::Sum; 4]; M];
 }
 
@@ -119,9 +118,7 @@ impl<W: FloatWeights> Arithmetic for W {
     #[inline(always)]
     fn block_row<S: Simd, const M: usize>(
         s: S,
-        blocks: &[[W::Stored; 16]],
-        columns: &[u32],
-        inputs: &[[[f32; 4]; M]],
+        row: BlockRow<'_, [W::Stored; 16], [[f32; 4]; M]>,
     ) -> [[f32; 4]; M] {
         #[inline(always)]
         fn add_block<S: Simd, W: FloatWeights, const M: usize>(
@@ -144,19 +141,20 @@ impl<W: FloatWeights> Arithmetic for W {
         // With few sums, every other block goes to a second set, to hide the latency of each.
         let alternate = M * 16 / S::LANES <= 4;
         let [mut sums, mut others] = [[[s.splat(0.0); MAX_LANES]; M]; 2];
-        let ((pairs, last), (column_pairs, last_column)) =
-            (blocks.as_chunks::<2>(), columns.as_chunks::<2>());
-        for (pair, columns) in pairs.iter().zip(column_pairs) {
-            add_block::<S, W, M>(s, &pair[0], &inputs[columns[0] as usize], &mut sums);
-            add_block::<S, W, M>(
-                s,
-                &pair[1],
-                &inputs[columns[1] as usize],
-                if alternate { &mut others } else { &mut sums },
-            );
-        }
-        if let ([block], [column]) = (last, last_column) {
-            add_block::<S, W, M>(s, block, &inputs[*column as usize], &mut sums);
+        let last = row.for_each_pair(
+            #[inline(always)]
+            |pair, inputs| {
+                add_block::<S, W, M>(s, &pair[0], inputs[0], &mut sums);
+                add_block::<S, W, M>(
+                    s,
+                    &pair[1],
+                    inputs[1],
+                    if alternate { &mut others } else { &mut sums },
+                );
+            },
+        );
+        if let Some((block, inputs)) = last {
+            add_block::<S, W, M>(s, block, inputs, &mut sums);
         }
         let mut totals = [[0.0; 4]; M];
         for m in 0..M {
@@ -192,9 +190,7 @@ impl Arithmetic for Integers {
     #[inline(always)]
     fn block_row<S: Simd, const M: usize>(
         s: S,
-        blocks: &[[i16; 16]],
-        columns: &[u32],
-        inputs: &[[[i16; 4]; M]],
+        row: BlockRow<'_, [i16; 16], [[i16; 4]; M]>,
     ) -> [[i32; 4]; M] {
         /// Two blocks, which fill the widest vector.
         #[inline(always)]
@@ -219,18 +215,12 @@ impl Arithmetic for Integers {
             }
         }
         let mut sums = [[s.splat_u32(0); 8]; M];
-        let ((pairs, last), (column_pairs, last_column)) =
-            (blocks.as_chunks::<2>(), columns.as_chunks::<2>());
-        for (pair, columns) in pairs.iter().zip(column_pairs) {
-            add_pair(
-                s,
-                pair,
-                [&inputs[columns[0] as usize], &inputs[columns[1] as usize]],
-                &mut sums,
-            );
-        }
-        if let ([block], [column]) = (last, last_column) {
-            add_pair(s, &[*block; 2], [&inputs[*column as usize], &[[0; 4]; M]], &mut sums);
+        let last = row.for_each_pair(
+            #[inline(always)]
+            |pair, inputs| add_pair(s, pair, inputs, &mut sums),
+        );
+        if let Some((block, inputs)) = last {
+            add_pair(s, &[*block; 2], [inputs, &[[0; 4]; M]], &mut sums);
         }
         let mut totals = [[0; 4]; M];
         for m in 0..M {
@@ -242,8 +232,9 @@ impl Arithmetic for Integers {
 
 /// The sums of a band of rows for the rows of one pass.
 pub(super) struct Sums<'a, A: Arithmetic> {
+    pub(super) layer: &'a BlockSparse,
+    /// The band's part of the layer's row starts.
     pub(super) starts: &'a [u32],
-    pub(super) columns: &'a [u32],
     pub(super) weights: &'a [A::Weight],
     pub(super) inputs: &'a [A::Input],
     pub(super) sums: &'a mut [[A::Sum; BAND]],
@@ -251,31 +242,35 @@ pub(super) struct Sums<'a, A: Arithmetic> {
 }
 
 impl<A: Arithmetic> Sums<'_, A> {
-    pub(super) fn run(self, target: Target, block: Block, batch: usize) {
+    pub(super) fn run(self, target: Target, batch: usize) {
         match batch {
-            1 => target.run(Pass::<A, 1>(self, block)),
-            2 => target.run(Pass::<A, 2>(self, block)),
-            3 => target.run(Pass::<A, 3>(self, block)),
-            4 => target.run(Pass::<A, 4>(self, block)),
-            _ => target.run(Pass::<A, { super::PASS }>(self, block)),
+            1 => target.run(Pass::<A, 1>(self)),
+            2 => target.run(Pass::<A, 2>(self)),
+            3 => target.run(Pass::<A, 3>(self)),
+            4 => target.run(Pass::<A, 4>(self)),
+            _ => target.run(Pass::<A, { super::PASS }>(self)),
         }
     }
 }
 
-struct Pass<'a, A: Arithmetic, const M: usize>(Sums<'a, A>, Block);
+struct Pass<'a, A: Arithmetic, const M: usize>(Sums<'a, A>);
 
 impl<A: Arithmetic, const M: usize> Kernel for Pass<'_, A, M> {
     type Output = ();
 
     #[inline(always)]
     fn run<S: Simd>(self, s: S) {
-        let Sums { starts, columns, weights, inputs, sums, .. } = self.0;
+        let Sums { layer, starts, weights, inputs, sums, .. } = self.0;
         let (inputs, sums) = (inputs.as_chunks::<4>().0.as_chunks::<M>().0, &mut sums[..M]);
-        if self.1 == Block::FourByFour {
+        let columns = layer.columns();
+        if layer.block() == Block::FourByFour {
             let blocks = &weights.as_chunks().0[..columns.len()];
             for (row, ends) in starts.windows(2).enumerate().take(BAND / 4) {
                 let kept = ends[0] as usize..ends[1] as usize;
-                let totals = A::block_row(s, &blocks[kept.clone()], &columns[kept], inputs);
+                let totals = A::block_row(
+                    s,
+                    BlockRow { blocks: &blocks[kept.clone()], columns: &columns[kept], inputs },
+                );
                 for m in 0..M {
                     sums[m].as_chunks_mut().0[row] = totals[m];
                 }

@@ -2,13 +2,14 @@
 
 mod blocks;
 mod fixed;
+mod row;
 
 use std::marker::PhantomData;
 use std::ops::Range;
 
 use blocks::{Arithmetic, Bf16Weights, F32Weights, Fixed16Weights, Sums};
 pub use fixed::FixedProduct;
-use packmat_simd::{Columns, Target};
+use packmat_simd::{Columns, Kernel, Simd, Target};
 use packmat_tensor::{BlockSparse, BlockWeights};
 
 use crate::product::Finish;
@@ -19,6 +20,8 @@ use crate::threads;
 const PASS: usize = 5;
 /// The rows that every pass visits before any goes on, so that their weights stay in cache.
 const BAND: usize = 256;
+/// A large batch is taken in parts of about this many inputs, which bounds the scratch memory.
+const INPUT_VALUES: usize = 1 << 17;
 
 /// The lengths have been checked, and none is zero.
 pub(crate) fn multiply(
@@ -30,8 +33,8 @@ pub(crate) fn multiply(
 ) {
     let store = |scale: f32| {
         move |first: usize, sums: &[f32], out: &mut [f32]| {
-            out.iter_mut().zip(sums).for_each(|(y, sum)| *y = sum * scale);
-            finish.apply_to_row(first, out);
+            let bias = finish.bias.map(|bias| &bias[first..]);
+            target.run(Scale { sums, scale, finish: Finish { bias, ..finish }, out });
         }
     };
     match layer.weights() {
@@ -44,6 +47,25 @@ pub(crate) fn multiply(
         BlockWeights::Fixed16(weights, format) => {
             drive::<Fixed16Weights, _>(target, layer, weights, x, y, &store(format.decode(1)))
         }
+    }
+}
+
+struct Scale<'a> {
+    sums: &'a [f32],
+    scale: f32,
+    finish: Finish<'a>,
+    out: &'a mut [f32],
+}
+
+impl Kernel for Scale<'_> {
+    type Output = ();
+
+    #[inline(always)]
+    fn run<S: Simd>(self, _: S) {
+        for (y, sum) in self.out.iter_mut().zip(self.sums) {
+            *y = sum * self.scale;
+        }
+        self.finish.apply_to_row(0, self.out);
     }
 }
 
@@ -66,12 +88,15 @@ fn drive<A: Arithmetic, T: Send>(
         let blocks = layer.columns().len() as u64 * part as u64 / tasks as u64;
         (side * starts.partition_point(|&start| u64::from(start) < blocks)).min(layer.rows())
     };
-    threads::split(Columns::new(y, layer.rows()), tasks, &boundary, &|first, mut out| {
-        let rows = first..first + out.width();
-        multiply_rows::<A>(target, layer, weights, x, rows, &mut |m, band, sums| {
-            store(band.start, sums, &mut out.row(m)[band.start - first..band.end - first]);
+    let part = PASS * (INPUT_VALUES / (PASS * layer.cols())).max(1);
+    for (x, y) in x.chunks(part * layer.cols()).zip(y.chunks_mut(part * layer.rows())) {
+        threads::split(Columns::new(y, layer.rows()), tasks, &boundary, &|first, mut out| {
+            let rows = first..first + out.width();
+            multiply_rows::<A>(target, layer, weights, x, rows, &mut |m, band, sums| {
+                store(band.start, sums, &mut out.row(m)[band.start - first..band.end - first]);
+            });
         });
-    });
+    }
 }
 
 /// Gets a row of the batch, some rows of the weights, and their sums.
@@ -96,7 +121,8 @@ fn multiply_rows<A: Arithmetic>(
             bytemuck::cast_slice_mut::<_, A::Input>(inputs),
         );
         // A pass finds the four inputs of a block side by side for all its rows.
-        for pass in (0..passes).map(pass_rows) {
+        let in_place = batch == 1 && cols == padded;
+        for pass in (0..passes).map(pass_rows).filter(|_| !in_place) {
             let quads = inputs[pass.start * padded..pass.end * padded].as_chunks_mut::<4>().0;
             for (m, row) in x[pass.start * cols..pass.end * cols].chunks(cols).enumerate() {
                 let (whole, rest) = row.as_chunks();
@@ -107,17 +133,18 @@ fn multiply_rows<A: Arithmetic>(
                 }
             }
         }
+        let inputs = if in_place { x } else { inputs };
         for band in rows.clone().step_by(BAND).map(|start| start..rows.end.min(start + BAND)) {
             for pass in (0..passes).map(pass_rows) {
                 let work = Sums::<A> {
                     starts: &layer.row_starts()[band.start / side..=band.end.div_ceil(side)],
-                    columns: layer.columns(),
+                    layer,
                     weights,
                     inputs: &inputs[pass.start * padded..pass.end * padded],
                     sums: sums.as_chunks_mut().0,
                     arithmetic: PhantomData,
                 };
-                work.run(target, layer.block(), pass.len());
+                work.run(target, pass.len());
                 for (m, sums) in pass.zip(sums.chunks(BAND)) {
                     deliver(m, band.clone(), &sums[..band.len()]);
                 }
