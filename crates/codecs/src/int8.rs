@@ -44,6 +44,9 @@ impl Encoder for I8 {
         for (batch, out) in batches {
             let done = target
                 .run(EncodeOrdinary { groups: batch.as_chunks().0, out: out.as_chunks_mut().0 });
+            if done == u32::MAX {
+                continue;
+            }
             for (index, (group, out)) in
                 batch.chunks(I8::GROUP).zip(out.chunks_mut(I8::GROUP_BYTES)).enumerate()
             {
@@ -91,69 +94,132 @@ impl Grid {
     }
 }
 
-/// Encodes up to 32 whole groups. The step is rounded up, so that nothing saturates, and the
-/// zero point is an integer, so that zeros stay exact.
+/// Encodes up to 32 whole groups. Nothing saturates, and the zero point is an integer, so that
+/// zeros stay exact. How well values fall on a grid is luck, so the better of two is taken.
 struct EncodeOrdinary<'a> {
     groups: &'a [[f32; I8::GROUP]],
     out: &'a mut [[u8; I8::GROUP_BYTES]],
 }
 
 impl Kernel for EncodeOrdinary<'_> {
-    /// A bit for each group that this way suits.
+    /// A bit for each group that this way suits; none if a value is not finite.
     type Output = u32;
 
     #[inline(always)]
     fn run<S: Simd>(self, s: S) -> u32 {
-        // Three passes, so that no group waits for its own divisions.
-        let (mut lows, mut highs) = ([0.0; 32], [0.0; 32]);
+        // In passes, so that no group waits for its own divisions.
+        let (mut lows, mut highs, mut nan) = ([0.0; 32], [0.0; 32], s.splat(0.0));
         for (index, group) in self.groups.iter().enumerate().take(32) {
-            let (mut low, mut high) = (s.load(group), s.load(group));
-            let mut nan = s.splat(0.0);
+            let (mut low, mut high, mut sum) = (s.load(group), s.load(group), s.splat(0.0));
             for block in group.chunks_exact(2 * S::LANES) {
                 let (a, b) = (s.load(block), s.load(&block[S::LANES..]));
                 (low, high) = (s.min(low, s.min(a, b)), s.max(high, s.max(a, b)));
-                nan = s.add(nan, s.add(a, b));
+                sum = s.mul_add(s.mul_add(a, s.splat(0.0), b), s.splat(0.0), sum);
             }
             [lows[index], highs[index]] = s.extremes(low, high);
-            if s.sum(nan).is_nan() {
-                highs[index] = f32::INFINITY;
+            nan = s.add(nan, sum);
+        }
+        if s.sum(nan).is_nan() {
+            return 0;
+        }
+
+        let ([mut steps, mut inverses], mut zeros) = ([[[0.0; 32]; 2]; 2], [[0.0; 32]; 2]);
+        for index in 0..32 {
+            // The two finest steps that span the group are among three neighbours.
+            let (low, high) = (lows[index], highs[index]);
+            let middle = round_up_to_bf16((high - low) / 254.99).to_bits();
+            let [finer, coarser] =
+                [middle.wrapping_sub(1 << 16), middle.wrapping_add(1 << 16)].map(f32::from_bits);
+            let spans = rounded(high * finer.recip()) - rounded(low * finer.recip()) <= 255.0;
+            (steps[0][index], steps[1][index]) =
+                (f32::from_bits(middle), if spans { finer } else { coarser });
+            for choice in 0..2 {
+                inverses[choice][index] = steps[choice][index].recip();
+                zeros[choice][index] = -128.0 - rounded(low * inverses[choice][index]);
             }
         }
 
-        let (mut steps, mut inverses, mut zeros) = ([0.0; 32], [0.0; 32], [0.0; 32]);
-        for index in 0..32 {
-            steps[index] = round_up_to_bf16((highs[index] - lows[index]) / 255.0);
-            inverses[index] = steps[index].recip();
-            zeros[index] = (-128.0 - lows[index] * inverses[index] + ROUNDER) - ROUNDER;
+        let mut excess = [s.splat(0.0); 32];
+        for (index, group) in self.groups.iter().enumerate().take(32) {
+            excess[index] = excess_error(s, group, [inverses[0][index], inverses[1][index]]);
+        }
+        let mut choices = [0; 32];
+        for first in (0..32).step_by(4) {
+            let sums = s.sum4(four(
+                #[inline(always)]
+                |i| excess[first + i],
+            ));
+            for index in first..first + 4 {
+                let ratio = steps[1][index] * inverses[0][index];
+                choices[index] = usize::from(
+                    sums[index - first] < USUAL_ERROR * (1.0 - ratio * ratio) - USUAL_BIAS,
+                );
+            }
         }
 
         let mut done = 0;
         for (index, (group, out)) in self.groups.iter().zip(self.out).enumerate().take(32) {
-            let grid = Grid { step: steps[index], zero: zeros[index] };
+            let choice = choices[index];
+            let grid = Grid { step: steps[choice][index], zero: zeros[choice][index] };
             // bf16 holds every integer up to 256.
             done |=
                 u32::from((1e-30..1e30).contains(&grid.step) && grid.zero.abs() <= 256.0) << index;
             let (header, bytes) = out.split_at_mut(I8::HEADER_BYTES);
             header.copy_from_slice(&grid.header());
-            let (inverse, offset) = (s.splat(inverses[index]), s.splat(grid.zero + ROUNDER));
+            let (inverse, zero) = (
+                s.splat(inverses[choice][index]),
+                s.splat_u8((grid.zero + ROUNDER).to_bits() as u8),
+            );
             for (block, to) in
                 group.chunks_exact(4 * S::LANES).zip(bytes.chunks_exact_mut(4 * S::LANES))
             {
                 let rounded = four(
                     #[inline(always)]
+                    // Not fused, so that every target writes the same bytes.
                     |i| {
-                        // Not fused, so that every target writes the same bytes.
-                        let q = s.add(s.mul(s.load(&block[i * S::LANES..]), inverse), offset);
                         s.as_int(
-                            s.min(s.max(q, s.splat(ROUNDER - 128.0)), s.splat(ROUNDER + 127.0)),
+                            s.add(s.mul(s.load(&block[i * S::LANES..]), inverse), s.splat(ROUNDER)),
                         )
                     },
                 );
-                s.store_int(s.narrow_u32(rounded), to);
+                s.store_int(s.add_u8(s.narrow_u32(rounded), zero), to);
             }
         }
         done
     }
+}
+
+#[inline(always)]
+fn rounded(x: f32) -> f32 {
+    (x + ROUNDER) - ROUNDER
+}
+
+/// The sum of a group's squared errors if they are spread evenly, in 64ths of a step.
+const USUAL_ERROR: f32 = (I8::GROUP * 64 * 64 / 12) as f32;
+
+/// What [`excess_error`] falls short by.
+const USUAL_BIAS: f32 = I8::GROUP as f32 * 31.5;
+
+/// The lanes add up to the squared errors on the second grid, minus those on the first. Each error
+/// is a whole number of 64ths of its step, so the sum is exact, and the same on every target.
+#[inline(always)]
+fn excess_error<S: Simd>(s: S, group: &[f32; I8::GROUP], inverses: [f32; 2]) -> S::F32 {
+    let mut sum = s.splat_u32(0);
+    for values in group.chunks_exact(S::LANES) {
+        let mut errors = [s.splat_u32(0); 2];
+        for grid in 0..2 {
+            let steps = s.mul(s.load(values), s.splat(inverses[grid]));
+            errors[grid] = s.as_int(s.add(steps, s.splat(ROUNDER / 64.0 + 0.5)));
+        }
+        // Each half is an error plus 32. The upper gives `f * (f - 64)`, which is the error's square
+        // minus 32², and the lower `f * (63 - f)`, the negative of that less `f`.
+        let both = s.and(
+            s.or(s.and(errors[0], s.splat_u32(63)), s.shl_u32(errors[1], 16)),
+            s.splat_u32(0x003F_003F),
+        );
+        sum = s.dot_i16(both, s.xor(both, s.splat_u32(0xFFC0_003F)), sum);
+    }
+    s.i32_to_f32(sum)
 }
 
 /// Encodes a short, constant, extreme or far-from-zero group. There the rounding of the header
