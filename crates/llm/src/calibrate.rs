@@ -55,11 +55,13 @@ struct Moments {
 }
 
 impl Moments {
-    fn flush(&mut self) -> Result<()> {
+    /// `sums` is scratch memory, which is too large to be allocated anew each time.
+    fn flush(&mut self, sums: &mut Vec<f32>) -> Result<()> {
         let (x, cols) = (std::mem::take(&mut self.pending), self.shape[0]);
         let count = x.len() / cols;
-        let mut sums = vec![0.0; self.sums.len()];
+        sums.resize(self.sums.len(), 0.0);
         if self.shape.len() == 1 {
+            sums.fill(0.0);
             x.chunks(cols)
                 .for_each(|row| sums.iter_mut().zip(row).for_each(|(sum, x)| *sum += x * x));
         } else {
@@ -67,10 +69,10 @@ impl Moments {
             for (col, column) in columns.chunks_mut(count.max(1)).enumerate() {
                 column.iter_mut().zip(x.chunks(cols)).for_each(|(to, row)| *to = row[col]);
             }
-            Product::new(Matrix::new(&columns[..], cols, count)?).apply(&columns, &mut sums)?;
+            Product::new(Matrix::new(&columns[..], cols, count)?).apply(&columns, sums)?;
         }
         self.count += count;
-        Ok(activation::scaled_add(Target::default(), &mut self.sums, 1.0, &sums)?)
+        Ok(activation::scaled_add(Target::default(), &mut self.sums, 1.0, sums)?)
     }
 }
 
@@ -105,7 +107,7 @@ impl Calibrate {
             || AtomicFile::create(&self.output).with_context(|| self.output.display().to_string());
         drop(create()?);
 
-        let mut all = BTreeMap::<String, Moments>::new();
+        let (mut all, mut scratch) = (BTreeMap::<String, Moments>::new(), Vec::new());
         let mut observe = |names: &[&str], x: &[f32]| {
             let [_, cols] = store.get(names[0])?.shape().rows_and_cols();
             let moments = all.entry(names[0].into()).or_insert_with(|| {
@@ -123,7 +125,7 @@ impl Calibrate {
             });
             moments.pending.extend(x);
             if self.diagonal || moments.pending.len() >= PENDING * cols {
-                moments.flush()
+                moments.flush(&mut scratch)
             } else {
                 Ok(())
             }
@@ -135,7 +137,7 @@ impl Calibrate {
 
         let (mut statistics, mut tokens, mut matrices) = (Store::default(), 0, 0);
         for (name, mut moments) in all {
-            moments.flush()?;
+            moments.flush(&mut scratch)?;
             (tokens, matrices) = (moments.count, matrices + 1 + moments.sharers.len());
             moments.sums.iter_mut().for_each(|sum| *sum /= tokens as f32);
             statistics
@@ -148,7 +150,7 @@ impl Calibrate {
         packmat_formats::safetensors::write(&statistics, &mut file, &())
             .map_err(|error| error.in_file(&self.output))?;
         file.commit()?;
-        let json = json!({ "output": output, "matrices": matrices, "tokens": tokens });
+        let json = json!({ "output": output, "matrices": matrices, "token_count": tokens });
         Ok(Report(
             format!("{}: {matrices} matrices, from {tokens} tokens", crate::visible(&output)),
             json,
