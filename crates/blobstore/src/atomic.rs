@@ -33,6 +33,7 @@ impl AtomicFile {
 
     /// Like [`create`](Self::create), but a symbolic link is itself replaced, so that nothing
     /// outside its folder changes.
+    #[doc(hidden)]
     pub fn replacing_links(path: impl AsRef<Path>) -> io::Result<Self> {
         let destination = std::path::absolute(path)?;
         let old = fs::metadata(&destination).ok();
@@ -56,6 +57,11 @@ impl AtomicFile {
             temporary,
             destination,
         })
+    }
+
+    /// The absolute path that [`commit`](Self::commit) replaces.
+    pub fn destination(&self) -> &Path {
+        &self.destination
     }
 
     /// Syncs the bytes to the disk and gives them the destination's name.

@@ -54,6 +54,11 @@ impl<W: Write> BlobWriter<W> {
         Ok(())
     }
 
+    /// The destination.
+    pub fn get_ref(&self) -> &W {
+        &self.out
+    }
+
     /// Writes the directory and gives back the destination.
     pub fn finish(mut self) -> Result<W, Error> {
         if self.directory.is_empty() {

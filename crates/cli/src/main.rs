@@ -1,6 +1,7 @@
 //! The `packmat` command: arguments, progress and printing.
 
 mod commands;
+mod output;
 mod progress;
 mod report;
 mod source;

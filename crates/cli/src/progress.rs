@@ -1,12 +1,11 @@
-//! The progress bar, and output files that Ctrl-C does not leave behind.
+//! The progress bar, through which Ctrl-C stops the work.
 
 use std::ops::ControlFlow;
-use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, LazyLock};
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
-use packmat_tensor::{AtomicFile, Error, ErrorKind, Progress};
+use packmat_tensor::Progress;
 use signal_hook::consts::{SIGINT, SIGTERM};
 
 static INTERRUPTED: LazyLock<Arc<AtomicBool>> = LazyLock::new(Arc::default);
@@ -24,11 +23,7 @@ impl Bar {
 impl Progress for Bar {
     fn advance(&self, values: u64) -> ControlFlow<()> {
         self.0.inc(values);
-        if INTERRUPTED.load(Ordering::Relaxed) {
-            ControlFlow::Break(())
-        } else {
-            ControlFlow::Continue(())
-        }
+        if interrupted() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
     }
 }
 
@@ -40,22 +35,6 @@ pub(crate) fn catch_interrupts() -> anyhow::Result<()> {
     Ok(())
 }
 
-/// Replaces the file at `path` with what `write` writes, or leaves it as it was.
-pub(crate) fn write_file<T>(
-    path: &Path,
-    write: impl FnOnce(&mut AtomicFile) -> Result<T, Error>,
-) -> anyhow::Result<T> {
-    catch_interrupts()?;
-    let replace = || -> Result<T, Error> {
-        let mut file = AtomicFile::create(path)?;
-        let result = write(&mut file)?;
-        if INTERRUPTED.load(Ordering::Relaxed) {
-            return Err(ErrorKind::Interrupted.into());
-        }
-        file.commit()?;
-        Ok(result)
-    };
-    Ok(replace().map_err(|error| {
-        if matches!(error.kind(), ErrorKind::Io(_)) { error.in_file(path) } else { error }
-    })?)
+pub(crate) fn interrupted() -> bool {
+    INTERRUPTED.load(Ordering::Relaxed)
 }

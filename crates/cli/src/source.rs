@@ -4,7 +4,7 @@ use std::path::Path;
 
 use packmat_formats::OpenOptions;
 use packmat_formats::gemma::{Model, NuqLayout};
-use packmat_tensor::{Error, Store};
+use packmat_tensor::{Error, Fixed, Store};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Reading")]
@@ -15,9 +15,16 @@ pub(crate) struct Reading {
     /// The NUQ layout in such a file: interleaved or tables-first
     #[arg(long, value_name = "LAYOUT")]
     nuq_layout: Option<NuqLayout>,
+    /// The exponent bits of Lyra layers that have only fixed16 weights
+    #[arg(long, value_name = "E", value_parser = exponent_bits)]
+    lyra_fixed16: Option<Fixed<i16>>,
     /// Read files into memory instead of mapping them, in case another process may truncate them
     #[arg(long)]
     no_map: bool,
+}
+
+fn exponent_bits(text: &str) -> anyhow::Result<Fixed<i16>> {
+    Ok(Fixed::new(text.parse()?)?)
 }
 
 impl Reading {
@@ -26,6 +33,7 @@ impl Reading {
         options.copy = self.no_map;
         options.gemma.model = self.model;
         options.gemma.nuq_layout = self.nuq_layout;
+        options.lyra_fixed16 = self.lyra_fixed16;
         options
     }
 
@@ -35,5 +43,5 @@ impl Reading {
 }
 
 pub(crate) fn read_file(path: &Path) -> Result<packmat_tensor::Bytes, Error> {
-    packmat_tensor::Bytes::map(path).map_err(|error| Error::from(error).in_file(path))
+    packmat_tensor::Bytes::read(path).map_err(|error| Error::from(error).in_file(path))
 }

@@ -40,6 +40,7 @@ macro_rules! codecs {
             /// Calls `work` with this codec as a type. This is the one place where a run-time
             /// codec becomes a compile-time one.
             #[inline(always)]
+            #[doc(hidden)]
             pub fn with_format<W: WithFormat>(self, work: W) -> W::Output {
                 match self {
                     $(Self::$variant => work.call::<crate::$module::$variant>(),)+

@@ -74,6 +74,7 @@ pub enum Error {
 impl Error {
     /// The same error for a piece that starts at value `start` of a longer run.
     #[must_use]
+    #[doc(hidden)]
     pub fn offset_by(mut self, start: usize) -> Self {
         if let Self::NotFinite { index, .. } | Self::TooLarge { index, .. } = &mut self {
             *index += start;

@@ -10,6 +10,7 @@ mod int8;
 mod nuq;
 mod sfp;
 mod stream;
+#[doc(hidden)]
 pub mod vector;
 
 pub use codec::Codec;

@@ -81,6 +81,7 @@ impl<'a> Stream<'a> {
 
     /// The bytes of the whole stream that this is a slice of, and the position of this slice's
     /// first value in it. Kernels pass them to [`vector`](crate::vector).
+    #[doc(hidden)]
     pub fn origin(self) -> (&'a [u8], usize) {
         (self.bytes, self.start)
     }

@@ -3,7 +3,7 @@
 use std::io::Write;
 
 use packmat_relayout::{ElementSize, Layout};
-use packmat_tensor::{Buffer, Bytes, DType, Entry, Shape};
+use packmat_tensor::{Buffer, Bytes, DType, Entry, Progress, Shape};
 
 use crate::{Error, ErrorKind, Format};
 
@@ -111,8 +111,9 @@ pub fn read(name: &str, file: Bytes) -> Result<Entry, Error> {
 }
 
 /// Streams a tensor to `out`, in its source type. NumPy has no bf16, so that becomes f32.
-pub fn write(entry: &Entry, mut out: impl Write) -> Result<(), Error> {
-    entry.check()?;
+pub fn write(entry: &Entry, mut out: impl Write, progress: &dyn Progress) -> Result<(), Error> {
+    entry.expect_no_bias()?;
+    entry.verify_checksum()?;
     let entry = entry.decoded(if entry.source_dtype() == DType::Bf16 {
         DType::F32
     } else {
@@ -132,6 +133,6 @@ pub fn write(entry: &Entry, mut out: impl Write) -> Result<(), Error> {
     out.write_all(b"\x93NUMPY\x01\x00")?;
     out.write_all(&(len as u16).to_le_bytes())?;
     writeln!(out, "{header:0$}", len - 1)?;
-    entry.for_each_piece(&(), |piece| Ok(out.write_all(piece)?))?;
+    entry.for_each_piece(progress, |piece| Ok(out.write_all(piece)?))?;
     Ok(out.flush()?)
 }

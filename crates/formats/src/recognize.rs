@@ -1,9 +1,9 @@
 //! Telling what a file is from its content.
 
 use std::fmt;
+use std::fs::File;
+use std::io::Read;
 use std::path::Path;
-
-use packmat_tensor::Bytes;
 
 use crate::{Error, ErrorKind};
 
@@ -50,7 +50,16 @@ impl Format {
     pub fn of(path: impl AsRef<Path>) -> Result<Self, Error> {
         let path = path.as_ref();
         let recognize = || {
-            if path.is_dir() { Self::of_folder(path) } else { Self::of_bytes(&Bytes::map(path)?) }
+            match path.metadata()? {
+                kind if kind.is_dir() => Self::of_folder(path),
+                // Opening a pipe would wait for a writer.
+                kind if !kind.is_file() => Err(Error::unsupported("not a regular file")),
+                _ => {
+                    let mut start = Vec::new();
+                    File::open(path)?.take(512).read_to_end(&mut start)?;
+                    Self::of_bytes(&start)
+                }
+            }
         };
         recognize().map_err(|error| error.in_file(path))
     }

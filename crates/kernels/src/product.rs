@@ -64,7 +64,8 @@ impl<'a> Product<'a> {
         }
     }
 
-    /// Adds `bias`, one value for each row of the weights, to each row of the output.
+    /// Adds `bias`, one value for each row of the weights, to each row of the output. It takes
+    /// the place of any earlier one, a sparse layer's own included.
     #[must_use]
     pub fn bias(self, bias: &'a [f32]) -> Self {
         Self { finish: Finish { bias: Some(bias), ..self.finish }, ..self }

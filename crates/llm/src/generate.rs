@@ -81,7 +81,7 @@ impl Generate {
             );
             let mut file = AtomicFile::create(path)
                 .map_err(|error| packmat_tensor::Error::from(error).in_file(path))?;
-            packmat_formats::npy::write(&all, &mut file)?;
+            packmat_formats::npy::write(&all, &mut file, &())?;
             file.commit()?;
         }
 

@@ -63,7 +63,8 @@ fn run(arguments: Arguments) -> anyhow::Result<()> {
 fn visible(text: &str) -> String {
     text.chars()
         .map(|c| {
-            if c.is_control() && !"\n\t".contains(c) {
+            let reorders = matches!(c, '\u{202A}'..='\u{202E}' | '\u{2066}'..='\u{2069}');
+            if reorders || c.is_control() && !"\n\t".contains(c) {
                 c.escape_default().to_string()
             } else {
                 c.into()

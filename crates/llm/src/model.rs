@@ -81,11 +81,11 @@ impl<'a> Model<'a> {
         let (gemma, dim, hidden) =
             (config.family != Family::Llama, config.model_dim, config.hidden_dim);
         let linear = |name: &str, shape: [usize; 2]| -> Result<Linear<'a>> {
-            let entry = store.get(&format!("{name}.weight"))?.with_shape(shape)?;
+            let entry = store.get(&format!("{name}.weight"))?.expect_shape(shape)?;
             Ok(Linear { name: entry.name(), product: Product::of(entry)?.precision(precision) })
         };
         let norm = |name: &str, len: usize| -> Result<Norm> {
-            let stored = store.get(&format!("{name}.weight"))?.with_shape([len])?.to_f32()?;
+            let stored = store.get(&format!("{name}.weight"))?.expect_shape([len])?.to_f32()?;
             Ok(Norm {
                 weights: stored.iter().map(|weight| weight + f32::from(gemma)).collect(),
                 epsilon: config.epsilon,
@@ -121,7 +121,7 @@ impl<'a> Model<'a> {
         };
         let embedding = store
             .get("model.embed_tokens.weight")?
-            .with_shape([config.vocabulary, dim])?
+            .expect_shape([config.vocabulary, dim])?
             .matrix()?;
         Ok(Self {
             config,

@@ -53,7 +53,7 @@ fn tiny_gemma_models_match_transformers() {
         let mut checkpoint = open(data.join(format!("{name}.hf.safetensors")));
         checkpoint.insert_file("config.json", Bytes::new(case["hf_config"].to_string()));
         let converted =
-            gemma::convert(&checkpoint, &PackOptions::default().codec(Codec::Bf16), None).unwrap();
+            gemma::convert(&checkpoint, &PackOptions::default().codec(Codec::Bf16)).unwrap();
         write(folder, &converted.store, &converted.options);
         let expected = open(data.join(format!("{name}.logits.safetensors")))
             .get("transformers")

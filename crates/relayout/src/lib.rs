@@ -13,6 +13,7 @@ pub use dequantize::Quantization;
 pub use error::Error;
 pub use layout::{ElementSize, Layout};
 pub use packmat_simd::Target;
+pub use packmat_tensor as tensor;
 pub use plan::Plan;
 pub use slices::Slice;
 pub use tiles::TileMaps;

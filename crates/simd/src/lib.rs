@@ -20,6 +20,9 @@ mod scalar;
 mod sse4;
 mod target;
 
+#[doc(hidden)]
 pub use columns::Columns;
-pub use primitives::{MAX_LANES, ROUNDER, Simd};
+#[doc(hidden)]
+pub use primitives::ROUNDER;
+pub use primitives::{MAX_LANES, Simd};
 pub use target::{Kernel, Target, TargetError};

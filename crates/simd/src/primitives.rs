@@ -34,7 +34,9 @@ fn write<V: Pod, T: Pod>(value: V, to: &mut [T]) {
 /// A token that proves the CPU has an instruction set, and that set's primitives.
 ///
 /// Loads and stores work at the start of a slice and at any alignment. Like indexing, they panic
-/// if the slice is too short. A *segment* is 16 bytes of a vector, or all of a narrower one.
+/// if the slice is too short.
+// The hidden items serve packmat's own kernels, and change with them. There, a *segment* is 16
+// bytes of a vector, or all of a narrower one.
 pub trait Simd: Copy + sealed::Sealed {
     /// `LANES` f32 values.
     type F32: Pod;
@@ -43,6 +45,7 @@ pub trait Simd: Copy + sealed::Sealed {
     /// `4 * LANES` bytes. Each operation names the integers it sees in them.
     type Int: Pod;
     /// Sixteen bytes, ready for [`lookup`](Self::lookup).
+    #[doc(hidden)]
     type Table: Copy;
 
     /// The number of 32-bit lanes in a vector.
@@ -52,6 +55,7 @@ pub trait Simd: Copy + sealed::Sealed {
     /// Whether [`mul_add`](Self::mul_add) rounds only once.
     const HAS_FMA: bool;
     /// Whether [`lookup128`](Self::lookup128) is a single instruction.
+    #[doc(hidden)]
     const HAS_LOOKUP128: bool = false;
 
     /// `value` in every lane.
@@ -71,6 +75,7 @@ pub trait Simd: Copy + sealed::Sealed {
     /// `if a > b { a } else { b }`, so `b` if either is NaN.
     fn max(self, a: Self::F32, b: Self::F32) -> Self::F32;
     /// The sum of each vector's lanes, added in the same order for all four.
+    #[doc(hidden)]
     fn sum4(self, vectors: [Self::F32; 4]) -> [f32; 4];
     /// The least lane of `low` and the greatest of `high`, which hold no NaN.
     fn extremes(self, low: Self::F32, high: Self::F32) -> [f32; 2];
@@ -96,6 +101,7 @@ pub trait Simd: Copy + sealed::Sealed {
     /// The lesser of `a` and `b`.
     fn min_u8(self, a: Self::Int, b: Self::Int) -> Self::Int;
     /// Wrapping `a * b.signum()`.
+    #[doc(hidden)]
     fn mul_sign_i8(self, a: Self::Int, b: Self::Int) -> Self::Int;
     /// Wrapping `a + b`.
     fn add_i32(self, a: Self::Int, b: Self::Int) -> Self::Int;
@@ -108,25 +114,32 @@ pub trait Simd: Copy + sealed::Sealed {
     /// The nearest f32 to each i32.
     fn i32_to_f32(self, a: Self::Int) -> Self::F32;
     /// Interleaves the bytes of `a` and `b`: the lower half of each segment, then the upper.
+    #[doc(hidden)]
     fn zip_u8(self, a: Self::Int, b: Self::Int) -> [Self::Int; 2];
     /// Moves byte `i` to [`zipped_position(i)`](Self::zipped_position), which makes the result of
     /// zipping and splitting come out in the original order.
+    #[doc(hidden)]
     fn deal_u8(self, a: Self::Int) -> Self::Int;
     /// The low byte of each u32 lane of four vectors, in order.
+    #[doc(hidden)]
     fn narrow_u32(self, vectors: [Self::Int; 4]) -> Self::Int;
 
     /// The low three bytes of each u32 lane, in order. The last quarter of the result is unspecified.
+    #[doc(hidden)]
     fn drop_high_u8(self, a: Self::Int) -> Self::Int;
 
     /// Loads a table.
+    #[doc(hidden)]
     fn table(self, bytes: &[u8; 16]) -> Self::Table;
     /// Makes two tables by a function that treats each byte on its own.
+    #[doc(hidden)]
     fn map_table(
         self,
         bytes: &[u8; 16],
         f: impl Fn(Self::Int) -> [Self::Int; 2],
     ) -> [Self::Table; 2];
     /// `table[i]` for each byte `i`, which must be below 16.
+    #[doc(hidden)]
     fn lookup(self, table: Self::Table, indices: Self::Int) -> Self::Int;
 
     /// `LANES` signed bytes, each widened to i32.
@@ -138,39 +151,49 @@ pub trait Simd: Copy + sealed::Sealed {
     /// `LANES` IEEE half-precision values.
     fn load_f16(self, from: &[u8]) -> Self::F32;
     /// The low nibbles of `2 * LANES` bytes and then their high nibbles, one per byte.
+    #[doc(hidden)]
     fn load_nibbles(self, from: &[u8]) -> Self::Int;
 
     /// Vector `part` of `quad` repeated without end.
+    #[doc(hidden)]
     fn repeat_quad(self, quad: &[f32; 4], part: usize) -> Self::F32;
     /// Vector `part` of `pair` repeated without end.
+    #[doc(hidden)]
     fn repeat_pair(self, pair: &[u32; 2], part: usize) -> Self::Int;
     /// The lower half of the bytes of `low` and the upper half of those of `high`.
+    #[doc(hidden)]
     fn join_halves(self, low: Self::Int, high: Self::Int) -> Self::Int;
     /// The sum of each four neighbours among the first 16 values.
+    #[doc(hidden)]
     fn sum_quads(self, vectors: &[Self::F32]) -> [f32; 4];
     /// The wrapping sum of each two neighbours among the first 8 values. A vector of 16 lanes has
     /// its halves added first.
+    #[doc(hidden)]
     fn sum_pairs_i32(self, vectors: &[Self::Int]) -> [i32; 4];
 
     /// Asks for the cache line at `bytes[offset]`. The offset may lie outside the slice.
     fn prefetch(self, bytes: &[u8], offset: usize);
     /// The same, but only into the second-level cache, which can wait for more lines at once.
+    #[doc(hidden)]
     fn prefetch_far(self, bytes: &[u8], offset: usize);
 
     /// `table[i & 127]` for each byte `i`.
     #[inline(always)]
+    #[doc(hidden)]
     fn lookup128(self, table: &[u8; 128], indices: Self::Int) -> Self::Int {
         lookup_each(table, indices)
     }
 
     /// Lane `i % LANES` of `table` for each u32 `i`. It is one instruction where `LANES` is 16.
     #[inline(always)]
+    #[doc(hidden)]
     fn permute(self, table: Self::F32, indices: Self::Int) -> Self::F32 {
         self.as_f32(permute_each::<u32, _>(self.as_int(table), indices))
     }
 
     /// As [`permute`](Self::permute), on `2 * LANES` u16 values.
     #[inline(always)]
+    #[doc(hidden)]
     fn permute_u16(self, table: Self::Int, indices: Self::Int) -> Self::Int {
         permute_each::<u16, _>(table, indices)
     }
@@ -178,6 +201,7 @@ pub trait Simd: Copy + sealed::Sealed {
     /// After [`zip_u8`](Self::zip_u8), split each result into its even and its odd u16 values.
     /// This is the byte position that value `index` of those four vectors came from.
     #[inline(always)]
+    #[doc(hidden)]
     fn zipped_position(index: usize) -> usize {
         let (vector, lane) = (index / Self::LANES, index % Self::LANES);
         let per_segment = Self::LANES.min(4);
@@ -281,6 +305,7 @@ pub trait Simd: Copy + sealed::Sealed {
 
     /// Transposes the first `LANES` vectors as a square matrix.
     #[inline(always)]
+    #[doc(hidden)]
     fn transpose(self, rows: &mut [Self::F32; MAX_LANES]) {
         for _ in 0..Self::LANES.ilog2() {
             let from = *rows;

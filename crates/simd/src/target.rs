@@ -51,6 +51,7 @@ macro_rules! targets {
             }
 
             /// The number of vector registers.
+            #[doc(hidden)]
             pub fn registers(self) -> usize {
                 match self.0 {
                     $($(#[$arch])? Token::$variant(_) => <$token>::REGISTERS,)+

@@ -32,10 +32,10 @@ impl Calibration {
         let ([_, cols], found) = (matrix.shape.rows_and_cols(), self.find(&matrix.name));
         let Some(found) = found.filter(|_| matrix.shape.count() > 0) else { return Ok(None) };
         let statistics = match found.shape.len() {
-            1 => InputStatistics::from_mean_squares(&found.with_shape([cols])?.to_f32()?),
+            1 => InputStatistics::from_mean_squares(&found.expect_shape([cols])?.to_f32()?),
             _ => InputStatistics::from_second_moments(
                 Target::default(),
-                &found.with_shape([cols, cols])?.to_f32()?,
+                &found.expect_shape([cols, cols])?.to_f32()?,
                 cols,
             ),
         };

@@ -1,5 +1,8 @@
 //! Reading an entry's values as another type.
 
+use std::ops::Range;
+
+use bytemuck::pod_read_unaligned;
 use half::f16;
 use rayon::prelude::*;
 
@@ -9,11 +12,13 @@ use crate::{Codec, DType, Entry, Error, Layout, Stream, Target};
 
 impl Entry {
     /// Whether [`read_f32`](Self::read_f32) works: not for strings, complex numbers or FP8.
+    #[doc(hidden)]
     pub fn is_numeric(&self) -> bool {
         self.dtype.codec().is_some() || plain_to_f32(self.dtype, &[], &mut []).is_some()
     }
 
-    /// Fills `out` with the real values from index `start` of the dense flattening on.
+    /// Fills `out` with the real values from index `start` of the dense flattening on. Wider types
+    /// are rounded, and an f64 past the range of f32 becomes infinite.
     pub fn read_f32(&self, start: usize, out: &mut [f32]) -> Result<(), Error> {
         let (count, end) = (self.shape.count(), start.saturating_add(out.len()));
         if end > count {
@@ -61,7 +66,7 @@ impl Entry {
         let source = self.clone();
         let unchanged = dtype == self.dtype && self.scale == 1.0 && !dtype.is_compressed();
         match self.layout() {
-            Layout::Dense if unchanged => Ok(source),
+            Layout::Dense if unchanged => Ok(Self { source_dtype: dtype, ..source }),
             Layout::Sparse if unchanged => {
                 Self::computed(&self.name, dtype, self.shape.clone(), move |start, out| {
                     source.read_bytes(start, out)
@@ -81,6 +86,26 @@ impl Entry {
                 self.dtype
             )))),
         }
+    }
+
+    /// The values as the nearest f64 and what is left over, which tells any two numbers apart.
+    pub(crate) fn read_exactly(&self, range: Range<usize>) -> Result<Vec<(f64, i128)>, Error> {
+        let integer = |x: i128| (x as f64, x - x as f64 as i128);
+        let exactly: &dyn Fn(&[u8]) -> (f64, i128) = match self.dtype {
+            DType::F64 => &|bytes| (pod_read_unaligned(bytes), 0),
+            DType::Int64 => &|bytes| integer(pod_read_unaligned::<i64>(bytes).into()),
+            DType::UInt64 => &|bytes| integer(pod_read_unaligned::<u64>(bytes).into()),
+            DType::Int32 => &|bytes| integer(pod_read_unaligned::<i32>(bytes).into()),
+            DType::UInt32 => &|bytes| integer(pod_read_unaligned::<u32>(bytes).into()),
+            _ => {
+                let mut values = vec![0.0; range.len()];
+                self.read_f32(range.start, &mut values)?;
+                return Ok(values.into_iter().map(|x| (x.into(), 0)).collect());
+            }
+        };
+        let mut bytes = vec![0; self.dtype.size_of(range.len())];
+        self.read_bytes(range.start, &mut bytes)?;
+        Ok(bytes.chunks(self.dtype.size_of(1)).map(exactly).collect())
     }
 
     fn read_as(&self, dtype: DType, start: usize, out: &mut [u8]) -> Result<(), Error> {
@@ -107,7 +132,7 @@ impl Entry {
 
 fn plain_to_f32(dtype: DType, bytes: &[u8], out: &mut [f32]) -> Option<()> {
     fn each<T: bytemuck::Pod>(bytes: &[u8], out: &mut [f32], to_f32: impl Fn(T) -> f32) {
-        let values = bytes.chunks_exact(size_of::<T>()).map(bytemuck::pod_read_unaligned);
+        let values = bytes.chunks_exact(size_of::<T>()).map(pod_read_unaligned);
         out.iter_mut().zip(values).for_each(|(to, value)| *to = to_f32(value));
     }
     match dtype {

@@ -16,7 +16,7 @@ pub enum Comparison {
     /// The shapes differ.
     Shapes(Shape, Shape),
     /// The bytes differ, and f32 cannot show by how much: strings, FP8, or the last digits of
-    /// 64-bit numbers.
+    /// wider numbers.
     Bytes,
     /// The error of the second model's values, taking the first's as right.
     Values(Distortion),
@@ -69,9 +69,19 @@ fn compare(a: &Entry, b: &Entry, progress: &dyn Progress) -> Result<Comparison, 
         return Ok(if a.same_bytes(b)? { Comparison::SameBytes } else { Comparison::Bytes });
     }
     let distortion = distortion(a, b, progress)?;
-    let hidden =
-        distortion.exact() == distortion.count() && a.dtype == b.dtype && a.dtype != DType::F32;
-    Ok(if hidden && !a.same_bytes(b)? { Comparison::Bytes } else { Comparison::Values(distortion) })
+    let wide = [a, b].iter().any(|entry| entry.dtype != DType::F32);
+    let hidden = distortion.exact() == distortion.count() && wide && !same_numbers(a, b)?;
+    Ok(if hidden { Comparison::Bytes } else { Comparison::Values(distortion) })
+}
+
+fn same_numbers(a: &Entry, b: &Entry) -> Result<bool, Error> {
+    for range in ranges(a.shape.count(), TASK) {
+        let mut pairs = a.read_exactly(range.clone())?.into_iter().zip(b.read_exactly(range)?);
+        if !pairs.all(|(a, b)| a == b || a.0.is_nan() && b.0.is_nan()) {
+            return Ok(false);
+        }
+    }
+    Ok(true)
 }
 
 impl Entry {

@@ -226,7 +226,7 @@ impl Entry {
     }
 
     /// This entry, if it has the shape that the caller needs.
-    pub fn with_shape(&self, shape: impl AsRef<[usize]>) -> Result<&Self, Error> {
+    pub fn expect_shape(&self, shape: impl AsRef<[usize]>) -> Result<&Self, Error> {
         if *self.shape == *shape.as_ref() {
             return Ok(self);
         }
@@ -272,6 +272,7 @@ impl Entry {
     }
 
     /// The dense bytes, if they lie somewhere and are not computed on demand.
+    #[doc(hidden)]
     pub fn stored(&self) -> Option<&Bytes> {
         if let Content::Stored(bytes) = &self.content { Some(bytes) } else { None }
     }
@@ -328,17 +329,22 @@ impl Entry {
     }
 
     /// Reads all stored bytes and checks their checksum, if there is one.
-    pub fn check(&self) -> Result<(), Error> {
+    pub fn verify_checksum(&self) -> Result<(), Error> {
         if self.checksum.is_some() { self.for_each_piece(&(), |_| Ok(())) } else { Ok(()) }
     }
 
-    /// Fills `out` with the bytes of the dense values from `start` on, which must be at a byte and
-    /// at a group.
+    /// Fills `out` with the bytes of the dense values from `start` on. Both ends must lie between
+    /// bytes and between groups, or at the end of the tensor.
     pub fn read_bytes(&self, start: usize, out: &mut [u8]) -> Result<(), Error> {
-        let (offset, group) =
-            (self.dtype.size_of(start), self.dtype.codec().map_or(1, |codec| codec.group_len()));
-        if offset.saturating_add(out.len()) > self.dtype.size_of(self.shape.count())
-            || !start.is_multiple_of(group)
+        let step = match self.dtype.bits() {
+            Some(bits) => 8 >> bits.trailing_zeros().min(3),
+            None => self.dtype.codec().map_or(1, |codec| codec.group_len()),
+        };
+        let (offset, all) = (self.dtype.size_of(start), self.dtype.size_of(self.shape.count()));
+        let end = offset.saturating_add(out.len());
+        if end > all
+            || !start.is_multiple_of(step)
+            || end < all && !end.is_multiple_of(self.dtype.size_of(step))
         {
             return Err(self.locate(Error::invalid(format!(
                 "{} bytes from value {start} are not a part of it",
@@ -381,6 +387,18 @@ impl Entry {
             },
             _ => Err(self.not(Layout::Dense)),
         }
+    }
+
+    /// The bias, if this is a block-sparse layer with one.
+    pub fn bias(&self) -> Option<&[f32]> {
+        if let Content::BlockSparse(matrix) = &self.content { matrix.bias() } else { None }
+    }
+
+    /// Fails if there is a bias, which a single dense tensor would lose.
+    #[doc(hidden)]
+    pub fn expect_no_bias(&self) -> Result<(), Error> {
+        let advice = "a dense tensor cannot hold its bias; take both from `Store::unpacked`";
+        self.bias().map_or(Ok(()), |_| Err(self.locate(Error::unsupported(advice))))
     }
 
     /// Whether it holds real numbers that can be read as f32 and encoded anew.

@@ -127,6 +127,7 @@ impl Error {
     }
 
     /// Fails with [`ErrorKind::Limit`] if `found` is above `limit`.
+    #[doc(hidden)]
     pub fn check_limit(what: &'static str, found: u64, limit: usize) -> Result<(), Self> {
         let limit = limit as u64;
         if found > limit { Err(ErrorKind::Limit { what, found, limit }.into()) } else { Ok(()) }
@@ -169,6 +170,11 @@ impl From<packmat_blobstore::Error> for ErrorKind {
             packmat_blobstore::Error::Truncated { len } => {
                 Self::Truncated(format!("it ends after {len} bytes"))
             }
+            packmat_blobstore::Error::TooManyBlobs(found) => Self::Limit {
+                what: "the number of blobs",
+                found,
+                limit: packmat_blobstore::MAX_BLOBS as u64,
+            },
             error => Self::Container(error),
         }
     }

@@ -18,19 +18,28 @@ mod sparse;
 mod storage;
 mod store;
 mod tensor;
+mod unpack;
+mod verify;
 
-pub use block_sparse::{Block, BlockSparse, BlockWeights, Density};
+#[doc(hidden)]
+pub use block_sparse::BlockWeights;
+pub use block_sparse::{Block, BlockSparse, Density};
 pub use calibration::Calibration;
 pub use diff::{Comparison, Difference, diff};
 pub use dtype::{DType, Element};
 pub use entry::{Entry, Layout};
 pub use error::{Error, ErrorKind};
-pub use file::{StoreWriter, toc};
+pub use file::StoreWriter;
+#[doc(hidden)]
+pub use file::toc;
 pub use half::{bf16, f16};
 pub use matrix::Matrix;
 pub use pack::{Encoding, PackOptions, PackReport, Packed, pack};
-pub use packmat_blobstore::{AtomicFile, BlobStore, Bytes, Key};
-pub use packmat_codecs::{Codec, Distortion, Fixed, Stream, Target};
+#[doc(hidden)]
+pub use packmat_blobstore::BlobStore;
+pub use packmat_blobstore::{AtomicFile, Bytes, Error as ContainerError, Key};
+pub use packmat_codecs::{Codec, Distortion, Error as CodecError, Fixed, FixedInt, Stream, Target};
+pub use packmat_fields::Error as RecordError;
 pub use progress::Progress;
 pub use shape::Shape;
 pub use sparse::SparseTensor;

@@ -4,12 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::path::Path;
 use std::sync::Arc;
 
-use rayon::prelude::*;
-
-use crate::progress::{PIECE, TASK, ranges, report};
-use crate::{
-    Bytes, Codec, DType, Entry, Error, ErrorKind, Key, Layout, MAX_NAME_BYTES, Progress, Tensor,
-};
+use crate::{Bytes, Entry, Error, ErrorKind, Key, MAX_NAME_BYTES};
 
 /// Bytes with the checksum that they were stored under.
 #[derive(Clone, Debug)]
@@ -66,7 +61,7 @@ impl Store {
         Ok(store)
     }
 
-    /// The number of values in all tensors, which is what a [`Progress`] counts up to.
+    /// The number of values in all tensors, which is what a [`Progress`](crate::Progress) counts up to.
     pub fn value_count(&self) -> u64 {
         self.entries.iter().fold(0, |sum, entry| sum.saturating_add(entry.shape.count() as u64))
     }
@@ -118,12 +113,15 @@ impl Store {
     }
 
     /// Removes another program's blob.
-    pub fn remove_blob(&mut self, key: Key) {
-        self.blobs.remove(&key);
+    pub fn remove_blob(&mut self, key: impl AsRef<[u8]>) {
+        if let Ok(key) = Key::new(key) {
+            self.blobs.remove(&key);
+        }
     }
 
     /// Names the file that the tensors came from, for error messages.
     #[must_use]
+    #[doc(hidden)]
     pub fn located(mut self, path: impl AsRef<Path>) -> Self {
         let path: Arc<Path> = path.as_ref().into();
         for entry in &mut self.entries {
@@ -135,51 +133,6 @@ impl Store {
     /// Whether it came from a file with checksums, which only packmat writes.
     pub fn has_checksums(&self) -> bool {
         self.has_checksums
-    }
-
-    /// Reads everything. It checks the checksums, and that compressed streams hold only bytes
-    /// that an encoder may write.
-    pub fn verify(&self, progress: &dyn Progress) -> Result<(), Error> {
-        for entry in &self.entries {
-            if matches!(entry.dtype.codec(), Some(Codec::I8 | Codec::Sfp | Codec::Nuq)) {
-                entry.check()?;
-                verify_stream(entry, progress)?;
-            } else {
-                entry.for_each_piece(progress, |_| Ok(()))?;
-            }
-        }
-        self.files.keys().try_for_each(|name| self.file(name).map(drop))?;
-        self.blobs.keys().try_for_each(|key| self.blob(key).map(drop))
-    }
-
-    /// The tensors as other formats hold them: dense, and in their source types or, if they are
-    /// real numbers narrower than f64, in `dtype`. The bias of a sparse layer `name` becomes
-    /// `name.bias`. Checksums are checked now; values are decoded on demand.
-    pub fn unpacked(&self, dtype: Option<DType>) -> Result<Self, Error> {
-        self.entries
-            .par_iter()
-            .map(Entry::check)
-            .collect::<Vec<_>>()
-            .into_iter()
-            .collect::<Result<(), _>>()?;
-        let mut entries = Vec::new();
-        for entry in &self.entries {
-            let dtype = dtype.filter(|_| entry.is_real() && entry.dtype != DType::F64);
-            entries.push(Entry {
-                checksum: None,
-                ..entry.decoded(dtype.unwrap_or(entry.source_dtype))?
-            });
-            if let Some(bias) = (entry.layout() == Layout::BlockSparse)
-                .then(|| entry.block_sparse().ok()?.bias())
-                .flatten()
-            {
-                entries.push(Entry::new(
-                    format!("{}.bias", entry.name),
-                    Tensor::from_values([bias.len()], bias.to_vec())?,
-                ));
-            }
-        }
-        self.with_entries(entries)
     }
 
     fn checked(&self, name: &str, attachment: &Attachment) -> Result<Bytes, Error> {
@@ -196,27 +149,4 @@ impl Store {
     pub fn locate(&self, error: impl Into<Error>) -> Error {
         if let Some(path) = &self.path { error.into().in_file(path) } else { error.into() }
     }
-}
-
-fn verify_stream(entry: &Entry, progress: &dyn Progress) -> Result<(), Error> {
-    let unscaled = Entry { scale: 1.0, ..entry.clone() };
-    // SFP has no negative zero: that is what its reserved byte decodes to.
-    let forbidden =
-        |x: &f32| !x.is_finite() | (entry.dtype != DType::I8) & (x.to_bits() == (-0f32).to_bits());
-    let mut values = vec![0.0; entry.shape.count().min(PIECE)];
-    ranges(entry.shape.count(), PIECE).try_for_each(|range| {
-        let values = &mut values[..range.len()];
-        let tasks = values.par_chunks_mut(TASK).enumerate();
-        tasks
-            .try_for_each(|(task, values)| unscaled.read_f32(range.start + task * TASK, values))?;
-        if let Some(index) = values.par_iter().with_min_len(TASK).position_first(forbidden) {
-            let message = format!(
-                "value {} is not valid {}: the file is damaged",
-                range.start + index,
-                entry.dtype
-            );
-            return Err(entry.locate(Error::invalid(message)));
-        }
-        report(progress, range.len())
-    })
 }

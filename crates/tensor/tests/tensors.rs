@@ -58,7 +58,7 @@ fn the_wrong_type_or_shape_is_named_with_the_right_one() {
         "tensor \"w\": it is int32, not f32"
     );
     assert_eq!(
-        entry.with_shape([3, 2]).unwrap_err().to_string(),
+        entry.expect_shape([3, 2]).unwrap_err().to_string(),
         "tensor \"w\": its shape is [2, 3], not [3, 2]"
     );
 }
@@ -179,6 +179,44 @@ fn calibration_lowers_the_error_of_the_outputs_on_any_thread_count() {
     assert!(diagonal < 0.7 * output_error(plain.clone()));
     assert!(output_error(with(store_of(&[cols, cols], moments))) < 0.7 * diagonal);
     assert!(packed(&model, &with(store_of(&[cols], vec![f32::NAN; cols]))).is_err());
+}
+
+#[test]
+fn bytes_are_read_only_in_whole_values_and_groups() {
+    let read = |dtype: DType, start, len| {
+        let entry = Entry::from_bytes("", dtype, [300], Bytes::new(vec![0; dtype.size_of(300)]));
+        entry.unwrap().read_bytes(start, &mut vec![0; len]).is_ok()
+    };
+    assert!(
+        read(DType::F64, 1, 8)
+            && read(DType::I8, 128, 132)
+            && read(DType::I8, 256, 48)
+            && read(DType::F6E2M3, 4, 3)
+    );
+    assert!(
+        !read(DType::F64, 0, 3)
+            && !read(DType::I8, 0, 100)
+            && !read(DType::F4, 1, 1)
+            && !read(DType::F6E2M3, 0, 2)
+    );
+}
+
+#[test]
+fn what_a_file_cannot_hold_is_refused_before_anything_is_written() {
+    let tensor = Tensor::from_values([1, 1], vec![1f32]).unwrap();
+    let layer =
+        BlockSparse::from_nonzeros(tensor.matrix().unwrap(), Block::OneByOne, DType::F32).unwrap();
+    let layer = Entry::from_block_sparse("w", layer.with_bias(&[2.0]).unwrap());
+    let refused = StoreWriter::new(Vec::new(), &()).unwrap().encode(&layer, Codec::I8);
+    assert!(refused.unwrap_err().to_string().contains("bias"));
+
+    for (key, bytes) in [("é", "x"), ("packmat", "x"), ("pm#1", "x"), ("w", "x"), ("empty", "")] {
+        let (mut store, mut out) =
+            (Store::default().with_entries([layer.clone()]).unwrap(), Vec::new());
+        store.insert_blob(Key::new(key).unwrap(), Bytes::new(bytes));
+        let error = pack(&store, &mut out, &PackOptions::default(), &()).unwrap_err();
+        assert!(error.to_string().contains(key) && out.is_empty(), "{error}");
+    }
 }
 
 #[cfg(feature = "ndarray")]

@@ -6,7 +6,7 @@ use packmat_kernels::{Product, Target};
 use packmat_tensor::{Buffer, DType, Entry, Layout, Shape, Tensor};
 use serde_json::json;
 
-use crate::progress::write_file;
+use crate::output::write_file;
 use crate::report::{Report, visible};
 use crate::source::{Reading, read_file};
 
@@ -40,7 +40,7 @@ impl Apply {
     pub(crate) fn run(self) -> anyhow::Result<Report> {
         let store = self.reading.open(&self.file)?;
         let mut weights = store.get(&self.tensor)?.clone();
-        weights.check()?;
+        weights.verify_checksum()?;
         if weights.layout() == Layout::Sparse || weights.dtype() == DType::F64 {
             weights = weights.decoded(DType::F32)?;
         }
@@ -62,7 +62,7 @@ impl Apply {
             bytemuck::cast_slice_mut(&mut y),
         )?;
         let y = Entry::new("output", Tensor::new(DType::F32, &shape, y)?);
-        write_file(&self.output, |file| npy::write(&y, file))?;
+        write_file(&self.output, |file| npy::write(&y, file, &()))?;
         let output = self.output.to_string_lossy();
         Ok(Report {
             text: format!("{}: f32 {shape}\n", visible(&output)),

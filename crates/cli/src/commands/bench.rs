@@ -47,7 +47,7 @@ impl Bench {
         let products = matrices.iter().copied().map(product).collect::<Result<Vec<_>, _>>()?;
         let kept = |entry: &&Entry| {
             entry.block_sparse().map_or(entry.shape().count(), |matrix| {
-                matrix.columns().len() * matrix.block().side().pow(2)
+                matrix.kept_blocks() * matrix.block().shape().iter().product::<usize>()
             })
         };
         let weights: usize = matrices.iter().map(kept).sum();
@@ -99,7 +99,7 @@ impl Bench {
             "seconds": seconds,
             "weights_per_second": rate,
             "bytes_per_second": bytes_per_second,
-            "flops": flops,
+            "flops_per_second": flops,
         });
         Ok(Report { text, json })
     }

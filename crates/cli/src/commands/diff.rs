@@ -61,7 +61,7 @@ impl Diff {
             .unwrap_or_default();
         let rows =
             table(["tensor", "SNR", "largest error", "sign flips"], differences.iter().map(row));
-        let tensor = |difference: &Difference| json!({ "name": difference.name, "status": status(&difference.comparison), "error": error(difference).map(distortion_json) });
+        let tensor = |difference: &Difference| json!({ "name": difference.name, "status": status(&difference.comparison), "distortion": error(difference).map(distortion_json) });
         Ok(Report {
             text: format!("{rows}\n{differing} of {} tensors differ{overall}\n", differences.len()),
             json: json!({ "equal": differing == 0, "snr_db": total.map(Distortion::snr_db), "tensors": differences.iter().map(tensor).collect::<Vec<_>>() }),

@@ -3,9 +3,9 @@ use std::path::PathBuf;
 use packmat_formats::edgetpu::{self, Layer};
 use packmat_formats::{Format, gemma::ModelConfig};
 use packmat_tensor::{Entry, Store};
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 
-use crate::report::{Report, size, table};
+use crate::report::{Report, note, size, table};
 use crate::source::{Reading, read_file};
 
 /// List the tensors, metadata and config of a file, or the layers of an Edge TPU model
@@ -34,6 +34,11 @@ fn sections<const N: usize>(parts: [String; N]) -> String {
     parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join("\n")
 }
 
+/// A name as JSON has it.
+fn identifier(name: impl ToString) -> String {
+    name.to_string().replace([' ', '-'], "_")
+}
+
 /// The block shape, and the share of blocks or values that are stored.
 fn sparsity(entry: &Entry) -> (Option<String>, Option<f64>) {
     match (entry.block_sparse(), entry.sparse()) {
@@ -53,10 +58,7 @@ fn tensors(format: Format, store: &Store) -> anyhow::Result<Report> {
             (entry.scale() != 1.0).then(|| format!("scale {:?}", entry.scale())),
             block.map(|block| format!("{block} blocks")),
             density.map(|density| format!("density {density:.4}")),
-            entry
-                .block_sparse()
-                .is_ok_and(|matrix| matrix.bias().is_some())
-                .then(|| "with bias".into()),
+            entry.bias().map(|_| "with bias".into()),
         ];
         let details = details.into_iter().flatten().collect::<Vec<String>>().join(", ");
         [
@@ -76,21 +78,20 @@ fn tensors(format: Format, store: &Store) -> anyhow::Result<Report> {
             "shape": entry.shape()[..],
             "bytes": entry.stored_bytes(),
             "scale": entry.scale(),
-            "layout": entry.layout().to_string(),
+            "layout": identifier(entry.layout()),
             "block": block,
             "density": density,
+            "has_bias": entry.bias().is_some(),
         })
     };
-    let config = match ModelConfig::of(store)? {
-        Some(config) => serde_json::to_value(config)?,
-        None => {
-            let text =
-                store.file("config.json")?.map(|file| String::from_utf8_lossy(&file).into_owned());
-            // It is only shown, so one that does not parse is no reason to fail.
-            text.and_then(|text| serde_json::from_str(text.trim_start_matches('\u{FEFF}')).ok())
-                .unwrap_or_default()
-        }
-    };
+    // Configs are only shown, so one that does not parse is no reason to fail.
+    let gemma_config = ModelConfig::of(store).inspect_err(|error| note(&error.to_string()));
+    let gemma_config = serde_json::to_value(gemma_config.ok().flatten())?;
+    let text = store.file("config.json")?.map(|file| String::from_utf8_lossy(&file).into_owned());
+    let config: Value = text
+        .and_then(|text| serde_json::from_str(text.trim_start_matches('\u{FEFF}')).ok())
+        .unwrap_or_default();
+    let settings = gemma_config.as_object().or(config.as_object()).into_iter().flatten();
     let files: Vec<_> = store.files().map(|(name, len)| (name.to_owned(), len)).collect();
     let blobs: Vec<_> = store.blobs().map(|(key, len)| (key.to_string(), len)).collect();
     let sizes = |list: &[(String, usize)]| {
@@ -109,14 +110,7 @@ fn tensors(format: Format, store: &Store) -> anyhow::Result<Report> {
         ),
         table(["side file", "size"], sizes(&files)),
         table(["blob", "size"], sizes(&blobs)),
-        table(
-            ["config", ""],
-            config
-                .as_object()
-                .unwrap_or(&Map::new())
-                .iter()
-                .map(|(key, value)| [key.clone(), brief(value)]),
-        ),
+        table(["config", ""], settings.map(|(key, value)| [key.clone(), brief(value)])),
         format!(
             "{format}: {} tensors, {} values, {}\n",
             store.entries().len(),
@@ -125,14 +119,15 @@ fn tensors(format: Format, store: &Store) -> anyhow::Result<Report> {
         ),
     ]);
     let json = json!({
-        "format": format.to_string(),
+        "format": identifier(format),
         "tensors": store.entries().iter().map(tensor).collect::<Vec<_>>(),
         "values": store.value_count(),
-        "bytes": bytes,
+        "tensor_bytes": bytes,
         "metadata": store.metadata(),
         "files": sizes_json(&files),
         "blobs": sizes_json(&blobs),
         "config": config,
+        "gemma_config": gemma_config,
     });
     Ok(Report { text, json })
 }
@@ -187,6 +182,6 @@ fn layers(operators: &[edgetpu::Operator]) -> Report {
             ["op", "layer", "name", "type", "shape", "padded bytes", "zero point", "scale"],
             rows,
         ),
-        json: json!({ "format": Format::Tflite.to_string(), "operators": operators }),
+        json: json!({ "format": identifier(Format::Tflite), "operators": operators }),
     }
 }

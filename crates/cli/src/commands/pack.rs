@@ -55,9 +55,9 @@ impl Pack {
     pub(crate) fn run(self) -> anyhow::Result<Report> {
         let mut reading = self.reading.options();
         if let Some(Encoding::Fixed16(format)) = self.codec {
-            reading.lyra_fixed16 = Some(format);
+            reading.lyra_fixed16.get_or_insert(format);
         }
-        let store = packmat_formats::open(&self.source, &reading)?;
+        let mut store = packmat_formats::open(&self.source, &reading)?;
 
         let mut options = self.codec.into_iter().fold(PackOptions::default(), PackOptions::codec);
         options = self
@@ -75,8 +75,10 @@ impl Pack {
         if !self.gemma {
             return pack_to(output, &store, &options, None);
         }
-        let tokenizer = self.tokenizer.as_deref().map(read_file).transpose()?;
-        let converted = gemma::convert(&store, &options, tokenizer)?;
+        if let Some(path) = &self.tokenizer {
+            store.insert_file("tokenizer.model", read_file(path)?);
+        }
+        let converted = gemma::convert(&store, &options)?;
         pack_to(output, &converted.store, &converted.options, Some(converted.notes))
     }
 }

@@ -5,12 +5,11 @@ use std::fmt::Write;
 use std::path::Path;
 
 use packmat_formats::gemma::ModelConfig;
-use packmat_tensor::{
-    DType, Distortion, Error, ErrorKind, PackOptions, PackReport, Packed, Store, pack,
-};
+use packmat_tensor::{Distortion, Error, ErrorKind, PackOptions, PackReport, Packed, Store, pack};
 use serde_json::json;
 
-use crate::progress::{Bar, write_file};
+use crate::output::write_file;
+use crate::progress::Bar;
 use crate::report::{Report, decibels, distortion_json, note, size, table};
 
 const WORST: usize = 5;
@@ -44,15 +43,10 @@ pub(super) fn pack_to(
             packed.uncalibrated[0]
         ));
     }
-    let saturated = |tensor: &&Packed| match (tensor.dtype, tensor.distortion) {
-        (DType::Fixed16(format), Some(error)) => {
-            !options.prunes(&tensor.source) && error.max_error() > format.decode(1)
-        }
-        _ => false,
-    };
-    if let Some(tensor) = packed.tensors.iter().find(saturated) {
+    for tensor in packed.tensors.iter().filter(|tensor| tensor.clipped > 0) {
         notes.push(format!(
-            "weights of {:?} lie outside {} and were clipped; give it more exponent bits",
+            "{} weights of {:?} lie outside {} and were clipped; give it more exponent bits",
+            tensor.clipped,
             tensor.source.name(),
             tensor.dtype
         ));
@@ -145,15 +139,16 @@ fn describe(
         all.snr()
     )?;
 
-    let codec = |(codec, totals): (&String, &Totals)| json!({ "codec": codec, "tensors": totals.tensors, "bytes": totals.bytes, "snr_db": totals.distortion.map(Distortion::snr_db) });
+    let codec = |(codec, totals): (&String, &Totals)| json!({ "codec": codec, "tensor_count": totals.tensors, "bytes": totals.bytes, "snr_db": totals.distortion.map(Distortion::snr_db) });
     let tensor = |tensor: &Packed| {
         let error = tensor.distortion.map(distortion_json);
-        json!({ "name": tensor.source.name(), "codec": tensor.dtype.to_string(), "bytes": tensor.bytes, "error": error })
+        json!({ "name": tensor.source.name(), "codec": tensor.dtype.to_string(), "bytes": tensor.bytes, "distortion": error })
     };
     let json = json!({
         "output": output.map(Path::to_string_lossy),
-        "bytes": packed.file_bytes,
-        "source_bytes": source_bytes,
+        "file_bytes": packed.file_bytes,
+        "tensor_bytes": all.bytes,
+        "source_tensor_bytes": source_bytes,
         "ratio": ratio,
         "bits_per_weight": bits,
         "snr_db": all.distortion.map(Distortion::snr_db),

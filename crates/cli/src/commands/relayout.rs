@@ -5,7 +5,7 @@ use packmat_formats::{edgetpu, npy};
 use packmat_tensor::Entry;
 use serde_json::json;
 
-use crate::progress::write_file;
+use crate::output::write_file;
 use crate::report::{Report, visible};
 use crate::source::read_file;
 
@@ -56,7 +56,7 @@ impl Relayout {
         let tensor =
             if self.dequantize { layer.dequantize(&buffer) } else { layer.to_tensor(&buffer) };
         let entry = Entry::new(layer.name(), tensor.map_err(|error| error.in_file(&self.input))?);
-        write_file(&self.output, |file| npy::write(&entry, file))?;
+        write_file(&self.output, |file| npy::write(&entry, file, &()))?;
         let (output, dtype, shape) =
             (self.output.to_string_lossy(), entry.dtype().to_string(), entry.shape());
         Ok(Report {

@@ -4,7 +4,8 @@ use packmat_formats::{fcp, gemma, npy, safetensors};
 use packmat_tensor::DType;
 use serde_json::json;
 
-use crate::progress::{Bar, catch_interrupts, write_file};
+use crate::output::write_file;
+use crate::progress::{Bar, catch_interrupts};
 use crate::report::{Report, note, visible};
 use crate::source::Reading;
 
@@ -42,7 +43,7 @@ impl Unpack {
         let mut store = self.reading.open(&self.file)?;
         if self.hf {
             store = gemma::to_hugging_face(&store)?;
-        } else if gemma::ModelConfig::of(&store)?.is_some() {
+        } else if matches!(gemma::ModelConfig::of(&store), Ok(Some(_))) {
             note("the tensors keep gemma.cpp's names and layout; add --hf for Hugging Face's");
         }
         let (output, extension) =
@@ -64,10 +65,15 @@ impl Unpack {
                 safetensors::write_folder(&store, output, &bar)?;
             }
             (Some("sbs"), _) => crate::wrong_usage("unpack does not write .sbs files; use pack"),
+            (Some(other @ ("npz" | "gguf" | "pt" | "pth" | "onnx" | "h5" | "tflite")), _) => {
+                crate::wrong_usage(format!(
+                    "unpack does not write .{other} files; use .safetensors"
+                ))
+            }
             (Some("fcv1"), _) => {
                 write_file(output, |file| fcp::write_checkpoint(&store, file, &bar))?
             }
-            (Some("npy"), [only]) => write_file(output, |file| npy::write(only, file))?,
+            (Some("npy"), [only]) => write_file(output, |file| npy::write(only, file, &bar))?,
             (Some("npy"), all) => {
                 anyhow::bail!("an .npy file holds one tensor, and there are {}", all.len())
             }
@@ -79,7 +85,7 @@ impl Unpack {
             note(&format!("to restore {} too, unpack into a folder: -o DIR/", files.join(", ")));
         }
         let (name, tensors) = (output.to_string_lossy(), store.entries().len());
-        let json = json!({ "output": name, "tensors": tensors, "files": if is_folder { files } else { Vec::new() } });
+        let json = json!({ "output": name, "tensor_count": tensors, "files_written": if is_folder { files } else { Vec::new() } });
         Ok(Report { text: format!("{}: {tensors} tensors\n", visible(&name)), json })
     }
 }

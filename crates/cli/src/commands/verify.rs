@@ -29,7 +29,7 @@ impl Verify {
         };
         Ok(Report {
             text: format!("ok: {tensors} tensors; {caveat}\n"),
-            json: json!({ "ok": true, "tensors": tensors, "checksums": checksums }),
+            json: json!({ "ok": true, "tensor_count": tensors, "checksums": checksums }),
         })
     }
 }

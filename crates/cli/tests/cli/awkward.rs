@@ -116,7 +116,7 @@ fn shards_links_and_edited_indexes() {
     desk.run("pack clean.sbs -o link --codec bf16");
     assert_eq!(
         (
-            desk.json("verify clean.sbs")["tensors"].as_u64(),
+            desk.json("verify clean.sbs")["tensor_count"].as_u64(),
             desk.open("clean.sbs").entries()[0].dtype()
         ),
         (Some(2), DType::Bf16)

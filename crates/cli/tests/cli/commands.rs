@@ -18,12 +18,12 @@ fn a_model_folder_is_packed_checked_multiplied_and_restored() {
         let report = desk.json(&format!("pack model -o m.sbs --codec {codec}"));
         assert!(
             report["snr_db"].as_f64().unwrap() > least
-                && report["bytes"] == desk.read("m.sbs").len(),
+                && report["file_bytes"] == desk.read("m.sbs").len(),
             "{report}"
         );
         assert_eq!(
-            desk.json("diff model m.sbs")["tensors"][0]["error"],
-            report["tensors"][0]["error"]
+            desk.json("diff model m.sbs")["tensors"][0]["distortion"],
+            report["tensors"][0]["distortion"]
         );
         assert_eq!(desk.json("verify m.sbs --no-map")["checksums"], true);
         for target in Target::supported() {
@@ -159,5 +159,92 @@ fn a_gemma_model_goes_to_hugging_face_and_back() {
     desk.run("pack checkpoint --gemma --codec bf16 -o again.sbs");
     desk.assert_same_tensors("new.sbs", "again.sbs");
     assert_eq!(*desk.open("again.sbs").blob("tokenizer").unwrap().unwrap(), *b"\n\x01a");
-    assert_eq!(desk.json("inspect again.sbs")["config"]["attention_window_sizes"], json!([6, 64]));
+    assert_eq!(
+        desk.json("inspect again.sbs")["gemma_config"]["attention_window_sizes"],
+        json!([6, 64])
+    );
+}
+
+#[test]
+fn unpack_writes_the_type_and_the_format_that_were_asked_for() {
+    let desk = Desk::new();
+    desk.save("model", [waves("w", &[2, 3])]);
+    desk.run("pack model -o m.sbs --codec bf16");
+    for (option, dtype) in [("", DType::F32), (" --dtype bf16", DType::Bf16)] {
+        desk.run(&format!("unpack m.sbs -o back.safetensors{option}"));
+        assert_eq!(desk.open("back.safetensors").entries()[0].dtype(), dtype);
+    }
+    assert_eq!(desk.command("unpack m.sbs -o m.gguf").output().unwrap().status.code(), Some(2));
+}
+
+#[test]
+fn nothing_is_clipped_or_skipped_unseen() {
+    let desk = Desk::new();
+    let wide = [entry("d", &[2], vec![0.5, 1e300]), entry("n", &[1], vec![16_777_217i64])];
+    desk.save("model", wide.into_iter().chain([entry("w", &[4, 4], vec![3f32; 16])]));
+    desk.fails("pack model -o m.sbs --tensor d=f32", &["\"d\"", "value 1 is 1e300"]);
+    desk.fails("pack model -o m.sbs --tensor n=i8", &["no float tensor matches"]);
+    for (bits, notes) in [(1, 1), (2, 0)] {
+        let report = desk.json(&format!("pack model -o m.sbs --prune w=1 --codec fixed16:{bits}"));
+        assert_eq!(report["notes"].as_array().unwrap().len(), notes, "{report}");
+    }
+
+    desk.save(
+        "a",
+        [
+            entry("d", &[], vec![0.1]),
+            entry("n", &[], vec![16_777_217i64]),
+            entry("same", &[], vec![7u8]),
+        ],
+    );
+    desk.save(
+        "b",
+        [
+            entry("d", &[], vec![0.1f32]),
+            entry("n", &[], vec![16_777_216]),
+            entry("same", &[], vec![7f64]),
+        ],
+    );
+    let differences = desk.json("diff a b");
+    assert_eq!(
+        [0, 1, 2].map(|i| &differences["tensors"][i]["status"]),
+        ["values_differ", "values_differ", "equal"]
+    );
+}
+
+#[test]
+fn fixed16_layers_are_read_with_their_own_exponent_bits() {
+    let desk = Desk::new();
+    desk.write("layer/bias.raw", 0f32.to_le_bytes());
+    desk.write("layer/mask.raw", 1f32.to_le_bytes());
+    desk.write("layer/fixed16_weights.raw", 4096i16.to_le_bytes());
+    desk.fails("inspect layer", &["--lyra-fixed16"]);
+    for (options, weight) in
+        [("--codec fixed16:4", 2.0), ("--lyra-fixed16 2 --codec fixed16:4", 0.5)]
+    {
+        desk.run(&format!("pack layer -o l.sbs {options}"));
+        assert_eq!(desk.floats("l.sbs"), [weight]);
+    }
+}
+
+#[test]
+fn an_edge_tpu_output_is_listed_and_untiled() {
+    let desk = Desk::new();
+    desk.write("m.tflite", crate::tflite::model(&[&crate::tflite::sample_layers()[0]], &[0]));
+    let layer = &desk.json("inspect m.tflite")["operators"][0]["outputs"][0];
+    assert_eq!(
+        json!(["dtype", "shape", "zero_point"].map(|key| &layer[key])),
+        json!(["int8", [2, 2, 3], 2])
+    );
+
+    // Each column is a tile, each pixel is padded to four bytes, and the device adds 128.
+    desk.write("raw", Vec::from_iter(128..144));
+    let dense = [0u8, 1, 2, 8, 9, 10, 4, 5, 6, 12, 13, 14].map(f32::from);
+    desk.run("relayout m.tflite --layer 0 --input raw -o y.npy");
+    assert_eq!(desk.floats("y.npy"), dense);
+    desk.run("relayout m.tflite --layer 0 --input raw -o y.npy --dequantize");
+    assert_eq!(desk.floats("y.npy"), dense.map(|x| (x - 2.0) / 2.0));
+    desk.fails("relayout m.tflite --layer 1 --input raw -o y.npy", &["no output layer 1"]);
+    desk.write("raw", [0; 15]);
+    desk.fails("relayout m.tflite --layer 0 --input raw -o y.npy", &["raw", "not 15"]);
 }

@@ -108,7 +108,7 @@ fn unpack_and_average_work_in_pieces() {
     assert_eq!(desk.json("diff large out")["equal"], true);
     desk.save("many", (0..10_000).map(|i| waves(&format!("model.layers.{i}.weight"), &[4, 4])));
     desk.within_256_mib("pack many -o m.sbs");
-    assert_eq!(desk.json("verify m.sbs")["tensors"], 10_000);
+    assert_eq!(desk.json("verify m.sbs")["tensor_count"], 10_000);
 }
 
 #[test]

@@ -4,6 +4,8 @@ mod awkward;
 mod commands;
 #[cfg(unix)]
 mod large;
+#[path = "../../../formats/tests/formats/tflite.rs"]
+mod tflite;
 
 use std::path::PathBuf;
 use std::process::Command;

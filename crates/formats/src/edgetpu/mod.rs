@@ -10,6 +10,7 @@ mod layer;
 use flatbuffer::{Budget, Table};
 use layer::Direction;
 pub use layer::{DataType, Layer};
+pub use packmat_relayout::{Layout, Plan, Quantization};
 
 use crate::{Error, Format};
 

@@ -150,7 +150,8 @@ impl Prepared {
 
 /// Writes a message, with the values in `content`. f16 and bf16 become f32.
 pub fn write_tensor(entry: &Entry, mut out: impl Write) -> Result<(), Error> {
-    entry.check()?;
+    entry.expect_no_bias()?;
+    entry.verify_checksum()?;
     Prepared::new(entry)?.write(&mut out, &())?;
     // Messages can be joined, and this field comes last.
     Ok(out.write_all(

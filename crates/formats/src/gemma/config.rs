@@ -248,6 +248,15 @@ impl ModelConfig {
     /// Decodes a config of any era.
     pub fn from_bytes(bytes: &[u8]) -> Result<Self, Error> {
         Error::check_limit("the size of the config", bytes.len() as u64, 1 << 20)?;
+        Self::parse(bytes).map_err(|error| match error {
+            packmat_fields::Error::Enum { .. } => Error::unsupported(format!(
+                "in its config, {error}; a newer gemma.cpp may have written it"
+            )),
+            error => error.into(),
+        })
+    }
+
+    fn parse(bytes: &[u8]) -> Result<Self, packmat_fields::Error> {
         // That word is the length of the vision record, unless it cannot be one.
         let probe = packmat_fields::read::<Probe>(bytes)?;
         Ok(if probe.value.1 == 0 || probe.value.1 as usize > probe.extra {

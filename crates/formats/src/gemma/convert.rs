@@ -37,20 +37,12 @@ pub struct Conversion {
 ///
 /// `source` is a Hugging Face checkpoint with its `config.json`, whose matrices become `sfp`, or a
 /// gemma.cpp file of any era, whose streams are copied. `options` overrides that, and matches
-/// gemma.cpp's tensor names. `tokenizer` is a SentencePiece model to use instead of the source's.
-pub fn convert(
-    source: &Store,
-    options: &PackOptions,
-    tokenizer: Option<Bytes>,
-) -> Result<Conversion, Error> {
-    convert_unlocated(source, options, tokenizer).map_err(|error| source.locate(error))
+/// gemma.cpp's tensor names. The tokenizer is the side file `tokenizer.model`, or else the old file's.
+pub fn convert(source: &Store, options: &PackOptions) -> Result<Conversion, Error> {
+    convert_unlocated(source, options).map_err(|error| source.locate(error))
 }
 
-fn convert_unlocated(
-    source: &Store,
-    options: &PackOptions,
-    tokenizer: Option<Bytes>,
-) -> Result<Conversion, Error> {
+fn convert_unlocated(source: &Store, options: &PackOptions) -> Result<Conversion, Error> {
     let migrated = ModelConfig::of(source)?;
     let (mut config, parts) = match &migrated {
         Some(old) => (modernized(old)?, anatomy(old)?.split(source)?),
@@ -92,11 +84,8 @@ fn convert_unlocated(
 
     let mut store = source.with_entries(entries)?;
     let stored_tokenizer = source.blob(TOKENIZER_KEY)?.filter(|blob| **blob != *NO_TOKENIZER);
-    let tokenizer = tokenizer
-        .or(store.remove_file(TOKENIZER_FILE)?)
-        .map(check_tokenizer)
-        .transpose()?
-        .or(stored_tokenizer);
+    let tokenizer =
+        store.remove_file(TOKENIZER_FILE)?.map(check_tokenizer).transpose()?.or(stored_tokenizer);
     // Such a model starts with the tag of its first piece.
     if tokenizer.as_ref().is_some_and(|bytes| !bytes.starts_with(b"\n")) {
         notes.push(
@@ -148,13 +137,17 @@ fn has_chat_template(source: &Store) -> Result<bool, Error> {
     Ok(inline || source.files().any(|(name, _)| name.starts_with("chat_template.")))
 }
 
-/// Notes what the split form does not carry over.
-fn left_out(source: &Store, parts: &[(Entry, Vec<&Entry>)]) -> Result<Vec<String>, Error> {
+fn unused_by<'a>(source: &'a Store, parts: &[(Entry, Vec<&Entry>)]) -> Vec<&'a Entry> {
     let used: HashSet<&str> =
         parts.iter().flat_map(|(_, sources)| sources).map(|entry| entry.name()).collect();
+    source.entries().iter().filter(|entry| !used.contains(entry.name())).collect()
+}
+
+/// Notes what the split form does not carry over.
+fn left_out(source: &Store, parts: &[(Entry, Vec<&Entry>)]) -> Result<Vec<String>, Error> {
     let (embedding, whole_embedding) = (&parts[0].0, parts[0].1[0]);
     let (mut notes, mut unused) = (Vec::new(), Vec::new());
-    for entry in source.entries().iter().filter(|entry| !used.contains(entry.name())) {
+    for entry in unused_by(source, parts) {
         if !entry.name().ends_with("lm_head.weight") {
             unused.push(entry.name());
         } else if !entry.same_bytes(whole_embedding)? {
@@ -256,9 +249,9 @@ pub fn to_hugging_face(source: &Store) -> Result<Store, Error> {
         ))
     })?;
     let anatomy = anatomy(&config).map_err(|error| source.locate(error))?;
-    let (split, sources): (Vec<_>, Vec<_>) = anatomy.split(source)?.into_iter().unzip();
-    let used: HashSet<&str> = sources.iter().flatten().map(|entry| entry.name()).collect();
-    let others = source.entries().iter().filter(|entry| !used.contains(entry.name())).cloned();
+    let parts = anatomy.split(source)?;
+    let others = unused_by(source, &parts).into_iter().cloned();
+    let split: Vec<_> = parts.into_iter().map(|(entry, _)| entry).collect();
     let mut store = source.with_entries(anatomy.to_hf(split)?.into_iter().chain(others))?;
 
     // The original is kept unless it describes more than was converted.
@@ -273,7 +266,7 @@ pub fn to_hugging_face(source: &Store) -> Result<Store, Error> {
     if let Some(tokenizer) = source.blob(TOKENIZER_KEY)?.filter(|blob| **blob != *NO_TOKENIZER) {
         store.insert_file(TOKENIZER_FILE, tokenizer);
     }
-    store.remove_blob(Key::new(CONFIG_KEY)?);
-    store.remove_blob(Key::new(TOKENIZER_KEY)?);
+    store.remove_blob(CONFIG_KEY);
+    store.remove_blob(TOKENIZER_KEY);
     Ok(store)
 }

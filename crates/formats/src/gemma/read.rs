@@ -39,7 +39,7 @@ pub fn read(file: Bytes, options: &ReadOptions) -> Result<Store, Error> {
 }
 
 fn read_listed(container: &BlobStore, rows: &[toc::Row], store: &mut Store) -> Result<(), Error> {
-    store.remove_blob(Key::new(toc::KEY)?);
+    store.remove_blob(toc::KEY);
     let flat_config = ModelConfig::of(store)?.is_some_and(|config| config.flat_vision);
     for row in rows {
         let name = row.unprefixed().unwrap_or(&row.key);
@@ -53,7 +53,7 @@ fn read_listed(container: &BlobStore, rows: &[toc::Row], store: &mut Store) -> R
             dtype => Entry::from_bytes(name, dtype, shape, blob)?,
         };
         store.insert(entry.with_scale(row.scale)?)?;
-        store.remove_blob(Key::new(&row.key)?);
+        store.remove_blob(&row.key);
     }
     Ok(())
 }
@@ -128,7 +128,7 @@ fn read_unlisted(
         store.insert(entry.with_scale(scales.get(name.as_str()).copied().unwrap_or(1.0))?)?;
         store.remove_blob(*key);
     }
-    store.remove_blob(Key::new(SCALES_KEY)?);
+    store.remove_blob(SCALES_KEY);
     if let Some(stock) = stock.filter(|_| container.get(CONFIG_KEY).is_none()) {
         store.insert_blob(Key::new(CONFIG_KEY)?, Bytes::new(stock.config().to_bytes()?));
     }

@@ -194,7 +194,7 @@ impl Anatomy {
 
 /// Also checks the checksum, which a tensor gathered from this one could not.
 fn weights<'a>(store: &'a Store, name: &str, dims: &[usize]) -> Result<&'a Entry, Error> {
-    let entry = store.get(name)?.with_shape(dims)?;
+    let entry = store.get(name)?.expect_shape(dims)?;
     if entry.layout() != Layout::Dense
         || entry.dtype().codec().is_none() && entry.dtype() != DType::F64
     {
@@ -205,7 +205,7 @@ fn weights<'a>(store: &'a Store, name: &str, dims: &[usize]) -> Result<&'a Entry
         );
         return Err(entry.locate(Error::unsupported(message)));
     }
-    entry.check().map(|()| entry)
+    entry.verify_checksum().map(|()| entry)
 }
 
 /// The shapes in a file without a table of contents.

@@ -11,7 +11,7 @@ use packmat_tensor::{AtomicFile, Bytes};
 use crate::{Error, ErrorKind};
 
 /// The most bytes that a gzipped file may hold, as in Lyra. Larger layers can be stored raw.
-pub const MAX_INFLATED_BYTES: usize = 1 << 27;
+const MAX_INFLATED_BYTES: usize = 1 << 27;
 
 /// How a layer's files are written.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -44,6 +44,14 @@ impl Array {
         self.path.exists()
     }
 
+    pub(super) fn remove(&self) -> Result<(), Error> {
+        if self.exists() {
+            std::fs::remove_file(&self.path).map_err(|error| self.locate(error))
+        } else {
+            Ok(())
+        }
+    }
+
     pub(super) fn locate(&self, error: impl Into<Error>) -> Error {
         error.into().in_file(&self.path)
     }
@@ -53,7 +61,7 @@ impl Array {
     }
 
     fn read_unlocated<T: Pod>(&self) -> Result<Vec<T>, Error> {
-        let file = Bytes::map(&self.path)?;
+        let file = Bytes::read(&self.path)?;
         let inflated_len = match file.starts_with(b"\x1F\x8B\x08").then(|| inflated_len(&file)) {
             // Raw numbers can begin like a gzip header.
             Some(Err(_)) if self.compression == Compression::Raw => None,

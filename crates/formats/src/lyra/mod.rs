@@ -9,7 +9,7 @@ use std::collections::BTreeSet;
 use std::path::Path;
 
 use array::Array;
-pub use array::{Compression, MAX_INFLATED_BYTES};
+pub use array::Compression;
 use packmat_tensor::{Block, BlockSparse, DType, Entry, Fixed, Matrix, Store};
 
 use crate::recognize::file_names;
@@ -36,7 +36,7 @@ pub fn read_layer(
     } else {
         weights_file = find(FIXED16_WEIGHTS);
         let DType::Fixed16(format) = dtype else {
-            let advice = "its exponent bits are stored nowhere; give them with `--codec fixed16:E`";
+            let advice = "its exponent bits are stored nowhere; give them with `--lyra-fixed16 E`, or pack with `--codec fixed16:E`";
             return Err(weights_file.locate(ErrorKind::Ambiguous(advice.into())));
         };
         weights_file.read::<i16>()?.into_iter().map(|raw| format.decode(raw)).collect()
@@ -95,7 +95,8 @@ pub(crate) fn read_folder(folder: &Path, fixed16: Option<Fixed<i16>>) -> Result<
     Ok(store)
 }
 
-/// Writes a layer's bias, mask and float weights, and its fixed16 weights if it has those.
+/// Writes a layer's bias, mask and float weights, and its fixed16 weights if it has those. Any
+/// other files of an earlier layer with that prefix are removed, since they would be read instead.
 pub fn write_layer(
     folder: impl AsRef<Path>,
     prefix: &str,
@@ -126,5 +127,14 @@ pub fn write_layer(
     if let DType::Fixed16(format) = layer.dtype() {
         files.push(array(FIXED16_WEIGHTS).write(dense(layer, |weight| format.encode(weight)))?);
     }
-    Ok(files.into_iter().try_for_each(packmat_tensor::AtomicFile::commit)?)
+    let written = files.len();
+    files.into_iter().try_for_each(packmat_tensor::AtomicFile::commit)?;
+    for (index, name) in [BIAS, MASK, WEIGHTS, FIXED16_WEIGHTS].into_iter().enumerate() {
+        for form in [Compression::Raw, Compression::Gzip] {
+            if form != compression || index >= written {
+                Array::to_write(folder.as_ref(), &format!("{prefix}{name}"), form).remove()?;
+            }
+        }
+    }
+    Ok(())
 }

@@ -124,7 +124,7 @@ fn config(bytes: &[u8]) -> bool {
         packmat_tensor::Key::new("config").unwrap(),
         Bytes::new(config.to_bytes().unwrap()),
     );
-    assert!(gemma::convert(&store, &PackOptions::default(), None).is_err());
+    assert!(gemma::convert(&store, &PackOptions::default()).is_err());
     true
 }
 

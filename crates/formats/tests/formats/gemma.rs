@@ -236,10 +236,10 @@ fn without_a_toc_the_model_is_recognised_and_doubt_is_not_guessed_away() {
     options.nuq_layout = Some(NuqLayout::TablesFirst);
     let store = gemma::read(file.clone(), &options).unwrap();
     assert_eq!(ModelConfig::of(&store).unwrap().unwrap().model, Model::Gemma3_1b);
-    let converted = gemma::convert(&store, &PackOptions::default(), None).unwrap().store;
+    let converted = gemma::convert(&store, &PackOptions::default()).unwrap().store;
     assert_eq!(ModelConfig::of(&converted).unwrap().unwrap().weight, WeightType::Nuq);
     assert_eq!(
-        converted.get("att_w_25").unwrap().with_shape([d, 1024]).unwrap().dtype(),
+        converted.get("att_w_25").unwrap().expect_shape([d, 1024]).unwrap().dtype(),
         DType::Sfp
     );
     options.model = Some(Model::Gemma2_2b);
@@ -254,7 +254,7 @@ fn checkpoint(model: &Value) -> Store {
 }
 
 fn converted(source: &Store, options: &PackOptions) -> (Store, Vec<String>) {
-    let conversion = gemma::convert(source, options, None).unwrap();
+    let conversion = gemma::convert(source, options).unwrap();
     let file = packed(&conversion.store, &conversion.options);
     // gemma.cpp goes by the toc alone.
     let rows = toc::read(&BlobStore::new(file.clone()).unwrap().get(toc::KEY).unwrap()).unwrap();
@@ -316,18 +316,20 @@ fn the_rules_on_types_are_kept_and_reported() {
     assert_eq!(weight(&converted(&source, &options()).0), WeightType::Sfp);
     let (small, notes) = converted(&source, &options().codec(Codec::Nuq));
     assert!(weight(&small) == WeightType::Nuq && notes.concat().contains("GEMMA_ENABLE_NUQ=1"));
-    assert_fails(gemma::convert(&source, &options().codec(Codec::F16), None), "no such type");
+    assert_fails(gemma::convert(&source, &options().codec(Codec::F16)), "no such type");
     assert_fails(
-        gemma::convert(&source, &options().tensor("gating1_w_1", Codec::I8), None),
+        gemma::convert(&source, &options().tensor("gating1_w_1", Codec::I8)),
         "gating2_w_1",
     );
-    assert_fails(gemma::convert(&source, &options().tensor("*_ns_*", Codec::Sfp), None), "norms");
-    assert_fails(gemma::convert(&source, &options(), Some(Bytes::new("{}"))), "SentencePiece");
+    assert_fails(gemma::convert(&source, &options().tensor("*_ns_*", Codec::Sfp)), "norms");
+    let mut with_json = source.clone();
+    with_json.insert_file("tokenizer.model", Bytes::new("{}"));
+    assert_fails(gemma::convert(&with_json, &options()), "SentencePiece");
     let mut untied = source.clone();
     untied
         .insert(Entry::new("lm_head.weight", Tensor::from_values([1], vec![0f32]).unwrap()))
         .unwrap();
-    assert_fails(gemma::convert(&untied, &options(), None), "tie_word_embeddings");
+    assert_fails(gemma::convert(&untied, &options()), "tie_word_embeddings");
 
     // Stacked attention weights with runs of 16 values cannot be split without cutting NUQ groups.
     let stacked = gemma::read(bytes(&model["files"][0]["file"]), &ReadOptions::default()).unwrap();

@@ -201,8 +201,10 @@ fn fixed_point_conversions_match_the_original() {
 fn a_written_layer_times_the_identity_is_its_masked_weights() {
     let (rows, cols, mut rng) = (22, 24, SmallRng::seed_from_u64(1));
     let fixed = DType::Fixed16(Fixed::new(5).unwrap());
+    // Each layer replaces the one before, whose files are not all overwritten.
+    let folder = tempfile::tempdir().unwrap();
     for (block, compression) in
-        [(Block::FourByFour, Compression::Gzip), (Block::OneByOne, Compression::Raw)]
+        [(Block::OneByOne, Compression::Raw), (Block::FourByFour, Compression::Gzip)]
     {
         let mut random =
             |count: usize| (0..count).map(|_| rng.random_range(-1.0..1.0)).collect::<Vec<f32>>();
@@ -215,7 +217,6 @@ fn a_written_layer_times_the_identity_is_its_masked_weights() {
         for (dtype, precision) in
             [(DType::F32, 2e-7), (DType::Bf16, 1.0 / 512.0), (fixed, 1.0 / 2048.0)]
         {
-            let folder = tempfile::tempdir().unwrap();
             let layer = BlockSparse::from_mask(
                 Matrix::new(&weights[..], rows, cols).unwrap(),
                 &mask,

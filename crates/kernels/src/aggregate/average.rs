@@ -29,7 +29,7 @@ pub fn average(models: &[(&Store, f64)]) -> Result<Store, Error> {
     let mean = |first: &Entry| {
         let mut terms = Vec::new();
         for (model, &(_, weight)) in dense.iter().zip(models) {
-            let entry = model.get(first.name())?.with_shape(first.shape())?;
+            let entry = model.get(first.name())?.expect_shape(first.shape())?;
             if !(first.is_real() && entry.is_real() || first.same_bytes(entry)?) {
                 let message =
                     "it differs between the models, and only real numbers can be averaged";

@@ -37,7 +37,7 @@ impl WeightedMean {
     pub fn add(&mut self, entry: &Entry, weight: f64) -> Result<(), Error> {
         check_weight(weight)?;
         check_weight(self.total_weight + weight)?;
-        floats::add_entry(self.target, &mut self.sums, entry.with_shape(&self.shape)?, weight)?;
+        floats::add_entry(self.target, &mut self.sums, entry.expect_shape(&self.shape)?, weight)?;
         self.total_weight += weight;
         Ok(())
     }

@@ -85,7 +85,7 @@ impl RunningSum {
 
     /// Adds a tensor.
     pub fn add(&mut self, entry: &Entry) -> Result<(), Error> {
-        let (entry, cells) = (entry.with_shape(&self.shape)?, &mut self.cells[..]);
+        let (entry, cells) = (entry.expect_shape(&self.shape)?, &mut self.cells[..]);
         with_integer!(
             self.dtype,
             add_integers(cells, entry),

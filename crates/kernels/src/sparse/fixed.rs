@@ -1,5 +1,7 @@
 //! Block-sparse products in fixed point.
 
+use std::marker::PhantomData;
+
 use packmat_codecs::{Fixed, FixedInt};
 use packmat_simd::{Kernel, Simd, Target};
 use packmat_tensor::{BlockSparse, BlockWeights};
@@ -19,7 +21,7 @@ pub struct FixedProduct<'a, T> {
     /// The bias, plus half of what the shift drops.
     offsets: Vec<i32>,
     shift: u32,
-    output: Fixed<T>,
+    output: PhantomData<T>,
     relu: bool,
     target: Target,
 }
@@ -45,7 +47,7 @@ impl<'a, T: FixedInt> FixedProduct<'a, T> {
             weights,
             offsets: (0..layer.rows()).map(offset).collect(),
             shift,
-            output,
+            output: PhantomData,
             relu: false,
             target: Target::default(),
         })
@@ -61,11 +63,6 @@ impl<'a, T: FixedInt> FixedProduct<'a, T> {
     #[must_use]
     pub fn target(self, target: Target) -> Self {
         Self { target, ..self }
-    }
-
-    /// The format of the results.
-    pub fn output(&self) -> Fixed<T> {
-        self.output
     }
 
     /// Multiplies `x`, row-major `[batch, cols]`, and overwrites `y`, `[batch, rows]`.

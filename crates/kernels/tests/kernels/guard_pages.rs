@@ -1,10 +1,11 @@
 //! Operands that touch an unreadable page: a stray access kills the test.
 
-use bytemuck::{cast_slice, cast_slice_mut};
-use packmat_kernels::reduce::{Accumulation, dot};
-use packmat_kernels::{Precision, Product, Target, activation};
-use packmat_relayout::{ElementSize, Layout};
-use packmat_tensor::{Codec, Matrix, Stream};
+use bytemuck::{Pod, cast_slice, cast_slice_mut};
+use packmat_kernels::aggregate::{RunningSum, WeightedMean};
+use packmat_kernels::reduce::{Accumulation, dot, sum, sum_of_squares};
+use packmat_kernels::{FixedProduct, Precision, Product, Target, activation, look_up_rows};
+use packmat_relayout::{ElementSize, Layout, Quantization};
+use packmat_tensor::{Block, BlockSparse, Bytes, Codec, DType, Entry, Fixed, Matrix, Stream};
 
 use crate::gaussian;
 
@@ -32,62 +33,174 @@ impl Fenced {
         &mut self.0[GUARD + if at_end { ROOM - len } else { 0 }..][..len]
     }
 
-    fn floats(&mut self, values: &[f32], at_end: bool) -> &mut [f32] {
-        let bytes = self.bytes(4 * values.len(), at_end);
+    fn copy<T: Pod>(&mut self, values: &[T], at_end: bool) -> &mut [T] {
+        let bytes = self.bytes(size_of_val(values), at_end);
         bytes.copy_from_slice(cast_slice(values));
         cast_slice_mut(bytes)
     }
 }
 
+/// A fenced copy that owns its pages.
+fn fenced_bytes(bytes: &[u8], at_end: bool) -> Bytes {
+    let mut fenced = Fenced::new();
+    fenced.copy(bytes, at_end);
+    let start = GUARD + if at_end { ROOM - bytes.len() } else { 0 };
+    Bytes::new(fenced.0).slice(start..start + bytes.len()).unwrap()
+}
+
+const SHAPES: [[usize; 2]; 4] = [[1, 1], [3, 67], [4, 128], [3, 257]];
+
+/// Runs `test` on every target, with its buffers at the start of their pages and at the end.
+fn at_both_ends(mut test: impl FnMut(Target, bool, &mut [Fenced; 3])) {
+    let mut buffers = [0; 3].map(|_| Fenced::new());
+    for target in Target::supported() {
+        test(target, false, &mut buffers);
+        test(target, true, &mut buffers);
+    }
+}
+
 #[test]
-fn nothing_is_touched_outside_the_operands() {
-    let [mut first, mut second, mut third] = [0; 3].map(|_| Fenced::new());
-    for (target, at_end) in Target::supported().flat_map(|target| [(target, false), (target, true)])
-    {
-        for (&codec, [rows, cols]) in Codec::ALL
-            .iter()
-            .flat_map(|codec| [[1, 1], [3, 67], [4, 128], [3, 257]].map(|shape| (codec, shape)))
+fn codecs_reductions_and_dense_products() {
+    at_both_ends(|target, at_end, [first, second, third]| {
+        for (&codec, [rows, cols]) in
+            Codec::ALL.iter().flat_map(|codec| SHAPES.map(|shape| (codec, shape)))
         {
-            let (values, bytes) = (
-                second.floats(&gaussian(rows * cols, 0.3, 1), at_end),
-                first.bytes(codec.stream_bytes(rows * cols), at_end),
-            );
+            let values = second.copy(&gaussian(rows * cols, 0.3, 1), at_end);
+            let bytes = first.bytes(codec.stream_bytes(rows * cols), at_end);
             codec.encode(target, values, 1.0, bytes).unwrap();
             let stream = Stream::new(codec, bytes, rows * cols).unwrap();
             stream.decode(target, values).unwrap();
-            assert!(dot(target, stream, &*values, Accumulation::F64).unwrap() > 0.0);
-            activation::gelu(target, values);
-            activation::softmax(target, values);
-            for (batch, precision) in [1, 13]
+            for way in [Accumulation::F64, Accumulation::Compensated, Accumulation::F32] {
+                assert!(dot(target, stream, &*values, way).unwrap() > 0.0);
+                assert!(
+                    sum_of_squares(target, stream, way) > 0.0
+                        && sum(target, stream, way).is_finite()
+                );
+            }
+
+            let entry =
+                Entry::from_bytes("", codec.into(), [rows, cols], fenced_bytes(bytes, at_end))
+                    .unwrap();
+            WeightedMean::new([rows, cols]).unwrap().target(target).add(&entry, 2.0).unwrap();
+            RunningSum::new(DType::F32, [rows, cols]).unwrap().add(&entry).unwrap();
+
+            let matrix = Matrix::new(stream, rows, cols).unwrap();
+            look_up_rows(
+                target,
+                matrix,
+                &[0, rows as u32 - 1],
+                third.copy(&vec![0.0; 2 * cols], at_end),
+            )
+            .unwrap();
+            for (batch, precision) in [1, 4, 13]
                 .into_iter()
                 .flat_map(|batch| [(batch, Precision::Exact), (batch, Precision::Fast)])
             {
-                let (x, y) = (
-                    second.floats(&vec![1.0; batch * cols], at_end),
-                    third.floats(&vec![f32::NAN; batch * rows], at_end),
-                );
-                Product::new(Matrix::new(stream, rows, cols).unwrap())
-                    .precision(precision)
-                    .target(target)
-                    .apply(x, y)
-                    .unwrap();
+                let x = second.copy(&vec![1.0; batch * cols], at_end);
+                let y = third.copy(&vec![f32::NAN; batch * rows], at_end);
+                Product::new(matrix).precision(precision).target(target).apply(x, y).unwrap();
                 assert!(y.iter().all(|y| y.is_finite()));
             }
         }
-        for (depth, pitch) in [(1, 4), (3, 4), (17, 20), (91, 92)] {
-            let padded = first.bytes(69 * pitch + depth, at_end);
-            let plan = Layout::strided(
+    });
+}
+
+#[test]
+fn activations() {
+    use activation::{exp, gelu, sigmoid, silu, softmax, tanh};
+    at_both_ends(|target, at_end, [first, second, third]| {
+        for len in [1, 16, 67] {
+            let (values, others) = (
+                first.copy(&gaussian(len, 1.0, 1), at_end),
+                second.copy(&gaussian(len, 1.0, 2), at_end),
+            );
+            [exp, tanh, sigmoid, gelu, silu, softmax]
+                .iter()
+                .for_each(|function| function(target, values));
+            activation::rms_norm(target, values, others, 1e-6).unwrap();
+            activation::scaled_add(target, values, 0.5, others).unwrap();
+            let (input, recurrent) = (
+                second.copy(&gaussian(3 * len, 1.0, 3), at_end),
+                third.copy(&gaussian(3 * len, 1.0, 4), at_end),
+            );
+            activation::gru_step(target, values, input, recurrent).unwrap();
+            assert!(values.iter().all(|value| value.is_finite()));
+        }
+    });
+}
+
+/// A layer's weights are followed by its indices, so it is the inputs and outputs that are fenced.
+#[test]
+fn sparse_products() {
+    let format = Fixed::new(3).unwrap();
+    let kinds = [DType::F32, DType::Bf16, DType::Fixed16(format)];
+    at_both_ends(|target, at_end, [first, second, _]| {
+        for ([rows, cols], dtype) in
+            SHAPES.into_iter().flat_map(|shape| kinds.map(|dtype| (shape, dtype)))
+        {
+            let ones = vec![1.0; rows * cols];
+            for (block, batch) in
+                [(Block::FourByFour, 1), (Block::FourByFour, 6), (Block::OneByOne, 1)]
+            {
+                let layer = BlockSparse::from_nonzeros(
+                    Matrix::new(&ones[..], rows, cols).unwrap(),
+                    block,
+                    dtype,
+                )
+                .unwrap();
+                let (x, y) = (
+                    first.copy(&vec![1.0; batch * cols], at_end),
+                    second.copy(&vec![0.0; batch * rows], at_end),
+                );
+                Product::sparse(&layer).target(target).apply(x, y).unwrap();
+                assert!(y.iter().all(|&y| y == cols as f32));
+                if dtype.is_compressed() {
+                    let (x, y) = (
+                        first.copy(&vec![1; batch * cols], at_end),
+                        second.copy(&vec![0; batch * rows], at_end),
+                    );
+                    FixedProduct::new(&layer, format, format)
+                        .unwrap()
+                        .target(target)
+                        .apply(x, y)
+                        .unwrap();
+                    assert!(y.iter().all(|&y| y == cols as i16));
+                }
+            }
+        }
+    });
+}
+
+#[test]
+fn relayout_plans() {
+    at_both_ends(|target, at_end, [first, second, _]| {
+        let pixels = [(1, 4), (3, 4), (17, 20), (91, 92)].map(|(depth, pitch)| {
+            Layout::strided(
                 &[70, depth],
                 &[pitch as isize, 1],
                 0,
                 ElementSize::One,
-                padded.len(),
+                69 * pitch + depth,
             )
-            .unwrap()
-            .plan()
-            .target(target);
-            let dense = second.bytes(70 * depth, at_end);
+        });
+        let transposes = [1, 2, 4, 8].into_iter().flat_map(|size| {
+            [3, 37]
+                .map(|cols| Layout::permuted(&[70, cols], &[1, 0], ElementSize::new(size).unwrap()))
+        });
+        for layout in pixels.into_iter().chain(transposes).map(Result::unwrap) {
+            let (plan, count) = (layout.plan().target(target), layout.shape().count());
+            let (padded, dense) = (
+                first.bytes(layout.padded_bytes(), at_end),
+                second.bytes(layout.dense_bytes(), at_end),
+            );
             plan.to_dense(padded, dense).and_then(|()| plan.to_padded(dense, padded)).unwrap();
+            if layout.dense_bytes() == count {
+                let (unit, reals) = (
+                    Quantization { zero_point: 0, scale: 1.0 },
+                    second.copy(&vec![0.0; count], at_end),
+                );
+                plan.flip_sign(true).dequantize(padded, DType::Int8, unit, reals).unwrap();
+            }
         }
-    }
+    });
 }

@@ -97,19 +97,21 @@ impl BlockSparse {
 
     /// The same blocks and bias, with the weights as `dtype`.
     pub fn convert(&self, dtype: DType) -> Result<Self, Error> {
-        let read = |start, out: &mut [f32]| {
-            self.read_dense(start, out);
-            Ok(())
-        };
-        let (side, starts, columns) = (self.block.side(), self.row_starts(), self.columns());
-        let converted = Dense { shape: self.shape.clone(), block: self.block, read: &read }.build(
-            dtype,
-            |[row, col], _| {
-                let kept = &columns[starts[row / side] as usize..starts[row / side + 1] as usize];
-                kept.binary_search(&((col / side) as u32)).is_ok()
-            },
-        )?;
-        Ok(Self { bias: self.bias.clone(), ..converted })
+        Self::check_kind(&self.shape, dtype)?;
+        if dtype == self.dtype {
+            return Ok(self.clone());
+        }
+        let (block, stored, columns, mut weights) =
+            (self.block, self.weights(), self.columns(), Vec::new());
+        for (row, ends) in self.row_starts().windows(2).enumerate() {
+            for kept in ends[0] as usize..ends[1] as usize {
+                let value =
+                    |index| stored.value(kept * block.len() + block.position(self.dtype, index));
+                let corner = (row * self.cols() + columns[kept] as usize) * block.side();
+                push_block(&mut weights, block, dtype, value, corner, self.cols())?;
+            }
+        }
+        Ok(Self { dtype, weights: Buffer::copy_of(&weights)?.into(), ..self.clone() })
     }
 
     pub(crate) fn holds(dtype: DType) -> bool {
@@ -179,20 +181,20 @@ impl Dense<'_> {
         mut keep: impl FnMut([usize; 2], &[f32]) -> bool,
     ) -> Result<BlockSparse, Error> {
         BlockSparse::check_kind(&self.shape, dtype)?;
-        let ([rows, cols], side, size) =
-            (self.shape.rows_and_cols(), self.block.side(), dtype.size_of(1));
+        let ([rows, cols], side) = (self.shape.rows_and_cols(), self.block.side());
         let (mut row_starts, mut columns, mut weights) =
             (vec![0u32; rows.div_ceil(side) + 1], Vec::new(), Vec::new());
         self.for_each_block(|[row, col], values| {
             if keep([row, col], values) {
                 columns.push((col / side) as u32);
-                let mut bytes = [0; 64];
-                for (index, &value) in values.iter().enumerate() {
-                    let to = &mut bytes[size * self.block.position(dtype, index)..][..size];
-                    let dense_index = (row + index / side) * cols + col + index % side;
-                    encode(dtype, value, to).map_err(|error| error.offset_by(dense_index))?;
-                }
-                weights.extend(&bytes[..size * values.len()]);
+                push_block(
+                    &mut weights,
+                    self.block,
+                    dtype,
+                    |index| values[index],
+                    row * cols + col,
+                    cols,
+                )?;
             }
             row_starts[row / side + 1] = columns.len() as u32;
             Error::check_limit("the number of kept blocks", columns.len() as u64, u32::MAX as usize)
@@ -209,6 +211,25 @@ impl Dense<'_> {
             bias: None,
         })
     }
+}
+
+/// Appends a block, given its row-major values. An error counts from `corner` in rows of `cols`.
+fn push_block(
+    weights: &mut Vec<u8>,
+    block: Block,
+    dtype: DType,
+    value: impl Fn(usize) -> f32,
+    corner: usize,
+    cols: usize,
+) -> Result<(), Error> {
+    let (start, size, side) = (weights.len(), dtype.size_of(1), block.side());
+    weights.resize(start + size * block.len(), 0);
+    for index in 0..block.len() {
+        let to = &mut weights[start + size * block.position(dtype, index)..][..size];
+        encode(dtype, value(index), to)
+            .map_err(|error| error.offset_by(corner + index / side * cols + index % side))?;
+    }
+    Ok(())
 }
 
 fn encode(dtype: DType, value: f32, to: &mut [u8]) -> Result<(), packmat_codecs::Error> {

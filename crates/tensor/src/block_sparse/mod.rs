@@ -22,7 +22,13 @@ pub enum Block {
 }
 
 impl Block {
-    /// The height and the width.
+    /// The rows and the columns.
+    pub fn shape(self) -> [usize; 2] {
+        [self.side(); 2]
+    }
+
+    /// Both of those, while all blocks are square.
+    #[doc(hidden)]
     pub fn side(self) -> usize {
         match self {
             Self::OneByOne => 1,
@@ -84,6 +90,16 @@ pub enum BlockWeights<'a> {
     Fixed16(&'a [i16], Fixed<i16>),
 }
 
+impl BlockWeights<'_> {
+    fn value(self, at: usize) -> f32 {
+        match self {
+            Self::F32(weights) => weights[at],
+            Self::Bf16(weights) => weights[at].to_f32(),
+            Self::Fixed16(weights, format) => format.decode(weights[at]),
+        }
+    }
+}
+
 /// A block-sparse matrix in f32, bf16 or fixed16; with a bias, a layer.
 ///
 /// It may have any size below 2^32 by 2^32. Blocks at the edges are padded with zeros inside.
@@ -131,10 +147,15 @@ impl BlockSparse {
         self.dtype
     }
 
+    /// The number of blocks that are kept.
+    pub fn kept_blocks(&self) -> usize {
+        self.columns().len()
+    }
+
     /// The share of blocks that are kept.
     pub fn density(&self) -> f64 {
         let all = self.rows().div_ceil(self.block.side()) * self.cols().div_ceil(self.block.side());
-        self.columns().len() as f64 / all.max(1) as f64
+        self.kept_blocks() as f64 / all.max(1) as f64
     }
 
     /// The bias.
@@ -143,16 +164,19 @@ impl BlockSparse {
     }
 
     /// For each row of blocks and once more at the end, how many blocks come before it.
+    #[doc(hidden)]
     pub fn row_starts(&self) -> &[u32] {
         view(&self.row_starts)
     }
 
     /// Each block's column, counted in blocks. They rise within a row.
+    #[doc(hidden)]
     pub fn columns(&self) -> &[u32] {
         view(&self.columns)
     }
 
     /// The kept weights.
+    #[doc(hidden)]
     pub fn weights(&self) -> BlockWeights<'_> {
         match self.dtype {
             DType::Fixed16(format) => BlockWeights::Fixed16(view(&self.weights), format),
@@ -172,11 +196,7 @@ impl BlockSparse {
         let kept = cells.map(move |(block, col)| {
             let at =
                 block * self.block.len() + self.block.position(self.dtype, row % side * side + col);
-            let weight = match weights {
-                BlockWeights::F32(weights) => weights[at],
-                BlockWeights::Bf16(weights) => weights[at].to_f32(),
-                BlockWeights::Fixed16(weights, format) => format.decode(weights[at]),
-            };
+            let weight = weights.value(at);
             (columns[block] as usize * side + col, weight)
         });
         kept.filter(move |&(col, _)| col < cols)

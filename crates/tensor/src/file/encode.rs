@@ -5,7 +5,7 @@ use rayon::prelude::*;
 
 use super::write::Sink;
 use crate::progress::{PIECE, TASK, ranges, report};
-use crate::{Codec, Distortion, Entry, Error, Progress, Stream, Target};
+use crate::{Codec, DType, Distortion, Entry, Error, Progress, Stream, Target};
 
 pub(crate) struct Encoder<'a> {
     pub(super) entry: &'a Entry,
@@ -28,7 +28,8 @@ impl<'a> Encoder<'a> {
                 entry.dtype
             ))));
         }
-        entry.check()?;
+        entry.expect_no_bias()?;
+        entry.verify_checksum()?;
         let mut encoder = Self { entry, codec, scale: 1.0, statistics };
         if codec.is_scaled() {
             let tasks = (0..entry.shape.count().div_ceil(TASK)).into_par_iter();
@@ -82,6 +83,19 @@ impl<'a> Encoder<'a> {
     fn read(&self, start: usize, len: usize) -> Result<Vec<f32>, Error> {
         let mut values = vec![0.0; len.min(self.entry.shape.count() - start)];
         self.entry.read_f32(start, &mut values)?;
+        if self.entry.dtype == DType::F64 {
+            let wide = self.entry.read_exactly(start..start + values.len())?;
+            if let Some(i) =
+                (0..values.len()).find(|&i| wide[i].0.is_finite() != values[i].is_finite())
+            {
+                let message = format!(
+                    "value {} is {:e}, which is too large for the codec",
+                    start + i,
+                    wide[i].0
+                );
+                return Err(self.entry.locate(Error::invalid(message)));
+            }
+        }
         Ok(values)
     }
 

@@ -7,7 +7,8 @@ use crate::{Error, ErrorKind, MAX_METADATA_BYTES};
 pub(super) const KEY: &str = "packmat";
 /// Generated keys start with this. Names that hold it are never used as keys.
 pub(super) const GENERATED: &str = "pm#";
-/// Raised only for a change that older readers would misread. Appending a field is not one.
+/// Raised only for a change that older readers would misread. Appending a field is not one,
+/// but `parse` must then let a record lack that field.
 const VERSION: u32 = 1;
 
 pub(super) const DENSE: u32 = 0;

@@ -8,3 +8,4 @@ mod write;
 
 pub(crate) use encode::Encoder;
 pub use write::StoreWriter;
+pub(crate) use write::check_foreign_blobs;

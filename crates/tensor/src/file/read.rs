@@ -30,6 +30,7 @@ impl Store {
     }
 
     /// Opens a container, or gives `None` if neither packmat nor a current gemma.cpp wrote it.
+    #[doc(hidden)]
     pub fn from_blobs(container: &BlobStore) -> Result<Option<Self>, Error> {
         let mut blobs =
             Unclaimed(container.iter().map(|(key, blob)| (key, blob.clone())).collect());

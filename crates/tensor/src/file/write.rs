@@ -41,7 +41,8 @@ impl StoreWriter<'_> {
 
     /// Finishes the file and puts it in place.
     pub fn commit(self) -> Result<(), Error> {
-        Ok(self.finish()?.commit()?)
+        let path = self.blobs.get_ref().destination().to_owned();
+        self.finish().and_then(|file| Ok(file.commit()?)).map_err(|error| error.in_file(path))
     }
 }
 
@@ -89,6 +90,7 @@ impl<'a, W: Write> StoreWriter<'a, W> {
 
     /// Writes the metadata, side files and foreign blobs of `store`, but not its tensors.
     pub fn add_attachments(&mut self, store: &Store) -> Result<(), Error> {
+        check_foreign_blobs(store)?;
         let pairs = store
             .metadata()
             .iter()
@@ -140,7 +142,7 @@ impl<'a, W: Write> StoreWriter<'a, W> {
         let (layout, kept, side, has_bias) = match &entry.content {
             Content::BlockSparse(matrix) => (
                 manifest::BLOCK_SPARSE,
-                matrix.columns().len(),
+                matrix.kept_blocks(),
                 matrix.block().side() as u32,
                 matrix.bias().is_some(),
             ),
@@ -200,6 +202,28 @@ impl<'a, W: Write> StoreWriter<'a, W> {
 }
 
 pub(super) type Sink<'a> = &'a mut dyn FnMut(&[u8]) -> Result<(), Error>;
+
+/// Refuses the blobs of other programs that an `.sbs` file of ours cannot list.
+pub(crate) fn check_foreign_blobs(store: &Store) -> Result<(), Error> {
+    for (key, len) in store.blobs() {
+        let name = key.to_string();
+        let fault = match () {
+            () if len == 0 => "it is empty",
+            () if !name.is_ascii() => "its key is not ASCII",
+            () if [toc::KEY, manifest::KEY].contains(&name.as_str())
+                || name.starts_with(manifest::GENERATED) =>
+            {
+                "its key is one of packmat's own"
+            }
+            () if serves_as_key(&name) && store.get(&name).is_ok() => "a tensor has the same name",
+            () => continue,
+        };
+        return Err(
+            store.locate(Error::unsupported(format!("the blob {key:?} cannot be stored: {fault}")))
+        );
+    }
+    Ok(())
+}
 
 /// Whether gemma.cpp would take `name` for just a name: not for a type prefix, one of its own
 /// blobs, or a layer number so high that it aborts.

@@ -1,0 +1,136 @@
+//! Compressing a whole model.
+
+mod encoding;
+mod options;
+
+use std::io::{self, Write};
+
+pub use encoding::Encoding;
+pub use options::PackOptions;
+
+use crate::diff::distortion;
+use crate::file::{Encoder, check_foreign_blobs};
+use crate::{
+    Block, BlockSparse, Codec, DType, Density, Distortion, Entry, Error, Progress, Store,
+    StoreWriter,
+};
+
+/// What [`pack`] did with one tensor.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Packed {
+    /// The tensor as it was.
+    pub source: Entry,
+    /// Its type now.
+    pub dtype: DType,
+    /// Its size now.
+    pub bytes: usize,
+    /// What was lost, measured in f32, unless its bytes were copied.
+    pub distortion: Option<Distortion>,
+    /// How many weights lay outside the range of its fixed-point type.
+    pub clipped: usize,
+}
+
+/// What [`pack`] did.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct PackReport {
+    /// The tensors, in order.
+    pub tensors: Vec<Packed>,
+    /// The size of the whole file.
+    pub file_bytes: u64,
+    /// The tensors that became `nuq` without statistics, although a calibration was given.
+    pub uncalibrated: Vec<String>,
+}
+
+/// Writes `store` to `out` as an `.sbs` file, in pieces and in the caller's rayon pool. The bytes
+/// are the same on every CPU and thread count. For a file, pass an [`AtomicFile`](crate::AtomicFile).
+pub fn pack(
+    store: &Store,
+    out: impl Write,
+    options: &PackOptions,
+    progress: &dyn Progress,
+) -> Result<PackReport, Error> {
+    let dtypes = store
+        .entries()
+        .iter()
+        .map(|entry| options.dtype_for(entry))
+        .collect::<Result<Vec<_>, _>>()?;
+    options.check(store, &dtypes)?;
+    check_foreign_blobs(store)?;
+    let uncalibrated = options.uncalibrated(store, &dtypes)?;
+    let mut writer = StoreWriter::new(Counting { out, bytes: 0 }, progress)?;
+    let mut tensors = Vec::new();
+    for (entry, dtype) in store.entries().iter().zip(dtypes) {
+        let blocks = in_new_blocks(entry, dtype, options.density_for(entry))?;
+        let (bytes, distortion) = if let Some((sparse, _)) = &blocks {
+            writer.add(sparse)?;
+            (sparse.stored_bytes(), Some(distortion(entry, sparse, &())?))
+        } else if let Some(codec) = dtype.codec().filter(|_| dtype != entry.dtype) {
+            let calibration = options.calibration.as_ref().filter(|_| codec == Codec::Nuq);
+            let statistics =
+                calibration.map_or(Ok(None), |calibration| calibration.statistics(entry))?;
+            (
+                dtype.size_of(entry.shape.count()),
+                Some(writer.encode_with(Encoder::new(entry, codec, statistics)?)?),
+            )
+        } else {
+            writer.add(entry)?;
+            (entry.stored_bytes(), None)
+        };
+        let clipped = blocks.map_or(0, |(_, clipped)| clipped);
+        tensors.push(Packed { source: entry.clone(), dtype, bytes, distortion, clipped });
+    }
+    writer.add_attachments(store)?;
+    Ok(PackReport { tensors, file_bytes: writer.finish()?.bytes, uncalibrated })
+}
+
+/// The entry pruned, or its blocks converted, if it needs either; and how many weights that clipped.
+fn in_new_blocks(
+    entry: &Entry,
+    dtype: DType,
+    density: Option<Density>,
+) -> Result<Option<(Entry, usize)>, Error> {
+    let convert = || -> Result<_, Error> {
+        let source = match (density, entry.block_sparse()) {
+            (Some(density), _) => {
+                let read = |start, out: &mut [f32]| entry.read_f32(start, out);
+                let unclipped = if dtype.is_compressed() { DType::F32 } else { dtype };
+                let pruned = BlockSparse::prune_rows(
+                    entry.shape.clone(),
+                    &read,
+                    density,
+                    Block::FourByFour,
+                    unclipped,
+                )?;
+                entry.bias().map_or(Ok(pruned.clone()), |bias| pruned.with_bias(bias))?
+            }
+            (None, Ok(matrix)) if dtype != entry.dtype => matrix.clone(),
+            _ => return Ok(None),
+        };
+        entry.verify_checksum()?;
+        let outside = |&(_, weight): &(usize, f32)| match dtype {
+            DType::Fixed16(format) => weight.abs() > -format.decode(i16::MIN),
+            _ => false,
+        };
+        let clipped = (0..source.rows()).flat_map(|row| source.row(row)).filter(outside).count();
+        let converted = Entry::from_block_sparse(&entry.name, source.convert(dtype)?);
+        Ok(Some((converted.with_source_dtype(entry.source_dtype)?, clipped)))
+    };
+    convert().map_err(|error| entry.locate(error))
+}
+
+struct Counting<W> {
+    out: W,
+    bytes: u64,
+}
+
+impl<W: Write> Write for Counting<W> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.out.write(bytes).inspect(|&written| self.bytes += written as u64)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.out.flush()
+    }
+}

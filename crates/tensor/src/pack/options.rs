@@ -1,0 +1,181 @@
+//! Which tensor gets which codec.
+
+use wildmatch::WildMatch;
+
+use super::Encoding;
+use crate::{BlockSparse, Calibration, Codec, DType, Density, Entry, Error, Layout, Store};
+
+/// The choices of [`pack`](crate::pack). In a glob, `*` stands for any text and `?` for one character.
+#[derive(Clone, Debug, Default)]
+pub struct PackOptions {
+    codec: Option<Encoding>,
+    overrides: Vec<(WildMatch, Encoding)>,
+    pruning: Vec<(WildMatch, Density)>,
+    pub(super) calibration: Option<Calibration>,
+}
+
+impl PackOptions {
+    /// The encoding of float tensors with two or more dimensions; all others are kept. Under
+    /// `nuq`, embedding and output matrices get `i8`.
+    ///
+    /// Without this, plain float matrices get `i8`, and compressed or sparse ones are kept.
+    #[must_use]
+    pub fn codec(self, encoding: impl Into<Encoding>) -> Self {
+        Self { codec: Some(encoding.into()), ..self }
+    }
+
+    /// The encoding of the float tensors whose names match, whatever else applies. The last match wins.
+    #[must_use]
+    pub fn tensor(mut self, glob: &str, encoding: impl Into<Encoding>) -> Self {
+        self.overrides.push((WildMatch::new(glob), encoding.into()));
+        self
+    }
+
+    /// Makes the float matrices whose names match block-sparse, keeping their largest 4×4 blocks.
+    #[must_use]
+    pub fn prune(mut self, glob: &str, density: Density) -> Self {
+        self.pruning.push((WildMatch::new(glob), density));
+        self
+    }
+
+    /// Statistics for the matrices that become `nuq`. The output is an ordinary stream.
+    #[must_use]
+    pub fn calibration(self, calibration: Calibration) -> Self {
+        Self { calibration: Some(calibration), ..self }
+    }
+
+    /// For a conversion that renames tensors: `name` takes the statistics of `described_as`.
+    #[must_use]
+    #[doc(hidden)]
+    pub fn calibrated_as(mut self, name: &str, described_as: &str) -> Self {
+        self.calibration.iter_mut().for_each(|calibration| calibration.alias(name, described_as));
+        self
+    }
+
+    /// Whether these options name an encoding for `entry`, so that it does not get the default.
+    #[doc(hidden)]
+    pub fn chooses_for(&self, entry: &Entry) -> bool {
+        self.codec.is_some() && is_weight_matrix(entry)
+            || last_match(&self.overrides, entry).is_some()
+    }
+
+    /// Whether these options make `entry` block-sparse.
+    #[doc(hidden)]
+    pub fn prunes(&self, entry: &Entry) -> bool {
+        self.density_for(entry).is_some()
+    }
+
+    /// The type that [`pack`](crate::pack) stores `entry` as.
+    pub fn dtype_for(&self, entry: &Entry) -> Result<DType, Error> {
+        let in_blocks = entry.layout() == Layout::BlockSparse || self.density_for(entry).is_some();
+        let suits = |dtype: &DType| {
+            if in_blocks { BlockSparse::holds(*dtype) } else { dtype.codec().is_some() }
+        };
+        let present = if in_blocks && !suits(&entry.dtype) { DType::F32 } else { entry.dtype };
+        if let Some(encoding) = last_match(&self.overrides, entry).filter(|_| entry.is_real()) {
+            return match encoding.dtype() {
+                Some(dtype) if !suits(&dtype) => Err(entry.locate(unsuitable(encoding))),
+                dtype => Ok(dtype.unwrap_or(present)),
+            };
+        }
+        Ok(match self.codec {
+            _ if !is_weight_matrix(entry) => present,
+            Some(Encoding::Codec(Codec::Nuq)) if !in_blocks && is_embedding(&entry.name) => {
+                DType::I8
+            }
+            Some(encoding) => encoding.dtype().filter(suits).unwrap_or(present),
+            None if in_blocks || present.is_compressed() => present,
+            None => DType::I8,
+        })
+    }
+
+    pub(super) fn density_for(&self, entry: &Entry) -> Option<Density> {
+        last_match(&self.pruning, entry).filter(|_| is_weight_matrix(entry))
+    }
+
+    /// The `nuq` tensors that the calibration lacks. It is an error if it describes none.
+    pub(super) fn uncalibrated(
+        &self,
+        store: &Store,
+        dtypes: &[DType],
+    ) -> Result<Vec<String>, Error> {
+        let Some(calibration) = &self.calibration else { return Ok(Vec::new()) };
+        let encoded = store
+            .entries()
+            .iter()
+            .zip(dtypes)
+            .filter(|&(entry, &dtype)| dtype == DType::Nuq && entry.dtype != dtype);
+        let (known, unknown): (Vec<_>, Vec<_>) = encoded
+            .map(|(entry, _)| entry.name.clone())
+            .partition(|name| calibration.find(name).is_some());
+        if known.is_empty() {
+            return Err(Error::invalid(
+                "the calibration describes no tensor that is being encoded as nuq",
+            ));
+        }
+        Ok(unknown)
+    }
+
+    /// Refuses choices that would silently do nothing.
+    pub(super) fn check(&self, store: &Store, dtypes: &[DType]) -> Result<(), Error> {
+        let unmatched = |glob: &WildMatch, what: &str, eligible: fn(&Entry) -> bool| {
+            let matched =
+                store.entries().iter().any(|entry| eligible(entry) && glob.matches(&entry.name));
+            if matched {
+                Ok(())
+            } else {
+                Err(store.locate(Error::invalid(format!("no {what} matches \"{glob}\""))))
+            }
+        };
+        self.overrides.iter().try_for_each(|(glob, encoding)| match encoding {
+            Encoding::Keep => unmatched(glob, "tensor", |_| true),
+            _ => unmatched(glob, "float tensor", Entry::is_real),
+        })?;
+        self.pruning
+            .iter()
+            .try_for_each(|(glob, _)| unmatched(glob, "float matrix", is_weight_matrix))?;
+
+        let Some((encoding, wanted)) =
+            self.codec.and_then(|encoding| Some((encoding, encoding.dtype()?)))
+        else {
+            return Ok(());
+        };
+        let governed = |(entry, _): &(&Entry, _)| {
+            is_weight_matrix(entry) && last_match(&self.overrides, entry).is_none()
+        };
+        let mut outcomes = store.entries().iter().zip(dtypes).filter(governed).peekable();
+        let any = outcomes.peek().is_some();
+        if any
+            && !outcomes
+                .any(|(_, &dtype)| dtype == wanted || (wanted, dtype) == (DType::Nuq, DType::I8))
+        {
+            return Err(store.locate(unsuitable(encoding)));
+        }
+        Ok(())
+    }
+}
+
+fn last_match<T: Copy>(rules: &[(WildMatch, T)], entry: &Entry) -> Option<T> {
+    rules.iter().rev().find(|(glob, _)| glob.matches(&entry.name)).map(|rule| rule.1)
+}
+
+fn unsuitable(encoding: Encoding) -> Error {
+    Error::unsupported(match encoding {
+        Encoding::Fixed16(_) => format!("{encoding} is only for block-sparse layers"),
+        _ => format!("block-sparse layers take f32, bf16 or fixed16:E, not {encoding}"),
+    })
+}
+
+fn is_weight_matrix(entry: &Entry) -> bool {
+    entry.shape.len() >= 2
+        && entry.is_real()
+        && entry.dtype != DType::F64
+        && entry.layout() != Layout::Sparse
+}
+
+/// By the names that common architectures use.
+fn is_embedding(name: &str) -> bool {
+    let part =
+        |part: &str| part.contains("embed") || ["wte", "wpe", "lm_head", "shared"].contains(&part);
+    name == "output.weight" || name.split('.').any(part)
+}

@@ -1,0 +1,34 @@
+//! A model as other formats hold it.
+
+use rayon::prelude::*;
+
+use crate::{DType, Entry, Error, Store, Tensor};
+
+impl Store {
+    /// The tensors as other formats hold them: dense, and in their source types or, if they are
+    /// real numbers narrower than f64, in `dtype`. The bias of a sparse layer `name` becomes
+    /// `name.bias`. Checksums are checked now; values are decoded on demand.
+    pub fn unpacked(&self, dtype: Option<DType>) -> Result<Self, Error> {
+        self.entries()
+            .par_iter()
+            .map(Entry::verify_checksum)
+            .collect::<Vec<_>>()
+            .into_iter()
+            .collect::<Result<(), _>>()?;
+        let mut entries = Vec::new();
+        for entry in self.entries() {
+            let dtype = dtype.filter(|_| entry.is_real() && entry.dtype != DType::F64);
+            entries.push(Entry {
+                checksum: None,
+                ..entry.decoded(dtype.unwrap_or(entry.source_dtype))?
+            });
+            if let Some(bias) = entry.bias() {
+                entries.push(Entry::new(
+                    format!("{}.bias", entry.name),
+                    Tensor::from_values([bias.len()], bias.to_vec())?,
+                ));
+            }
+        }
+        self.with_entries(entries)
+    }
+}
