@@ -18,9 +18,8 @@ const BAND: usize = 64;
 const DAMPING: f64 = 0.25;
 /// This share of the mean is added to each column's term too, for columns that were never active.
 const FLOOR: f64 = 0.002;
-/// The tables are fitted to the weights, and then again to what the feedback made of those. After
-/// each fit and its feedback, every weight is rounded again in view of all the others, this many times.
-const SWEEPS: [usize; 2] = [1, 2];
+/// After the feedback, each weight is rounded again in view of all the others, this many times.
+const SWEEPS: usize = 2;
 
 /// What is known about the inputs that a matrix multiplies.
 #[derive(Clone, Debug)]
@@ -111,25 +110,20 @@ impl InputStatistics {
             let values: Vec<f32> = rows.iter().map(|value| value * factor).collect();
             let weights: Vec<f32> =
                 self.importance.iter().copied().cycle().take(values.len()).collect();
-            let (mut tables, mut goals) = (Vec::new(), values.clone());
-            let mut indices = vec![[0; GROUP]; values.len().div_ceil(GROUP)];
-            let fits = if self.feedback.is_some() { SWEEPS.len() } else { 1 };
-            for &sweeps in &SWEEPS[..fits] {
-                tables = goals
-                    .chunks(GROUP)
-                    .zip(weights.chunks(GROUP))
-                    .map(|(x, w)| fitter.fit(x, w))
-                    .collect();
-                let thresholds: Vec<_> = tables.iter().map(|table| table.thresholds()).collect();
-                let rounding = Rounding {
-                    values: &values,
-                    tables: &tables,
-                    thresholds: &thresholds,
-                    goals: &mut goals,
-                    indices: indices.as_flattened_mut(),
-                };
-                target.run(Round { rounding, feedback: self.feedback.as_ref(), sweeps });
-            }
+            let tables: Vec<Table> = values
+                .chunks(GROUP)
+                .zip(weights.chunks(GROUP))
+                .map(|(x, w)| fitter.fit(x, w))
+                .collect();
+            let thresholds: Vec<_> = tables.iter().map(|table| table.thresholds()).collect();
+            let mut indices = vec![[0; GROUP]; tables.len()];
+            let rounding = Rounding {
+                values: &values,
+                tables: &tables,
+                thresholds: &thresholds,
+                indices: indices.as_flattened_mut(),
+            };
+            target.run(Round(rounding, self.feedback.as_ref()));
             for ((table, indices), out) in
                 tables.iter().zip(&indices).zip(out.chunks_mut(Nuq::GROUP_BYTES))
             {
@@ -208,8 +202,6 @@ struct Rounding<'a> {
     values: &'a [f32],
     tables: &'a [Table],
     thresholds: &'a [[f32; CENTRES - 1]],
-    /// Each value plus the offset that it was last rounded with.
-    goals: &'a mut [f32],
     indices: &'a mut [u8],
 }
 
@@ -217,26 +209,21 @@ impl Rounding<'_> {
     /// Gives value `at` the centre nearest to `value + offset`, and returns its error.
     #[inline(always)]
     fn round(&mut self, at: usize, offset: f32) -> f32 {
-        self.goals[at] = self.values[at] + offset;
         self.indices[at] = nearest_index(&self.thresholds[at / GROUP], self.values[at] + offset);
         self.values[at]
             - sfp::value(self.tables[at / GROUP].centres[usize::from(self.indices[at]) % CENTRES])
     }
 }
 
-struct Round<'a> {
-    rounding: Rounding<'a>,
-    feedback: Option<&'a Feedback>,
-    sweeps: usize,
-}
+struct Round<'a>(Rounding<'a>, Option<&'a Feedback>);
 
 impl Kernel for Round<'_> {
     type Output = ();
 
     #[inline(always)]
     fn run<S: Simd>(self, s: S) {
-        let Self { mut rounding, feedback, sweeps } = self;
-        let Some(Feedback { order, earlier, all }) = feedback else {
+        let mut rounding = self.0;
+        let Some(Feedback { order, earlier, all }) = self.1 else {
             for at in 0..rounding.values.len() {
                 rounding.round(at, 0.0);
             }
@@ -245,7 +232,7 @@ impl Kernel for Round<'_> {
         let (cols, rows) = (order.len(), rounding.values.len() / order.len());
         for first in (0..rows).step_by(BAND) {
             let mut errors = vec![[0.0; BAND]; cols];
-            for sweep in 0..=sweeps {
+            for sweep in 0..=SWEEPS {
                 for (k, &col) in order.iter().enumerate() {
                     errors[k] = [0.0; BAND];
                     let shares = if sweep == 0 {
