@@ -1,5 +1,6 @@
 //! What each codec costs a real model.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::Instant;
 
@@ -10,6 +11,12 @@ use crate::chart::{self, Bar};
 use crate::model::Model;
 use crate::peers;
 use crate::shell::{Run, build_release, command};
+
+/// A file, and perhaps an option.
+const LABELS: [&str; 7] =
+    ["bf16", "i8", "i8 --fast", "sfp", "nuq", "calibrated", "calibrated --fast"];
+/// Contenders take turns, so that a slow moment of the machine does not single one out.
+const TURNS: usize = 4;
 
 #[derive(clap::Args)]
 pub(crate) struct BenchCodecs {
@@ -60,8 +67,39 @@ impl BenchCodecs {
             "| Weights | MB |{divergences} Tokens/s | Of `bench` | Two threads |\n|{}",
             " --- |".repeat(5 + self.text.len())
         );
+        // Tokens per second on one thread and on two, and rounds of `bench` per second.
+        let (mut ours, mut theirs) =
+            ([[0f64; 3]; LABELS.len()], BTreeMap::<String, [f64; 2]>::new());
+        for _ in 0..TURNS {
+            for (label, best) in LABELS.iter().zip(&mut ours) {
+                for threads in [1, 2, 1, 2] {
+                    let prompt = "--ids 1,2,3,4,5 --tokens 65 --ignore-end --json";
+                    let report = tool(
+                        "packmat-llm",
+                        &format!("generate {label} {prompt} --threads {threads}"),
+                    )
+                    .read_json()?;
+                    best[threads - 1] =
+                        best[threads - 1].max(number(&report["tokens_per_second"])?);
+                }
+                let report =
+                    tool("packmat", &format!("bench {label} --json --threads 1")).read_json()?;
+                best[2] = best[2].max(number(&report["seconds"])?.recip());
+            }
+            for result in
+                peers::measurements(command(&llama, "generation").arg(folder.path().join("bf16")))?
+            {
+                let best = theirs
+                    .entry(format!("llama.cpp {}", result["kind"].as_str().unwrap_or_default()))
+                    .or_default();
+                for (index, best) in best.iter_mut().enumerate() {
+                    *best = best.max(number(&result["tokens_per_second"][index])?);
+                }
+            }
+        }
+
         let (mut quality, mut speed) = (Vec::new(), Vec::new());
-        for label in ["bf16", "i8", "i8 --fast", "sfp", "nuq", "calibrated", "calibrated --fast"] {
+        for (label, [one, two, bench]) in LABELS.into_iter().zip(ours) {
             let mut divergences = Vec::new();
             for text in &self.text {
                 let mut eval =
@@ -72,24 +110,6 @@ impl BenchCodecs {
                     number(&eval.arg(std::path::absolute(text)?).read_json()?["kl"])?
                 });
             }
-            let generate = |threads: u8| {
-                let mut command = tool(
-                    "packmat-llm",
-                    &format!(
-                        "generate {label} --ids 1,2,3,4,5 --tokens 65 --ignore-end --json --threads {threads}"
-                    ),
-                );
-                (0..3).try_fold(0.0, |best: f64, _| {
-                    Ok::<_, anyhow::Error>(
-                        best.max(number(&command.read_json()?["tokens_per_second"])?),
-                    )
-                })
-            };
-            let (one, two) = (generate(1)?, generate(2)?);
-            let share = one
-                * number(
-                    &tool("packmat", &format!("bench {label} --json --threads 1")).read_json()?["seconds"],
-                )?;
             let megabytes =
                 folder.path().join(label.trim_end_matches(" --fast")).metadata()?.len() / 1_000_000;
             let (label, cells) = (
@@ -99,7 +119,7 @@ impl BenchCodecs {
             println!(
                 "| {label} | {megabytes} |{} {one:.0} | {:.0}% | {two:.0} |",
                 cells.collect::<String>(),
-                100.0 * share
+                100.0 * one / bench
             );
             quality.push(Bar {
                 label: label.clone(),
@@ -109,14 +129,7 @@ impl BenchCodecs {
             });
             speed.push(Bar { label, value: one, text: format!("{one:.0}"), ours: true });
         }
-        for result in
-            peers::measurements(command(llama, "generation").arg(folder.path().join("bf16")))?
-        {
-            let label = format!("llama.cpp {}", result["kind"].as_str().unwrap_or_default());
-            let (one, two) = (
-                number(&result["tokens_per_second"][0])?,
-                number(&result["tokens_per_second"][1])?,
-            );
+        for (label, [one, two]) in theirs {
             println!("| {label} | |{} {one:.0} | | {two:.0} |", " |".repeat(self.text.len()));
             speed.push(Bar { label, value: one, text: format!("{one:.0}"), ours: false });
         }

@@ -79,7 +79,7 @@ pub fn llama_cpp(model: &Path) {
     for (kind, path) in ["Q8_0", "Q4_0"].into_iter().zip(&paths[1..]) {
         // SAFETY: the path ends in NUL.
         let best = |threads| {
-            (0..3).map(|_| unsafe { shim_generate(path.as_ptr(), 64, threads) }).fold(0.0, f64::max)
+            (0..2).map(|_| unsafe { shim_generate(path.as_ptr(), 64, threads) }).fold(0.0, f64::max)
         };
         println!("{}", json!({ "kind": kind, "tokens_per_second": [best(1), best(2)] }));
     }

@@ -126,12 +126,17 @@ fn encoders_and_opening(peak: f64) {
     );
 }
 
-fn sparse(peak: f64) {
+fn sparse() {
+    // The goals are set for AVX2, on which Lyra's own code runs.
+    let target: Target = "avx2".parse().unwrap_or_default();
+    let peak = limits::fma_peak(target);
     let [rows, cols] = GRU_SHAPE;
     let [floats, halves, fixed] = [DType::F32, DType::Bf16, DType::Fixed16(Fixed::new(4).unwrap())]
         .map(|dtype| gru_layer(dtype, 1.0 / 16.0));
     let integers =
-        FixedProduct::new(&fixed, Fixed::new(1).unwrap(), Fixed::<i32>::new(13).unwrap()).unwrap();
+        FixedProduct::new(&fixed, Fixed::new(1).unwrap(), Fixed::<i32>::new(13).unwrap())
+            .unwrap()
+            .target(target);
     let values = Entry::from_block_sparse("", floats.clone()).to_f32().unwrap();
     let csr = sprs::CsMat::csr_from_dense(
         ndarray::ArrayView2::from_shape((rows, cols), &values).unwrap(),
@@ -145,8 +150,8 @@ fn sparse(peak: f64) {
             vec![0; batch * rows],
         );
         let seconds = in_turns(4, |index| match index {
-            0 => Product::sparse(&floats).apply(&x, &mut y).unwrap(),
-            1 => Product::sparse(&halves).apply(&x, &mut y).unwrap(),
+            0 => Product::sparse(&floats).target(target).apply(&x, &mut y).unwrap(),
+            1 => Product::sparse(&halves).target(target).apply(&x, &mut y).unwrap(),
             2 => integers.apply(&raw, &mut raw_y).unwrap(),
             _ => x
                 .chunks(cols)
@@ -155,7 +160,7 @@ fn sparse(peak: f64) {
         });
         for ((name, seconds), goal) in ["f32", "bf16", "fixed16"].iter().zip(&seconds).zip(goals) {
             report(
-                format!("Sparse {name}, batch {batch}, of the FMA peak"),
+                format!("Sparse {name}, batch {batch}, of the FMA peak on {target}"),
                 (2 * batch * rows * cols / 16) as f64 / seconds / peak,
                 Some(goal),
             );
@@ -211,7 +216,7 @@ pub fn race() {
         let peak = limits::fma_peak(Target::default());
         dense();
         encoders_and_opening(peak);
-        sparse(peak);
+        sparse();
         permutation(
             "Transpose 4096×4096 f32",
             ndarray::Array2::from_shape_fn([4096; 2], |(i, j)| (3 * i + j) as f32),
