@@ -98,17 +98,12 @@ impl<F: Format> Arithmetic for Exact<F> {
                 s,
                 words,
                 #[inline(always)]
-                |blocks, inputs| {
-                    for r in 0..R {
-                        let weights = F::decode_shuffled(s, headers[r], blocks[r]);
-                        for v in 0..4 {
-                            for m in 0..M {
-                                sums[m][r] = s.mul_add(
-                                    weights[v],
-                                    s.load(&inputs[(4 * m + v) * S::LANES..]),
-                                    sums[m][r],
-                                );
-                            }
+                |r, block, inputs| {
+                    let weights = F::decode_shuffled(s, headers[r], block);
+                    for v in 0..4 {
+                        for m in 0..M {
+                            let input = s.load(&inputs[(4 * m + v) * S::LANES..]);
+                            sums[m][r] = s.mul_add(weights[v], input, sums[m][r]);
                         }
                     }
                 },
@@ -164,15 +159,13 @@ impl Arithmetic for FastI8 {
                 s,
                 words,
                 #[inline(always)]
-                |blocks, inputs| {
-                    add_products(s, [s.splat_u32(0x0001_0001); 2], inputs, &mut input_sums, 0);
-                    for r in 0..R {
-                        let weights = [
-                            s.load_i8_as_i16(blocks[r]),
-                            s.load_i8_as_i16(&blocks[r][2 * S::LANES..]),
-                        ];
-                        add_products(s, weights, inputs, &mut sums, r);
+                |r, block, inputs| {
+                    if r == 0 {
+                        add_products(s, [s.splat_u32(0x0001_0001); 2], inputs, &mut input_sums, 0);
                     }
+                    let weights =
+                        [s.load_i8_as_i16(block), s.load_i8_as_i16(&block[2 * S::LANES..])];
+                    add_products(s, weights, inputs, &mut sums, r);
                 },
             );
             for r in 0..R {
@@ -221,10 +214,8 @@ impl Arithmetic for FastNuq {
                 s,
                 words,
                 #[inline(always)]
-                |blocks, inputs| {
-                    for r in 0..R {
-                        add_products(s, centres[r].look_up(s, blocks[r]), inputs, &mut sums, r);
-                    }
+                |r, block, inputs| {
+                    add_products(s, centres[r].look_up(s, block), inputs, &mut sums, r)
                 },
             );
             for r in 0..R {

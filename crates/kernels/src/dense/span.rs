@@ -78,25 +78,24 @@ impl<'a, const R: usize> Span<'a, R> {
 }
 
 impl<const R: usize> Run<'_, R> {
-    /// Shows `f` each block's bytes in every row, and its inputs.
+    /// Shows `f` each block, row by row: the row, the block's bytes and its inputs.
     #[inline(always)]
     pub(super) fn for_each_block<S: Simd, F: Format>(
         &self,
         s: S,
         words: usize,
-        mut f: impl FnMut([&[u8]; R], &[f32]),
+        mut f: impl FnMut(usize, &[u8], &[f32]),
     ) {
         let (block_bytes, mut inputs) = (4 * S::LANES * F::BITS / 8, self.inputs);
         let mut offset = F::HEADER_BYTES + self.blocks.start * block_bytes;
         while let Some((used, rest)) = inputs.split_at_checked(words) {
-            let mut blocks = self.groups;
             for r in 0..R {
-                blocks[r] = &self.groups[r][offset..][..block_bytes];
+                let block = &self.groups[r][offset..][..block_bytes];
                 if F::GROUP == 1 {
-                    prefetch(s, blocks[r], self.ahead);
+                    prefetch(s, block, self.ahead);
                 }
+                f(r, block, used);
             }
-            f(blocks, used);
             (offset, inputs) = (offset + block_bytes, rest);
         }
     }
