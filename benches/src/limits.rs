@@ -49,7 +49,7 @@ pub fn read_bandwidth(bytes: usize) -> f64 {
             for line in 0..part {
                 for stream in 0..4 {
                     if part > 1 << 12 {
-                        s.prefetch_far(&streams[stream][line], 2048);
+                        s.prefetch(&streams[stream][line], 256);
                     }
                     for vector in streams[stream][line].chunks_exact(4 * S::LANES) {
                         seen[stream] = s.xor(seen[stream], s.load_int(vector));

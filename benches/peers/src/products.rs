@@ -11,7 +11,7 @@ use crate::contenders::{self, Contender, Round};
 use crate::ggml;
 
 /// Contenders take turns, so that a slow moment of the machine does not single one out.
-const TURNS: usize = 3;
+const TURNS: usize = 5;
 /// The rows of the weights whose results are checked.
 const CHECKED_ROWS: usize = 192;
 

@@ -16,7 +16,7 @@ use packmat_tensor::Matrix;
 use super::Job;
 use super::arithmetic::{Arithmetic, Exact, FastI8, FastNuq};
 use super::rounding::Scale;
-use super::span::{Span, geometry};
+use super::span::{Prefetch, Span, geometry};
 use crate::Precision;
 use crate::scratch::with_scratch;
 
@@ -28,7 +28,10 @@ const PASS: usize = 4;
 const TILE: usize = 4;
 /// Later passes find this many bytes of weights still in the second-level cache.
 const PASS_BYTES: usize = 128 << 10;
-const PREFETCH_BYTES: usize = 2048;
+/// A single input is bound by memory. There the CPU's own prefetcher does best, and asking further
+/// ahead than this costs a quarter of the speed on Zen 4.
+const PREFETCH_FOR_ONE: Prefetch = Prefetch::FirstLevel(256);
+const PREFETCH_FOR_MORE: Prefetch = Prefetch::SecondLevel(2048);
 
 /// After this many rows of `stride` values, a row starts at the same place in a run of `len`.
 fn period(stride: usize, len: usize) -> usize {
@@ -92,7 +95,7 @@ impl Task<'_, '_> {
         let row_words = (cols.div_ceil(block) + 1) * A::VECTORS * job.target.lanes();
         let step_bytes = A::Format::CODEC.stream_bytes(stride * shifts).max(1);
         let chunk = shifts * (PASS_BYTES / (TILE * A::Format::CODEC.stream_bytes(cols))).max(1);
-        let ahead = if shifts == 1 { PREFETCH_BYTES } else { step_bytes };
+        let jump = (shifts > 1).then_some(step_bytes);
 
         with_scratch(batch * row_words, |inputs| {
             let mut scales = [Scale::default(); MAX_BATCH];
@@ -116,7 +119,7 @@ impl Task<'_, '_> {
                     for start in (start..end).step_by(chunk) {
                         for pass in (0..passes).map(pass_rows) {
                             let tiles = Tiles {
-                                weights: Weights { bytes, origin, cols, stride, padded, ahead },
+                                weights: Weights { bytes, origin, cols, stride, padded, jump },
                                 firsts: start..end.min(start + chunk),
                                 step: shifts,
                                 distance,
@@ -201,7 +204,8 @@ struct Weights<'a> {
     stride: usize,
     /// Whether the rows end in a block that has to be copied.
     padded: bool,
-    ahead: usize,
+    /// The bytes from a row to the one that is taken next, unless that follows it.
+    jump: Option<usize>,
 }
 
 /// For each `first` in `firsts`, by `step`: the rows `first + i * distance` that lie before `end`.
@@ -277,6 +281,12 @@ impl Weights<'_> {
         let (mut at, end) = (skipped / block, (skipped + self.cols).div_ceil(block));
         let copied_from = if self.padded { (end - 1) / group_blocks * group_blocks } else { end };
 
+        let prefetch = match self.jump {
+            Some(bytes) if group > 1 => Prefetch::SecondLevel(bytes),
+            _ if M == 1 => PREFETCH_FOR_ONE,
+            _ => PREFETCH_FOR_MORE,
+        };
+
         let mut totals = [[0.0; R]; M];
         while at < end {
             let (groups_before, first_block) = (at / group_blocks, at % group_blocks);
@@ -303,7 +313,7 @@ impl Weights<'_> {
                 groups,
                 first_block..first_block + stop - at,
                 used,
-                self.ahead,
+                prefetch,
             );
             let sums = A::multiply::<S, R, M>(s, span);
             for m in 0..M {

@@ -12,6 +12,25 @@ pub(super) fn geometry<S: Simd, F: Format>() -> (usize, usize) {
     if F::GROUP == 1 { (1, block * F::GROUP_BYTES) } else { (F::GROUP / block, F::GROUP_BYTES) }
 }
 
+/// How many bytes ahead the weights are asked for.
+#[derive(Clone, Copy)]
+pub(super) enum Prefetch {
+    FirstLevel(usize),
+    SecondLevel(usize),
+}
+
+impl Prefetch {
+    #[inline(always)]
+    fn after<S: Simd>(self, s: S, bytes: &[u8]) {
+        for line in 0..bytes.len().div_ceil(64) {
+            match self {
+                Self::FirstLevel(ahead) => s.prefetch(bytes, ahead + 64 * line),
+                Self::SecondLevel(ahead) => s.prefetch_far(bytes, ahead + 64 * line),
+            }
+        }
+    }
+}
+
 /// The same stretch of `R` rows.
 pub(super) struct Span<'a, const R: usize> {
     /// Whole groups, as many in each row. That lets one bounds check serve all.
@@ -21,8 +40,7 @@ pub(super) struct Span<'a, const R: usize> {
     /// Counted from there.
     blocks: Range<usize>,
     inputs: &'a [f32],
-    /// How many bytes ahead to prefetch.
-    ahead: usize,
+    prefetch: Prefetch,
 }
 
 /// The part of a span that lies in one group, or all of it if there are no headers.
@@ -31,7 +49,7 @@ pub(super) struct Run<'a, const R: usize> {
     pub(super) groups: [&'a [u8]; R],
     blocks: Range<usize>,
     inputs: &'a [f32],
-    ahead: usize,
+    prefetch: Prefetch,
 }
 
 impl<'a, const R: usize> Span<'a, R> {
@@ -41,13 +59,13 @@ impl<'a, const R: usize> Span<'a, R> {
         mut rows: [&'a [u8]; R],
         blocks: Range<usize>,
         inputs: &'a [f32],
-        ahead: usize,
+        prefetch: Prefetch,
     ) -> Self {
         let (group_blocks, group_bytes) = geometry::<S, F>();
         for r in 0..R {
             rows[r] = &rows[r][..blocks.end.div_ceil(group_blocks) * group_bytes];
         }
-        Self { rows, offset: 0, blocks, inputs, ahead }
+        Self { rows, offset: 0, blocks, inputs, prefetch }
     }
 
     /// Takes the next run. A block of inputs is `words` long.
@@ -68,12 +86,12 @@ impl<'a, const R: usize> Span<'a, R> {
         for r in 0..R {
             groups[r] = &self.rows[r][self.offset..][..len];
             if F::GROUP > 1 {
-                prefetch(s, groups[r], self.ahead);
+                self.prefetch.after(s, groups[r]);
             }
         }
         (self.offset, self.blocks, self.inputs) =
             (self.offset + len, 0..self.blocks.end - blocks.end, rest);
-        Some(Run { groups, blocks, inputs, ahead: self.ahead })
+        Some(Run { groups, blocks, inputs, prefetch: self.prefetch })
     }
 }
 
@@ -92,18 +110,11 @@ impl<const R: usize> Run<'_, R> {
             for r in 0..R {
                 let block = &self.groups[r][offset..][..block_bytes];
                 if F::GROUP == 1 {
-                    prefetch(s, block, self.ahead);
+                    self.prefetch.after(s, block);
                 }
                 f(r, block, used);
             }
             (offset, inputs) = (offset + block_bytes, rest);
         }
-    }
-}
-
-#[inline(always)]
-fn prefetch<S: Simd>(s: S, bytes: &[u8], ahead: usize) {
-    for line in 0..bytes.len().div_ceil(64) {
-        s.prefetch_far(bytes, ahead + 64 * line);
     }
 }
