@@ -60,7 +60,8 @@ pub fn read_bandwidth(bytes: usize) -> f64 {
         }
     }
     let buffer = aligned(&vec![1u8; bytes]);
-    bytes as f64 / best_seconds(BUDGET, || Target::default().run(Read(black_box(&buffer))))
+    let budget = if bytes > 1 << 24 { 4 * BUDGET } else { BUDGET };
+    bytes as f64 / best_seconds(budget, || Target::default().run(Read(black_box(&buffer))))
 }
 
 /// Bytes per second of `memcpy` between two buffers of `bytes`.

@@ -51,9 +51,10 @@ fn run(as_json: bool, filters: &[String]) {
                 ("memcpy", vec![bytes as f64 / limits::copy_bandwidth(bytes); targets.len()])
             }
             Limit::Read { bytes, footprint } => {
-                let bandwidth = *bandwidths
-                    .entry(footprint)
-                    .or_insert_with(|| limits::read_bandwidth(footprint));
+                // The best so far, since one measurement may fall into a slow moment.
+                let best: &mut f64 = bandwidths.entry(footprint).or_default();
+                *best = best.max(limits::read_bandwidth(footprint));
+                let bandwidth = *best;
                 ("read", vec![bytes as f64 / bandwidth; targets.len()])
             }
         };

@@ -115,6 +115,7 @@ pub fn decode_range<S: Simd, F: Format, const SHUFFLED: bool>(
         if part.is_empty() {
             continue;
         }
+        rarely();
         let group = &bytes[first / F::GROUP * F::GROUP_BYTES..];
         let from = &group[F::HEADER_BYTES + first % F::GROUP * F::BITS / 8..];
         let (mut padded, mut decoded) = ([0; 4 * MAX_BLOCK], [0.0; MAX_BLOCK]);
@@ -149,6 +150,11 @@ fn decode_run<S: Simd, F: Format, const SHUFFLED: bool>(
         }
     }
 }
+
+/// Marks a branch as seldom taken, so that registers are saved for its calls there and not before.
+#[cold]
+#[inline]
+pub fn rarely() {}
 
 /// Two vectors of bf16 as f32: the even and the odd values of the first, then of the second.
 #[inline(always)]

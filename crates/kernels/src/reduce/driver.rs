@@ -3,7 +3,7 @@
 use std::marker::PhantomData;
 use std::ops::Range;
 
-use packmat_codecs::vector::{Format, MAX_BLOCK, WithFormat, decode_range};
+use packmat_codecs::vector::{Format, MAX_BLOCK, WithFormat, decode_range, rarely};
 use packmat_codecs::{Codec, Stream};
 use packmat_simd::{Kernel, Simd, Target};
 
@@ -71,7 +71,7 @@ pub(super) fn drive<R: Reduction<N>, const N: usize, const SHUFFLED: bool>(
 
 /// The values that are decoded at a time. They pass through the first-level cache because x86
 /// widens to f64 from memory about twice as fast as from a register.
-const STAGE: usize = 512;
+const STAGE: usize = 1024;
 
 struct Drive<'a, R, const N: usize, const SHUFFLED: bool> {
     target: Target,
@@ -151,10 +151,14 @@ fn in_place<'a>(stream: Stream<'a>, part: &Range<usize>) -> Option<&'a [u8]> {
 #[inline(always)]
 fn pad(stage: &mut [f32], len: usize, padding: f32) -> &[u8] {
     let padded = &mut stage[..len.next_multiple_of(MAX_BLOCK)];
-    padded[len..].fill(padding);
+    if len < padded.len() {
+        rarely();
+        padded[len..].fill(padding);
+    }
     bytemuck::cast_slice(padded)
 }
 
+#[cold]
 #[inline(never)]
 fn decode_part(target: Target, stream: Stream<'_>, part: &Range<usize>, stage: &mut [f32]) {
     let decoded =
