@@ -1,5 +1,7 @@
 //! Reading a whole model to find damage.
 
+use std::ops::Range;
+
 use rayon::prelude::*;
 
 use crate::progress::{PIECE, TASK, ranges, report};
@@ -25,22 +27,24 @@ impl Store {
 fn verify_stream(entry: &Entry, progress: &dyn Progress) -> Result<(), Error> {
     let unscaled = Entry { scale: 1.0, ..entry.clone() };
     // SFP has no negative zero: that is what its reserved byte decodes to.
-    let forbidden =
-        |x: &f32| !x.is_finite() | (entry.dtype != DType::I8) & (x.to_bits() == (-0f32).to_bits());
-    let mut values = vec![0.0; entry.shape.count().min(PIECE)];
-    ranges(entry.shape.count(), PIECE).try_for_each(|range| {
-        let values = &mut values[..range.len()];
-        let tasks = values.par_chunks_mut(TASK).enumerate();
-        tasks
-            .try_for_each(|(task, values)| unscaled.read_f32(range.start + task * TASK, values))?;
-        if let Some(index) = values.par_iter().with_min_len(TASK).position_first(forbidden) {
-            let message = format!(
-                "value {} is not valid {}: the file is damaged",
-                range.start + index,
-                entry.dtype
-            );
-            return Err(entry.locate(Error::invalid(message)));
+    let from_sfp = entry.dtype != DType::I8;
+    let forbidden = |x: &f32| !x.is_finite() | from_sfp & (x.to_bits() == (-0f32).to_bits());
+    let task = |range: Range<usize>| {
+        let mut values = vec![0.0; range.len()];
+        unscaled.read_f32(range.start, &mut values)?;
+        // Without an early exit, the common case is vectorised.
+        if !values.iter().fold(false, |any, x| any | forbidden(x)) {
+            return Ok(());
         }
-        report(progress, range.len())
+        let index = range.start + values.iter().take_while(|x| !forbidden(x)).count();
+        let message = format!("value {index} is not valid {}: the file is damaged", entry.dtype);
+        Err(entry.locate(Error::invalid(message)))
+    };
+    ranges(entry.shape.count(), PIECE).try_for_each(|piece| {
+        let starts = piece.clone().into_par_iter().step_by(TASK);
+        starts
+            .find_map_first(|start| task(start..piece.end.min(start + TASK)).err())
+            .map_or(Ok(()), Err)?;
+        report(progress, piece.len())
     })
 }
