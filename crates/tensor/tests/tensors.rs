@@ -202,6 +202,20 @@ fn bytes_are_read_only_in_whole_values_and_groups() {
 }
 
 #[test]
+fn verify_names_the_first_byte_that_no_encoder_writes() {
+    let verify = |reserved: &[usize]| {
+        let mut bytes = vec![1; 100_000];
+        reserved.iter().for_each(|&index| bytes[index] = 0x80);
+        let entry = Entry::from_bytes("w", DType::Sfp, [bytes.len()], Bytes::new(bytes))?;
+        Store::default().with_entries([entry])?.verify(&())
+    };
+    verify(&[]).unwrap();
+    assert!(
+        verify(&[40_001, 99_999]).unwrap_err().to_string().contains("value 40001 is not valid sfp")
+    );
+}
+
+#[test]
 fn what_a_file_cannot_hold_is_refused_before_anything_is_written() {
     let tensor = Tensor::from_values([1, 1], vec![1f32]).unwrap();
     let layer =
