@@ -16,6 +16,7 @@ const HUGE_PAGE: usize = 2 << 20;
 /// dropped. Whatever happens, the destination is the old file or the new one. It may be a file
 /// that is being read or is mapped.
 #[derive(Debug)]
+#[must_use = "the file is discarded unless it is committed"]
 pub struct AtomicFile {
     file: BufWriter<fs::File>,
     /// The bytes written since the last multiple of [`HUGE_PAGE`].

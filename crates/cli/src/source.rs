@@ -1,9 +1,9 @@
 //! The options of every command that reads tensors.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use packmat_formats::OpenOptions;
 use packmat_formats::gemma::{Model, NuqLayout};
+use packmat_formats::{Format, OpenOptions};
 use packmat_tensor::{Error, Fixed, Store};
 
 #[derive(clap::Args)]
@@ -35,6 +35,17 @@ impl Reading {
         options.gemma.nuq_layout = self.nuq_layout;
         options.lyra_fixed16 = self.lyra_fixed16;
         options
+    }
+
+    /// Opens models whose tensors are matched by name. Single arrays all take the first one's.
+    pub(crate) fn open_alike(&self, paths: &[PathBuf]) -> Result<Vec<Store>, Error> {
+        let stores = paths.iter().map(|path| self.open(path)).collect::<Result<Vec<_>, _>>()?;
+        if !paths.iter().all(|path| matches!(Format::of(path), Ok(Format::Npy))) {
+            return Ok(stores);
+        }
+        let renamed =
+            |store: &Store| store.entries()[0].clone().renamed(stores[0].entries()[0].name());
+        stores.iter().map(|store| store.with_entries([renamed(store)])).collect()
     }
 
     pub(crate) fn open(&self, path: &Path) -> Result<Store, Error> {

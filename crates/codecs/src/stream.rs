@@ -94,6 +94,12 @@ macro_rules! from_slice {
                 Self::whole(Codec::$codec, bytemuck::cast_slice(values), values.len())
             }
         }
+
+        impl<'a> From<&'a Vec<$type>> for Stream<'a> {
+            fn from(values: &'a Vec<$type>) -> Self {
+                values.as_slice().into()
+            }
+        }
     )+};
 }
 

@@ -11,7 +11,7 @@ use crate::config::Config;
 
 #[derive(clap::Args)]
 pub(crate) struct Source {
-    /// A packed model with its config.json, or a Gemma 2 or 3 file of gemma.cpp
+    /// A packed model or a model folder with its config.json, or a Gemma 2 or 3 file of gemma.cpp
     #[arg(value_name = "MODEL.sbs")]
     model: PathBuf,
     /// The tokenizer, if the model's file has none
@@ -64,8 +64,9 @@ impl Source {
 
 /// With the start token, if the tokenizer adds one.
 pub(crate) fn encode(tokenizer: Option<&Tokenizer>, text: &str) -> Result<Vec<u32>> {
-    let tokenizer =
-        tokenizer.context("the model has no tokenizer.json; give one with --tokenizer")?;
+    let tokenizer = tokenizer.context(
+        "the model has no tokenizer.json; give one with --tokenizer, or a prompt as --ids",
+    )?;
     Ok(tokenizer.encode_fast(text, true).map_err(anyhow::Error::from_boxed)?.get_ids().to_vec())
 }
 

@@ -48,11 +48,7 @@ impl Average {
                 self.models.len()
             ));
         }
-        let models = self
-            .models
-            .iter()
-            .map(|path| self.reading.open(path))
-            .collect::<Result<Vec<_>, _>>()?;
+        let models = self.reading.open_alike(&self.models)?;
         let mean = average(&models.iter().zip(weights).collect::<Vec<_>>())?;
         pack_to(Some(&self.output), &mean, &PackOptions::default().codec(self.codec), None)
     }

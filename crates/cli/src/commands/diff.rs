@@ -1,10 +1,11 @@
 use std::path::PathBuf;
 
+use packmat_formats::gemma::ModelConfig;
 use packmat_tensor::{Comparison, Difference, Distortion, diff};
 use serde_json::json;
 
 use crate::progress::Bar;
-use crate::report::{Report, decibels, distortion_json, table};
+use crate::report::{Report, decibels, distortion_json, note, table};
 use crate::source::Reading;
 
 /// Show the error of each tensor between two models, worst first
@@ -36,8 +37,15 @@ fn error(difference: &Difference) -> Option<Distortion> {
 
 impl Diff {
     pub(crate) fn run(self) -> anyhow::Result<Report> {
-        let (a, b) = (self.reading.open(&self.a)?, self.reading.open(&self.b)?);
-        let differences = diff(&a, &b, &Bar::new(a.value_count())?)?;
+        let models = self.reading.open_alike(&[self.a, self.b])?;
+        let (a, b) = (&models[0], &models[1]);
+        let is_gemma = |store| matches!(ModelConfig::of(store), Ok(Some(_)));
+        if is_gemma(a) != is_gemma(b) {
+            note(
+                "only one is a gemma.cpp model, which has names and layouts of its own; `unpack --hf` undoes those",
+            );
+        }
+        let differences = diff(a, b, &Bar::new(a.value_count())?)?;
         let total = differences.iter().filter_map(error).reduce(Distortion::merge);
         let differing = differences
             .iter()

@@ -24,7 +24,8 @@ pub(crate) struct Pack {
     /// [default: i8; sfp with --gemma; compressed and sparse tensors are kept]
     #[arg(long, value_name = "C")]
     codec: Option<Encoding>,
-    /// The codec of the tensors whose names match, with * and ?; the last match wins
+    /// The codec of the tensors whose names match, with * and ?; the last match wins. With --gemma,
+    /// the names are gemma.cpp's
     #[arg(long, value_name = "GLOB=C", value_parser = rule::<Encoding>)]
     tensor: Vec<(String, Encoding)>,
     /// Make the matrices whose names match block-sparse, keeping this share of their 4x4 blocks

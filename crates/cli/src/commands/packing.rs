@@ -5,7 +5,9 @@ use std::fmt::Write;
 use std::path::Path;
 
 use packmat_formats::gemma::ModelConfig;
-use packmat_tensor::{Distortion, Error, ErrorKind, PackOptions, PackReport, Packed, Store, pack};
+use packmat_tensor::{
+    DType, Distortion, Error, ErrorKind, PackOptions, PackReport, Packed, Store, pack,
+};
 use serde_json::json;
 
 use crate::output::write_file;
@@ -21,6 +23,13 @@ pub(super) fn pack_to(
     options: &PackOptions,
     gemma_notes: Option<Vec<String>>,
 ) -> anyhow::Result<Report> {
+    if let Some(other @ ("safetensors" | "npy" | "fcv1")) =
+        output.and_then(|path| path.extension()?.to_str())
+    {
+        anyhow::bail!(
+            "the result is an .sbs file, so it cannot be named .{other}; `unpack` writes those"
+        );
+    }
     let bar = Bar::new(store.value_count())?;
     let packed = match output {
         Some(path) => write_file(path, |file| pack(store, file, options, &bar)),
@@ -41,6 +50,12 @@ pub(super) fn pack_to(
             "the calibration lacks {} nuq tensors, such as {:?}",
             packed.uncalibrated.len(),
             packed.uncalibrated[0]
+        ));
+    }
+    let wide = |tensor: &&Packed| tensor.dtype == DType::F64 && tensor.source.shape().len() >= 2;
+    if let Some(name) = packed.tensors.iter().find(wide).map(|tensor| tensor.source.name()) {
+        notes.push(format!(
+            "f64 matrices are kept exactly; to compress one, pack with --tensor '{name}=i8'"
         ));
     }
     for tensor in packed.tensors.iter().filter(|tensor| tensor.clipped > 0) {

@@ -17,8 +17,8 @@ use crate::source::Reading;
 pub(crate) struct Unpack {
     /// An .sbs file, or anything else that pack reads
     file: PathBuf,
-    /// A .safetensors file; a folder, ending in /, which also gets the config and tokenizer; an
-    /// .fcv1 checkpoint; or an .npy for a single tensor
+    /// A folder, ending in /, which also gets the config and tokenizer; an .fcv1 checkpoint; an .npy
+    /// for a single tensor; or else a safetensors file
     #[arg(short, long, value_name = "OUT")]
     output: PathBuf,
     /// The type of all float tensors narrower than f64 [default: each one's original type]
@@ -84,8 +84,13 @@ impl Unpack {
         if !is_folder && !files.is_empty() {
             note(&format!("to restore {} too, unpack into a folder: -o DIR/", files.join(", ")));
         }
+        if is_folder && let Ok(restored) = packmat_formats::open(output, &Default::default()) {
+            for (name, _) in restored.files().filter(|(name, _)| !files.contains(name)) {
+                note(&format!("{name} was in the folder already, and may belong to another model"));
+            }
+        }
         let (name, tensors) = (output.to_string_lossy(), store.entries().len());
-        let json = json!({ "output": name, "tensor_count": tensors, "files_written": if is_folder { files } else { Vec::new() } });
+        let json = json!({ "output": name, "tensor_count": tensors, "side_files": if is_folder { files } else { Vec::new() } });
         Ok(Report { text: format!("{}: {tensors} tensors\n", visible(&name)), json })
     }
 }

@@ -248,3 +248,31 @@ fn an_edge_tpu_output_is_listed_and_untiled() {
     desk.write("raw", [0; 15]);
     desk.fails("relayout m.tflite --layer 0 --input raw -o y.npy", &["raw", "not 15"]);
 }
+
+#[test]
+fn single_arrays_are_paired_whatever_their_names() {
+    let desk = Desk::new();
+    for (name, value) in [("a.npy", 1f64), ("b.npy", 3.0)] {
+        desk.save_npy(
+            name,
+            "{'descr': '<f8', 'fortran_order': False, 'shape': (1, 1)}",
+            &value.to_le_bytes(),
+        );
+    }
+    assert_eq!(desk.json("diff a.npy b.npy")["tensors"][0]["distortion"]["max_error"], 2.0);
+    let notes = desk.json("average a.npy b.npy -o mean.sbs")["notes"].to_string();
+    assert!(notes.contains("--tensor 'a=i8'") && desk.floats("mean.sbs") == [2.0]);
+    desk.fails("pack a.npy -o a.npy", &["cannot be named .npy"]);
+}
+
+#[test]
+fn files_of_another_model_in_the_output_folder_are_pointed_out() {
+    let desk = Desk::new();
+    desk.save("model", [waves("w", &[2])]);
+    desk.write("used/tokenizer.json", "{}");
+    let output = desk.command("unpack model -o used/").output().unwrap();
+    assert!(
+        output.status.success()
+            && String::from_utf8_lossy(&output.stderr).contains("tokenizer.json was in")
+    );
+}

@@ -13,7 +13,10 @@ use crate::scratch::with_scratch;
 /// Folds vectors into a result: of one stream if `N` is 1, and of two side by side if it is 2.
 ///
 /// Written once, it runs on every codec and target. Mark each method `#[inline(always)]`.
-/// `examples/largest_gap.rs` shows a whole one.
+///
+/// ```
+#[doc = include_str!("../../examples/largest_gap.rs")]
+/// ```
 pub trait Reduction<const N: usize> {
     /// The result.
     type Output;

@@ -15,8 +15,8 @@ impl Store {
     /// Maps an `.sbs` file. It checks the structure and the metadata, and touches no weights.
     ///
     /// If another process truncates the file while it is mapped, this one is killed. To rule that
-    /// out, pass [`Bytes::read`] to [`from_bytes`](Self::from_bytes). Files of gemma.cpp 0.1.4 and
-    /// before need `packmat-formats`.
+    /// out, pass [`Bytes::read`] to [`from_bytes`](Self::from_bytes). Other formats, and files of
+    /// gemma.cpp 0.1.4 and before, need `packmat_formats::open`.
     pub fn open(path: impl AsRef<Path>) -> Result<Self, Error> {
         let store = Bytes::map(&path).map_err(Error::from).and_then(Self::from_bytes);
         Ok(store.map_err(|error| error.in_file(&path))?.located(path))

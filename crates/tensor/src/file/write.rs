@@ -111,7 +111,8 @@ impl<'a, W: Write> StoreWriter<'a, W> {
         Ok(())
     }
 
-    /// Writes the lists of tensors and gives back the stream.
+    /// Writes the lists of tensors and gives back the stream. A file from
+    /// [`create`](StoreWriter::create) needs [`commit`](StoreWriter::commit) instead, or it is discarded.
     pub fn finish(mut self) -> Result<W, Error> {
         let toc = std::mem::take(&mut self.toc);
         self.listed_blob(toc::KEY.into(), &toc)?;
