@@ -16,7 +16,7 @@ pub use lookup::IntegerCentres;
 const GROUP: usize = 256;
 const CENTRES: usize = 16;
 
-/// [`Codec::Nuq`] as a type.
+/// [`Codec::Nuq`](crate::Codec::Nuq) as a type.
 #[derive(Debug)]
 #[non_exhaustive]
 pub struct Nuq;
