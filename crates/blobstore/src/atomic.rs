@@ -61,6 +61,7 @@ impl AtomicFile {
     }
 
     /// The absolute path that [`commit`](Self::commit) replaces.
+    #[doc(hidden)]
     pub fn destination(&self) -> &Path {
         &self.destination
     }

@@ -55,6 +55,7 @@ impl<W: Write> BlobWriter<W> {
     }
 
     /// The destination.
+    #[doc(hidden)]
     pub fn get_ref(&self) -> &W {
         &self.out
     }
