@@ -1,4 +1,5 @@
-//! 256-bit x86 vectors, with FMA and F16C.
+//! 256-bit x86 vectors, with FMA and F16C, at two levels: Haswell's, and Alder Lake's or
+//! Zen 5's, which adds fused integer multiply-adds (AVX-VNNI).
 
 use std::arch::x86_64::*;
 
@@ -8,17 +9,18 @@ use crate::primitives::{DEAL, DROP_HIGH, Simd, read, sealed::Sealed};
 use crate::sse4;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct Avx2(());
+pub(crate) struct Avx2<const VNNI: bool>(());
 
-token!(Avx2: "avx2", "fma", "f16c");
+token!(Avx2<false>; "avx2", "fma", "f16c");
+token!(Avx2<true>, extends Avx2::<false>(()); "avx2", "fma", "f16c", "avxvnni");
 
 type F = __m256;
 type D = [__m256d; 2];
 type I = __m256i;
 
-impl Sealed for Avx2 {}
+impl<const VNNI: bool> Sealed for Avx2<VNNI> {}
 
-impl Simd for Avx2 {
+impl<const VNNI: bool> Simd for Avx2<VNNI> {
     type F32 = F;
     type F64 = D;
     type Int = I;
@@ -27,6 +29,7 @@ impl Simd for Avx2 {
     const LANES: usize = 8;
     const REGISTERS: usize = 16;
     const HAS_FMA: bool = true;
+    const BYTE_BIAS: u8 = if VNNI { 128 } else { 0 };
 
     intrinsics! {
         splat(value: f32) -> F = _mm256_set1_ps(value);
@@ -58,11 +61,38 @@ impl Simd for Avx2 {
         xor(a: I, b: I) -> I = _mm256_xor_si256(a, b);
         add_u8(a: I, b: I) -> I = _mm256_add_epi8(a, b);
         min_u8(a: I, b: I) -> I = _mm256_min_epu8(a, b);
+        sqrt(a: F) -> F = _mm256_sqrt_ps(a);
+        sub_u8(a: I, b: I) -> I = _mm256_sub_epi8(a, b);
+        max_u8(a: I, b: I) -> I = _mm256_max_epu8(a, b);
+        spread_max_u8(a: I) -> I = {
+            let a = _mm256_max_epu8(a, _mm256_alignr_epi8::<8>(a, a));
+            let a = _mm256_max_epu8(a, _mm256_alignr_epi8::<4>(a, a));
+            let a = _mm256_max_epu8(a, _mm256_alignr_epi8::<2>(a, a));
+            _mm256_max_epu8(a, _mm256_alignr_epi8::<1>(a, a))
+        };
+        sub_i32(a: I, b: I) -> I = _mm256_sub_epi32(a, b);
+        max_i32(a: I, b: I) -> I = _mm256_max_epi32(a, b);
+        dot_i8(a: I, b: I, sum: I) -> I = if const { VNNI } {
+            _mm256_dpbusd_avx_epi32(sum, a, b)
+        } else {
+            // As on SSE4.
+            let pairs = _mm256_maddubs_epi16(_mm256_abs_epi8(a), _mm256_sign_epi8(b, a));
+            _mm256_add_epi32(sum, _mm256_madd_epi16(pairs, _mm256_set1_epi16(1)))
+        };
+        halve_u32(v: [I; 2]) -> I = {
+            let half = _mm256_set1_epi32(0xFFFF);
+            let packed = _mm256_packus_epi32(_mm256_and_si256(v[0], half), _mm256_and_si256(v[1], half));
+            _mm256_permute4x64_epi64::<0xD8>(packed)
+        };
         mul_sign_i8(a: I, b: I) -> I = _mm256_sign_epi8(a, b);
         add_i32(a: I, b: I) -> I = _mm256_add_epi32(a, b);
         shl_u32(a: I, bits: u8) -> I = _mm256_sll_epi32(a, _mm_cvtsi32_si128(bits.into()));
         shr_u32(a: I, bits: u8) -> I = _mm256_srl_epi32(a, _mm_cvtsi32_si128(bits.into()));
-        dot_i16(a: I, b: I, sum: I) -> I = _mm256_add_epi32(sum, _mm256_madd_epi16(a, b));
+        dot_i16(a: I, b: I, sum: I) -> I = if const { VNNI } {
+            fused_dot_i16(a, b, sum)
+        } else {
+            _mm256_add_epi32(sum, _mm256_madd_epi16(a, b))
+        };
         i32_to_f32(a: I) -> F = _mm256_cvtepi32_ps(a);
         zip_u8(a: I, b: I) -> [I; 2] = [_mm256_unpacklo_epi8(a, b), _mm256_unpackhi_epi8(a, b)];
         deal_u8(a: I) -> I = {
@@ -109,6 +139,31 @@ impl Simd for Avx2 {
     fn map_table(self, bytes: &[u8; 16], f: impl Fn(I) -> [I; 2]) -> [I; 2] {
         f(self.table(bytes))
     }
+
+    #[inline(always)]
+    fn lookup64(self, table: &[u8; 64], indices: I) -> I {
+        sse4::lookup64_by_shuffles(self, table, indices)
+    }
+
+    #[inline(always)]
+    fn load_segments<'a>(self, segment: impl Fn(usize) -> &'a [u8; 16]) -> I {
+        // SAFETY: the intrinsic asks only for CPU features, and `self` proves those.
+        unsafe { _mm256_setr_m128i(read(segment(0)), read(segment(1))) }
+    }
+}
+
+/// As assembly, because the compiler splits the intrinsic into a multiplication and an addition.
+#[inline]
+#[target_feature(enable = "avx2,avxvnni")]
+fn fused_dot_i16(a: I, b: I, mut sum: I) -> I {
+    // SAFETY: the instruction touches only these registers, and this function has its feature.
+    unsafe {
+        std::arch::asm!(
+            "{{vex}} vpdpwssd {}, {}, {}", inout(ymm_reg) sum, in(ymm_reg) a, in(ymm_reg) b,
+            options(pure, nomem, nostack, preserves_flags)
+        );
+    }
+    sum
 }
 
 #[inline]

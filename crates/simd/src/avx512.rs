@@ -5,14 +5,15 @@ use std::arch::x86_64::*;
 
 use bytemuck::cast;
 
-use crate::primitives::{DEAL, DROP_HIGH, Simd, lookup_each, read, sealed::Sealed};
+use crate::portable::look_up_each;
+use crate::primitives::{DEAL, DROP_HIGH, Simd, read, sealed::Sealed};
 use crate::{avx2, sse4};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Avx512<const VNNI: bool>(());
 
-token!(Avx512<false>: "avx512f", "avx512bw", "avx512dq", "avx512vl");
-token!(Avx512<true>: "avx512f", "avx512bw", "avx512dq", "avx512vl", "avx512vbmi", "avx512vnni");
+token!(Avx512<false>; "avx512f", "avx512bw", "avx512dq", "avx512vl");
+token!(Avx512<true>; "avx512f", "avx512bw", "avx512dq", "avx512vl", "avx512vbmi", "avx512vnni");
 
 type F = __m512;
 type D = [__m512d; 2];
@@ -20,6 +21,17 @@ type I = __m512i;
 
 /// Transposes sixteen lanes as a 4 × 4 matrix.
 const TRANSPOSE: [u32; 16] = [0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15];
+
+/// The low half of each u32 lane of two vectors.
+const EVEN_HALVES: [u16; 32] = {
+    let mut indices = [0; 32];
+    let mut i = 0;
+    while i < indices.len() {
+        indices[i] = 2 * i as u16;
+        i += 1;
+    }
+    indices
+};
 
 impl<const VNNI: bool> Sealed for Avx512<VNNI> {}
 
@@ -33,6 +45,7 @@ impl<const VNNI: bool> Simd for Avx512<VNNI> {
     const REGISTERS: usize = 32;
     const HAS_FMA: bool = true;
     const HAS_LOOKUP128: bool = VNNI;
+    const BYTE_BIAS: u8 = if VNNI { 128 } else { 0 };
 
     intrinsics! {
         splat(value: f32) -> F = _mm512_set1_ps(value);
@@ -69,6 +82,26 @@ impl<const VNNI: bool> Simd for Avx512<VNNI> {
         xor(a: I, b: I) -> I = _mm512_xor_si512(a, b);
         add_u8(a: I, b: I) -> I = _mm512_add_epi8(a, b);
         min_u8(a: I, b: I) -> I = _mm512_min_epu8(a, b);
+        sqrt(a: F) -> F = _mm512_sqrt_ps(a);
+        sub_u8(a: I, b: I) -> I = _mm512_sub_epi8(a, b);
+        max_u8(a: I, b: I) -> I = _mm512_max_epu8(a, b);
+        spread_max_u8(a: I) -> I = {
+            let a = _mm512_max_epu8(a, _mm512_alignr_epi8::<8>(a, a));
+            let a = _mm512_max_epu8(a, _mm512_alignr_epi8::<4>(a, a));
+            let a = _mm512_max_epu8(a, _mm512_alignr_epi8::<2>(a, a));
+            _mm512_max_epu8(a, _mm512_alignr_epi8::<1>(a, a))
+        };
+        sub_i32(a: I, b: I) -> I = _mm512_sub_epi32(a, b);
+        max_i32(a: I, b: I) -> I = _mm512_max_epi32(a, b);
+        dot_i8(a: I, b: I, sum: I) -> I = if const { VNNI } {
+            _mm512_dpbusd_epi32(sum, a, b)
+        } else {
+            // As on SSE4.
+            let signed = _mm512_mask_sub_epi8(b, _mm512_movepi8_mask(a), _mm512_setzero_si512(), b);
+            let pairs = _mm512_maddubs_epi16(_mm512_abs_epi8(a), signed);
+            _mm512_add_epi32(sum, _mm512_madd_epi16(pairs, _mm512_set1_epi16(1)))
+        };
+        halve_u32(v: [I; 2]) -> I = _mm512_permutex2var_epi16(v[0], cast(EVEN_HALVES), v[1]);
         mul_sign_i8(a: I, b: I) -> I = {
             let kept = _mm512_maskz_mov_epi8(_mm512_test_epi8_mask(b, b), a);
             _mm512_mask_sub_epi8(kept, _mm512_movepi8_mask(b), _mm512_setzero_si512(), a)
@@ -96,7 +129,7 @@ impl<const VNNI: bool> Simd for Avx512<VNNI> {
         lookup128(table: &[u8; 128], indices: I) -> I = if const { VNNI } {
             _mm512_permutex2var_epi8(read(table), indices, read(&table[64..]))
         } else {
-            lookup_each(table, indices)
+            look_up_each(table, indices)
         };
         permute(table: F, indices: I) -> F = _mm512_permutexvar_ps(indices, table);
         permute_u16(table: I, indices: I) -> I = _mm512_permutexvar_epi16(indices, table);
@@ -124,6 +157,16 @@ impl<const VNNI: bool> Simd for Avx512<VNNI> {
             let shifted = _mm512_srlv_epi64(twice, _mm512_setr_epi64(0, 0, 0, 0, 4, 4, 4, 4));
             _mm512_and_si512(shifted, _mm512_set1_epi8(15))
         };
+        lookup_nibbles(table: I, from: &[u8]) -> I = {
+            let twice = _mm512_broadcast_i64x4(read(from));
+            let shifted = _mm512_srlv_epi64(twice, _mm512_setr_epi64(0, 0, 0, 0, 4, 4, 4, 4));
+            if const { VNNI } {
+                // The two further bits that this reads only choose among four copies of the table.
+                _mm512_permutexvar_epi8(shifted, table)
+            } else {
+                _mm512_shuffle_epi8(table, _mm512_and_si512(shifted, _mm512_set1_epi8(15)))
+            }
+        };
         prefetch(bytes: &[u8], offset: usize) -> () = sse4::prefetch::<_MM_HINT_T0>(bytes, offset);
         prefetch_far(bytes: &[u8], offset: usize) -> () = sse4::prefetch::<_MM_HINT_T1>(bytes, offset);
     }
@@ -131,6 +174,26 @@ impl<const VNNI: bool> Simd for Avx512<VNNI> {
     #[inline(always)]
     fn map_table(self, bytes: &[u8; 16], f: impl Fn(I) -> [I; 2]) -> [I; 2] {
         f(self.table(bytes))
+    }
+
+    #[inline(always)]
+    fn lookup64(self, table: &[u8; 64], indices: I) -> I {
+        if const { VNNI } {
+            // SAFETY: the intrinsic asks only for CPU features, and at this level `self` proves those.
+            unsafe { _mm512_permutexvar_epi8(indices, read(table)) }
+        } else {
+            sse4::lookup64_by_shuffles(self, table, indices)
+        }
+    }
+
+    #[inline(always)]
+    fn load_segments<'a>(self, segment: impl Fn(usize) -> &'a [u8; 16]) -> I {
+        // SAFETY: the intrinsics ask only for CPU features, and `self` proves those.
+        unsafe {
+            let low = _mm256_setr_m128i(read(segment(0)), read(segment(1)));
+            let high = _mm256_setr_m128i(read(segment(2)), read(segment(3)));
+            _mm512_inserti64x4::<1>(_mm512_castsi256_si512(low), high)
+        }
     }
 }
 

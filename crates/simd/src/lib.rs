@@ -14,6 +14,7 @@ mod avx512;
 mod columns;
 #[cfg(target_arch = "aarch64")]
 mod neon;
+mod portable;
 mod primitives;
 mod scalar;
 #[cfg(target_arch = "x86_64")]

@@ -2,9 +2,12 @@
 
 /// Gives a token its `detect` and `run`. One feature list drives both detection and code
 /// generation, so the two cannot disagree.
+///
+/// A token that adds only integer dot products to another `extends` that one, and hands it the
+/// kernels that have no use for them. So those are compiled once for both.
 #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
 macro_rules! token {
-    ($token:ty: $($feature:tt),+) => {
+    ($token:ty $(, extends $plain:expr)?; $($feature:tt),+) => {
         impl $token {
             pub(crate) fn detect() -> Option<Self> {
                 cpufeatures::new!(cpu, $($feature),+);
@@ -18,6 +21,9 @@ macro_rules! token {
                 fn entry<K: crate::Kernel>(token: $token, kernel: K) -> K::Output {
                     kernel.run(token)
                 }
+                $(if const { !K::USES_DOT_PRODUCTS } {
+                    return $plain.run(kernel);
+                })?
                 // SAFETY: a token exists only if `detect` saw exactly these features.
                 unsafe { entry(self, kernel) }
             }

@@ -1,4 +1,4 @@
-//! 128-bit Arm vectors.
+//! 128-bit Arm vectors, without and with the dot products of Armv8.2.
 
 use std::arch::aarch64::*;
 use std::arch::asm;
@@ -8,17 +8,18 @@ use bytemuck::cast;
 use crate::primitives::{DEAL, DROP_HIGH, Simd, read, sealed::Sealed};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct Neon(());
+pub(crate) struct Neon<const DOT: bool>(());
 
-token!(Neon: "neon");
+token!(Neon<false>; "neon");
+token!(Neon<true>, extends Neon::<false>(()); "neon", "dotprod");
 
 type F = float32x4_t;
 type D = [float64x2_t; 2];
 type I = uint8x16_t;
 
-impl Sealed for Neon {}
+impl<const DOT: bool> Sealed for Neon<DOT> {}
 
-impl Simd for Neon {
+impl<const DOT: bool> Simd for Neon<DOT> {
     type F32 = F;
     type F64 = D;
     type Int = I;
@@ -51,6 +52,22 @@ impl Simd for Neon {
         xor(a: I, b: I) -> I = veorq_u8(a, b);
         add_u8(a: I, b: I) -> I = vaddq_u8(a, b);
         min_u8(a: I, b: I) -> I = vminq_u8(a, b);
+        sqrt(a: F) -> F = vsqrtq_f32(a);
+        sub_u8(a: I, b: I) -> I = vsubq_u8(a, b);
+        max_u8(a: I, b: I) -> I = vmaxq_u8(a, b);
+        spread_max_u8(a: I) -> I = vdupq_n_u8(vmaxvq_u8(a));
+        sub_i32(a: I, b: I) -> I = cast(vsubq_u32(cast(a), cast(b)));
+        max_i32(a: I, b: I) -> I = cast(vmaxq_s32(cast(a), cast(b)));
+        dot_i8(a: I, b: I, sum: I) -> I = if const { DOT } {
+            signed_dot(a, b, sum)
+        } else {
+            // Two products are at most 2 * 128 * 127, which an i16 holds.
+            let (a, b) = (cast(a), cast(b));
+            let pairs = vpaddq_s16(vmull_s8(vget_low_s8(a), vget_low_s8(b)), vmull_high_s8(a, b));
+            cast(vpadalq_s16(cast(sum), pairs))
+        };
+        halve_u32(v: [I; 2]) -> I = cast(vuzp1q_u16(cast(v[0]), cast(v[1])));
+        lookup64(table: &[u8; 64], indices: I) -> I = vqtbl4q_u8(read(table), indices);
         mul_sign_i8(a: I, b: I) -> I = vmulq_u8(a, vsubq_u8(vcltzq_s8(cast(b)), vcgtzq_s8(cast(b))));
         add_i32(a: I, b: I) -> I = cast(vaddq_u32(cast(a), cast(b)));
         shl_u32(a: I, bits: u8) -> I = cast(vshlq_u32(cast(a), vdupq_n_s32(bits.into())));
@@ -96,6 +113,11 @@ impl Simd for Neon {
     }
 
     #[inline(always)]
+    fn load_segments<'a>(self, segment: impl Fn(usize) -> &'a [u8; 16]) -> I {
+        read(segment(0))
+    }
+
+    #[inline(always)]
     fn prefetch(self, bytes: &[u8], offset: usize) {
         let line = bytes.as_ptr().wrapping_add(offset);
         // SAFETY: a prefetch never faults and changes nothing that a program can see.
@@ -112,4 +134,18 @@ impl Simd for Neon {
             asm!("prfm pldl2keep, [{0}]", in(reg) line, options(nostack, readonly, preserves_flags))
         }
     }
+}
+
+/// As assembly, because the intrinsic is not stable yet.
+#[inline]
+#[target_feature(enable = "neon,dotprod")]
+fn signed_dot(a: I, b: I, mut sum: I) -> I {
+    // SAFETY: the instruction touches only these registers, and this function has its feature.
+    unsafe {
+        asm!(
+            "sdot {0:v}.4s, {1:v}.16b, {2:v}.16b", inout(vreg) sum, in(vreg) a, in(vreg) b,
+            options(pure, nomem, nostack, preserves_flags)
+        );
+    }
+    sum
 }

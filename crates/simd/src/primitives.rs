@@ -2,6 +2,8 @@
 
 use bytemuck::Pod;
 
+use crate::portable::{SEGMENT, from_lanes, lane, lanes, look_up_each, zip_lanes};
+
 /// The largest [`Simd::LANES`] of any target, for sizing buffers.
 pub const MAX_LANES: usize = 16;
 
@@ -57,6 +59,10 @@ pub trait Simd: Copy + sealed::Sealed {
     /// Whether [`lookup128`](Self::lookup128) is a single instruction.
     #[doc(hidden)]
     const HAS_LOOKUP128: bool = false;
+    /// What [`dot_i8`](Self::dot_i8) wants added to its first operand: 128 where the instruction
+    /// takes that one unsigned, and otherwise 0.
+    #[doc(hidden)]
+    const BYTE_BIAS: u8 = 0;
 
     /// `value` in every lane.
     fn splat(self, value: f32) -> Self::F32;
@@ -74,9 +80,6 @@ pub trait Simd: Copy + sealed::Sealed {
     fn min(self, a: Self::F32, b: Self::F32) -> Self::F32;
     /// `if a > b { a } else { b }`, so `b` if either is NaN.
     fn max(self, a: Self::F32, b: Self::F32) -> Self::F32;
-    /// The sum of each vector's lanes, added in the same order for all four.
-    #[doc(hidden)]
-    fn sum4(self, vectors: [Self::F32; 4]) -> [f32; 4];
     /// The least lane of `low` and the greatest of `high`, which hold no NaN.
     fn extremes(self, low: Self::F32, high: Self::F32) -> [f32; 2];
 
@@ -100,9 +103,6 @@ pub trait Simd: Copy + sealed::Sealed {
     fn add_u8(self, a: Self::Int, b: Self::Int) -> Self::Int;
     /// The lesser of `a` and `b`.
     fn min_u8(self, a: Self::Int, b: Self::Int) -> Self::Int;
-    /// Wrapping `a * b.signum()`.
-    #[doc(hidden)]
-    fn mul_sign_i8(self, a: Self::Int, b: Self::Int) -> Self::Int;
     /// Wrapping `a + b`.
     fn add_i32(self, a: Self::Int, b: Self::Int) -> Self::Int;
     /// `a << bits`, for `bits` below 32.
@@ -113,20 +113,6 @@ pub trait Simd: Copy + sealed::Sealed {
     fn dot_i16(self, a: Self::Int, b: Self::Int, sum: Self::Int) -> Self::Int;
     /// The nearest f32 to each i32.
     fn i32_to_f32(self, a: Self::Int) -> Self::F32;
-    /// Interleaves the bytes of `a` and `b`: the lower half of each segment, then the upper.
-    #[doc(hidden)]
-    fn zip_u8(self, a: Self::Int, b: Self::Int) -> [Self::Int; 2];
-    /// Moves byte `i` to [`zipped_position(i)`](Self::zipped_position), which makes the result of
-    /// zipping and splitting come out in the original order.
-    #[doc(hidden)]
-    fn deal_u8(self, a: Self::Int) -> Self::Int;
-    /// The low byte of each u32 lane of four vectors, in order.
-    #[doc(hidden)]
-    fn narrow_u32(self, vectors: [Self::Int; 4]) -> Self::Int;
-
-    /// The low three bytes of each u32 lane, in order. The last quarter of the result is unspecified.
-    #[doc(hidden)]
-    fn drop_high_u8(self, a: Self::Int) -> Self::Int;
 
     /// Loads a table.
     #[doc(hidden)]
@@ -150,64 +136,9 @@ pub trait Simd: Copy + sealed::Sealed {
     fn load_u16_as_u32(self, from: &[u8]) -> Self::Int;
     /// `LANES` IEEE half-precision values.
     fn load_f16(self, from: &[u8]) -> Self::F32;
-    /// The low nibbles of `2 * LANES` bytes and then their high nibbles, one per byte.
-    #[doc(hidden)]
-    fn load_nibbles(self, from: &[u8]) -> Self::Int;
-
-    /// Vector `part` of `quad` repeated without end.
-    #[doc(hidden)]
-    fn repeat_quad(self, quad: &[f32; 4], part: usize) -> Self::F32;
-    /// Vector `part` of `pair` repeated without end.
-    #[doc(hidden)]
-    fn repeat_pair(self, pair: &[u32; 2], part: usize) -> Self::Int;
-    /// The lower half of the bytes of `low` and the upper half of those of `high`.
-    #[doc(hidden)]
-    fn join_halves(self, low: Self::Int, high: Self::Int) -> Self::Int;
-    /// The sum of each four neighbours among the first 16 values.
-    #[doc(hidden)]
-    fn sum_quads(self, vectors: &[Self::F32]) -> [f32; 4];
-    /// The wrapping sum of each two neighbours among the first 8 values. A vector of 16 lanes has
-    /// its halves added first.
-    #[doc(hidden)]
-    fn sum_pairs_i32(self, vectors: &[Self::Int]) -> [i32; 4];
 
     /// Asks for the cache line at `bytes[offset]`. The offset may lie outside the slice.
     fn prefetch(self, bytes: &[u8], offset: usize);
-    /// The same, but only into the second-level cache, which can wait for more lines at once.
-    #[doc(hidden)]
-    fn prefetch_far(self, bytes: &[u8], offset: usize);
-
-    /// `table[i & 127]` for each byte `i`.
-    #[inline(always)]
-    #[doc(hidden)]
-    fn lookup128(self, table: &[u8; 128], indices: Self::Int) -> Self::Int {
-        lookup_each(table, indices)
-    }
-
-    /// Lane `i % LANES` of `table` for each u32 `i`. It is one instruction where `LANES` is 16.
-    #[inline(always)]
-    #[doc(hidden)]
-    fn permute(self, table: Self::F32, indices: Self::Int) -> Self::F32 {
-        self.as_f32(permute_each::<u32, _>(self.as_int(table), indices))
-    }
-
-    /// As [`permute`](Self::permute), on `2 * LANES` u16 values.
-    #[inline(always)]
-    #[doc(hidden)]
-    fn permute_u16(self, table: Self::Int, indices: Self::Int) -> Self::Int {
-        permute_each::<u16, _>(table, indices)
-    }
-
-    /// After [`zip_u8`](Self::zip_u8), split each result into its even and its odd u16 values.
-    /// This is the byte position that value `index` of those four vectors came from.
-    #[inline(always)]
-    #[doc(hidden)]
-    fn zipped_position(index: usize) -> usize {
-        let (vector, lane) = (index / Self::LANES, index % Self::LANES);
-        let per_segment = Self::LANES.min(4);
-        let segment = lane / per_segment * 4 * per_segment;
-        segment + vector / 2 * 2 * per_segment + lane % per_segment * 2 + vector % 2
-    }
 
     /// `LANES` values.
     #[inline(always)]
@@ -303,18 +234,6 @@ pub trait Simd: Copy + sealed::Sealed {
         self.as_f32(self.and(self.as_int(a), self.splat_u32(0x7FFF_FFFF)))
     }
 
-    /// Transposes the first `LANES` vectors as a square matrix.
-    #[inline(always)]
-    #[doc(hidden)]
-    fn transpose(self, rows: &mut [Self::F32; MAX_LANES]) {
-        for _ in 0..Self::LANES.ilog2() {
-            let from = *rows;
-            for i in 0..Self::LANES / 2 {
-                [rows[2 * i], rows[2 * i + 1]] = self.zip(from[i], from[i + Self::LANES / 2]);
-            }
-        }
-    }
-
     /// The sum of the lanes.
     #[inline(always)]
     fn sum(self, a: Self::F32) -> f32 {
@@ -335,23 +254,254 @@ pub trait Simd: Copy + sealed::Sealed {
         }
         lanes[0]
     }
-}
 
-#[inline(always)]
-pub(crate) fn lookup_each<V: Pod>(table: &[u8; 128], mut indices: V) -> V {
-    for byte in bytemuck::bytes_of_mut(&mut indices) {
-        *byte = table[usize::from(*byte & 127)];
-    }
-    indices
-}
+    // The specialised primitives. Each has a default that is right on any target.
 
-#[inline(always)]
-fn permute_each<T: Pod + Into<u32>, V: Pod>(table: V, mut indices: V) -> V {
-    let table: &[T] = bytemuck::cast_slice(std::slice::from_ref(&table));
-    for lane in bytemuck::cast_slice_mut::<V, T>(std::slice::from_mut(&mut indices)) {
-        *lane = table[(*lane).into() as usize % table.len()];
+    /// The square root of each lane.
+    #[inline(always)]
+    #[doc(hidden)]
+    fn sqrt(self, a: Self::F32) -> Self::F32 {
+        zip_lanes(a, a, |a: f32, _| a.sqrt())
     }
-    indices
+
+    /// The sum of each vector's lanes, added in the same order for all four.
+    #[inline(always)]
+    #[doc(hidden)]
+    fn sum4(self, vectors: [Self::F32; 4]) -> [f32; 4] {
+        let mut sums = [-0.0; 4];
+        for index in 0..4 * Self::LANES {
+            sums[index / Self::LANES] += lanes::<f32, _>(&vectors)[index];
+        }
+        sums
+    }
+
+    /// Wrapping `a - b`.
+    #[inline(always)]
+    #[doc(hidden)]
+    fn sub_u8(self, a: Self::Int, b: Self::Int) -> Self::Int {
+        zip_lanes(a, b, u8::wrapping_sub)
+    }
+
+    /// The greater of `a` and `b`.
+    #[inline(always)]
+    #[doc(hidden)]
+    fn max_u8(self, a: Self::Int, b: Self::Int) -> Self::Int {
+        zip_lanes(a, b, u8::max)
+    }
+
+    /// The greatest byte of each segment, in all the bytes of that segment.
+    #[inline(always)]
+    #[doc(hidden)]
+    fn spread_max_u8(self, a: Self::Int) -> Self::Int {
+        let len = SEGMENT.min(4 * Self::LANES);
+        from_lanes(|index| {
+            lanes::<u8, _>(&[a])[index / len * len..][..len].iter().fold(0, |a, &b| a.max(b))
+        })
+    }
+
+    /// Wrapping `a * b.signum()`.
+    #[inline(always)]
+    #[doc(hidden)]
+    fn mul_sign_i8(self, a: Self::Int, b: Self::Int) -> Self::Int {
+        zip_lanes(a, b, |a: i8, b| a.wrapping_mul(b.signum()))
+    }
+
+    /// Wrapping `a - b`.
+    #[inline(always)]
+    #[doc(hidden)]
+    fn sub_i32(self, a: Self::Int, b: Self::Int) -> Self::Int {
+        zip_lanes(a, b, i32::wrapping_sub)
+    }
+
+    /// The greater of `a` and `b`.
+    #[inline(always)]
+    #[doc(hidden)]
+    fn max_i32(self, a: Self::Int, b: Self::Int) -> Self::Int {
+        zip_lanes(a, b, i32::max)
+    }
+
+    /// Adds to each i32 of `sum`, wrapping, the four products of the bytes in that lane. No product
+    /// or partial sum saturates.
+    ///
+    /// `a` is unsigned if [`BYTE_BIAS`](Self::BYTE_BIAS) is 128, and otherwise signed. `b` is signed,
+    /// and must not be -128.
+    #[inline(always)]
+    #[doc(hidden)]
+    fn dot_i8(self, a: Self::Int, b: Self::Int, sum: Self::Int) -> Self::Int {
+        let product = |byte| i32::from(lane::<i8, _>(a, byte)) * i32::from(lane::<i8, _>(b, byte));
+        from_lanes(|index| {
+            (4 * index..4 * index + 4).map(product).fold(lane(sum, index), i32::wrapping_add)
+        })
+    }
+
+    /// Interleaves the bytes of `a` and `b`: the lower half of each segment, then the upper.
+    #[inline(always)]
+    #[doc(hidden)]
+    fn zip_u8(self, a: Self::Int, b: Self::Int) -> [Self::Int; 2] {
+        let len = SEGMENT.min(4 * Self::LANES);
+        let byte = |half: usize, index: usize| -> u8 {
+            lane([a, b][index % 2], index / len * len + (half * len + index % len) / 2)
+        };
+        [from_lanes(|index| byte(0, index)), from_lanes(|index| byte(1, index))]
+    }
+
+    /// After [`zip_u8`](Self::zip_u8), split each result into its even and its odd u16 values.
+    /// This is the byte position that value `index` of those four vectors came from.
+    #[inline(always)]
+    #[doc(hidden)]
+    fn zipped_position(index: usize) -> usize {
+        let (vector, lane) = (index / Self::LANES, index % Self::LANES);
+        let per_segment = Self::LANES.min(4);
+        let segment = lane / per_segment * 4 * per_segment;
+        segment + vector / 2 * 2 * per_segment + lane % per_segment * 2 + vector % 2
+    }
+
+    /// Moves byte `i` to [`zipped_position(i)`](Self::zipped_position), which makes the result of
+    /// zipping and splitting come out in the original order.
+    #[inline(always)]
+    #[doc(hidden)]
+    fn deal_u8(self, a: Self::Int) -> Self::Int {
+        let mut dealt = [0u8; 4 * MAX_LANES];
+        for index in 0..4 * Self::LANES {
+            dealt[Self::zipped_position(index)] = lane(a, index);
+        }
+        read(&dealt)
+    }
+
+    /// The low byte of each u32 lane of four vectors, in order.
+    #[inline(always)]
+    #[doc(hidden)]
+    fn narrow_u32(self, vectors: [Self::Int; 4]) -> Self::Int {
+        from_lanes(|index| lanes::<u32, _>(&vectors)[index] as u8)
+    }
+
+    /// The low half of each u32 lane of two vectors, in order.
+    #[inline(always)]
+    #[doc(hidden)]
+    fn halve_u32(self, vectors: [Self::Int; 2]) -> Self::Int {
+        from_lanes(|index| lanes::<u32, _>(&vectors)[index] as u16)
+    }
+
+    /// The low three bytes of each u32 lane, in order. The last quarter of the result is unspecified.
+    #[inline(always)]
+    #[doc(hidden)]
+    fn drop_high_u8(self, a: Self::Int) -> Self::Int {
+        from_lanes(|index| lane::<u8, _>(a, (index / 3 * 4 + index % 3) % (4 * Self::LANES)))
+    }
+
+    /// The lower half of the bytes of `low` and the upper half of those of `high`.
+    #[inline(always)]
+    #[doc(hidden)]
+    fn join_halves(self, low: Self::Int, high: Self::Int) -> Self::Int {
+        from_lanes(|index| lane::<u8, _>(if index < 2 * Self::LANES { low } else { high }, index))
+    }
+
+    /// `table[i]` for each byte `i`, which must be below 64.
+    #[inline(always)]
+    #[doc(hidden)]
+    fn lookup64(self, table: &[u8; 64], indices: Self::Int) -> Self::Int {
+        look_up_each(table, indices)
+    }
+
+    /// `table[i & 127]` for each byte `i`.
+    #[inline(always)]
+    #[doc(hidden)]
+    fn lookup128(self, table: &[u8; 128], indices: Self::Int) -> Self::Int {
+        look_up_each(table, indices)
+    }
+
+    /// Lane `i % LANES` of `table` for each u32 `i`. It is one instruction where `LANES` is 16.
+    #[inline(always)]
+    #[doc(hidden)]
+    fn permute(self, table: Self::F32, indices: Self::Int) -> Self::F32 {
+        self.as_f32(look_up_each(lanes::<u32, _>(&[table]), indices))
+    }
+
+    /// As [`permute`](Self::permute), on `2 * LANES` u16 values.
+    #[inline(always)]
+    #[doc(hidden)]
+    fn permute_u16(self, table: Self::Int, indices: Self::Int) -> Self::Int {
+        look_up_each(lanes::<u16, _>(&[table]), indices)
+    }
+
+    /// The low nibbles of `2 * LANES` bytes and then their high nibbles, one per byte.
+    #[inline(always)]
+    #[doc(hidden)]
+    fn load_nibbles(self, from: &[u8]) -> Self::Int {
+        let half = 2 * Self::LANES;
+        from_lanes(|index| from[index % half] >> (index / half * 4) & 15)
+    }
+
+    /// [`lookup`](Self::lookup) of [`load_nibbles`](Self::load_nibbles).
+    #[inline(always)]
+    #[doc(hidden)]
+    fn lookup_nibbles(self, table: Self::Table, from: &[u8]) -> Self::Int {
+        self.lookup(table, self.load_nibbles(from))
+    }
+
+    /// A vector whose segment `i` is `segment(i)`.
+    #[inline(always)]
+    #[doc(hidden)]
+    fn load_segments<'a>(self, segment: impl Fn(usize) -> &'a [u8; SEGMENT]) -> Self::Int {
+        from_lanes(|index| segment(index / SEGMENT)[index % SEGMENT])
+    }
+
+    /// Vector `part` of `quad` repeated without end.
+    #[inline(always)]
+    #[doc(hidden)]
+    fn repeat_quad(self, quad: &[f32; 4], part: usize) -> Self::F32 {
+        from_lanes(|index| quad[(part * Self::LANES + index) % 4])
+    }
+
+    /// Vector `part` of `pair` repeated without end.
+    #[inline(always)]
+    #[doc(hidden)]
+    fn repeat_pair(self, pair: &[u32; 2], part: usize) -> Self::Int {
+        from_lanes(|index| pair[(part * Self::LANES + index) % 2])
+    }
+
+    /// The sum of each four neighbours among the first 16 values.
+    #[inline(always)]
+    #[doc(hidden)]
+    fn sum_quads(self, vectors: &[Self::F32]) -> [f32; 4] {
+        let quads = lanes::<[f32; 4], _>(&vectors[..16 / Self::LANES]);
+        from_lanes(|index| {
+            (quads[index][0] + quads[index][1]) + (quads[index][2] + quads[index][3])
+        })
+    }
+
+    /// The wrapping sum of each two neighbours among the first 8 values. A vector of 16 lanes has
+    /// its halves added first.
+    #[inline(always)]
+    #[doc(hidden)]
+    fn sum_pairs_i32(self, vectors: &[Self::Int]) -> [i32; 4] {
+        let mut sums = [0i32; 4];
+        for index in 0..Self::LANES.max(8) {
+            let sum = &mut sums[index % 8 / 2];
+            *sum = sum.wrapping_add(lanes(vectors)[index]);
+        }
+        sums
+    }
+
+    /// Transposes the first `LANES` vectors as a square matrix.
+    #[inline(always)]
+    #[doc(hidden)]
+    fn transpose(self, rows: &mut [Self::F32; MAX_LANES]) {
+        for _ in 0..Self::LANES.ilog2() {
+            let from = *rows;
+            for i in 0..Self::LANES / 2 {
+                [rows[2 * i], rows[2 * i + 1]] = self.zip(from[i], from[i + Self::LANES / 2]);
+            }
+        }
+    }
+
+    /// As [`prefetch`](Self::prefetch), but only into the second-level cache, which can wait for
+    /// more lines at once.
+    #[inline(always)]
+    #[doc(hidden)]
+    fn prefetch_far(self, bytes: &[u8], offset: usize) {
+        self.prefetch(bytes, offset);
+    }
 }
 
 /// The byte shuffle within one segment that [`Simd::deal_u8`] ends with.

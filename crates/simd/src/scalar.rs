@@ -1,7 +1,9 @@
-//! One lane, in plain Rust: the target that every CPU has.
+//! One lane, in plain Rust: the target that every CPU has. It keeps the default of every
+//! specialised primitive.
 
 use std::array::from_fn;
 
+use crate::portable::{look_up_each, zip_lanes};
 use crate::primitives::{Simd, read, sealed::Sealed};
 use crate::target::Kernel;
 
@@ -17,12 +19,6 @@ impl Scalar {
     pub(crate) fn run<K: Kernel>(self, kernel: K) -> K::Output {
         kernel.run(self)
     }
-}
-
-#[inline(always)]
-fn bytewise(a: u32, b: u32, f: impl Fn(u8, u8) -> u8) -> u32 {
-    let (a, b) = (a.to_le_bytes(), b.to_le_bytes());
-    u32::from_le_bytes([f(a[0], b[0]), f(a[1], b[1]), f(a[2], b[2]), f(a[3], b[3])])
 }
 
 macro_rules! plain {
@@ -55,7 +51,6 @@ impl Simd for Scalar {
         mul_add(a: f32, b: f32, c: f32) -> f32 = a * b + c;
         min(a: f32, b: f32) -> f32 = if a < b { a } else { b };
         max(a: f32, b: f32) -> f32 = if a > b { a } else { b };
-        sum4(vectors: [f32; 4]) -> [f32; 4] = vectors;
         extremes(low: f32, high: f32) -> [f32; 2] = [low, high];
         zip(a: f32, b: f32) -> [f32; 2] = [a, b];
 
@@ -66,9 +61,8 @@ impl Simd for Scalar {
         and(a: u32, b: u32) -> u32 = a & b;
         or(a: u32, b: u32) -> u32 = a | b;
         xor(a: u32, b: u32) -> u32 = a ^ b;
-        add_u8(a: u32, b: u32) -> u32 = bytewise(a, b, u8::wrapping_add);
-        min_u8(a: u32, b: u32) -> u32 = bytewise(a, b, u8::min);
-        mul_sign_i8(a: u32, b: u32) -> u32 = bytewise(a, b, |a, b| a.wrapping_mul((b as i8).signum() as u8));
+        add_u8(a: u32, b: u32) -> u32 = zip_lanes(a, b, u8::wrapping_add);
+        min_u8(a: u32, b: u32) -> u32 = zip_lanes(a, b, u8::min);
         add_i32(a: u32, b: u32) -> u32 = a.wrapping_add(b);
         shl_u32(a: u32, bits: u8) -> u32 = a << bits;
         shr_u32(a: u32, bits: u8) -> u32 = a >> bits;
@@ -77,26 +71,14 @@ impl Simd for Scalar {
             sum.wrapping_add(product(a, b)).wrapping_add(product(a >> 16, b >> 16))
         };
         i32_to_f32(a: u32) -> f32 = a as i32 as f32;
-        zip_u8(a: u32, b: u32) -> [u32; 2] = {
-            let (a, b) = (a.to_le_bytes(), b.to_le_bytes());
-            [u32::from_le_bytes([a[0], b[0], a[1], b[1]]), u32::from_le_bytes([a[2], b[2], a[3], b[3]])]
-        };
-        deal_u8(a: u32) -> u32 = a;
-        narrow_u32(v: [u32; 4]) -> u32 = u32::from_le_bytes([v[0] as u8, v[1] as u8, v[2] as u8, v[3] as u8]);
 
         table(bytes: &[u8; 16]) -> [u8; 16] = *bytes;
         map_table(bytes: &[u8; 16], f: impl Fn(u32) -> [u32; 2]) -> [[u8; 16]; 2] = {
             let mapped = bytemuck::cast::<_, [u32; 4]>(*bytes).map(f);
             from_fn(|table| bytemuck::cast(mapped.map(|pair| pair[table])))
         };
-        lookup(table: [u8; 16], indices: u32) -> u32 = bytewise(indices, 0, |i, _| table[usize::from(i & 15)]);
+        lookup(table: [u8; 16], indices: u32) -> u32 = look_up_each(&table, indices);
 
-        drop_high_u8(a: u32) -> u32 = a;
-        repeat_quad(quad: &[f32; 4], part: usize) -> f32 = quad[part % 4];
-        repeat_pair(pair: &[u32; 2], part: usize) -> u32 = pair[part % 2];
-        join_halves(low: u32, high: u32) -> u32 = low & 0xFFFF | high & 0xFFFF_0000;
-        sum_quads(v: &[f32]) -> [f32; 4] = from_fn(|i| (v[4 * i] + v[4 * i + 1]) + (v[4 * i + 2] + v[4 * i + 3]));
-        sum_pairs_i32(v: &[u32]) -> [i32; 4] = from_fn(|i| v[2 * i].wrapping_add(v[2 * i + 1]) as i32);
 
         load_i8_as_i32(from: &[u8]) -> u32 = from[0] as i8 as u32;
         load_i8_as_i16(from: &[u8]) -> u32 = u32::from(from[0] as i8 as u16) | (from[1] as i8 as u32) << 16;
@@ -111,12 +93,7 @@ impl Simd for Scalar {
             };
             f32::from_bits(magnitude | (half & 0x8000) << 16)
         };
-        load_nibbles(from: &[u8]) -> u32 = {
-            let pair = u32::from(read::<u16, _>(from));
-            (pair & 0x0F0F) | (pair & 0xF0F0) << 12
-        };
         prefetch(_bytes: &[u8], _offset: usize) -> () = ();
-        prefetch_far(_bytes: &[u8], _offset: usize) -> () = ();
     }
 }
 

@@ -10,7 +10,7 @@ use crate::scalar::{F16_REBIAS, QUIET_NAN};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Sse4(());
 
-token!(Sse4: "ssse3", "sse4.1", "sse4.2");
+token!(Sse4; "ssse3", "sse4.1", "sse4.2");
 
 type F = __m128;
 type D = [__m128d; 2];
@@ -51,6 +51,26 @@ impl Simd for Sse4 {
         xor(a: I, b: I) -> I = _mm_xor_si128(a, b);
         add_u8(a: I, b: I) -> I = _mm_add_epi8(a, b);
         min_u8(a: I, b: I) -> I = _mm_min_epu8(a, b);
+        sqrt(a: F) -> F = _mm_sqrt_ps(a);
+        sub_u8(a: I, b: I) -> I = _mm_sub_epi8(a, b);
+        max_u8(a: I, b: I) -> I = _mm_max_epu8(a, b);
+        spread_max_u8(a: I) -> I = {
+            let a = _mm_max_epu8(a, _mm_alignr_epi8::<8>(a, a));
+            let a = _mm_max_epu8(a, _mm_alignr_epi8::<4>(a, a));
+            let a = _mm_max_epu8(a, _mm_alignr_epi8::<2>(a, a));
+            _mm_max_epu8(a, _mm_alignr_epi8::<1>(a, a))
+        };
+        sub_i32(a: I, b: I) -> I = _mm_sub_epi32(a, b);
+        max_i32(a: I, b: I) -> I = _mm_max_epi32(a, b);
+        // With the signs moved to `b`, two products are at most 2 * 128 * 127, which an i16 holds.
+        dot_i8(a: I, b: I, sum: I) -> I = {
+            let pairs = _mm_maddubs_epi16(_mm_abs_epi8(a), _mm_sign_epi8(b, a));
+            _mm_add_epi32(sum, _mm_madd_epi16(pairs, _mm_set1_epi16(1)))
+        };
+        halve_u32(v: [I; 2]) -> I = {
+            let half = _mm_set1_epi32(0xFFFF);
+            _mm_packus_epi32(_mm_and_si128(v[0], half), _mm_and_si128(v[1], half))
+        };
         mul_sign_i8(a: I, b: I) -> I = _mm_sign_epi8(a, b);
         add_i32(a: I, b: I) -> I = _mm_add_epi32(a, b);
         shl_u32(a: I, bits: u8) -> I = _mm_sll_epi32(a, _mm_cvtsi32_si128(bits.into()));
@@ -108,6 +128,34 @@ impl Simd for Sse4 {
     fn map_table(self, bytes: &[u8; 16], f: impl Fn(I) -> [I; 2]) -> [I; 2] {
         f(self.table(bytes))
     }
+
+    #[inline(always)]
+    fn lookup64(self, table: &[u8; 64], indices: I) -> I {
+        lookup64_by_shuffles(self, table, indices)
+    }
+
+    #[inline(always)]
+    fn load_segments<'a>(self, segment: impl Fn(usize) -> &'a [u8; 16]) -> I {
+        read(segment(0))
+    }
+}
+
+/// [`Simd::lookup64`] from x86's byte shuffle, which gives 0 for a negative index. Each quarter of
+/// the table is looked up as its difference from the quarter before, so the XOR of those that an
+/// index reaches is its own entry.
+#[inline(always)]
+pub(crate) fn lookup64_by_shuffles<S>(s: S, table: &[u8; 64], indices: S::Int) -> S::Int
+where
+    S: Simd<Table = <S as Simd>::Int>,
+{
+    let quarters = table.as_chunks().0;
+    let mut found = s.lookup(s.table(&quarters[0]), indices);
+    for quarter in 1..4 {
+        let difference = s.xor(s.table(&quarters[quarter]), s.table(&quarters[quarter - 1]));
+        let within = s.sub_u8(indices, s.splat_u8(16 * quarter as u8));
+        found = s.xor(found, s.lookup(difference, within));
+    }
+    found
 }
 
 #[inline]

@@ -11,13 +11,17 @@ pub trait Kernel {
     /// What the work returns.
     type Output;
 
+    /// Whether the work gains from `avxvnni` and `neondot`. If not, those run it as `avx2` and `neon`.
+    #[doc(hidden)]
+    const USES_DOT_PRODUCTS: bool = false;
+
     /// Does the work. Mark this `#[inline(always)]`, or it loses the target's features.
     fn run<S: Simd>(self, s: S) -> Self::Output;
 }
 
 /// An instruction set that this CPU is known to have.
 ///
-/// Its name is `scalar`, `sse4`, `avx2`, `avx512`, `avx512vnni` or `neon`.
+/// Its name is `scalar`, `sse4`, `avx2`, `avxvnni`, `avx512`, `avx512vnni`, `neon` or `neondot`.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Target(Token);
 
@@ -72,9 +76,11 @@ macro_rules! targets {
 targets! {
     #[cfg(target_arch = "x86_64")] Avx512Vnni(crate::avx512::Avx512<true>) = "avx512vnni",
     #[cfg(target_arch = "x86_64")] Avx512(crate::avx512::Avx512<false>) = "avx512",
-    #[cfg(target_arch = "x86_64")] Avx2(crate::avx2::Avx2) = "avx2",
+    #[cfg(target_arch = "x86_64")] AvxVnni(crate::avx2::Avx2<true>) = "avxvnni",
+    #[cfg(target_arch = "x86_64")] Avx2(crate::avx2::Avx2<false>) = "avx2",
     #[cfg(target_arch = "x86_64")] Sse4(crate::sse4::Sse4) = "sse4",
-    #[cfg(target_arch = "aarch64")] Neon(crate::neon::Neon) = "neon",
+    #[cfg(target_arch = "aarch64")] NeonDot(crate::neon::Neon<true>) = "neondot",
+    #[cfg(target_arch = "aarch64")] Neon(crate::neon::Neon<false>) = "neon",
     Scalar(crate::scalar::Scalar) = "scalar",
 }
 

@@ -22,6 +22,7 @@ struct Integers([u8; 256]);
 
 impl Kernel for Integers {
     type Output = ();
+    const USES_DOT_PRODUCTS: bool = true;
 
     fn run<S: Simd>(self, s: S) {
         let (bytes, width) = (&self.0, 4 * S::LANES);
@@ -39,6 +40,31 @@ impl Kernel for Integers {
         lanewise(s.dot_i16(a, b, a), a, b, |a: i32, b| {
             a.wrapping_add((a >> 16) * (b >> 16))
                 .wrapping_add(i32::from(a as i16) * i32::from(b as i16))
+        });
+
+        lanewise(s.sub_u8(a, b), a, b, u8::wrapping_sub);
+        lanewise(s.max_u8(a, b), a, b, u8::max);
+        lanewise(s.sub_i32(a, b), a, b, i32::wrapping_sub);
+        lanewise(s.max_i32(a, b), a, b, i32::max);
+        let spread = |segment: &[u8]| vec![*segment.iter().max().unwrap(); segment.len()];
+        let largest: Vec<u8> = bytes[..width].chunks(16).flat_map(spread).collect();
+        assert_eq!(lanes::<u8>(s.spread_max_u8(a)), largest);
+        let inputs = s.load_int(&lanes::<i8>(b).iter().map(|&b| b.max(-127)).collect::<Vec<_>>());
+        lanewise(s.dot_i8(a, inputs, a), a, inputs, |a: i32, b| {
+            let first =
+                |byte: u8| if S::BYTE_BIAS == 0 { i32::from(byte as i8) } else { byte.into() };
+            let pairs = a.to_le_bytes().into_iter().zip(b.to_le_bytes());
+            a.wrapping_add(pairs.map(|(a, b)| first(a) * i32::from(b as i8)).sum())
+        });
+        let low_halves = lanes::<u32>([a, b]).into_iter().map(|word| word as u16);
+        assert!(lanes::<u16>(s.halve_u32([a, b])).into_iter().eq(low_halves));
+        let scattered = s.load_segments(|segment| &bytes.as_chunks().0[3 * segment]);
+        assert!(
+            lanes::<u8>(scattered).iter().eq(bytes.chunks(16).step_by(3).flatten().take(width))
+        );
+        let table = bytes.last_chunk().unwrap();
+        lanewise(s.lookup64(table, s.and(a, s.splat_u8(63))), a, b, |a: u8, _| {
+            table[usize::from(a & 63)]
         });
 
         let table = bytes.last_chunk().unwrap();
@@ -71,6 +97,9 @@ impl Kernel for Integers {
         let half = bytes[..width / 2].iter();
         let expected: Vec<u8> = half.clone().map(|b| b & 15).chain(half.map(|b| b >> 4)).collect();
         assert_eq!(lanes::<u8>(s.load_nibbles(bytes)), expected);
+        let table = bytes.last_chunk().unwrap();
+        let found = expected.iter().map(|&nibble| table[usize::from(nibble)]);
+        assert!(lanes::<u8>(s.lookup_nibbles(s.table(table), bytes)).into_iter().eq(found));
         let four = [a, b, s.load_int(&bytes[2 * width..]), s.load_int(&bytes[3 * width..])];
         assert!(lanes::<u8>(s.narrow_u32(four)).iter().eq(bytes.iter().step_by(4).take(width)));
 
@@ -122,6 +151,7 @@ impl Kernel for Floats {
         lanewise(s.max(a, b), a, b, f32::max);
         lanewise(s.min(s.splat(f32::NAN), b), a, b, |_, b: f32| b);
         lanewise(s.abs(a), a, b, |a: f32, _| a.abs());
+        lanewise(s.sqrt(s.abs(a)), a, b, |a: f32, _| a.abs().sqrt());
         assert!(lanes::<f32>(s.max(a, s.splat(f32::NAN))).iter().all(|x| x.is_nan()));
         assert_eq!(s.sum4([a, b, c, d]), [a, b, c, d].map(|v| lanes::<f32>(v).iter().sum::<f32>()));
         let fold = |v, f| lanes::<f32>(v).into_iter().reduce::<fn(f32, f32) -> f32>(f).unwrap();
