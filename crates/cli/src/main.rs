@@ -2,6 +2,7 @@
 
 mod commands;
 mod output;
+mod precision;
 mod progress;
 mod report;
 mod source;

@@ -1,31 +1,21 @@
-//! The list of codecs.
+//! A codec as a value, and what its row of the table says about it.
 
 use std::fmt;
 use std::str::FromStr;
 
 use crate::Error;
-use crate::vector::{Format, WithFormat};
+use crate::definition::{Definition, Range};
+use crate::vector::{Format, Geometry, WithFormat};
 
-/// A way to store a run of real numbers.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum Codec {
-    /// IEEE single precision.
-    F32,
-    /// IEEE half precision.
-    F16,
-    /// The upper half of an f32.
-    Bf16,
-    /// 8.25 bits: a byte per value, with a step and a zero point for each 128.
-    I8,
-    /// 8 bits: a small float, more precise for large magnitudes than for small ones.
-    Sfp,
-    /// 4.5 bits: an index per value, into a table of 16 for each 256.
-    Nuq,
-}
+macro_rules! codec {
+    ([$($(#[$doc:meta])+ $variant:ident = $name:literal, $number:literal, $module:ident;)+]) => {
+        /// A way to store a run of real numbers.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+        #[non_exhaustive]
+        pub enum Codec {
+            $($(#[$doc])+ $variant,)+
+        }
 
-macro_rules! codecs {
-    ($($variant:ident = $name:literal in $module:ident,)+) => {
         impl Codec {
             /// Every codec, widest first.
             pub const ALL: &[Self] = &[$(Self::$variant),+];
@@ -47,41 +37,58 @@ macro_rules! codecs {
                 }
             }
 
-            /// The values in a group, the bytes of its header, and the bits of each value.
-            fn geometry(self) -> (usize, usize, usize) {
+            fn geometry(self) -> Geometry {
                 match self {
-                    $(Self::$variant => {
-                        use crate::$module::$variant as F;
-                        (F::GROUP, F::HEADER_BYTES, F::BITS)
-                    })+
+                    $(Self::$variant => crate::$module::$variant::GEOMETRY,)+
+                }
+            }
+
+            pub(crate) fn definition(self) -> &'static Definition {
+                match self {
+                    $(Self::$variant => &crate::$module::$variant::DEFINITION,)+
                 }
             }
         }
     };
 }
 
-codecs! {
-    F32 = "f32" in floats,
-    F16 = "f16" in floats,
-    Bf16 = "bf16" in floats,
-    I8 = "i8" in int8,
-    Sfp = "sfp" in sfp,
-    Nuq = "nuq" in nuq,
-}
+with_codec_table!(codec);
 
 impl Codec {
     /// How many values share a header; 1 if there are no headers. Streams can be cut and joined
     /// at multiples of this.
     pub fn group_len(self) -> usize {
-        self.geometry().0
+        self.geometry().group_len()
     }
 
     /// The size of a stream of `values` values, or `usize::MAX` if that overflows.
     pub fn stream_bytes(self, values: usize) -> usize {
-        let (group, header, bits) = self.geometry();
-        let bytes =
-            (values.div_ceil(group) * header) as u128 + (values as u128 * bits as u128).div_ceil(8);
-        bytes.try_into().unwrap_or(usize::MAX)
+        self.geometry().stream_bytes(values)
+    }
+
+    /// Whether this is a standard float type, which other file formats have too.
+    #[doc(hidden)]
+    pub fn is_standard(self) -> bool {
+        matches!(self.definition().range, Range::Standard)
+    }
+
+    /// The codec that embedding and output matrices get in a model of this one.
+    #[doc(hidden)]
+    pub fn for_embeddings(self) -> Self {
+        self.definition().for_embeddings.unwrap_or(self)
+    }
+
+    /// The index of the first of some decoded, unscaled values that no encoder can have written.
+    #[doc(hidden)]
+    pub fn first_invalid(self, values: &[f32]) -> Option<usize> {
+        self.definition().validation.first_invalid(values)
+    }
+
+    /// All the names, as in a sentence.
+    pub(crate) fn names() -> String {
+        let names: Vec<&str> = Self::ALL.iter().map(|codec| codec.name()).collect();
+        let (last, others) = names.split_last().expect("the table has rows");
+        format!("{} and {last}", others.join(", "))
     }
 }
 

@@ -1,6 +1,7 @@
 //! How far decoded values are from the originals.
 
-use packmat_simd::{Kernel, Simd, Target};
+use multiversion::multiversion;
+use packmat_simd::Target;
 
 use crate::Error;
 
@@ -18,10 +19,10 @@ pub struct Distortion {
 }
 
 impl Distortion {
-    /// Compares two slices of the same length. Every target gives the same figures.
-    pub fn between(target: Target, original: &[f32], decoded: &[f32]) -> Result<Self, Error> {
+    /// Compares two slices of the same length. The figures do not depend on the target.
+    pub fn between(_target: Target, original: &[f32], decoded: &[f32]) -> Result<Self, Error> {
         Error::check_length(original.len(), decoded.len())?;
-        Ok(target.run(Compare { original, decoded }))
+        Ok(compare(original, decoded))
     }
 
     /// The statistics of both runs together.
@@ -68,50 +69,41 @@ impl Distortion {
     }
 }
 
-struct Compare<'a> {
-    original: &'a [f32],
-    decoded: &'a [f32],
-}
-
-impl Kernel for Compare<'_> {
-    type Output = Distortion;
-
-    #[inline(always)]
-    fn run<S: Simd>(self, _: S) -> Distortion {
-        // Plain loops that the compiler vectorises. The sums run in a fixed number of lanes, so
-        // their order is the same on every target.
-        const PIECE: usize = 256;
-        const LANES: usize = 16;
-        let mut total = Distortion { count: self.original.len() as u64, ..Distortion::default() };
-        let (mut signal, mut noise, mut largest) = ([0.0; LANES], [0.0; LANES], 0);
-        for (original, decoded) in self.original.chunks(PIECE).zip(self.decoded.chunks(PIECE)) {
-            let (mut values, mut errors) = ([0.0f32; PIECE], [0.0f32; PIECE]);
-            let (mut exact, mut flips) = (0u32, 0u32);
-            for ((&x, &y), (value, error)) in
-                original.iter().zip(decoded).zip(values.iter_mut().zip(&mut errors))
-            {
-                let same = (x == y) | x.is_nan() & y.is_nan();
-                let magnitude = (x - y).abs().to_bits().min(f32::INFINITY.to_bits());
-                *error = if same { 0.0 } else { f32::from_bits(magnitude) };
-                *value = if x.is_finite() { x } else { 0.0 };
-                largest = largest.max(error.to_bits());
-                exact += u32::from(same);
-                flips += u32::from(((x < 0.0) != (y < 0.0)) & (y != 0.0));
-            }
-            for start in (0..PIECE).step_by(LANES) {
-                for lane in 0..LANES {
-                    signal[lane] += f64::from(values[start + lane]).powi(2);
-                    noise[lane] += f64::from(errors[start + lane]).powi(2);
-                }
-            }
-            total.exact += u64::from(exact);
-            total.sign_flips += u64::from(flips);
+#[multiversion(targets("x86_64+avx512f+avx512bw+avx512dq+avx512vl", "x86_64+avx2"))]
+fn compare(original: &[f32], decoded: &[f32]) -> Distortion {
+    // Plain loops that the compiler vectorises. The sums run in a fixed number of lanes, so
+    // their order is the same on every target.
+    const PIECE: usize = 256;
+    const LANES: usize = 16;
+    let mut total = Distortion { count: original.len() as u64, ..Distortion::default() };
+    let (mut signal, mut noise, mut largest) = ([0.0; LANES], [0.0; LANES], 0);
+    for (original, decoded) in original.chunks(PIECE).zip(decoded.chunks(PIECE)) {
+        let (mut values, mut errors) = ([0.0f32; PIECE], [0.0f32; PIECE]);
+        let (mut exact, mut flips) = (0u32, 0u32);
+        for ((&x, &y), (value, error)) in
+            original.iter().zip(decoded).zip(values.iter_mut().zip(&mut errors))
+        {
+            let same = (x == y) | x.is_nan() & y.is_nan();
+            let magnitude = (x - y).abs().to_bits().min(f32::INFINITY.to_bits());
+            *error = if same { 0.0 } else { f32::from_bits(magnitude) };
+            *value = if x.is_finite() { x } else { 0.0 };
+            largest = largest.max(error.to_bits());
+            exact += u32::from(same);
+            flips += u32::from(((x < 0.0) != (y < 0.0)) & (y != 0.0));
         }
-        Distortion {
-            signal: signal.iter().sum(),
-            noise: noise.iter().sum(),
-            max_error: f32::from_bits(largest),
-            ..total
+        for start in (0..PIECE).step_by(LANES) {
+            for lane in 0..LANES {
+                signal[lane] += f64::from(values[start + lane]).powi(2);
+                noise[lane] += f64::from(errors[start + lane]).powi(2);
+            }
         }
+        total.exact += u64::from(exact);
+        total.sign_flips += u64::from(flips);
+    }
+    Distortion {
+        signal: signal.iter().sum(),
+        noise: noise.iter().sum(),
+        max_error: f32::from_bits(largest),
+        ..total
     }
 }

@@ -2,20 +2,13 @@
 
 use packmat_simd::{Kernel, Simd, Target};
 
-use crate::vector::{Format, WithFormat};
-use crate::{Codec, Error, Stream, sfp};
+use crate::definition::Range;
+use crate::{Codec, Error, InputStatistics, Stream};
 
 impl Codec {
     /// Whether [`scale_for`](Self::scale_for) can be anything but 1.
     pub fn is_scaled(self) -> bool {
-        struct Scaled;
-        impl WithFormat for Scaled {
-            type Output = bool;
-            fn call<F: Format>(self) -> bool {
-                F::SCALED
-            }
-        }
-        self.with_format(Scaled)
+        matches!(self.definition().range, Range::ScaledByTensor { .. })
     }
 
     /// The scale for a tensor whose [`largest_magnitude`] is `largest`.
@@ -23,14 +16,17 @@ impl Codec {
     /// `sfp` and `nuq` end at 1.875, so larger tensors are scaled down to that. A tensor that
     /// lies wholly below 2^-7, where SFP is coarse, is scaled up by a power of two.
     pub fn scale_for(self, largest: f32) -> f32 {
-        if !self.is_scaled() || largest == 0.0 || (sfp::FINE_FROM..=sfp::MAX).contains(&largest) {
+        let Range::ScaledByTensor { fine_from, largest: limit } = self.definition().range else {
+            return 1.0;
+        };
+        if largest == 0.0 || (fine_from..=limit).contains(&largest) {
             return 1.0;
         }
-        if largest < sfp::FINE_FROM {
+        if largest < fine_from {
             return 2.0 * f32::from_bits(largest.to_bits() & 0x7F80_0000).max(f32::MIN_POSITIVE);
         }
-        let scale = largest / sfp::MAX;
-        if (scale * sfp::MAX).is_finite() { scale } else { scale.next_down() }
+        let scale = largest / limit;
+        if (scale * limit).is_finite() { scale } else { scale.next_down() }
     }
 
     /// Encodes `values / scale` into `out`, which must have [`stream_bytes`](Self::stream_bytes)
@@ -46,27 +42,34 @@ impl Codec {
         out: &mut [u8],
     ) -> Result<(), Error> {
         Stream::new(self, out, values.len())?;
-        self.with_format(Encode { target, values, factor: self.factor(scale)?, out })
+        (self.definition().encode)(target, values, self.factor(scale)?, out)
+    }
+
+    /// Whether [`encode_calibrated`](Self::encode_calibrated) has a use for statistics.
+    #[doc(hidden)]
+    pub fn takes_calibration(self) -> bool {
+        self.definition().encode_calibrated.is_some()
+    }
+
+    /// As [`encode`](Self::encode), for whole rows of a matrix whose inputs may be known.
+    #[doc(hidden)]
+    pub fn encode_calibrated(
+        self,
+        target: Target,
+        statistics: Option<&InputStatistics>,
+        rows: &[f32],
+        scale: f32,
+        out: &mut [u8],
+    ) -> Result<(), Error> {
+        match self.definition().encode_calibrated.zip(statistics) {
+            Some((encode, statistics)) => encode(statistics, target, rows, scale, out),
+            None => self.encode(target, rows, scale, out),
+        }
     }
 
     pub(crate) fn factor(self, scale: f32) -> Result<f32, Error> {
         let usable = scale == 1.0 || self.is_scaled() && scale.is_normal();
         if usable { Ok(scale.recip()) } else { Err(Error::Scale(scale)) }
-    }
-}
-
-struct Encode<'a> {
-    target: Target,
-    values: &'a [f32],
-    factor: f32,
-    out: &'a mut [u8],
-}
-
-impl WithFormat for Encode<'_> {
-    type Output = Result<(), Error>;
-
-    fn call<F: Format>(self) -> Self::Output {
-        F::encode(self.target, self.values, self.factor, self.out)
     }
 }
 

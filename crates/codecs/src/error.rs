@@ -59,7 +59,7 @@ pub enum Error {
     )]
     Statistics,
     /// A name that is no codec's.
-    #[error("unknown codec {0:?}; the codecs are f32, f16, bf16, i8, sfp and nuq")]
+    #[error("unknown codec {0:?}; the codecs are {names}", names = Codec::names())]
     UnknownCodec(String),
     /// More exponent bits than the integer has.
     #[error("fixed point of {bits} bits cannot have {exponent_bits} exponent bits")]

@@ -1,24 +1,57 @@
 //! f32, f16 and bf16.
 
+use bytemuck::pod_read_unaligned;
 use half::slice::HalfFloatSliceExt;
 use half::{bf16, f16};
 use packmat_simd::{Kernel, Simd, Target};
 
-use crate::vector::{Format, four, sealed::Encoder, split_bf16, split_position};
-use crate::{Codec, Error};
+use crate::Error;
+use crate::definition::{Definition, Encode, Range, Validation};
+use crate::vector::{Decoder, Format, Geometry, InOrder, NoIntegers, four, split_bf16};
+
+const fn standard(encode: Encode) -> Definition {
+    Definition {
+        range: Range::Standard,
+        validation: Validation::Anything,
+        encode,
+        encode_calibrated: None,
+        for_embeddings: None,
+    }
+}
 
 pub(crate) struct F32;
 
+impl F32 {
+    pub(crate) const DEFINITION: Definition = standard(encode_f32);
+}
+
 impl Format for F32 {
-    const CODEC: Codec = Codec::F32;
-    const BITS: usize = 32;
+    const GEOMETRY: Geometry = Geometry::whole_groups(1, 4);
+    type Shorts = NoIntegers<i16>;
+    type Bytes = NoIntegers<i8>;
+
+    #[inline(always)]
+    fn value(bytes: &[u8], _: usize) -> f32 {
+        pod_read_unaligned(&bytes[..4])
+    }
+}
+
+impl Decoder for F32 {
+    type Element = f32;
     type Header<S: Simd> = ();
 
     #[inline(always)]
     fn header<S: Simd>(_: S, _: &[u8]) {}
 
     #[inline(always)]
-    fn decode<S: Simd>(s: S, (): (), bytes: &[u8]) -> [S::F32; 4] {
+    fn decode<S: Simd>(s: S, (): (), bytes: &[u8], _: usize) -> [S::F32; 4] {
+        Self::decode_in_order(s, (), bytes, 0)
+    }
+}
+
+impl InOrder for F32 {
+    #[inline(always)]
+    fn decode_in_order<S: Simd>(s: S, (): (), bytes: &[u8], _: usize) -> [S::F32; 4] {
         four(
             #[inline(always)]
             |i| s.as_f32(s.load_int(&bytes[4 * S::LANES * i..])),
@@ -26,25 +59,44 @@ impl Format for F32 {
     }
 }
 
-impl Encoder for F32 {
-    fn encode(_: Target, values: &[f32], _: f32, out: &mut [u8]) -> Result<(), Error> {
-        out.copy_from_slice(bytemuck::cast_slice(values));
-        Ok(())
-    }
+fn encode_f32(_: Target, values: &[f32], _: f32, out: &mut [u8]) -> Result<(), Error> {
+    out.copy_from_slice(bytemuck::cast_slice(values));
+    Ok(())
 }
 
 pub(crate) struct F16;
 
+impl F16 {
+    pub(crate) const DEFINITION: Definition = standard(encode_f16);
+}
+
 impl Format for F16 {
-    const CODEC: Codec = Codec::F16;
-    const BITS: usize = 16;
+    const GEOMETRY: Geometry = Geometry::whole_groups(1, 2);
+    type Shorts = NoIntegers<i16>;
+    type Bytes = NoIntegers<i8>;
+
+    #[inline(always)]
+    fn value(bytes: &[u8], _: usize) -> f32 {
+        pod_read_unaligned::<f16>(&bytes[..2]).to_f32_const()
+    }
+}
+
+impl Decoder for F16 {
+    type Element = f32;
     type Header<S: Simd> = ();
 
     #[inline(always)]
     fn header<S: Simd>(_: S, _: &[u8]) {}
 
     #[inline(always)]
-    fn decode<S: Simd>(s: S, (): (), bytes: &[u8]) -> [S::F32; 4] {
+    fn decode<S: Simd>(s: S, (): (), bytes: &[u8], _: usize) -> [S::F32; 4] {
+        Self::decode_in_order(s, (), bytes, 0)
+    }
+}
+
+impl InOrder for F16 {
+    #[inline(always)]
+    fn decode_in_order<S: Simd>(s: S, (): (), bytes: &[u8], _: usize) -> [S::F32; 4] {
         four(
             #[inline(always)]
             |i| s.load_f16(&bytes[2 * S::LANES * i..]),
@@ -52,62 +104,75 @@ impl Format for F16 {
     }
 }
 
-impl Encoder for F16 {
-    fn encode(_: Target, values: &[f32], _: f32, out: &mut [u8]) -> Result<(), Error> {
-        // Through a buffer, because `out` need not be aligned.
-        let mut halves = [f16::ZERO; 1024];
-        let mut infinite = false;
-        for (values, out) in values.chunks(halves.len()).zip(out.chunks_mut(2 * halves.len())) {
-            let halves = &mut halves[..values.len()];
-            halves.convert_from_f32_slice(values);
-            infinite |= halves.iter().fold(false, |any, half| any | half.is_infinite());
-            out.copy_from_slice(bytemuck::cast_slice(halves));
-        }
-        if infinite {
-            Error::find(values, |x| !x.is_finite() || f16::from_f32(x).is_finite())
-        } else {
-            Ok(())
-        }
+fn encode_f16(_: Target, values: &[f32], _: f32, out: &mut [u8]) -> Result<(), Error> {
+    // Through a buffer, because `out` need not be aligned.
+    let mut halves = [f16::ZERO; 1024];
+    let mut infinite = false;
+    for (values, out) in values.chunks(halves.len()).zip(out.chunks_mut(2 * halves.len())) {
+        let halves = &mut halves[..values.len()];
+        halves.convert_from_f32_slice(values);
+        infinite |= halves.iter().fold(false, |any, half| any | half.is_infinite());
+        out.copy_from_slice(bytemuck::cast_slice(halves));
+    }
+    if infinite {
+        Error::find(values, |x| !x.is_finite() || f16::from_f32(x).is_finite())
+    } else {
+        Ok(())
     }
 }
 
 pub(crate) struct Bf16;
 
+impl Bf16 {
+    pub(crate) const DEFINITION: Definition = standard(encode_bf16);
+}
+
 impl Format for Bf16 {
-    const CODEC: Codec = Codec::Bf16;
-    const BITS: usize = 16;
+    const GEOMETRY: Geometry = Geometry::whole_groups(1, 2);
+    type Shorts = NoIntegers<i16>;
+    type Bytes = NoIntegers<i8>;
+
+    #[inline(always)]
+    fn value(bytes: &[u8], _: usize) -> f32 {
+        pod_read_unaligned::<bf16>(&bytes[..2]).to_f32()
+    }
+}
+
+impl Decoder for Bf16 {
+    type Element = f32;
     type Header<S: Simd> = ();
 
     #[inline(always)]
     fn header<S: Simd>(_: S, _: &[u8]) {}
 
     #[inline(always)]
-    fn decode<S: Simd>(s: S, (): (), bytes: &[u8]) -> [S::F32; 4] {
+    fn decode<S: Simd>(s: S, (): (), bytes: &[u8], _: usize) -> [S::F32; 4] {
+        split_bf16(s, [s.load_int(bytes), s.load_int(&bytes[4 * S::LANES..])])
+    }
+
+    #[inline(always)]
+    fn position<S: Simd>(index: usize) -> usize {
+        let vector = index / S::LANES;
+        2 * (vector / 2 * S::LANES + index % S::LANES) + vector % 2
+    }
+}
+
+impl InOrder for Bf16 {
+    #[inline(always)]
+    fn decode_in_order<S: Simd>(s: S, (): (), bytes: &[u8], _: usize) -> [S::F32; 4] {
         four(
             #[inline(always)]
             |i| s.as_f32(s.shl_u32(s.load_u16_as_u32(&bytes[2 * S::LANES * i..]), 16)),
         )
     }
-
-    #[inline(always)]
-    fn decode_shuffled<S: Simd>(s: S, (): (), bytes: &[u8]) -> [S::F32; 4] {
-        split_bf16(s, [s.load_int(bytes), s.load_int(&bytes[4 * S::LANES..])])
-    }
-
-    #[inline(always)]
-    fn shuffled_position<S: Simd>(index: usize) -> usize {
-        split_position::<S>(index)
-    }
 }
 
-impl Encoder for Bf16 {
-    fn encode(target: Target, values: &[f32], _: f32, out: &mut [u8]) -> Result<(), Error> {
-        let infinite = target.run(EncodeBf16 { values, out });
-        if infinite {
-            Error::find(values, |x| !x.is_finite() || bf16::from_f32(x).is_finite())
-        } else {
-            Ok(())
-        }
+fn encode_bf16(target: Target, values: &[f32], _: f32, out: &mut [u8]) -> Result<(), Error> {
+    let infinite = target.run(EncodeBf16 { values, out });
+    if infinite {
+        Error::find(values, |x| !x.is_finite() || bf16::from_f32(x).is_finite())
+    } else {
+        Ok(())
     }
 }
 

@@ -1,6 +1,10 @@
 #![doc = include_str!("../README.md")]
 
+#[macro_use]
+mod table;
+
 mod codec;
+mod definition;
 mod distortion;
 mod encode;
 mod error;

@@ -6,24 +6,49 @@
 
 use packmat_simd::{Kernel, Simd, Target};
 
-use crate::vector::{Format, sealed::Encoder, split_bf16};
-use crate::{Codec, Error};
+use crate::Error;
+use crate::definition::{Definition, Range, Validation};
+use crate::vector::{Decoder, Format, Geometry, InOrder, NoIntegers, split_bf16};
 
 /// The largest magnitude.
 pub(crate) const MAX: f32 = 1.875;
-/// Magnitudes up to here round to [`MAX`] with an ordinary error.
-pub(crate) const LIMIT: f32 = 1.9375;
-/// Where the third mantissa bit begins: 2^-7.
-pub(crate) const FINE_FROM: f32 = 1.0 / 128.0;
+/// The third mantissa bit begins at 2^-7.
+pub(crate) const RANGE: Range = Range::ScaledByTensor { fine_from: 1.0 / 128.0, largest: MAX };
+/// Magnitudes up to here round to the largest with an ordinary error.
+const LIMIT: f32 = 1.9375;
+/// What `t = 0` would be if it were not 0: 2^-23.
+pub(crate) const LOWEST_BINADE: f32 = f32::from_bits((127 - 23) << 23);
 
 pub(crate) struct Sfp;
+
+impl Sfp {
+    pub(crate) const DEFINITION: Definition = Definition {
+        range: RANGE,
+        // Negative zero is what the reserved byte decodes to.
+        validation: Validation::FiniteWithoutNegativeZero,
+        encode,
+        encode_calibrated: None,
+        for_embeddings: None,
+    };
+}
 
 pub(crate) const fn value(byte: u8) -> f32 {
     let c = (byte & 0x7F) as u32;
     let t = c + if c < 64 { c } else { 64 };
-    let magnitude = if c == 0 { 0 } else { 0x3400_0000 + (t << 20) };
+    let magnitude = if c == 0 { 0 } else { LOWEST_BINADE.to_bits() + (t << 20) };
     f32::from_bits(magnitude | (byte as u32 & 0x80) << 24)
 }
+
+/// [`value`] of each byte, which is quicker to load than to work out.
+pub(crate) static VALUES: [f32; 256] = {
+    let mut values = [0.0; 256];
+    let mut byte = 0;
+    while byte < 256 {
+        values[byte] = value(byte as u8);
+        byte += 1;
+    }
+    values
+};
 
 /// The nearest code, ties to even. Without branches, so that loops over it are vectorised.
 #[inline(always)]
@@ -49,8 +74,9 @@ static PLANES: [[u8; 128]; 2] = {
     planes
 };
 
+/// `t` of each byte.
 #[inline(always)]
-fn unify<S: Simd>(s: S, bytes: S::Int) -> S::Int {
+pub(crate) fn unify<S: Simd>(s: S, bytes: S::Int) -> S::Int {
     let c = s.and(bytes, s.splat_u8(0x7F));
     s.add_u8(c, s.min_u8(c, s.splat_u8(64)))
 }
@@ -98,21 +124,33 @@ pub(crate) fn load_shrunk<S: Simd>(s: S, bytes: &[u8]) -> S::F32 {
 }
 
 impl Format for Sfp {
-    const CODEC: Codec = Codec::Sfp;
-    const BITS: usize = 8;
+    const GEOMETRY: Geometry = Geometry::whole_groups(1, 1);
+    type Shorts = NoIntegers<i16>;
+    type Bytes = NoIntegers<i8>;
+
+    #[inline(always)]
+    fn value(bytes: &[u8], _: usize) -> f32 {
+        VALUES[usize::from(bytes[0])]
+    }
+}
+
+impl InOrder for Sfp {
+    #[inline(always)]
+    fn decode_in_order<S: Simd>(s: S, (): (), bytes: &[u8], _: usize) -> [S::F32; 4] {
+        let [low, high] = to_bf16_planes(s, s.deal_u8(s.load_int(bytes)));
+        split_bf16(s, s.zip_u8(low, high))
+    }
+}
+
+impl Decoder for Sfp {
+    type Element = f32;
     type Header<S: Simd> = ();
 
     #[inline(always)]
     fn header<S: Simd>(_: S, _: &[u8]) {}
 
     #[inline(always)]
-    fn decode<S: Simd>(s: S, (): (), bytes: &[u8]) -> [S::F32; 4] {
-        let [low, high] = to_bf16_planes(s, s.deal_u8(s.load_int(bytes)));
-        split_bf16(s, s.zip_u8(low, high))
-    }
-
-    #[inline(always)]
-    fn decode_shuffled<S: Simd>(s: S, (): (), bytes: &[u8]) -> [S::F32; 4] {
+    fn decode<S: Simd>(s: S, (): (), bytes: &[u8], _: usize) -> [S::F32; 4] {
         let bytes = s.load_int(bytes);
         if const { S::HAS_LOOKUP128 } {
             let [low, high] = to_bf16_planes(s, bytes);
@@ -132,7 +170,7 @@ impl Format for Sfp {
     }
 
     #[inline(always)]
-    fn shuffled_position<S: Simd>(index: usize) -> usize {
+    fn position<S: Simd>(index: usize) -> usize {
         S::zipped_position(index)
     }
 
@@ -142,12 +180,8 @@ impl Format for Sfp {
     }
 }
 
-impl Encoder for Sfp {
-    const SCALED: bool = true;
-
-    fn encode(target: Target, values: &[f32], factor: f32, out: &mut [u8]) -> Result<(), Error> {
-        check_range(values, factor, target.run(EncodeSfp { values, factor, out }))
-    }
+fn encode(target: Target, values: &[f32], factor: f32, out: &mut [u8]) -> Result<(), Error> {
+    check_range(values, factor, target.run(EncodeSfp { values, factor, out }))
 }
 
 /// Fails unless `largest`, the largest magnitude of `values * factor`, is in range.

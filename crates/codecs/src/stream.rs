@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use packmat_simd::{Kernel, Simd, Target};
 
-use crate::vector::{Format, WithFormat, decode_range};
+use crate::vector::{Format, Order, WithFormat, decode_range};
 use crate::{Codec, Error};
 
 /// A range of encoded values, borrowed. The real values are the decoded ones times a scale.
@@ -47,15 +47,25 @@ impl<'a> Stream<'a> {
 
     /// Writes the real values to `out`, which must be as long as the stream.
     pub fn decode(self, target: Target, out: &mut [f32]) -> Result<(), Error> {
+        self.decode_in(Order::Kept, target, out).map(drop)
+    }
+
+    /// The same in `order`. The values are times the power of two that is returned.
+    #[doc(hidden)]
+    pub fn decode_in(self, order: Order, target: Target, out: &mut [f32]) -> Result<f32, Error> {
         Error::check_length(self.len, out.len())?;
-        self.codec.with_format(Decode { target, stream: self, out });
-        Ok(())
+        Ok(self.codec.with_format(Decode { target, stream: self, order, out }))
     }
 
     /// The real values.
     pub fn to_vec(self, target: Target) -> Vec<f32> {
         let mut values = vec![0.0; self.len];
-        self.codec.with_format(Decode { target, stream: self, out: &mut values });
+        self.codec.with_format(Decode {
+            target,
+            stream: self,
+            order: Order::Kept,
+            out: &mut values,
+        });
         values
     }
 
@@ -114,25 +124,37 @@ impl std::fmt::Debug for Stream<'_> {
 struct Decode<'a> {
     target: Target,
     stream: Stream<'a>,
+    order: Order,
     out: &'a mut [f32],
 }
 
 impl WithFormat for Decode<'_> {
-    type Output = ();
+    type Output = f32;
 
-    fn call<F: Format>(self) {
-        self.target.run(DecodeAs::<F>(self, PhantomData));
+    fn call<F: Format>(self) -> f32 {
+        self.target.run(DecodeAs::<F>(self, PhantomData))
     }
 }
 
 struct DecodeAs<'a, F>(Decode<'a>, PhantomData<F>);
 
 impl<F: Format> Kernel for DecodeAs<'_, F> {
-    type Output = ();
+    /// The gain in the values.
+    type Output = f32;
 
     #[inline(always)]
-    fn run<S: Simd>(self, s: S) {
-        let Decode { stream, out, .. } = self.0;
-        decode_range::<S, F, false>(s, stream.bytes, stream.start, stream.scale, out);
+    fn run<S: Simd>(self, s: S) -> f32 {
+        let Decode { stream: Stream { bytes, start, scale, .. }, order, out, .. } = self.0;
+        // Two calls, so that each is compiled for its own order.
+        match order {
+            Order::Kept => {
+                decode_range::<S, F>(s, bytes, start, scale, Order::Kept, out);
+                1.0
+            }
+            Order::Any => {
+                decode_range::<S, F>(s, bytes, start, scale, Order::Any, out);
+                F::gain::<S>()
+            }
+        }
     }
 }

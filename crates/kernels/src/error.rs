@@ -33,6 +33,9 @@ pub enum Error {
     /// A weight, or the sum of all weights, is not a positive finite number.
     #[error("weights and their sum must be positive and finite, not {0}")]
     Weight(f64),
+    /// A name that is no precision's.
+    #[error("unknown precision {0:?}; the precisions are exact, fast and int8")]
+    UnknownPrecision(String),
     /// A tensor is not what the kernel needs.
     #[error(transparent)]
     Tensor(#[from] packmat_tensor::Error),

@@ -3,21 +3,8 @@
 use packmat_simd::{Columns, Target};
 use packmat_tensor::{BlockSparse, Entry, Layout, Matrix};
 
-use crate::{Error, dense, sparse};
-
-/// What a product may do to its operands for speed.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Precision {
-    /// f32 throughout. The relative RMS error against f64 on the decoded weights is below 1e-6.
-    /// As in any f32 sum, it is a few times more if all the terms are equal and so round alike.
-    #[default]
-    Exact,
-    /// Operands may be rounded to 16-bit integers, for a relative RMS error below 1e-3. This speeds
-    /// up `i8` and `nuq` at any batch, and the other codecs at large batches. An input row with
-    /// an infinity may give NaN.
-    Fast,
-}
+use crate::finish::Finish;
+use crate::{Error, Precision, dense, sparse};
 
 /// Y = X·Wᵀ, with an optional bias and ReLU. It borrows the weights, and costs nothing to build.
 #[derive(Clone, Copy, Debug)]
@@ -109,36 +96,12 @@ impl<'a> Product<'a> {
         }
         let Self { weights, finish, precision, target } = *self;
         match weights {
-            Weights::Dense(weights) => {
-                dense::multiply(&dense::Job { target, weights, precision, finish }, x, y)
+            Weights::Dense(matrix) => {
+                dense::Multiply { target, matrix, precision, finish, x, y }.run()
             }
             Weights::Sparse(layer) => sparse::multiply(target, layer, finish, x, y),
         }
         Ok(())
-    }
-}
-
-/// What happens to the sums.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Finish<'a> {
-    pub(crate) bias: Option<&'a [f32]>,
-    pub(crate) relu: bool,
-}
-
-impl Finish<'_> {
-    /// `out` starts at column `first` of the output.
-    pub(crate) fn apply(self, first: usize, out: &mut Columns<'_, f32>) {
-        (0..out.rows()).for_each(|row| self.apply_to_row(first, out.row(row)));
-    }
-
-    #[inline(always)]
-    pub(crate) fn apply_to_row(self, first: usize, row: &mut [f32]) {
-        if let Some(bias) = self.bias {
-            row.iter_mut().zip(&bias[first..]).for_each(|(y, bias)| *y += bias);
-        }
-        if self.relu {
-            row.iter_mut().for_each(|y| *y = if *y < 0.0 { 0.0 } else { *y });
-        }
     }
 }
 

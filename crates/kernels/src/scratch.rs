@@ -1,24 +1,62 @@
 //! Memory that each thread keeps between calls.
 
+use std::any::Any;
 use std::cell::RefCell;
 
 const LINE: usize = 64;
 
 thread_local! {
-    /// A stack, because a thread that waits for another may start other work meanwhile.
-    static SPARE: RefCell<Vec<Vec<f32>>> = const { RefCell::new(Vec::new()) };
+    /// What is lent out is not in here, because a thread that waits for another may start other
+    /// work meanwhile.
+    static SPARE: RefCell<Vec<Box<dyn Any>>> = const { RefCell::new(Vec::new()) };
+}
+
+/// Lends a `T` as this thread last left it, or a new one.
+pub(crate) fn with_spare<T: Any + Default, R>(work: impl FnOnce(&mut T) -> R) -> R {
+    let take = |spare: &RefCell<Vec<Box<dyn Any>>>| {
+        let mut spare = spare.borrow_mut();
+        let index = spare.iter().rposition(|item| item.is::<T>())?;
+        spare.remove(index).downcast().ok()
+    };
+    let mut item: Box<T> = SPARE.try_with(take).ok().flatten().unwrap_or_default();
+    let result = work(&mut item);
+    // This fails only while the thread exits, and then the memory is not needed again.
+    let _ = SPARE.try_with(|spare| spare.borrow_mut().push(item));
+    result
 }
 
 /// Lends `len` values that start on a cache line and hold whatever was left in them.
-pub(crate) fn with_scratch<T>(len: usize, work: impl FnOnce(&mut [f32]) -> T) -> T {
-    let mut memory =
-        SPARE.try_with(|spare| spare.borrow_mut().pop()).ok().flatten().unwrap_or_default();
-    if memory.len() < len + LINE {
-        memory = vec![0.0; len + LINE];
+pub(crate) fn with_scratch<R>(len: usize, work: impl FnOnce(&mut [f32]) -> R) -> R {
+    with_spare(|words: &mut Words| work(words.resize(len)))
+}
+
+/// The first `len` items, after adding any that are missing. Further ones keep their memory.
+pub(crate) fn first_items<T: Default>(items: &mut Vec<T>, len: usize) -> &mut [T] {
+    items.resize_with(len.max(items.len()), T::default);
+    &mut items[..len]
+}
+
+/// 32-bit words that start on a cache line. They hold f32, or the bits of packed integers.
+#[derive(Default)]
+pub(crate) struct Words {
+    memory: Vec<f32>,
+    start: usize,
+    len: usize,
+}
+
+impl Words {
+    /// Makes them `len`, with any contents.
+    pub(crate) fn resize(&mut self, len: usize) -> &mut [f32] {
+        if self.memory.len() < len + LINE {
+            self.memory = vec![0.0; len + LINE];
+            self.start = self.memory.as_ptr().addr().wrapping_neg() % LINE / size_of::<f32>();
+        }
+        self.len = len;
+        &mut self.memory[self.start..][..len]
     }
-    let start = memory.as_ptr().addr().wrapping_neg() % LINE / size_of::<f32>();
-    let result = work(&mut memory[start..][..len]);
-    // This fails only while the thread exits, and then the memory is not needed again.
-    let _ = SPARE.try_with(|spare| spare.borrow_mut().push(memory));
-    result
+
+    #[inline(always)]
+    pub(crate) fn get(&self) -> &[f32] {
+        &self.memory[self.start..][..self.len]
+    }
 }

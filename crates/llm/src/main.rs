@@ -22,8 +22,11 @@ use packmat_kernels::{Precision, Target, with_ready_threads};
 struct Arguments {
     #[command(subcommand)]
     command: Command,
-    /// Round to 16-bit integers for speed
-    #[arg(long, global = true)]
+    /// exact; fast, which rounds to 16-bit integers; or int8, which rounds to 8-bit ones
+    #[arg(long, global = true, value_name = "NAME", default_value_t)]
+    precision: Precision,
+    /// The same as --precision fast
+    #[arg(long, global = true, conflicts_with = "precision")]
     fast: bool,
     /// Print the result as JSON
     #[arg(long, global = true)]
@@ -45,8 +48,8 @@ struct Report(String, serde_json::Value);
 
 fn run(arguments: Arguments) -> anyhow::Result<()> {
     Target::from_env().context("PACKMAT_TARGET")?;
-    let Arguments { command, fast, json, threads } = arguments;
-    let precision = if fast { Precision::Fast } else { Precision::Exact };
+    let Arguments { command, precision, fast, json, threads } = arguments;
+    let precision = if fast { Precision::Fast } else { precision };
     let pool =
         rayon::ThreadPoolBuilder::new().num_threads(threads.map_or(0, usize::from)).build()?;
     let Report(text, value) = pool.install(|| {

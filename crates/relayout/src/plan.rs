@@ -3,7 +3,7 @@
 use packmat_simd::Target;
 
 use crate::copy::{CopyPieces, Mask};
-use crate::piece::{Axis, Piece};
+use crate::piece::{Axis, Loop, Piece};
 use crate::{Error, Layout};
 
 /// The copy loops for a [`Layout`], in both directions.
@@ -89,7 +89,7 @@ impl Plan {
     /// Gathers the elements of `padded` into `dense`.
     pub fn to_dense(&self, padded: &[u8], dense: &mut [u8]) -> Result<(), Error> {
         self.check_sizes(padded.len(), dense.len())?;
-        self.target.run(CopyPieces {
+        self.target_for(&self.gather).run(CopyPieces {
             pieces: &self.gather,
             mask: self.mask(),
             from: padded,
@@ -102,13 +102,24 @@ impl Plan {
     pub fn to_padded(&self, dense: &[u8], padded: &mut [u8]) -> Result<(), Error> {
         self.check_sizes(padded.len(), dense.len())?;
         padded.fill(0);
-        self.target.run(CopyPieces {
+        self.target_for(&self.scatter).run(CopyPieces {
             pieces: &self.scatter,
             mask: self.mask(),
             from: dense,
             to: padded,
         });
         Ok(())
+    }
+
+    /// Only the loops that shuffle gain from 512 bits. The others lose up to a third by them.
+    fn target_for(&self, pieces: &[Piece]) -> Target {
+        let shuffles =
+            |piece: &Piece| matches!(piece.first.method, Loop::ThreeOfFour | Loop::Transpose);
+        if pieces.first().is_some_and(shuffles) {
+            self.target
+        } else {
+            self.target.at_most_256_bits()
+        }
     }
 
     pub(crate) fn mask(&self) -> Mask {

@@ -29,6 +29,7 @@ impl<const VNNI: bool> Simd for Avx2<VNNI> {
     const LANES: usize = 8;
     const REGISTERS: usize = 16;
     const HAS_FMA: bool = true;
+    const HAS_BYTE_PRODUCTS: bool = VNNI;
     const BYTE_BIAS: u8 = if VNNI { 128 } else { 0 };
 
     intrinsics! {
@@ -40,10 +41,11 @@ impl<const VNNI: bool> Simd for Avx2<VNNI> {
         mul_add(a: F, b: F, c: F) -> F = _mm256_fmadd_ps(a, b, c);
         min(a: F, b: F) -> F = _mm256_min_ps(a, b);
         max(a: F, b: F) -> F = _mm256_max_ps(a, b);
-        sum4(v: [F; 4]) -> [f32; 4] = {
-            let ab = _mm256_add_ps(_mm256_unpacklo_ps(v[0], v[1]), _mm256_unpackhi_ps(v[0], v[1]));
-            let cd = _mm256_add_ps(_mm256_unpacklo_ps(v[2], v[3]), _mm256_unpackhi_ps(v[2], v[3]));
-            sum_segments(_mm256_add_ps(_mm256_shuffle_ps::<0x44>(ab, cd), _mm256_shuffle_ps::<0xEE>(ab, cd)))
+        fold4(v: [F; 4], merge: impl Fn(F, F) -> F) -> [f32; 4] = {
+            let ab = merge(_mm256_unpacklo_ps(v[0], v[1]), _mm256_unpackhi_ps(v[0], v[1]));
+            let cd = merge(_mm256_unpacklo_ps(v[2], v[3]), _mm256_unpackhi_ps(v[2], v[3]));
+            let all = merge(_mm256_shuffle_ps::<0x44>(ab, cd), _mm256_shuffle_ps::<0xEE>(ab, cd));
+            cast(_mm256_castps256_ps128(merge(all, _mm256_permute2f128_ps::<1>(all, all))))
         };
         extremes(low: F, high: F) -> [f32; 2] = extremes(low, high);
         zip(a: F, b: F) -> [F; 2] = {
@@ -61,7 +63,6 @@ impl<const VNNI: bool> Simd for Avx2<VNNI> {
         xor(a: I, b: I) -> I = _mm256_xor_si256(a, b);
         add_u8(a: I, b: I) -> I = _mm256_add_epi8(a, b);
         min_u8(a: I, b: I) -> I = _mm256_min_epu8(a, b);
-        sqrt(a: F) -> F = _mm256_sqrt_ps(a);
         sub_u8(a: I, b: I) -> I = _mm256_sub_epi8(a, b);
         max_u8(a: I, b: I) -> I = _mm256_max_epu8(a, b);
         spread_max_u8(a: I) -> I = {

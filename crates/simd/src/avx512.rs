@@ -22,6 +22,17 @@ type I = __m512i;
 /// Transposes sixteen lanes as a 4 × 4 matrix.
 const TRANSPOSE: [u32; 16] = [0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15];
 
+/// The low byte of each u32 lane of two vectors, twice over.
+const LOW_BYTES: [u8; 64] = {
+    let mut indices = [0; 64];
+    let mut i = 0;
+    while i < indices.len() {
+        indices[i] = 4 * (i % 32) as u8;
+        i += 1;
+    }
+    indices
+};
+
 /// The low half of each u32 lane of two vectors.
 const EVEN_HALVES: [u16; 32] = {
     let mut indices = [0; 32];
@@ -45,6 +56,7 @@ impl<const VNNI: bool> Simd for Avx512<VNNI> {
     const REGISTERS: usize = 32;
     const HAS_FMA: bool = true;
     const HAS_LOOKUP128: bool = VNNI;
+    const HAS_BYTE_PRODUCTS: bool = VNNI;
     const BYTE_BIAS: u8 = if VNNI { 128 } else { 0 };
 
     intrinsics! {
@@ -56,11 +68,12 @@ impl<const VNNI: bool> Simd for Avx512<VNNI> {
         mul_add(a: F, b: F, c: F) -> F = _mm512_fmadd_ps(a, b, c);
         min(a: F, b: F) -> F = _mm512_min_ps(a, b);
         max(a: F, b: F) -> F = _mm512_max_ps(a, b);
-        sum4(v: [F; 4]) -> [f32; 4] = {
-            let ab = _mm512_add_ps(_mm512_unpacklo_ps(v[0], v[1]), _mm512_unpackhi_ps(v[0], v[1]));
-            let cd = _mm512_add_ps(_mm512_unpacklo_ps(v[2], v[3]), _mm512_unpackhi_ps(v[2], v[3]));
-            let all = _mm512_add_ps(_mm512_shuffle_ps::<0x44>(ab, cd), _mm512_shuffle_ps::<0xEE>(ab, cd));
-            avx2::sum_segments(_mm256_add_ps(_mm512_castps512_ps256(all), _mm512_extractf32x8_ps::<1>(all)))
+        fold4(v: [F; 4], merge: impl Fn(F, F) -> F) -> [f32; 4] = {
+            let ab = merge(_mm512_unpacklo_ps(v[0], v[1]), _mm512_unpackhi_ps(v[0], v[1]));
+            let cd = merge(_mm512_unpacklo_ps(v[2], v[3]), _mm512_unpackhi_ps(v[2], v[3]));
+            let all = merge(_mm512_shuffle_ps::<0x44>(ab, cd), _mm512_shuffle_ps::<0xEE>(ab, cd));
+            let halves = merge(all, _mm512_shuffle_f32x4::<0xEE>(all, all));
+            cast(_mm512_castps512_ps128(merge(halves, _mm512_shuffle_f32x4::<1>(halves, halves))))
         };
         extremes(low: F, high: F) -> [f32; 2] = avx2::extremes(
             _mm256_min_ps(_mm512_castps512_ps256(low), _mm512_extractf32x8_ps::<1>(low)),
@@ -82,7 +95,6 @@ impl<const VNNI: bool> Simd for Avx512<VNNI> {
         xor(a: I, b: I) -> I = _mm512_xor_si512(a, b);
         add_u8(a: I, b: I) -> I = _mm512_add_epi8(a, b);
         min_u8(a: I, b: I) -> I = _mm512_min_epu8(a, b);
-        sqrt(a: F) -> F = _mm512_sqrt_ps(a);
         sub_u8(a: I, b: I) -> I = _mm512_sub_epi8(a, b);
         max_u8(a: I, b: I) -> I = _mm512_max_epu8(a, b);
         spread_max_u8(a: I) -> I = {
@@ -117,7 +129,10 @@ impl<const VNNI: bool> Simd for Avx512<VNNI> {
         i32_to_f32(a: I) -> F = _mm512_cvtepi32_ps(a);
         zip_u8(a: I, b: I) -> [I; 2] = [_mm512_unpacklo_epi8(a, b), _mm512_unpackhi_epi8(a, b)];
         deal_u8(a: I) -> I = _mm512_shuffle_epi8(_mm512_permutexvar_epi32(cast(TRANSPOSE), a), cast([DEAL; 4]));
-        narrow_u32(v: [I; 4]) -> I = {
+        narrow_u32(v: [I; 4]) -> I = if const { VNNI } {
+            let low = _mm512_permutex2var_epi8(v[0], cast(LOW_BYTES), v[1]);
+            _mm512_mask_blend_epi64(0xF0, low, _mm512_permutex2var_epi8(v[2], cast(LOW_BYTES), v[3]))
+        } else {
             let byte = _mm512_set1_epi32(0xFF);
             let low = _mm512_packus_epi32(_mm512_and_si512(v[0], byte), _mm512_and_si512(v[1], byte));
             let high = _mm512_packus_epi32(_mm512_and_si512(v[2], byte), _mm512_and_si512(v[3], byte));
@@ -138,6 +153,7 @@ impl<const VNNI: bool> Simd for Avx512<VNNI> {
             let kept = _mm512_setr_epi32(0, 1, 2, 4, 5, 6, 8, 9, 10, 12, 13, 14, 0, 0, 0, 0);
             _mm512_permutexvar_epi32(kept, _mm512_shuffle_epi8(a, cast([DROP_HIGH; 4])))
         };
+        repeat_32_bytes(bytes: &[u8; 32]) -> I = _mm512_broadcast_i64x4(read(bytes));
         repeat_quad(quad: &[f32; 4], _part: usize) -> F = _mm512_broadcast_f32x4(read(quad));
         repeat_pair(pair: &[u32; 2], _part: usize) -> I = _mm512_set1_epi64(read(pair));
         join_halves(low: I, high: I) -> I = _mm512_mask_blend_epi64(0xF0, low, high);

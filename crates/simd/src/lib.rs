@@ -12,6 +12,7 @@ mod avx2;
 #[cfg(target_arch = "x86_64")]
 mod avx512;
 mod columns;
+mod cpu;
 #[cfg(target_arch = "aarch64")]
 mod neon;
 mod portable;
@@ -23,6 +24,8 @@ mod target;
 
 #[doc(hidden)]
 pub use columns::Columns;
+#[doc(hidden)]
+pub use cpu::Core;
 #[doc(hidden)]
 pub use primitives::ROUNDER;
 pub use primitives::{MAX_LANES, Simd};

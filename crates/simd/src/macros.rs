@@ -19,6 +19,12 @@ macro_rules! token {
                 $(#[target_feature(enable = $feature)])+
                 #[inline(never)]
                 fn entry<K: crate::Kernel>(token: $token, kernel: K) -> K::Output {
+                    // Only in a frame that is aligned for some other reason does the compiler
+                    // align the vectors that it spills. Otherwise each crosses a cache line.
+                    #[repr(align(64))]
+                    struct Aligned;
+                    let anchor = std::mem::MaybeUninit::<(u8, Aligned)>::uninit();
+                    std::hint::black_box(&anchor);
                     kernel.run(token)
                 }
                 $(if const { !K::USES_DOT_PRODUCTS } {

@@ -28,6 +28,7 @@ impl<const DOT: bool> Simd for Neon<DOT> {
     const LANES: usize = 4;
     const REGISTERS: usize = 32;
     const HAS_FMA: bool = true;
+    const HAS_BYTE_PRODUCTS: bool = true;
 
     intrinsics! {
         splat(value: f32) -> F = vdupq_n_f32(value);
@@ -52,7 +53,6 @@ impl<const DOT: bool> Simd for Neon<DOT> {
         xor(a: I, b: I) -> I = veorq_u8(a, b);
         add_u8(a: I, b: I) -> I = vaddq_u8(a, b);
         min_u8(a: I, b: I) -> I = vminq_u8(a, b);
-        sqrt(a: F) -> F = vsqrtq_f32(a);
         sub_u8(a: I, b: I) -> I = vsubq_u8(a, b);
         max_u8(a: I, b: I) -> I = vmaxq_u8(a, b);
         spread_max_u8(a: I) -> I = vdupq_n_u8(vmaxvq_u8(a));

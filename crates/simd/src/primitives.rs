@@ -59,6 +59,9 @@ pub trait Simd: Copy + sealed::Sealed {
     /// Whether [`lookup128`](Self::lookup128) is a single instruction.
     #[doc(hidden)]
     const HAS_LOOKUP128: bool = false;
+    /// Whether [`dot_i8`](Self::dot_i8) gets through more products than [`dot_i16`](Self::dot_i16).
+    #[doc(hidden)]
+    const HAS_BYTE_PRODUCTS: bool = false;
     /// What [`dot_i8`](Self::dot_i8) wants added to its first operand: 128 where the instruction
     /// takes that one unsigned, and otherwise 0.
     #[doc(hidden)]
@@ -257,22 +260,32 @@ pub trait Simd: Copy + sealed::Sealed {
 
     // The specialised primitives. Each has a default that is right on any target.
 
-    /// The square root of each lane.
+    /// Each vector's lanes joined by `merge`, which works lane by lane and in any order.
     #[inline(always)]
     #[doc(hidden)]
-    fn sqrt(self, a: Self::F32) -> Self::F32 {
-        zip_lanes(a, a, |a: f32, _| a.sqrt())
+    fn fold4(
+        self,
+        mut vectors: [Self::F32; 4],
+        merge: impl Fn(Self::F32, Self::F32) -> Self::F32,
+    ) -> [f32; 4] {
+        for vector in &mut vectors {
+            for _ in 0..Self::LANES.ilog2() {
+                let [low, high] = self.zip(*vector, *vector);
+                *vector = merge(low, high);
+            }
+        }
+        from_lanes(|index| lane::<f32, _>(vectors[index], 0))
     }
 
     /// The sum of each vector's lanes, added in the same order for all four.
     #[inline(always)]
     #[doc(hidden)]
     fn sum4(self, vectors: [Self::F32; 4]) -> [f32; 4] {
-        let mut sums = [-0.0; 4];
-        for index in 0..4 * Self::LANES {
-            sums[index / Self::LANES] += lanes::<f32, _>(&vectors)[index];
-        }
-        sums
+        self.fold4(
+            vectors,
+            #[inline(always)]
+            |a, b| self.add(a, b),
+        )
     }
 
     /// Wrapping `a - b`.
@@ -444,6 +457,13 @@ pub trait Simd: Copy + sealed::Sealed {
     #[doc(hidden)]
     fn load_segments<'a>(self, segment: impl Fn(usize) -> &'a [u8; SEGMENT]) -> Self::Int {
         from_lanes(|index| segment(index / SEGMENT)[index % SEGMENT])
+    }
+
+    /// The first vector of `bytes` repeated without end.
+    #[inline(always)]
+    #[doc(hidden)]
+    fn repeat_32_bytes(self, bytes: &[u8; 32]) -> Self::Int {
+        from_lanes(|index| bytes[index % 32])
     }
 
     /// Vector `part` of `quad` repeated without end.

@@ -51,7 +51,6 @@ impl Simd for Sse4 {
         xor(a: I, b: I) -> I = _mm_xor_si128(a, b);
         add_u8(a: I, b: I) -> I = _mm_add_epi8(a, b);
         min_u8(a: I, b: I) -> I = _mm_min_epu8(a, b);
-        sqrt(a: F) -> F = _mm_sqrt_ps(a);
         sub_u8(a: I, b: I) -> I = _mm_sub_epi8(a, b);
         max_u8(a: I, b: I) -> I = _mm_max_epu8(a, b);
         spread_max_u8(a: I) -> I = {

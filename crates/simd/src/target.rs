@@ -62,6 +62,14 @@ macro_rules! targets {
                 }
             }
 
+            /// Whether it multiplies bytes faster than 16-bit integers.
+            #[doc(hidden)]
+            pub fn has_byte_products(self) -> bool {
+                match self.0 {
+                    $($(#[$arch])? Token::$variant(_) => <$token>::HAS_BYTE_PRODUCTS,)+
+                }
+            }
+
             /// Runs `kernel`, compiled for this target.
             #[inline]
             pub fn run<K: Kernel>(self, kernel: K) -> K::Output {
@@ -90,6 +98,20 @@ impl Target {
         match env::var_os("PACKMAT_TARGET") {
             Some(name) if !name.is_empty() => name.to_string_lossy().parse(),
             _ => Ok(Self::best()),
+        }
+    }
+
+    /// The target for a kernel that was measured to be faster on 256 bits than on 512: `avx2` in
+    /// place of AVX-512, and otherwise this one.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn at_most_256_bits(self) -> Self {
+        match self.0 {
+            #[cfg(target_arch = "x86_64")]
+            Token::Avx512Vnni(_) | Token::Avx512(_) => {
+                crate::avx2::Avx2::<false>::detect().map_or(self, |avx2| Self(Token::Avx2(avx2)))
+            }
+            _ => self,
         }
     }
 

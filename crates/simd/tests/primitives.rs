@@ -58,6 +58,8 @@ impl Kernel for Integers {
         });
         let low_halves = lanes::<u32>([a, b]).into_iter().map(|word| word as u16);
         assert!(lanes::<u16>(s.halve_u32([a, b])).into_iter().eq(low_halves));
+        let repeated = s.repeat_32_bytes(bytes.first_chunk().unwrap());
+        assert_eq!(lanes::<u8>(repeated), bytes[..32].repeat(2)[..width]);
         let scattered = s.load_segments(|segment| &bytes.as_chunks().0[3 * segment]);
         assert!(
             lanes::<u8>(scattered).iter().eq(bytes.chunks(16).step_by(3).flatten().take(width))
@@ -151,10 +153,13 @@ impl Kernel for Floats {
         lanewise(s.max(a, b), a, b, f32::max);
         lanewise(s.min(s.splat(f32::NAN), b), a, b, |_, b: f32| b);
         lanewise(s.abs(a), a, b, |a: f32, _| a.abs());
-        lanewise(s.sqrt(s.abs(a)), a, b, |a: f32, _| a.abs().sqrt());
         assert!(lanes::<f32>(s.max(a, s.splat(f32::NAN))).iter().all(|x| x.is_nan()));
         assert_eq!(s.sum4([a, b, c, d]), [a, b, c, d].map(|v| lanes::<f32>(v).iter().sum::<f32>()));
         let fold = |v, f| lanes::<f32>(v).into_iter().reduce::<fn(f32, f32) -> f32>(f).unwrap();
+        assert_eq!(
+            s.fold4([a, b, c, d], |a, b| s.max(a, b)),
+            [a, b, c, d].map(|v| fold(v, f32::max))
+        );
         assert_eq!(s.extremes(a, b), [fold(a, f32::min), fold(b, f32::max)]);
 
         let quad = values.first_chunk().unwrap();

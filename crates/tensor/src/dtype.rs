@@ -7,11 +7,15 @@ use half::{bf16, f16};
 use crate::{Codec, Error, Fixed};
 
 macro_rules! dtypes {
-    ($($(#[$doc:meta])+ $variant:ident = $number:literal, $name:literal, $bits:literal;)+) => {
-        /// How a tensor's values are stored.
+    (
+        [$($(#[$codec_doc:meta])+ $codec:ident = $codec_name:literal, $codec_number:literal, $module:ident;)+]
+        $($(#[$doc:meta])+ $variant:ident = $number:literal, $name:literal, $bits:literal;)+
+    ) => {
+        /// How a tensor's values are stored. Each [`Codec`] is the variant of the same name.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
         #[non_exhaustive]
         pub enum DType {
+            $($(#[$codec_doc])+ $codec,)+
             $($(#[$doc])+ $variant,)+
             /// 16-bit fixed point.
             Fixed16(Fixed<i16>),
@@ -21,23 +25,44 @@ macro_rules! dtypes {
             /// The bits of each value, or `None` where groups or strings make them vary.
             pub fn bits(self) -> Option<usize> {
                 match self {
+                    $(Self::$codec => bits_of(Codec::$codec),)+
                     $(Self::$variant => ($bits > 0).then_some($bits),)+
                     Self::Fixed16(_) => Some(16),
+                }
+            }
+
+            /// The codec, for the types that kernels compute on.
+            pub fn codec(self) -> Option<Codec> {
+                match self {
+                    $(Self::$codec => Some(Codec::$codec),)+
+                    _ => None,
                 }
             }
 
             /// The number that stands for the type in a file.
             pub(crate) fn number(self) -> u32 {
                 match self {
+                    $(Self::$codec => $codec_number,)+
                     $(Self::$variant => $number,)+
                     Self::Fixed16(format) => FIXED16 + format.exponent_bits(),
                 }
             }
 
+            #[deny(unreachable_patterns, reason = "two types would have the same number")]
             pub(crate) fn from_number(number: u32) -> Option<Self> {
                 match number {
+                    $($codec_number => Some(Self::$codec),)+
                     $($number => Some(Self::$variant),)+
                     _ => Fixed::new(number.checked_sub(FIXED16)?).ok().map(Self::Fixed16),
+                }
+            }
+        }
+
+        impl From<Codec> for DType {
+            fn from(codec: Codec) -> Self {
+                match codec {
+                    $(Codec::$codec => Self::$codec,)+
+                    _ => unreachable!("both enums are made from one table"),
                 }
             }
         }
@@ -45,6 +70,7 @@ macro_rules! dtypes {
         impl fmt::Display for DType {
             fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
                 match self {
+                    $(Self::$codec => f.pad($codec_name),)+
                     $(Self::$variant => f.pad($name),)+
                     Self::Fixed16(format) => format.fmt(f),
                 }
@@ -55,29 +81,18 @@ macro_rules! dtypes {
 
 const FIXED16: u32 = 256;
 
-// Numbers up to 8 are gemma.cpp's.
-dtypes! {
-    /// IEEE single precision.
-    F32 = 1, "f32", 32;
-    /// The upper half of an f32.
-    Bf16 = 2, "bf16", 16;
-    /// [`Codec::Sfp`].
-    Sfp = 3, "sfp", 8;
-    /// [`Codec::Nuq`].
-    Nuq = 4, "nuq", 0;
+// The types besides the codecs. Numbers up to 8 are gemma.cpp's.
+packmat_codecs::with_codec_table! {
+    dtypes
     /// IEEE double precision.
     F64 = 5, "f64", 64;
     /// `u32`.
     UInt32 = 6, "uint32", 32;
     /// `u64`.
     UInt64 = 7, "uint64", 64;
-    /// [`Codec::I8`]: real numbers in groups. Plain signed bytes are [`Int8`](Self::Int8).
-    I8 = 8, "i8", 0;
-    /// IEEE half precision.
-    F16 = 32, "f16", 16;
     /// A byte that is 0 or 1.
     Bool = 33, "bool", 8;
-    /// `i8`.
+    /// `i8`. Real numbers in groups of bytes are [`I8`](Self::I8).
     Int8 = 34, "int8", 8;
     /// `u8`.
     UInt8 = 35, "uint8", 8;
@@ -111,30 +126,14 @@ dtypes! {
     F4 = 49, "f4", 4;
 }
 
-const CODECS: [(Codec, DType); 6] = [
-    (Codec::F32, DType::F32),
-    (Codec::F16, DType::F16),
-    (Codec::Bf16, DType::Bf16),
-    (Codec::I8, DType::I8),
-    (Codec::Sfp, DType::Sfp),
-    (Codec::Nuq, DType::Nuq),
-];
-
-impl From<Codec> for DType {
-    fn from(codec: Codec) -> Self {
-        CODECS.iter().find(|pair| pair.0 == codec).expect("every codec is listed").1
-    }
+fn bits_of(codec: Codec) -> Option<usize> {
+    (codec.group_len() == 1).then(|| 8 * codec.stream_bytes(1))
 }
 
 impl DType {
-    /// The codec, for the types that kernels compute on.
-    pub fn codec(self) -> Option<Codec> {
-        CODECS.iter().find(|pair| pair.1 == self).map(|pair| pair.0)
-    }
-
     /// Whether this is one of packmat's own encodings, which other formats lack.
     pub fn is_compressed(self) -> bool {
-        matches!(self, Self::I8 | Self::Sfp | Self::Nuq | Self::Fixed16(_))
+        self.codec().map_or(matches!(self, Self::Fixed16(_)), |codec| !codec.is_standard())
     }
 
     /// The bytes that `count` values take. For strings, that is without their text.

@@ -7,6 +7,7 @@ use packmat_tensor::{Buffer, DType, Entry, Layout, Shape, Tensor};
 use serde_json::json;
 
 use crate::output::write_file;
+use crate::precision::PrecisionFlags;
 use crate::report::{Report, visible};
 use crate::source::{Reading, read_file};
 
@@ -29,9 +30,8 @@ pub(crate) struct Apply {
     /// Replace negative results with 0
     #[arg(long)]
     relu: bool,
-    /// Round to 16-bit integers for speed, with a relative error below 1e-3
-    #[arg(long)]
-    fast: bool,
+    #[command(flatten)]
+    precision: PrecisionFlags,
     #[command(flatten)]
     reading: Reading,
 }
@@ -44,7 +44,7 @@ impl Apply {
         if weights.layout() == Layout::Sparse || weights.dtype() == DType::F64 {
             weights = weights.decoded(DType::F32)?;
         }
-        let product = Product::of(&weights)?.relu(self.relu).precision(super::precision(self.fast));
+        let product = Product::of(&weights)?.relu(self.relu).precision(self.precision.chosen());
         let x = npy::read("input", read_file(&self.input)?)
             .map_err(|error| error.in_file(&self.input))?;
         let ([rows, cols], [batch, width]) = (product.shape(), x.shape().rows_and_cols());

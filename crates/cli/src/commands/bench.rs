@@ -1,10 +1,11 @@
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use packmat_kernels::{Product, Target, with_ready_threads};
+use packmat_kernels::{Precision, Product, Target, with_ready_threads};
 use packmat_tensor::{Buffer, Entry, Layout};
 use serde_json::json;
 
+use crate::precision::PrecisionFlags;
 use crate::report::Report;
 use crate::source::Reading;
 
@@ -20,9 +21,8 @@ pub(crate) struct Bench {
     /// The rows of the input: 1 is like generating text, and more like reading a prompt
     #[arg(long, value_name = "M", default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..=8192))]
     batch: u16,
-    /// Round to 16-bit integers for speed, with a relative error below 1e-3
-    #[arg(long)]
-    fast: bool,
+    #[command(flatten)]
+    precision: PrecisionFlags,
     #[command(flatten)]
     reading: Reading,
 }
@@ -41,9 +41,8 @@ impl Bench {
             .filter(usable)
             .collect();
         anyhow::ensure!(!matrices.is_empty(), "{}: it holds no float matrix", self.file.display());
-        let product = |entry| {
-            Product::of(entry).map(|product| product.precision(super::precision(self.fast)))
-        };
+        let product =
+            |entry| Product::of(entry).map(|product| product.precision(self.precision.chosen()));
         let products = matrices.iter().copied().map(product).collect::<Result<Vec<_>, _>>()?;
         let kept = |entry: &&Entry| {
             entry.block_sparse().map_or(entry.shape().count(), |matrix| {
@@ -93,7 +92,8 @@ impl Bench {
             "target": target.name(),
             "threads": threads,
             "batch": batch,
-            "fast": self.fast,
+            "precision": self.precision.chosen().name(),
+            "fast": self.precision.chosen() == Precision::Fast,
             "matrices": products.len(),
             "weights": weights,
             "seconds": seconds,

@@ -11,9 +11,3 @@ pub(crate) mod relayout;
 pub(crate) mod targets;
 pub(crate) mod unpack;
 pub(crate) mod verify;
-
-use packmat_kernels::Precision;
-
-fn precision(fast: bool) -> Precision {
-    if fast { Precision::Fast } else { Precision::Exact }
-}

@@ -4,11 +4,11 @@
 //! says how much of each column's rounding error the columns after it can make up for, and what
 //! is left weights the clustering. The columns that matter most are rounded first.
 
+use multiversion::multiversion;
 use packmat_simd::{Kernel, Simd, Target};
 
 use super::fit::Fitter;
-use super::{CENTRES, GROUP, Nuq, Table, nearest_index};
-use crate::vector::Format;
+use super::{CENTRES, GROUP, GROUP_BYTES, Table, nearest_index};
 use crate::{Codec, Error, Stream, largest_magnitude, sfp};
 
 /// The rows that are rounded side by side, in vector lanes.
@@ -65,7 +65,7 @@ impl InputStatistics {
         // The factorisation runs from the last column to the first.
         let mut factor: Vec<f64> =
             (0..cols * cols).rev().map(|i| moment(i / cols, i % cols)).collect();
-        if !target.run(Cholesky { matrix: &mut factor, size: cols }) {
+        if !cholesky(&mut factor, cols) {
             return Err(Error::Statistics);
         }
         let factor = |a: usize, b: usize| factor[cols * cols - 1 - (a * cols + b)];
@@ -125,7 +125,7 @@ impl InputStatistics {
             };
             target.run(Round(rounding, self.feedback.as_ref()));
             for ((table, indices), out) in
-                tables.iter().zip(&indices).zip(out.chunks_mut(Nuq::GROUP_BYTES))
+                tables.iter().zip(&indices).zip(out.chunks_mut(GROUP_BYTES))
             {
                 table.write_group(indices, out);
             }
@@ -154,48 +154,38 @@ fn near_one(costs: &[f64]) -> Vec<f32> {
 }
 
 /// Replaces the lower triangle of a symmetric matrix with `L`, where the matrix is `L·Lᵀ`.
-struct Cholesky<'a> {
-    matrix: &'a mut [f64],
-    size: usize,
-}
-
-impl Kernel for Cholesky<'_> {
-    /// Whether the matrix was positive definite.
-    type Output = bool;
-
+/// Returns whether it was positive definite.
+#[multiversion(targets("x86_64+avx512f+avx512bw+avx512dq+avx512vl", "x86_64+avx2"))]
+fn cholesky(matrix: &mut [f64], size: usize) -> bool {
+    /// A fixed number of partial sums, so that every target adds in the same order.
     #[inline(always)]
-    fn run<S: Simd>(self, _: S) -> bool {
-        /// A fixed number of partial sums, so that every target adds in the same order.
-        #[inline(always)]
-        fn dot(a: &[f64], b: &[f64]) -> f64 {
-            let ((a, a_rest), (b, b_rest), mut sums) =
-                (a.as_chunks::<16>(), b.as_chunks::<16>(), [0.0; 16]);
-            for (a, b) in a.iter().zip(b) {
-                for lane in 0..16 {
-                    sums[lane] += a[lane] * b[lane];
-                }
-            }
-            sums.iter().sum::<f64>() + a_rest.iter().zip(b_rest).map(|(a, b)| a * b).sum::<f64>()
-        }
-        // A few rows at a time, which share each earlier row while it is in the cache.
-        const ROWS: usize = 16;
-        let Self { matrix, size } = self;
-        for first in (0..size).step_by(ROWS) {
-            let end = size.min(first + ROWS);
-            for j in 0..end {
-                for i in first.max(j)..end {
-                    let rest = matrix[i * size + j]
-                        - dot(&matrix[i * size..][..j], &matrix[j * size..][..j]);
-                    if i == j && !(rest > 0.0 && rest.is_finite()) {
-                        return false;
-                    }
-                    matrix[i * size + j] =
-                        if i == j { rest.sqrt() } else { rest / matrix[j * size + j] };
-                }
+    fn dot(a: &[f64], b: &[f64]) -> f64 {
+        let ((a, a_rest), (b, b_rest), mut sums) =
+            (a.as_chunks::<16>(), b.as_chunks::<16>(), [0.0; 16]);
+        for (a, b) in a.iter().zip(b) {
+            for lane in 0..16 {
+                sums[lane] += a[lane] * b[lane];
             }
         }
-        true
+        sums.iter().sum::<f64>() + a_rest.iter().zip(b_rest).map(|(a, b)| a * b).sum::<f64>()
     }
+    // A few rows at a time, which share each earlier row while it is in the cache.
+    const ROWS: usize = 16;
+    for first in (0..size).step_by(ROWS) {
+        let end = size.min(first + ROWS);
+        for j in 0..end {
+            for i in first.max(j)..end {
+                let rest =
+                    matrix[i * size + j] - dot(&matrix[i * size..][..j], &matrix[j * size..][..j]);
+                if i == j && !(rest > 0.0 && rest.is_finite()) {
+                    return false;
+                }
+                matrix[i * size + j] =
+                    if i == j { rest.sqrt() } else { rest / matrix[j * size + j] };
+            }
+        }
+    }
+    true
 }
 
 struct Rounding<'a> {

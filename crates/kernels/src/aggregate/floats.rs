@@ -1,7 +1,8 @@
 //! Adding real numbers to f64 sums.
 
+use multiversion::multiversion;
 use packmat_codecs::Stream;
-use packmat_simd::{Kernel, Simd, Target};
+use packmat_simd::Target;
 use packmat_tensor::{DType, Entry, Layout};
 use rayon::prelude::*;
 
@@ -85,25 +86,16 @@ pub(super) fn add_stream(
     for (index, sums) in sums.chunks_mut(STAGE).enumerate() {
         let stage = &mut stage[..sums.len()];
         values.slice(index * STAGE..index * STAGE + sums.len())?.decode(target, stage)?;
-        target.run(Accumulate { sums, values: stage, weight });
+        accumulate(sums, stage, weight);
     }
     Ok(())
 }
 
-struct Accumulate<'a> {
-    sums: &'a mut [f64],
-    values: &'a [f32],
-    weight: f64,
-}
-
-impl Kernel for Accumulate<'_> {
-    type Output = ();
-
-    #[inline(always)]
-    fn run<S: Simd>(self, _: S) {
-        // Vectorised by the compiler, and not fused, so that every target gives the same sums.
-        for (sum, &value) in self.sums.iter_mut().zip(self.values) {
-            *sum += self.weight * f64::from(value);
-        }
+/// Memory bounds this, and 512 bits are no faster. It is not fused, so that every CPU gives the
+/// same sums.
+#[multiversion(targets("x86_64+avx2"))]
+fn accumulate(sums: &mut [f64], values: &[f32], weight: f64) {
+    for (sum, &value) in sums.iter_mut().zip(values) {
+        *sum += weight * f64::from(value);
     }
 }

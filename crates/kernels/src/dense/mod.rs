@@ -1,78 +1,103 @@
-//! Dense products, by two routes.
+//! Dense products: three arithmetics, each by two routes.
 //!
 //! A small batch is bound by memory or by decoding, so [`fused`] multiplies each block of weights
 //! while it is still in registers. A large batch is bound by arithmetic, so [`blocked`] decodes a
 //! few rows into the first-level cache once and reuses them for the whole batch.
+//!
+//! ```text
+//! for each leg of the batch, as `legs` plans them:
+//!     multiply it by the leg's route, in the leg's arithmetic
+//!     if its operands do not suit rounding: multiply it again, exactly
+//! ```
 
 mod arithmetic;
 mod blocked;
 mod fused;
-mod panel;
+mod job;
+mod legs;
+mod outliers;
 mod rounding;
-mod span;
+#[cfg(test)]
+mod tests;
 
-use packmat_simd::{Columns, Target};
+use arithmetic::{Arithmetic, Bytes, Floats, Shorts};
+use job::{Job, Unsuited, Weights};
+use legs::{Circumstances, Integers, Leg, Route};
+use packmat_codecs::vector::{Decoder, Format, WithFormat};
+use packmat_simd::Target;
 use packmat_tensor::Matrix;
 
-use crate::product::Finish;
-use crate::{Precision, threads};
+use crate::Precision;
+use crate::finish::Finish;
 
-pub(crate) struct Job<'a> {
+pub(crate) struct Multiply<'a> {
     pub(crate) target: Target,
-    pub(crate) weights: Matrix<'a>,
+    pub(crate) matrix: Matrix<'a>,
     pub(crate) precision: Precision,
     pub(crate) finish: Finish<'a>,
+    pub(crate) x: &'a [f32],
+    pub(crate) y: &'a mut [f32],
 }
 
-/// The lengths have been checked, and none is zero.
-pub(crate) fn multiply(job: &Job<'_>, x: &[f32], y: &mut [f32]) {
-    let (rows, cols) = (job.weights.rows(), job.weights.cols());
-    let large = blocked_batch(job, x.len() / cols);
-    let ((x_large, x_small), (y_large, y_small)) =
-        (x.split_at(large * cols), y.split_at_mut(large * rows));
-    if large > 0 {
-        blocked::multiply(job, x_large, y_large);
-    }
-    if !x_small.is_empty() {
-        job.in_tasks(y_small, fused::row_multiple(job.weights), &|first, out| {
-            fused::multiply(job, x_small, first, out)
-        });
+impl Multiply<'_> {
+    /// The lengths have been checked, and none is zero.
+    pub(crate) fn run(self) {
+        self.matrix.codec().with_format(self);
     }
 }
 
-/// How many rows of the batch take the blocked route. It pays for whole vectors of them, so a
-/// small remainder is better off on the fused one.
-fn blocked_batch(job: &Job<'_>, batch: usize) -> usize {
-    let lanes = job.target.lanes();
-    match batch % lanes {
-        _ if batch <= fused::MAX_BATCH => 0,
-        rest if rest <= lanes / 4 => batch - rest,
-        _ => batch,
+impl WithFormat for Multiply<'_> {
+    type Output = ();
+
+    fn call<F: Format>(self) {
+        let Self { target, matrix, precision, finish, x, y } = self;
+        let job = Job { target, weights: Weights::of(matrix), finish };
+        multiply::<F>(&job, precision, x, y);
     }
 }
 
-impl Job<'_> {
-    /// Shares the rows of the weights among threads, cutting at multiples of `multiple`. `task`
-    /// gets the first of its rows and their columns of `y`.
-    fn in_tasks(
-        &self,
-        y: &mut [f32],
-        multiple: usize,
-        task: &(dyn Fn(usize, &mut Columns<'_, f32>) + Sync),
-    ) {
-        let (rows, cols) = (self.weights.rows(), self.weights.cols());
-        let units = rows.div_ceil(multiple);
-        // Further rows of a batch cost less than the first, which pays for loading and decoding.
-        let tasks = threads::task_count((rows * cols).saturating_mul((y.len() / rows).div_ceil(3)))
-            .min(units);
-        threads::split(
-            Columns::new(y, rows),
-            tasks,
-            &|part| units * part / tasks * multiple,
-            &|first, mut out| {
-                task(first, &mut out);
-                self.finish.apply(first, &mut out);
-            },
-        );
+fn multiply<F: Format>(job: &Job<'_>, precision: Precision, x: &[f32], y: &mut [f32]) {
+    let Weights { rows, cols, .. } = job.weights;
+    let circumstances = Circumstances {
+        lanes: job.target.lanes(),
+        has_byte_products: job.target.has_byte_products(),
+        converts_tables: F::Bytes::DIGESTS,
+        cols,
+        integers: match blocked::segment_within_groups(&job.weights, F::GEOMETRY) {
+            _ if !F::Bytes::EXISTS => Integers::Nowhere,
+            None => Integers::FusedOnly,
+            Some(_) => Integers::BothRoutes,
+        },
+    };
+    for Leg { batch, route, precision } in legs::plan(x.len() / cols, precision, circumstances) {
+        let x = &x[batch.start * cols..batch.end * cols];
+        let y = &mut y[batch.start * rows..batch.end * rows];
+        let outcome = match precision {
+            Precision::Exact => by_route::<Floats, F>(job, route, x, y),
+            Precision::Fast => by_route::<Shorts, F>(job, route, x, y),
+            Precision::Int8 => by_route::<Bytes, F>(job, route, x, y),
+        };
+        if let Err(Unsuited) = outcome {
+            multiply::<F>(job, Precision::Exact, x, y);
+        }
+    }
+}
+
+/// Only an arithmetic that rounds can fail.
+fn by_route<A: Arithmetic, F: Format>(
+    job: &Job<'_>,
+    route: Route,
+    x: &[f32],
+    y: &mut [f32],
+) -> Result<(), Unsuited> {
+    match route {
+        Route::Blocked => blocked::multiply::<A>(job, blocked::Source::of::<A, F>(), x, y),
+        Route::Fused => {
+            if const { A::Decoder::<F>::EXISTS } {
+                fused::multiply::<A, F>(job, x, y)
+            } else {
+                Err(Unsuited)
+            }
+        }
     }
 }

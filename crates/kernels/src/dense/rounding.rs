@@ -1,110 +1,87 @@
-//! Rounding operands to 16 bits for the fast mode, so that no sum of products can overflow.
+//! Rounding real numbers to integers. A *segment* of values shares one step.
 
 use packmat_simd::{ROUNDER, Simd};
 
 /// A little below `i16::MAX`, which leaves room for rounding.
-const LIMIT: f32 = 32_700.0;
+const NORM: f32 = 32_700.0;
+/// A sum of squares in this range has neither overflowed nor lost much to underflow.
+const RELIABLE_SQUARES: std::ops::Range<f32> = 1e-30..1e30;
 
-#[derive(Clone, Copy, Default)]
-pub(super) struct Scale {
-    /// What to multiply values by.
-    pub(super) gain: f32,
-    /// What to multiply their sums by afterwards. It is NaN if a value is not finite.
-    pub(super) unit: f32,
+/// How a segment's step is chosen.
+#[derive(Clone, Copy)]
+pub(super) enum Rounding {
+    /// For 16 bits: the integers get a Euclidean norm of 15 bits. Then a dot product of two
+    /// segments fits in 30, and the relative error is the same whatever their distribution.
+    ByNorm,
+    /// The largest magnitude becomes this.
+    ByLargest(f32),
 }
 
-/// Rounds two vectors of `values * gain` to i16, and pairs them lane by lane.
-#[inline(always)]
-pub(super) fn pack_pairs<S: Simd>(s: S, values: &[f32], gain: f32) -> S::F32 {
-    let low = s.as_int(s.mul_add(s.load(values), s.splat(gain), s.splat(ROUNDER)));
-    let high = s.as_int(s.mul_add(s.load(&values[S::LANES..]), s.splat(gain), s.splat(ROUNDER)));
-    s.as_f32(s.or(s.and(low, s.splat_u32(0xFFFF)), s.shl_u32(high, 16)))
-}
-
-/// Folds `values` into four vectors, to hide the latency of `step`. Zeros pad the end.
-#[inline(always)]
-fn fold<S: Simd>(s: S, values: &[f32], step: impl Fn(S::F32, S::F32) -> S::F32) -> [S::F32; 4] {
-    let mut folded = [s.splat(0.0); 4];
-    let blocks = values.chunks_exact(4 * S::LANES);
-    for rest in blocks.remainder().chunks(S::LANES) {
-        folded[0] = step(folded[0], s.load_padded(rest, 0.0));
-    }
-    for block in blocks {
-        for v in 0..4 {
-            folded[v] = step(folded[v], s.load(&block[v * S::LANES..]));
+impl Rounding {
+    /// Takes `values` into a running measure of their size, lane by lane. That starts at 0.
+    #[inline(always)]
+    pub(super) fn measure<S: Simd>(self, s: S, so_far: S::F32, values: S::F32) -> S::F32 {
+        match self {
+            Self::ByNorm => s.mul_add(values, values, so_far),
+            Self::ByLargest(_) => self.merge(s, so_far, s.abs(values)),
         }
     }
-    folded
+
+    /// The measure of two runs together.
+    #[inline(always)]
+    pub(super) fn merge<S: Simd>(self, s: S, a: S::F32, b: S::F32) -> S::F32 {
+        match self {
+            Self::ByNorm => s.add(a, b),
+            // As integers, magnitudes keep their order and NaN is the greatest.
+            Self::ByLargest(_) => s.as_f32(s.max_i32(s.as_int(a), s.as_int(b))),
+        }
+    }
+
+    /// The step for a measure. It is not finite if a value was not.
+    #[inline(always)]
+    pub(super) fn step(self, measure: f32) -> f32 {
+        let at_least = |x: f32, least: f32| if x < least { least } else { x };
+        match self {
+            Self::ByNorm => at_least(measure, RELIABLE_SQUARES.start).sqrt() * NORM.recip(),
+            Self::ByLargest(largest) => at_least(measure * largest.recip(), f32::MIN_POSITIVE),
+        }
+    }
+
+    /// Whether [`step`](Self::step) suits this measure. If not, see [`extreme_step`].
+    #[inline(always)]
+    pub(super) fn is_reliable(self, measure: f32) -> bool {
+        match self {
+            Self::ByNorm => RELIABLE_SQUARES.contains(&measure),
+            Self::ByLargest(_) => true,
+        }
+    }
+
+    /// How much energy one input may have, as a share of that of its row's ordinary inputs, before
+    /// it counts as an outlier. `segment` values share a step.
+    ///
+    /// The shares keep the error near two thirds of the precision's bound if that input meets only
+    /// zeros. It then coarsens its segment and adds nothing to the result. They are capped because
+    /// a large input also magnifies the rounding error of the weights that it meets.
+    pub(super) fn outlier_share(self, segment: usize) -> f32 {
+        let (share_times_segment, cap) = match self {
+            Self::ByNorm => (1536.0, 16.0),
+            Self::ByLargest(..128.0) => (25.0, 0.5),
+            // An error of 5e-4: steps of `input / largest` add a twelfth of their square.
+            Self::ByLargest(largest) => (12.0 * (5e-4 * largest).powi(2), 16.0),
+        };
+        (share_times_segment / segment as f32).min(cap)
+    }
 }
 
-#[inline(always)]
-fn sum<S: Simd>(s: S, [a, b, c, d]: [S::F32; 4]) -> f32 {
-    s.sum(s.add(s.add(a, b), s.add(c, d)))
-}
-
-#[inline(always)]
-fn with_unit(unit: f32) -> Scale {
-    let unit = if unit.is_finite() { unit.max(f32::MIN_POSITIVE) } else { f32::NAN };
-    Scale { gain: unit.recip(), unit }
-}
-
-/// A scale under which any `terms` of the values, times weights up to `weight`, add up in an i32.
-#[inline(always)]
-pub(super) fn scale_by_sums<S: Simd>(s: S, values: &[f32], terms: usize, weight: u32) -> Scale {
-    let [a, b, c, d] = fold(
-        s,
-        values,
-        #[inline(always)]
-        |largest, x| s.max(s.abs(x), largest),
-    );
-    let largest = s.extremes(a, s.max(s.max(a, b), s.max(c, d)))[1];
-    let Scale { gain, unit } = with_unit(largest / LIMIT);
-    let total = sum(
-        s,
-        fold(
-            s,
-            values,
-            #[inline(always)]
-            |sum, x| s.mul_add(s.abs(x), s.splat(gain), sum),
-        ),
-    );
-    // For any level, a sum of some magnitudes is at most that level for each, plus all that
-    // exceeds it anywhere.
-    let level = 3.0 * total / values.len() as f32;
-    let above = fold(
-        s,
-        values,
-        #[inline(always)]
-        |sum, x| {
-            s.add(sum, s.max(s.splat(0.0), s.mul_add(s.abs(x), s.splat(gain), s.splat(-level))))
-        },
-    );
-    let bound = (terms as f32 * level + sum(s, above)).min(terms as f32 * LIMIT).min(total);
-    let budget = (i32::MAX as u32 / weight) as f32 * 0.99 - terms as f32;
-    with_unit(if total.is_nan() { total } else { unit * (bound / budget).max(1.0) })
-}
-
-/// A scale that gives the values a Euclidean norm of 15 bits. Then a dot product of two such runs
-/// fits in 30, and the relative error is the same whatever their distribution.
-#[inline(always)]
-pub(super) fn scale_by_norm<S: Simd>(s: S, values: &[f32]) -> Scale {
-    let squares = sum(
-        s,
-        fold(
-            s,
-            values,
-            #[inline(always)]
-            |sum, x| s.mul_add(x, x, sum),
-        ),
-    );
-    with_unit(if (1e-30..1e30).contains(&squares) {
-        squares.sqrt() / LIMIT
-    } else {
-        extreme_unit(values)
-    })
-}
-
+/// [`Rounding::ByNorm`]'s step for values whose squares f32 cannot hold.
 #[cold]
-fn extreme_unit(values: &[f32]) -> f32 {
-    (values.iter().map(|&x| f64::from(x).powi(2)).sum::<f64>().sqrt() / f64::from(LIMIT)) as f32
+pub(super) fn extreme_step(values: &[f32]) -> f32 {
+    let squares: f64 = values.iter().map(|&x| f64::from(x).powi(2)).sum();
+    ((squares.sqrt() / f64::from(NORM)) as f32).clamp(f32::MIN_POSITIVE, f32::INFINITY)
+}
+
+/// The integer nearest to `values * gain`, plus `bias`, in the low 16 bits of each lane.
+#[inline(always)]
+pub(super) fn round<S: Simd>(s: S, values: S::F32, gain: S::F32, bias: u8) -> S::Int {
+    s.as_int(s.mul_add(values, gain, s.splat(ROUNDER + f32::from(bias))))
 }

@@ -1,9 +1,8 @@
 //! Decodes streams and hands their vectors to a [`Reduction`].
 
-use std::marker::PhantomData;
 use std::ops::Range;
 
-use packmat_codecs::vector::{Format, MAX_BLOCK, WithFormat, decode_range, rarely};
+use packmat_codecs::vector::{MAX_BLOCK, Order};
 use packmat_codecs::{Codec, Stream};
 use packmat_simd::{Kernel, Simd, Target};
 
@@ -41,7 +40,7 @@ pub fn reduce<'a, R: Reduction<1>>(
     values: impl Into<Stream<'a>>,
     reduction: &R,
 ) -> R::Output {
-    drive::<R, 1, false>(target, [values.into()], reduction).0
+    drive(target, [values.into()], Order::Kept, reduction).0
 }
 
 /// Reduces two streams of the same length, in any two codecs.
@@ -53,78 +52,54 @@ pub fn reduce_pairs<'a, R: Reduction<2>>(
 ) -> Result<R::Output, Error> {
     let (a, b) = (a.into(), b.into());
     Error::check_length("the second operand", a.len(), b.len())?;
-    Ok(drive::<R, 2, false>(target, [a, b], reduction).0)
+    Ok(drive(target, [a, b], Order::Kept, reduction).0)
 }
 
-/// With `SHUFFLED`, the first stream comes in any order, and times the gain that is returned.
-pub(super) fn drive<R: Reduction<N>, const N: usize, const SHUFFLED: bool>(
+/// The first stream comes in `order`, and times the gain that is returned.
+pub(super) fn drive<R: Reduction<N>, const N: usize>(
     target: Target,
     streams: [Stream<'_>; N],
+    order: Order,
     reduction: &R,
 ) -> (R::Output, f32) {
     with_scratch(2 * STAGE, |stages| {
-        streams[0].codec().with_format(Drive::<R, N, SHUFFLED> {
-            target,
-            streams,
-            reduction,
-            stages,
-        })
+        target.run(Drive { target, streams, order, reduction, stages })
     })
 }
 
 /// The values that are decoded at a time. They pass through the first-level cache because x86
-/// widens to f64 from memory about twice as fast as from a register.
-const STAGE: usize = 1024;
+/// widens to f64 from memory about twice as fast as from a register. So decoding can be a call,
+/// and a reduction is compiled once for all codecs.
+const STAGE: usize = 2048;
 
-struct Drive<'a, R, const N: usize, const SHUFFLED: bool> {
+struct Drive<'a, R, const N: usize> {
     target: Target,
     streams: [Stream<'a>; N],
+    order: Order,
     reduction: &'a R,
     stages: &'a mut [f32],
 }
 
-impl<R: Reduction<N>, const N: usize, const SHUFFLED: bool> WithFormat
-    for Drive<'_, R, N, SHUFFLED>
-{
-    type Output = (R::Output, f32);
-
-    fn call<F: Format>(self) -> Self::Output {
-        self.target.run(DriveAs(self, PhantomData::<F>))
-    }
-}
-
-struct DriveAs<D, F>(D, PhantomData<F>);
-
-impl<F: Format, R: Reduction<N>, const N: usize, const SHUFFLED: bool> Kernel
-    for DriveAs<Drive<'_, R, N, SHUFFLED>, F>
-{
+impl<R: Reduction<N>, const N: usize> Kernel for Drive<'_, R, N> {
     type Output = (R::Output, f32);
 
     #[inline(always)]
     fn run<S: Simd>(self, s: S) -> Self::Output {
-        let Drive { target, streams, reduction, stages } = self.0;
-        let (first, last, vector_bytes) = (streams[0], streams[N - 1], 4 * S::LANES);
+        let Self { target, streams, order, reduction, stages } = self;
+        let vector_bytes = 4 * S::LANES;
         let (first_stage, last_stage) = stages.split_at_mut(STAGE);
         // Four wide states and two operands would not fit into 16 registers.
         let crowded = N == 2 && size_of::<R::State<S>>() > vector_bytes && S::REGISTERS < 32;
-        let (mut states, ways) = ([reduction.start(s); 4], if crowded { 2 } else { 4 });
-        for start in (0..first.len()).step_by(STAGE) {
-            let part = start..first.len().min(start + STAGE);
-            let firsts = match in_place(first, &part) {
-                Some(bytes) if F::CODEC == Codec::F32 => bytes,
-                _ => {
-                    let ((bytes, origin), to) = (first.origin(), &mut first_stage[..part.len()]);
-                    decode_range::<S, F, SHUFFLED>(s, bytes, origin + start, first.scale(), to);
-                    pad(first_stage, part.len(), R::PADDING)
-                }
-            };
-            let lasts = match in_place(last, &part) {
-                _ if N == 1 => firsts,
-                Some(bytes) => bytes,
-                None => {
-                    decode_part(target, last, &part, last_stage);
-                    pad(last_stage, part.len(), R::PADDING)
-                }
+        let ways = if crowded { 2 } else { 4 };
+        let mut states = [reduction.start(s); 4];
+        let mut gain = 1.0;
+        for start in (0..streams[0].len()).step_by(STAGE) {
+            let part = start..streams[0].len().min(start + STAGE);
+            let firsts;
+            (firsts, gain) = stage(target, streams[0], &part, order, R::PADDING, first_stage);
+            let lasts = match N {
+                1 => firsts,
+                _ => stage(target, streams[N - 1], &part, Order::Kept, R::PADDING, last_stage).0,
             };
             for (firsts, lasts) in firsts
                 .chunks_exact(ways * vector_bytes)
@@ -137,34 +112,28 @@ impl<F: Format, R: Reduction<N>, const N: usize, const SHUFFLED: bool> Kernel
                 }
             }
         }
-        (reduction.finish(s, &states[..ways]), if SHUFFLED { F::gain::<S>() } else { 1.0 })
+        (reduction.finish(s, &states[..ways]), gain)
     }
 }
 
-/// The bytes of a part that needs neither decoding nor padding.
-#[inline(always)]
-fn in_place<'a>(stream: Stream<'a>, part: &Range<usize>) -> Option<&'a [u8]> {
-    let (bytes, origin) = stream.origin();
-    let plain = stream.codec() == Codec::F32 && stream.scale() == 1.0;
-    (plain && part.len().is_multiple_of(MAX_BLOCK))
-        .then(|| &bytes[4 * (origin + part.start)..4 * (origin + part.end)])
-}
-
-/// The bytes of the first `len` values, padded to whole blocks.
-#[inline(always)]
-fn pad(stage: &mut [f32], len: usize, padding: f32) -> &[u8] {
-    let padded = &mut stage[..len.next_multiple_of(MAX_BLOCK)];
-    if len < padded.len() {
-        rarely();
-        padded[len..].fill(padding);
-    }
-    bytemuck::cast_slice(padded)
-}
-
-#[cold]
+/// The bytes of a part of a stream as f32, padded to whole blocks, and the gain in them.
 #[inline(never)]
-fn decode_part(target: Target, stream: Stream<'_>, part: &Range<usize>, stage: &mut [f32]) {
-    let decoded =
-        stream.slice(part.clone()).and_then(|part| part.decode(target, &mut stage[..part.len()]));
-    decoded.expect("the driver stays inside its streams");
+fn stage<'a>(
+    target: Target,
+    stream: Stream<'a>,
+    part: &Range<usize>,
+    order: Order,
+    padding: f32,
+    room: &'a mut [f32],
+) -> (&'a [u8], f32) {
+    let plain = stream.codec() == Codec::F32 && stream.scale() == 1.0;
+    if plain && part.len().is_multiple_of(MAX_BLOCK) {
+        let (bytes, origin) = stream.origin();
+        return (&bytes[4 * (origin + part.start)..4 * (origin + part.end)], 1.0);
+    }
+    let padded = &mut room[..part.len().next_multiple_of(MAX_BLOCK)];
+    let (values, rest) = padded.split_at_mut(part.len());
+    rest.fill(padding);
+    let gain = stream.slice(part.clone()).and_then(|part| part.decode_in(order, target, values));
+    (bytemuck::cast_slice(padded), gain.expect("the driver stays inside its streams"))
 }

@@ -8,8 +8,9 @@ mod sums;
 use driver::drive;
 pub use driver::{Reduction, reduce, reduce_pairs};
 use packmat_codecs::Stream;
+use packmat_codecs::vector::Order;
 pub use packmat_simd::Simd;
-use packmat_simd::Target;
+use packmat_simd::{Core, Target};
 use sums::{Compensated, Narrow, Products, Squares, Term, Values, Wide};
 
 use crate::Error;
@@ -54,6 +55,11 @@ pub fn dot<'a>(
     dot_of_streams(target, a.into(), b.into(), accumulation)
 }
 
+/// Zen 4 widens to f64 a third faster on 256 bits. Zen 5 does on 512.
+fn for_f64(target: Target) -> Target {
+    if Core::detect() == Core::Zen3Or4 { target.at_most_256_bits() } else { target }
+}
+
 // The work stands in functions that are not generic, so that it is compiled once, here.
 
 #[inline(never)]
@@ -65,11 +71,11 @@ fn total_of_one<T: Term>(
 ) -> f64 {
     let unscaled = [values.with_scale(1.0)];
     let (total, gain) = match accumulation {
-        Accumulation::F64 => drive::<_, 1, true>(target, unscaled, &Wide::<T>::new()),
+        Accumulation::F64 => drive(for_f64(target), unscaled, Order::Any, &Wide::<T>::new()),
         Accumulation::Compensated => {
-            drive::<_, 1, true>(target, unscaled, &Compensated(T::default()))
+            drive(target, unscaled, Order::Any, &Compensated(T::default()))
         }
-        Accumulation::F32 => drive::<_, 1, true>(target, unscaled, &Narrow(T::default())),
+        Accumulation::F32 => drive(target, unscaled, Order::Any, &Narrow(T::default())),
     };
     total * (f64::from(values.scale()) / f64::from(gain)).powi(power)
 }
@@ -81,11 +87,9 @@ fn dot_of_streams(
     accumulation: Accumulation,
 ) -> Result<f64, Error> {
     let scale = f64::from(a.scale()) * f64::from(b.scale());
-    // The driver has a decoder of its own for the first operand, and reads f32 in place.
-    let (a, b) = if a.codec() == packmat_codecs::Codec::F32 { (b, a) } else { (a, b) };
     let (a, b) = (a.with_scale(1.0), b.with_scale(1.0));
     let total = match accumulation {
-        Accumulation::F64 => reduce_pairs(target, a, b, &Wide::<Products>::new()),
+        Accumulation::F64 => reduce_pairs(for_f64(target), a, b, &Wide::<Products>::new()),
         Accumulation::Compensated => reduce_pairs(target, a, b, &Compensated(Products)),
         Accumulation::F32 => reduce_pairs(target, a, b, &Narrow(Products)),
     };

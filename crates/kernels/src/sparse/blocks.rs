@@ -17,6 +17,8 @@ pub(super) trait Arithmetic {
     type Weight: Pod + Sync;
     type Input: Pod + Sync;
     type Sum: Pod;
+    /// See [`Kernel::USES_DOT_PRODUCTS`].
+    const USES_DOT_PRODUCTS: bool = false;
 
     /// `sum + weight * input`.
     fn mul_add(weight: Self::Weight, input: Self::Input, sum: Self::Sum) -> Self::Sum;
@@ -176,6 +178,7 @@ impl Arithmetic for Integers {
     type Weight = i16;
     type Input = i16;
     type Sum = i32;
+    const USES_DOT_PRODUCTS: bool = true;
 
     #[inline(always)]
     fn mul_add(weight: i16, input: i16, sum: i32) -> i32 {
@@ -257,6 +260,7 @@ struct Pass<'a, A: Arithmetic, const M: usize>(Sums<'a, A>);
 
 impl<A: Arithmetic, const M: usize> Kernel for Pass<'_, A, M> {
     type Output = ();
+    const USES_DOT_PRODUCTS: bool = A::USES_DOT_PRODUCTS;
 
     #[inline(always)]
     fn run<S: Simd>(self, s: S) {

@@ -9,10 +9,10 @@ use std::ops::Range;
 
 use blocks::{Arithmetic, Bf16Weights, F32Weights, Fixed16Weights, Sums};
 pub use fixed::FixedProduct;
-use packmat_simd::{Columns, Kernel, Simd, Target};
+use packmat_simd::{Columns, Core, Kernel, Simd, Target};
 use packmat_tensor::{BlockSparse, BlockWeights};
 
-use crate::product::Finish;
+use crate::finish::Finish;
 use crate::scratch::with_scratch;
 use crate::threads;
 
@@ -80,6 +80,8 @@ fn drive<A: Arithmetic, T: Send>(
     y: &mut [T],
     store: Store<'_, A::Sum, T>,
 ) {
+    // Zen 4 broadcasts to 512 bits at half the rate, and loses up to a third by it. Zen 5 gains.
+    let target = if Core::detect() == Core::Zen3Or4 { target.at_most_256_bits() } else { target };
     let (side, starts) = (layer.block().side(), layer.row_starts());
     let tasks =
         threads::task_count(weights.len().saturating_mul((y.len() / layer.rows()).div_ceil(2)));

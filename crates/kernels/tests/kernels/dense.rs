@@ -3,9 +3,10 @@ use packmat_tensor::{Codec, Matrix, Tensor};
 
 use crate::{gaussian, in_pool, plain_product, relative_rms};
 
-const MODES: [(Precision, f64); 2] = [(Precision::Exact, 1e-6), (Precision::Fast, 1e-3)];
+pub(crate) const MODES: [(Precision, f64); 3] =
+    [(Precision::Exact, 1e-6), (Precision::Fast, 1e-3), (Precision::Int8, 2e-2)];
 
-fn decoded(weights: Matrix<'_>) -> Vec<f32> {
+pub(crate) fn decoded(weights: Matrix<'_>) -> Vec<f32> {
     (0..weights.rows())
         .flat_map(|row| weights.row(row).unwrap().to_vec(Target::default()))
         .collect()
@@ -32,7 +33,7 @@ fn check_modes(weights: Matrix<'_>, x: &[f32], modes: &[(Precision, f64)]) {
     }
 }
 
-fn for_each_codec(rows: usize, cols: usize, deviation: f32, test: impl Fn(Matrix<'_>)) {
+pub(crate) fn for_each_codec(rows: usize, cols: usize, deviation: f32, test: impl Fn(Matrix<'_>)) {
     let values = gaussian(rows * cols, deviation, cols as u64);
     for &codec in Codec::ALL {
         test(Tensor::encode(codec, [rows, cols], &values).unwrap().matrix().unwrap());
@@ -97,11 +98,11 @@ fn long_rows_outliers_and_extreme_magnitudes() {
 }
 
 #[test]
-fn the_fast_mode_cannot_overflow() {
+fn rounded_weights_cannot_overflow() {
     // Everything as large as its type allows, and of one sign.
     let values: Vec<f32> =
         (0..2 * 4096).map(|i| if i % 128 == 0 { -1.875 } else { 1.875 }).collect();
-    for codec in [Codec::I8, Codec::Nuq] {
+    for codec in [Codec::Bf16, Codec::I8, Codec::Nuq] {
         for batch in [1, 13] {
             let weights = Tensor::encode(codec, [2, 4096], &values).unwrap();
             check_modes(weights.matrix().unwrap(), &vec![3.0; batch * 4096], &MODES[1..]);
@@ -138,10 +139,10 @@ fn nan_stays_in_its_own_row_and_column() {
 fn results_do_not_depend_on_threads() {
     let values = gaussian(1001 * 200, 0.02, 10);
     let bias = gaussian(1001, 1.0, 11);
-    for codec in [Codec::Bf16, Codec::I8] {
+    for codec in [Codec::Bf16, Codec::I8, Codec::Nuq] {
         let weights = Tensor::encode(codec, [1001, 200], &values).unwrap();
         for ((precision, bound), batch) in
-            MODES.into_iter().flat_map(|mode| [(mode, 1), (mode, 17)])
+            MODES.into_iter().flat_map(|mode| [(mode, 1), (mode, 17), (mode, 100)])
         {
             let x = gaussian(batch * 200, 1.0, 12);
             let product =

@@ -48,7 +48,7 @@ fn fenced_bytes(bytes: &[u8], at_end: bool) -> Bytes {
     Bytes::new(fenced.0).slice(start..start + bytes.len()).unwrap()
 }
 
-const SHAPES: [[usize; 2]; 4] = [[1, 1], [3, 67], [4, 128], [3, 257]];
+const SHAPES: [[usize; 2]; 5] = [[1, 1], [3, 67], [4, 128], [3, 192], [3, 257]];
 
 /// Runs `test` on every target, with its buffers at the start of their pages and at the end.
 fn at_both_ends(mut test: impl FnMut(Target, bool, &mut [Fenced; 3])) {
@@ -92,11 +92,13 @@ fn codecs_reductions_and_dense_products() {
                 third.copy(&vec![0.0; 2 * cols], at_end),
             )
             .unwrap();
-            for (batch, precision) in [1, 4, 13]
+            for (batch, &precision) in [1, 4, 16]
                 .into_iter()
-                .flat_map(|batch| [(batch, Precision::Exact), (batch, Precision::Fast)])
+                .flat_map(|batch| Precision::ALL.iter().map(move |precision| (batch, precision)))
             {
                 let x = second.copy(&vec![1.0; batch * cols], at_end);
+                // An outlier, whose weights are read one by one.
+                x[cols - 1] = 1e4;
                 let y = third.copy(&vec![f32::NAN; batch * rows], at_end);
                 Product::new(matrix).precision(precision).target(target).apply(x, y).unwrap();
                 assert!(y.iter().all(|y| y.is_finite()));

@@ -2,6 +2,7 @@
 
 mod activations;
 mod aggregates;
+mod bounds;
 mod dense;
 #[cfg(unix)]
 mod guard_pages;

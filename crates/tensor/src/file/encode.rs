@@ -11,7 +11,6 @@ pub(crate) struct Encoder<'a> {
     pub(super) entry: &'a Entry,
     pub(super) codec: Codec,
     pub(super) scale: f32,
-    /// Only for `nuq`.
     statistics: Option<InputStatistics>,
 }
 
@@ -70,11 +69,9 @@ impl<'a> Encoder<'a> {
 
     fn task(&self, start: usize, len: usize, out: &mut [u8]) -> Result<Distortion, Error> {
         let (target, values) = (Target::default(), self.read(start, len)?);
-        let encoded = match &self.statistics {
-            Some(statistics) => statistics.encode_nuq(target, &values, self.scale, out),
-            None => self.codec.encode(target, &values, self.scale, out),
-        };
-        encoded.map_err(|error| self.refusal(error, start))?;
+        self.codec
+            .encode_calibrated(target, self.statistics.as_ref(), &values, self.scale, out)
+            .map_err(|error| self.refusal(error, start))?;
         let decoded =
             Stream::new(self.codec, out, values.len())?.with_scale(self.scale).to_vec(target);
         Ok(Distortion::between(target, &values, &decoded)?)

@@ -11,8 +11,7 @@ pub use options::PackOptions;
 use crate::diff::distortion;
 use crate::file::{Encoder, check_foreign_blobs};
 use crate::{
-    Block, BlockSparse, Codec, DType, Density, Distortion, Entry, Error, Progress, Store,
-    StoreWriter,
+    Block, BlockSparse, DType, Density, Distortion, Entry, Error, Progress, Store, StoreWriter,
 };
 
 /// What [`pack`] did with one tensor.
@@ -67,7 +66,7 @@ pub fn pack(
             writer.add(sparse)?;
             (sparse.stored_bytes(), Some(distortion(entry, sparse, &())?))
         } else if let Some(codec) = dtype.codec().filter(|_| dtype != entry.dtype) {
-            let calibration = options.calibration.as_ref().filter(|_| codec == Codec::Nuq);
+            let calibration = options.calibration.as_ref().filter(|_| codec.takes_calibration());
             let statistics =
                 calibration.map_or(Ok(None), |calibration| calibration.statistics(entry))?;
             (

@@ -80,8 +80,8 @@ impl PackOptions {
         }
         Ok(match self.codec {
             _ if !is_weight_matrix(entry) => present,
-            Some(Encoding::Codec(Codec::Nuq)) if !in_blocks && is_embedding(&entry.name) => {
-                DType::I8
+            Some(Encoding::Codec(codec)) if !in_blocks && is_embedding(&entry.name) => {
+                codec.for_embeddings().into()
             }
             Some(encoding) => encoding.dtype().filter(suits).unwrap_or(present),
             None if in_blocks || present.is_compressed() => present,
@@ -100,11 +100,9 @@ impl PackOptions {
         dtypes: &[DType],
     ) -> Result<Vec<String>, Error> {
         let Some(calibration) = &self.calibration else { return Ok(Vec::new()) };
-        let encoded = store
-            .entries()
-            .iter()
-            .zip(dtypes)
-            .filter(|&(entry, &dtype)| dtype == DType::Nuq && entry.dtype != dtype);
+        let encoded = store.entries().iter().zip(dtypes).filter(|&(entry, &dtype)| {
+            dtype.codec().is_some_and(Codec::takes_calibration) && entry.dtype != dtype
+        });
         let (known, unknown): (Vec<_>, Vec<_>) = encoded
             .map(|(entry, _)| entry.name.clone())
             .partition(|name| calibration.find(name).is_some());
@@ -144,11 +142,9 @@ impl PackOptions {
             is_weight_matrix(entry) && last_match(&self.overrides, entry).is_none()
         };
         let mut outcomes = store.entries().iter().zip(dtypes).filter(governed).peekable();
+        let for_embeddings = wanted.codec().map(|codec| codec.for_embeddings().into());
         let any = outcomes.peek().is_some();
-        if any
-            && !outcomes
-                .any(|(_, &dtype)| dtype == wanted || (wanted, dtype) == (DType::Nuq, DType::I8))
-        {
+        if any && !outcomes.any(|(_, &dtype)| dtype == wanted || Some(dtype) == for_embeddings) {
             return Err(store.locate(unsuitable(encoding)));
         }
         Ok(())

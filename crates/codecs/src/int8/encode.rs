@@ -1,65 +1,33 @@
-//! I8: groups of 128 bytes `q` after a bf16 step and zero point. A value is `(q - zero) * step`.
+//! Choosing each I8 group's step and zero point, and rounding its values.
 
 use half::bf16;
 use packmat_simd::{Kernel, ROUNDER, Simd, Target};
 
-use crate::vector::{Format, four, sealed::Encoder};
-use crate::{Codec, Error};
+use super::{GROUP, GROUP_BYTES, HEADER_BYTES};
+use crate::Error;
+use crate::vector::four;
 
-/// [`Codec::I8`] as a type.
-#[derive(Debug)]
-#[non_exhaustive]
-pub struct I8;
-
-impl Format for I8 {
-    const CODEC: Codec = Codec::I8;
-    const BITS: usize = 8;
-    const GROUP: usize = 128;
-    const HEADER_BYTES: usize = 4;
-    /// The step and the value of `q = 0`, in every lane.
-    type Header<S: Simd> = [S::F32; 2];
-
-    #[inline(always)]
-    fn header<S: Simd>(s: S, group: &[u8]) -> [S::F32; 2] {
-        let both = s.splat_u32(bytemuck::pod_read_unaligned(&group[..4]));
-        let step = s.as_f32(s.shl_u32(both, 16));
-        let zero = s.as_f32(s.and(both, s.splat_u32(0xFFFF_0000)));
-        [step, s.mul_add(s.sub(s.splat(-0.0), zero), step, s.splat(-0.0))]
-    }
-
-    #[inline(always)]
-    fn decode<S: Simd>(s: S, [step, offset]: [S::F32; 2], bytes: &[u8]) -> [S::F32; 4] {
-        // Both factors have 8 bits, so the product is exact and targets without FMA agree.
-        four(
-            #[inline(always)]
-            |i| s.mul_add(s.i32_to_f32(s.load_i8_as_i32(&bytes[S::LANES * i..])), step, offset),
-        )
-    }
-}
-
-impl Encoder for I8 {
-    fn encode(target: Target, values: &[f32], _: f32, out: &mut [u8]) -> Result<(), Error> {
-        const BATCH: usize = u32::BITS as usize;
-        let batches = values.chunks(BATCH * I8::GROUP).zip(out.chunks_mut(BATCH * I8::GROUP_BYTES));
-        for (batch, out) in batches {
-            let done = target
-                .run(EncodeOrdinary { groups: batch.as_chunks().0, out: out.as_chunks_mut().0 });
-            if done == u32::MAX {
-                continue;
-            }
-            for (index, (group, out)) in
-                batch.chunks(I8::GROUP).zip(out.chunks_mut(I8::GROUP_BYTES)).enumerate()
-            {
-                if done >> index & 1 == 0 {
-                    if !group.iter().all(|x| x.is_finite()) {
-                        return Error::find(values, f32::is_finite);
-                    }
-                    encode_by_search(group, out);
+pub(super) fn encode(target: Target, values: &[f32], _: f32, out: &mut [u8]) -> Result<(), Error> {
+    const BATCH: usize = u32::BITS as usize;
+    let batches = values.chunks(BATCH * GROUP).zip(out.chunks_mut(BATCH * GROUP_BYTES));
+    for (batch, out) in batches {
+        let done =
+            target.run(EncodeOrdinary { groups: batch.as_chunks().0, out: out.as_chunks_mut().0 });
+        if done == u32::MAX {
+            continue;
+        }
+        for (index, (group, out)) in
+            batch.chunks(GROUP).zip(out.chunks_mut(GROUP_BYTES)).enumerate()
+        {
+            if done >> index & 1 == 0 {
+                if !group.iter().all(|x| x.is_finite()) {
+                    return Error::find(values, f32::is_finite);
                 }
+                encode_by_search(group, out);
             }
         }
-        Ok(())
     }
+    Ok(())
 }
 
 #[inline(always)]
@@ -97,8 +65,8 @@ impl Grid {
 /// Encodes up to 32 whole groups. Nothing saturates, and the zero point is an integer, so that
 /// zeros stay exact. How well values fall on a grid is luck, so the better of two is taken.
 struct EncodeOrdinary<'a> {
-    groups: &'a [[f32; I8::GROUP]],
-    out: &'a mut [[u8; I8::GROUP_BYTES]],
+    groups: &'a [[f32; GROUP]],
+    out: &'a mut [[u8; GROUP_BYTES]],
 }
 
 impl Kernel for EncodeOrdinary<'_> {
@@ -164,7 +132,7 @@ impl Kernel for EncodeOrdinary<'_> {
             // bf16 holds every integer up to 256.
             done |=
                 u32::from((1e-30..1e30).contains(&grid.step) && grid.zero.abs() <= 256.0) << index;
-            let (header, bytes) = out.split_at_mut(I8::HEADER_BYTES);
+            let (header, bytes) = out.split_at_mut(HEADER_BYTES);
             header.copy_from_slice(&grid.header());
             let (inverse, zero) = (
                 s.splat(inverses[choice][index]),
@@ -195,15 +163,15 @@ fn rounded(x: f32) -> f32 {
 }
 
 /// The sum of a group's squared errors if they are spread evenly, in 64ths of a step.
-const USUAL_ERROR: f32 = (I8::GROUP * 64 * 64 / 12) as f32;
+const USUAL_ERROR: f32 = (GROUP * 64 * 64 / 12) as f32;
 
 /// What [`excess_error`] falls short by.
-const USUAL_BIAS: f32 = I8::GROUP as f32 * 31.5;
+const USUAL_BIAS: f32 = GROUP as f32 * 31.5;
 
 /// The lanes add up to the squared errors on the second grid, minus those on the first. Each error
 /// is a whole number of 64ths of its step, so the sum is exact, and the same on every target.
 #[inline(always)]
-fn excess_error<S: Simd>(s: S, group: &[f32; I8::GROUP], inverses: [f32; 2]) -> S::F32 {
+fn excess_error<S: Simd>(s: S, group: &[f32; GROUP], inverses: [f32; 2]) -> S::F32 {
     let mut sum = s.splat_u32(0);
     for values in group.chunks_exact(S::LANES) {
         let mut errors = [s.splat_u32(0); 2];
@@ -250,7 +218,7 @@ fn encode_by_search(group: &[f32], out: &mut [u8]) {
     let grids = [original].into_iter().chain(symmetric).chain(centred);
     let scored = grids.map(|grid| (grid.squared_error(group), grid));
     let best = scored.min_by(|a, b| a.0.total_cmp(&b.0)).map_or(original, |(_, grid)| grid);
-    let (header, bytes) = out.split_at_mut(I8::HEADER_BYTES);
+    let (header, bytes) = out.split_at_mut(HEADER_BYTES);
     header.copy_from_slice(&best.header());
     for (byte, &x) in bytes.iter_mut().zip(group) {
         *byte = best.quantize(x) as u8;

@@ -1,0 +1,251 @@
+//! The loops of the blocked route: a panel of `R` rows times strips of `V` vectors.
+
+use std::marker::PhantomData;
+use std::ops::Range;
+
+use packmat_simd::{Kernel, Simd, Target};
+
+use super::inputs::{PerSegment, Strip};
+use super::panel::{GRID_MARGIN, MAX_GRIDS, Panel, ROW_WORDS, WORD_MARGIN};
+use super::plan::{BAND, GRID_LEN, Slab, height};
+use super::upcoming::Upcoming;
+use crate::dense::arithmetic::Arithmetic;
+
+pub(super) struct PanelProduct<'a> {
+    pub(super) panel: &'a Panel,
+    pub(super) strips: &'a [Strip],
+    pub(super) slab: &'a Slab,
+    pub(super) segment_words: usize,
+    pub(super) has_shifts: bool,
+    /// Which of the outlier columns of all strips the panel has.
+    pub(super) outliers: Range<usize>,
+    pub(super) row_in_band: usize,
+    /// For each strip and row of the band, two vectors.
+    pub(super) totals: &'a mut [f32],
+    pub(super) upcoming: Upcoming<'a>,
+}
+
+impl PanelProduct<'_> {
+    pub(super) fn run<A: Arithmetic>(self, target: Target) {
+        target.run(PanelProductIn::<A>(self, PhantomData));
+    }
+}
+
+struct PanelProductIn<'a, A>(PanelProduct<'a>, PhantomData<A>);
+
+impl<A: Arithmetic> Kernel for PanelProductIn<'_, A> {
+    type Output = ();
+    const USES_DOT_PRODUCTS: bool = A::ROUNDS;
+
+    #[inline(always)]
+    fn run<S: Simd>(self, s: S) {
+        if const { S::REGISTERS >= 32 } {
+            self.0.all_strips::<S, A, { height(32) }>(s);
+        } else {
+            self.0.all_strips::<S, A, { height(16) }>(s);
+        }
+    }
+}
+
+impl PanelProduct<'_> {
+    #[inline(always)]
+    fn all_strips<S: Simd, A: Arithmetic, const R: usize>(self, s: S) {
+        let Self {
+            panel,
+            strips,
+            slab,
+            segment_words,
+            has_shifts,
+            outliers,
+            row_in_band,
+            totals,
+            mut upcoming,
+        } = self;
+        for (strip, totals) in strips.iter().zip(totals.chunks_exact_mut(BAND * 2 * S::LANES)) {
+            let product = StripProduct {
+                panel,
+                strip,
+                slab,
+                segment_words,
+                has_shifts,
+                outliers: outliers.clone(),
+                totals: &mut totals[row_in_band * 2 * S::LANES..][..R * 2 * S::LANES],
+            };
+            if strip.width == 2 * S::LANES {
+                product.run::<S, A, R, 2>(s, &mut upcoming);
+            } else {
+                product.run::<S, A, R, 1>(s, &mut upcoming);
+            }
+        }
+    }
+}
+
+struct StripProduct<'a> {
+    panel: &'a Panel,
+    strip: &'a Strip,
+    slab: &'a Slab,
+    segment_words: usize,
+    has_shifts: bool,
+    outliers: Range<usize>,
+    /// For each row of the panel, two vectors.
+    totals: &'a mut [f32],
+}
+
+impl StripProduct<'_> {
+    #[inline(always)]
+    fn run<S: Simd, A: Arithmetic, const R: usize, const V: usize>(
+        mut self,
+        s: S,
+        upcoming: &mut Upcoming<'_>,
+    ) {
+        let width = V * S::LANES;
+        let Range { start, end } = self.slab.words;
+        let inputs = &self.strip.words.get()[start * width..end * width];
+        let len = end - start;
+        if const { !A::ROUNDS } {
+            let mut sums = [[s.splat_u32(0); V]; R];
+            self.add_words::<S, A, R, V>(s, inputs, 0..len, upcoming, &mut sums);
+            return self.begin_slab::<S, R, V>(s, bytemuck::cast(sums));
+        }
+
+        self.begin_slab::<S, R, V>(s, self.outliers(s));
+        let described =
+            &self.strip.segments.get()[PerSegment::Steps.offset(self.slab.segments.start, width)..];
+        let described = described.chunks_exact(PerSegment::Steps.offset(1, width));
+        for (segment, described) in (0..self.slab.segments.len()).zip(described) {
+            let mut sums = [[s.splat_u32(0); V]; R];
+            if A::bias::<S>() != 0 {
+                for v in 0..V {
+                    let start =
+                        s.load_int(&described[PerSegment::Start.offset(0, width) + v * S::LANES..]);
+                    for r in 0..R {
+                        sums[r][v] = start;
+                    }
+                }
+            }
+            let first = segment * self.segment_words;
+            self.add_words::<S, A, R, V>(
+                s,
+                inputs,
+                first..len.min(first + self.segment_words),
+                upcoming,
+                &mut sums,
+            );
+            let grid = GRID_MARGIN + (first * A::PER_WORD / GRID_LEN).min(MAX_GRIDS);
+            if self.has_shifts {
+                self.add_on_grids::<S, R, V, true>(s, grid, described, sums);
+            } else {
+                self.add_on_grids::<S, R, V, false>(s, grid, described, sums);
+            }
+        }
+    }
+
+    /// The inner loop.
+    #[inline(always)]
+    fn add_words<S: Simd, A: Arithmetic, const R: usize, const V: usize>(
+        &self,
+        s: S,
+        inputs: &[f32],
+        words: Range<usize>,
+        upcoming: &mut Upcoming<'_>,
+        sums: &mut [[S::Int; V]; R],
+    ) {
+        let width = V * S::LANES;
+        // A window has one word of each row, so the loop needs no bounds checks.
+        let window = (R - 1) * ROW_WORDS + 1;
+        let weights = &self.panel.rows.words.as_flattened()[WORD_MARGIN..];
+        let mut weights = &weights[words.start..words.end + window - 1];
+        let mut inputs = &inputs[words.start * width..words.end * width];
+        while !inputs.is_empty() {
+            upcoming.fetch_some(s);
+            let stretch;
+            (stretch, inputs) = inputs.split_at(upcoming.pause().min(inputs.len() / width) * width);
+            let windows = weights.windows(window);
+            weights = &weights[stretch.len() / width..];
+            for (weights, inputs) in windows.zip(stretch.chunks_exact(width)) {
+                for r in 0..R {
+                    let weights = s.as_int(s.splat(weights[r * ROW_WORDS]));
+                    for v in 0..V {
+                        sums[r][v] =
+                            A::mul_add(s, weights, s.load_int(&inputs[v * S::LANES..]), sums[r][v]);
+                    }
+                }
+            }
+        }
+    }
+
+    /// Adds `sums` to the totals of the earlier slabs, if there are any.
+    #[inline(always)]
+    fn begin_slab<S: Simd, const R: usize, const V: usize>(
+        &mut self,
+        s: S,
+        mut sums: [[S::F32; V]; R],
+    ) {
+        if self.slab.cols.start > 0 {
+            for r in 0..R {
+                for v in 0..V {
+                    sums[r][v] = s.add(sums[r][v], s.load(&self.totals[(2 * r + v) * S::LANES..]));
+                }
+            }
+        }
+        for r in 0..R {
+            for v in 0..V {
+                s.store(sums[r][v], &mut self.totals[(2 * r + v) * S::LANES..]);
+            }
+        }
+    }
+
+    /// Adds to the totals what one segment's sums of integers stand for.
+    #[inline(always)]
+    fn add_on_grids<S: Simd, const R: usize, const V: usize, const SHIFTED: bool>(
+        &mut self,
+        s: S,
+        grid: usize,
+        described: &[f32],
+        sums: [[S::Int; V]; R],
+    ) {
+        let mut input_steps = [s.splat(0.0); V];
+        let mut negated = [s.splat(0.0); V];
+        for v in 0..V {
+            input_steps[v] =
+                s.load(&described[PerSegment::Steps.offset(0, V * S::LANES) + v * S::LANES..]);
+            negated[v] =
+                s.load(&described[PerSegment::NegatedSum.offset(0, V * S::LANES) + v * S::LANES..]);
+        }
+        for r in 0..R {
+            let step = s.splat(self.panel.rows.steps[r][grid]);
+            let shift = s.splat(self.panel.rows.shifts[r][grid]);
+            for v in 0..V {
+                let place = &mut self.totals[(2 * r + v) * S::LANES..];
+                let mut total = s.load(place);
+                if SHIFTED {
+                    total = s.mul_add(negated[v], shift, total);
+                }
+                s.store(
+                    s.mul_add(s.mul(s.i32_to_f32(sums[r][v]), input_steps[v]), step, total),
+                    place,
+                );
+            }
+        }
+    }
+
+    /// The products of the strip's outliers in this slab, in f32.
+    #[inline(always)]
+    fn outliers<S: Simd, const R: usize, const V: usize>(&self, s: S) -> [[S::F32; V]; R] {
+        let mut sums = [[s.splat(0.0); V]; R];
+        let values = self.strip.outlier_values.get().chunks_exact(V * S::LANES);
+        for (index, values) in self.strip.outlier_indices.iter().zip(values) {
+            let Some(weights) = self.panel.columns.get(index.wrapping_sub(self.outliers.start))
+            else {
+                continue;
+            };
+            for r in 0..R {
+                for v in 0..V {
+                    sums[r][v] =
+                        s.mul_add(s.splat(weights[r]), s.load(&values[v * S::LANES..]), sums[r][v]);
+                }
+            }
+        }
+        sums
+    }
+}

@@ -1,0 +1,83 @@
+//! Turning a band's totals, which have a lane for each input, into rows of the output.
+
+use std::ops::Range;
+
+use packmat_simd::{Columns, Kernel, MAX_LANES, Simd};
+
+use super::inputs::Strip;
+use super::plan::BAND;
+use crate::dense::job::Results;
+use crate::finish::Finish;
+
+pub(super) struct Outputs<'a, 'b> {
+    pub(super) strips: &'a [Strip],
+    /// For each strip and row of the band, two vectors.
+    pub(super) totals: &'a [f32],
+    pub(super) scale: f32,
+    /// Room for one vector of inputs' results, a row of [`BAND`] each.
+    pub(super) results: &'a mut [f32],
+    pub(super) finish: Finish<'a>,
+    pub(super) band: Range<usize>,
+    /// The row of the weights that `out` starts with.
+    pub(super) first: usize,
+    pub(super) out: &'a mut Columns<'b, f32>,
+}
+
+impl Kernel for Outputs<'_, '_> {
+    type Output = Results;
+
+    #[inline(always)]
+    fn run<S: Simd>(self, s: S) -> Results {
+        let Self { strips, totals, scale, results, finish, band, first, out } = self;
+        let results = &mut results.as_chunks_mut::<BAND>().0[..S::LANES];
+        let cols = band.start - first..band.end - first;
+        let mut zeroed = s.splat(0.0);
+        let mut input = 0;
+        for (strip, totals) in strips.iter().zip(totals.chunks_exact(BAND * 2 * S::LANES)) {
+            for lane in (0..strip.batch).step_by(S::LANES) {
+                transpose(s, &totals[lane..], band.len(), results);
+                // Whole rows at a time, because those of the output often share a set of the cache.
+                for (index, results) in (lane..strip.batch).zip(&*results) {
+                    let factors = [strip.outliers.gain(index).recip(), scale];
+                    let row = &mut out.row(input)[cols.clone()];
+                    zeroed = s.add(zeroed, copy_scaled(s, &results[..band.len()], factors, row));
+                    finish.apply_to_row(band.start, row);
+                    input += 1;
+                }
+            }
+        }
+        Results::of_zeroed_sum(s.sum(zeroed))
+    }
+}
+
+/// Copies `from` times both `factors` in turn. The lanes of the result add up to `from` times 0.
+#[inline(always)]
+fn copy_scaled<S: Simd>(s: S, from: &[f32], [first, second]: [f32; 2], to: &mut [f32]) -> S::F32 {
+    let mut zeroed = s.splat(0.0);
+    for (from, to) in from.chunks_exact(S::LANES).zip(to.chunks_exact_mut(S::LANES)) {
+        zeroed = s.add(zeroed, s.mul(s.load(from), s.splat(0.0)));
+        s.store(s.mul(s.mul(s.load(from), s.splat(first)), s.splat(second)), to);
+    }
+    for index in from.len() / S::LANES * S::LANES..from.len() {
+        zeroed = s.add(zeroed, s.splat(from[index] * 0.0));
+        to[index] = from[index] * first * second;
+    }
+    zeroed
+}
+
+/// Transposes the first of the two vectors of each of `rows` totals, and perhaps of a few more.
+#[inline(always)]
+fn transpose<S: Simd>(s: S, totals: &[f32], rows: usize, results: &mut [[f32; BAND]]) {
+    for index in 0..rows.min(BAND).div_ceil(S::LANES) {
+        let row = index * S::LANES;
+        let totals = &totals[row * 2 * S::LANES..][..(2 * S::LANES - 1) * S::LANES];
+        let mut square = [s.splat(0.0); MAX_LANES];
+        for i in 0..S::LANES {
+            square[i] = s.load(&totals[2 * i * S::LANES..]);
+        }
+        s.transpose(&mut square);
+        for lane in 0..S::LANES {
+            s.store(square[lane], &mut results[lane][row..]);
+        }
+    }
+}

@@ -1,0 +1,44 @@
+//! A few rows of weights in the form that the inner loop reads.
+
+use packmat_codecs::vector::{Digest, MAX_FRAME_LEN};
+
+use super::plan::{DEPTH, GRID_LEN, MAX_HEIGHT};
+use crate::scratch::Words;
+
+/// Room on both sides of a row, in words of two values. Frames are copied whole, and those at
+/// the ends of a slab reach into it.
+pub(super) const WORD_MARGIN: usize = MAX_FRAME_LEN / 2;
+/// An odd number of cache lines, so that the rows fall into different sets of the cache.
+pub(super) const ROW_WORDS: usize = (DEPTH + 2 * WORD_MARGIN) | 16;
+/// The same margin in grids.
+pub(super) const GRID_MARGIN: usize = MAX_FRAME_LEN / GRID_LEN;
+pub(super) const MAX_GRIDS: usize = 4 * DEPTH / GRID_LEN;
+pub(super) const ROW_GRIDS: usize = MAX_GRIDS + 2 * GRID_MARGIN;
+
+/// One slab of `N` rows.
+#[repr(C, align(64))]
+pub(super) struct Rows<const N: usize> {
+    pub(super) words: [[f32; ROW_WORDS]; N],
+    /// For integers, a [grid](packmat_codecs::vector::Grid) for each [`GRID_LEN`] columns. The
+    /// first of a segment is the one that counts.
+    pub(super) steps: [[f32; ROW_GRIDS]; N],
+    pub(super) shifts: [[f32; ROW_GRIDS]; N],
+}
+
+impl<const N: usize> Default for Rows<N> {
+    fn default() -> Self {
+        Self { words: [[0.0; _]; N], steps: [[0.0; _]; N], shifts: [[0.0; _]; N] }
+    }
+}
+
+/// Where the matrix runs out, its last row stands in.
+#[derive(Default)]
+pub(super) struct Panel {
+    pub(super) rows: Rows<MAX_HEIGHT>,
+    /// For each of the slab's outlier columns, its exact weight in each row.
+    pub(super) columns: Vec<[f32; MAX_HEIGHT]>,
+    /// Room for the digests of one row, four frames in each.
+    pub(super) digests: [Digest; ROW_GRIDS / 4],
+    /// Room for weights before they are rounded.
+    pub(super) unrounded: Words,
+}

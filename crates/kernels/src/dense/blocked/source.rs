@@ -1,0 +1,245 @@
+//! Filling panels from a stream. This is the only part of the blocked route that knows the codec.
+
+use std::marker::PhantomData;
+use std::ops::Range;
+
+use packmat_codecs::vector::{
+    Decoder, Element, Format, Geometry, InOrder, MAX_BLOCK, Order, decode_range, four, rarely,
+};
+use packmat_simd::{Kernel, MAX_LANES, Simd, Target};
+
+use super::panel::{GRID_MARGIN, Panel, ROW_WORDS, WORD_MARGIN};
+use super::plan::{GRID_LEN, MAX_HEIGHT, Place, Plan, height};
+use super::rounded::{LINE, LINES, Operand, Round, padded, pieces};
+use crate::dense::arithmetic::Arithmetic;
+use crate::dense::job::{Job, Weights};
+
+type ReadColumns =
+    fn(&Weights<'_>, rows: Range<usize>, columns: &[usize], &mut [[f32; MAX_HEIGHT]]);
+
+/// A codec's ways to fill the panels of one arithmetic.
+#[derive(Clone, Copy)]
+pub(in crate::dense) struct Source {
+    geometry: Geometry,
+    has_integers: bool,
+    has_shifts: bool,
+    decode: fn(Target, Decode<'_>),
+    copy_integers: fn(Target, CopyIntegers<'_>),
+    read_columns: ReadColumns,
+}
+
+impl Source {
+    pub(in crate::dense) fn of<A: Arithmetic, F: Format>() -> Self {
+        Self {
+            geometry: F::GEOMETRY,
+            has_integers: A::ROUNDS && A::Decoder::<F>::EXISTS,
+            has_shifts: A::Decoder::<F>::HAS_SHIFT,
+            decode: |target, work| target.run(For::<F, _>(work, PhantomData)),
+            copy_integers: |target, work| {
+                if const { A::ROUNDS && A::Decoder::<F>::EXISTS } {
+                    target.run(For::<(A, F), _>(work, PhantomData));
+                }
+            },
+            read_columns: read_columns::<F>,
+        }
+    }
+
+    pub(super) fn geometry(self) -> Geometry {
+        self.geometry
+    }
+
+    pub(super) fn has_shifts(self) -> bool {
+        self.has_shifts
+    }
+
+    /// The geometry, if the codec's own integers can go into the panels.
+    pub(super) fn copyable(self) -> Option<Geometry> {
+        self.has_integers.then_some(self.geometry)
+    }
+
+    /// Puts the weights at `place` into the panel, without the tensor's scale.
+    pub(super) fn fill<A: Arithmetic>(
+        self,
+        job: &Job<'_>,
+        plan: &Plan,
+        place: &Place,
+        panel: &mut Panel,
+    ) {
+        let weights = &job.weights;
+        let cols = place.slab.cols.clone();
+        let rows = place.rows.clone();
+        let height = plan.height();
+        let segment_len = plan.rounded_len();
+
+        if plan.copies_integers() {
+            (self.copy_integers)(job.target, CopyIntegers { weights, rows, cols, panel });
+        } else if const { A::ROUNDS } {
+            let lines = panel.unrounded.resize(LINES * LINE);
+            for first in (0..height).step_by(LINES) {
+                let words = &mut panel.rows.words[first..height.min(first + LINES)];
+                let steps = &mut panel.rows.steps[first..];
+                let rows = (rows.start + first).min(rows.end - 1)..rows.end;
+                for piece in pieces(cols.clone(), segment_len) {
+                    let to = &mut lines[..words.len() * LINE];
+                    if !piece.len().is_multiple_of(MAX_BLOCK) {
+                        to.chunks_mut(LINE)
+                            .for_each(|line| line[piece.len()..padded(piece.len())].fill(0.0));
+                    }
+                    (self.decode)(
+                        job.target,
+                        Decode {
+                            weights,
+                            rows: rows.clone(),
+                            cols: piece.clone(),
+                            to,
+                            stride: LINE,
+                        },
+                    );
+                    let piece = piece.start - cols.start..piece.end - cols.start;
+                    Round { operand: Operand::Weights, lines, piece, segment_len, words, steps }
+                        .run::<A>(job.target);
+                }
+            }
+        } else {
+            let to = &mut panel.rows.words[..height].as_flattened_mut()[WORD_MARGIN..];
+            (self.decode)(job.target, Decode { weights, rows, cols, to, stride: ROW_WORDS });
+        }
+    }
+
+    /// Puts the exact weights of `columns` into the panel.
+    pub(super) fn read_columns(
+        self,
+        weights: &Weights<'_>,
+        rows: Range<usize>,
+        columns: &[usize],
+        panel: &mut Panel,
+    ) {
+        panel.columns.clear();
+        panel.columns.resize(columns.len(), [0.0; MAX_HEIGHT]);
+        (self.read_columns)(weights, rows, columns, &mut panel.columns);
+    }
+}
+
+fn read_columns<F: Format>(
+    weights: &Weights<'_>,
+    rows: Range<usize>,
+    columns: &[usize],
+    out: &mut [[f32; MAX_HEIGHT]],
+) {
+    for (&column, out) in columns.iter().zip(out) {
+        for (row, weight) in rows.clone().zip(out) {
+            let position = weights.start(row) + column;
+            let group = &weights.bytes[F::GEOMETRY.group_offset(position)..];
+            *weight = F::value(group, F::GEOMETRY.place_in_group(position));
+        }
+    }
+}
+
+/// Some work, for the types `T`.
+struct For<T, W>(W, PhantomData<T>);
+
+/// Decodes to f32, a row for each `stride` values of `to`. Where `rows` run out, the last stands in.
+struct Decode<'a> {
+    weights: &'a Weights<'a>,
+    rows: Range<usize>,
+    cols: Range<usize>,
+    to: &'a mut [f32],
+    stride: usize,
+}
+
+impl<F: Format> Kernel for For<F, Decode<'_>> {
+    type Output = ();
+
+    #[inline(always)]
+    fn run<S: Simd>(self, s: S) {
+        let Decode { weights, rows, cols, to, stride } = self.0;
+        for (row, to) in (rows.start..).zip(to.chunks_mut(stride)) {
+            let start = weights.start(row.min(rows.end - 1)) + cols.start;
+            decode_range::<S, F>(s, weights.bytes, start, 1.0, Order::Kept, &mut to[..cols.len()]);
+        }
+    }
+}
+
+/// Copies a codec's own integers and their grids. Each row starts with a block or a group.
+struct CopyIntegers<'a> {
+    weights: &'a Weights<'a>,
+    rows: Range<usize>,
+    cols: Range<usize>,
+    panel: &'a mut Panel,
+}
+
+impl<A: Arithmetic, F: Format> Kernel for For<(A, F), CopyIntegers<'_>> {
+    type Output = ();
+    const USES_DOT_PRODUCTS: bool = true;
+
+    #[inline(always)]
+    fn run<S: Simd>(self, s: S) {
+        let CopyIntegers { weights, rows, cols, panel: Panel { rows: to, digests, .. } } = self.0;
+        let frame = F::GEOMETRY.frame(S::LANES);
+        let mut padded;
+        for row in 0..height(S::REGISTERS) {
+            let start = weights.start((rows.start + row).min(rows.end - 1)) + cols.start;
+            let skipped = F::GEOMETRY.place_in_group(start);
+            let count = (skipped + cols.len()).div_ceil(frame.len);
+            let mut bytes = &weights.bytes[F::GEOMETRY.group_offset(start)..];
+            if bytes.len() < count * frame.bytes {
+                rarely();
+                padded = [0; 2 * 4 * ROW_WORDS];
+                padded[..bytes.len()].copy_from_slice(bytes);
+                bytes = &padded;
+            }
+            let bytes = &bytes[..count * frame.bytes];
+            if const { A::Decoder::<F>::DIGESTS } {
+                for (index, digest) in digests.iter_mut().enumerate().take(count.div_ceil(4)) {
+                    let frames = four(
+                        #[inline(always)]
+                        |i| &bytes[(4 * index + i).min(count - 1) * frame.bytes..][..frame.bytes],
+                    );
+                    A::Decoder::<F>::digest(s, frames, digest);
+                }
+            }
+
+            let grids = frame.len.div_ceil(GRID_LEN);
+            let words = &mut to.words[row][WORD_MARGIN - skipped / A::PER_WORD..]
+                [..count * frame.len / A::PER_WORD];
+            let steps = &mut to.steps[row][GRID_MARGIN - skipped / GRID_LEN..][..count * grids];
+            let shifts = &mut to.shifts[row][GRID_MARGIN - skipped / GRID_LEN..][..count * grids];
+            let places = words
+                .chunks_exact_mut(frame.len / A::PER_WORD)
+                .zip(steps.chunks_exact_mut(grids).zip(shifts.chunks_exact_mut(grids)));
+            for (index, (from, (words, (steps, shifts)))) in
+                bytes.chunks_exact(frame.bytes).zip(places).enumerate()
+            {
+                let header = A::Decoder::<F>::digested_header(
+                    s,
+                    from,
+                    &digests[index / 4 % digests.len()],
+                    index % 4,
+                );
+                for block in 0..frame.blocks {
+                    let integers = A::Decoder::<F>::decode_in_order(s, header, from, block);
+                    for v in 0..A::VECTORS {
+                        let vector = A::Element::vector(s, integers, v);
+                        s.store_int(vector, &mut words[(block * A::VECTORS + v) * S::LANES..]);
+                    }
+                }
+                let grid = A::Decoder::<F>::grid(s, header, from);
+                store_grids::<S, F>(s, grid.step, steps);
+                if A::Decoder::<F>::HAS_SHIFT {
+                    store_grids::<S, F>(s, grid.shift, shifts);
+                }
+            }
+        }
+    }
+}
+
+/// Stores, for each [`GRID_LEN`] values of a frame, a lane that belongs to their group.
+#[inline(always)]
+fn store_grids<S: Simd, F: Format>(s: S, by_lane: S::F32, to: &mut [f32]) {
+    let groups = F::GEOMETRY.frame(S::LANES).groups;
+    let mut lanes = [0.0; MAX_LANES];
+    s.store(by_lane, &mut lanes);
+    for index in 0..to.len() {
+        to[index] = lanes[index * groups / to.len() * S::LANES / groups];
+    }
+}

@@ -1,0 +1,86 @@
+//! Fetching the next panel's weights while this one is multiplied.
+//!
+//! A CPU drops requests that come too many at once. So the inner loop pauses now and then to make
+//! a few, and they are spread evenly over the panel's time.
+
+use packmat_codecs::vector::Geometry;
+use packmat_simd::Simd;
+
+use super::plan::Place;
+use crate::dense::job::Weights;
+
+const LINE: usize = 64;
+/// The lines that are asked for together.
+const BURST: usize = 4;
+/// Pausing more often than after so many words would slow the inner loop.
+const SHORTEST_PAUSE: usize = 4;
+
+pub(super) struct Upcoming<'a> {
+    bytes: &'a [u8],
+    geometry: Geometry,
+    stride: usize,
+    cols: usize,
+    /// The position of the first value of the next row, and the rows from there on.
+    position: usize,
+    rows: usize,
+    /// The offsets that are left of the row at hand.
+    offset: usize,
+    end: usize,
+    pause: usize,
+    bursts_per_pause: usize,
+}
+
+impl<'a> Upcoming<'a> {
+    /// Plans to fetch `place` while the inner loop takes `words` words.
+    pub(super) fn new(
+        weights: &Weights<'a>,
+        geometry: Geometry,
+        place: &Place,
+        words: usize,
+    ) -> Self {
+        let cols = place.slab.cols.len();
+        let row_bytes = geometry.group_offset(cols) + 2 * geometry.group_bytes() + LINE;
+        let bursts = place.rows.len() * row_bytes.div_ceil(BURST * LINE);
+        let pause = 1 << (2 * words / bursts).max(SHORTEST_PAUSE).ilog2();
+        Self {
+            bytes: weights.bytes,
+            geometry,
+            stride: weights.stride,
+            cols,
+            position: weights.start(place.rows.start) + place.slab.cols.start,
+            rows: place.rows.len(),
+            offset: 0,
+            end: 0,
+            pause,
+            bursts_per_pause: (bursts * pause).div_ceil(words),
+        }
+    }
+
+    /// The most words between two calls of [`fetch_some`](Self::fetch_some).
+    #[inline(always)]
+    pub(super) fn pause(&self) -> usize {
+        self.pause
+    }
+
+    #[inline(always)]
+    pub(super) fn fetch_some<S: Simd>(&mut self, s: S) {
+        for _ in 0..self.bursts_per_pause {
+            if self.offset >= self.end {
+                if self.rows == 0 {
+                    self.pause = usize::MAX;
+                    return;
+                }
+                let last = self.geometry.group_offset(self.position + self.cols - 1);
+                self.offset = self.geometry.group_offset(self.position);
+                // The row need not start with a line.
+                self.end = last + self.geometry.group_bytes() + LINE;
+                self.position += self.stride;
+                self.rows -= 1;
+            }
+            for line in 0..BURST {
+                s.prefetch_far(self.bytes, self.offset + LINE * line);
+            }
+            self.offset += BURST * LINE;
+        }
+    }
+}

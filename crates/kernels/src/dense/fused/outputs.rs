@@ -1,0 +1,87 @@
+//! Turning the sums of a tile into outputs.
+
+use std::ops::Range;
+
+use packmat_codecs::vector::{Format, four};
+use packmat_simd::Columns;
+
+use super::inputs::PassInputs;
+use super::plan::{Streams, TILE};
+use crate::dense::job::Results;
+
+/// Where one pass over a run puts its results.
+pub(super) struct Outputs<'a, 'b> {
+    pub(super) inputs: &'a PassInputs,
+    /// The tensor's scale.
+    pub(super) scale: f32,
+    /// The rows of `out` that the inputs belong to.
+    pub(super) batch: Range<usize>,
+    /// The columns of `out` for the next tile, and the distance to those after.
+    pub(super) places: [usize; TILE],
+    pub(super) step: usize,
+    /// The sums so far, each times 0.
+    pub(super) zeroed: [f32; TILE],
+    pub(super) out: &'a mut Columns<'b, f32>,
+}
+
+impl Outputs<'_, '_> {
+    /// Adds the outliers' products to the sums of the tile at `position`, and writes them.
+    ///
+    /// It comes after each tile, so that the weights to come keep arriving meanwhile.
+    #[inline(always)]
+    pub(super) fn push<F: Format, const M: usize>(
+        &mut self,
+        streams: &Streams<'_>,
+        position: usize,
+        mut sums: [[f32; TILE]; M],
+    ) {
+        if !self.inputs.outliers.is_empty() {
+            add_outliers::<F, M>(self.inputs, streams, position, &mut sums);
+        }
+        let mut results = [[0.0; TILE]; M];
+        for m in 0..M {
+            self.zeroed = four(
+                #[inline(always)]
+                |r| self.zeroed[r] + sums[m][r] * 0.0,
+            );
+            results[m] = four(
+                #[inline(always)]
+                |r| sums[m][r] * self.inputs.units[m] * self.scale,
+            );
+        }
+        // Through memory, or the compiler does all of the above lane by lane.
+        let results = std::hint::black_box(&results);
+        for m in 0..M {
+            let out = self.out.row(self.batch.start + m);
+            for r in 0..TILE {
+                out[self.places[r]] = results[m][r];
+            }
+        }
+        self.places = four(
+            #[inline(always)]
+            |r| self.places[r] + self.step,
+        );
+    }
+
+    pub(super) fn results(&self) -> Results {
+        Results::of_zeroed_sum(self.zeroed.iter().sum())
+    }
+}
+
+/// Four values at a time need no wide vectors, so all targets share this.
+#[inline(never)]
+fn add_outliers<F: Format, const M: usize>(
+    inputs: &PassInputs,
+    streams: &Streams<'_>,
+    position: usize,
+    sums: &mut [[f32; TILE]; M],
+) {
+    for outlier in &inputs.outliers {
+        let position = position + outlier.column;
+        let groups = streams.at(F::GEOMETRY.group_offset(position), F::GEOMETRY.group_bytes());
+        let weights = four(|r| F::value(groups[r], F::GEOMETRY.place_in_group(position)));
+        for m in 0..M {
+            sums[m] = four(|r| sums[m][r] + weights[r] * outlier.values[m]);
+        }
+    }
+}

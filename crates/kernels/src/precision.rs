@@ -1,0 +1,75 @@
+//! How exact a product is.
+
+use std::fmt;
+use std::str::FromStr;
+
+use crate::Error;
+
+/// What a dense product may do to its operands for speed.
+///
+/// A precision permits rounding and never demands it: where a more exact way is as fast, the
+/// product takes that. So the results for one input can depend on the rest of the batch, though
+/// never on the number of threads. No sum saturates, and an input that is or meets an infinity or
+/// a NaN is multiplied exactly.
+///
+/// # The error
+///
+/// | | Typical | With one outlier | `e`, for any operands |
+/// | --- | --- | --- | --- |
+/// | `Exact` | 4e-7 | below 1e-6 | 0.0001 |
+/// | `Fast` | 1e-4 to 4e-4 | below 1e-3 | 0.001 |
+/// | `Int8` | 5e-3 to 1e-2 | below 2e-2 | 0.008 |
+///
+/// The first two columns are the relative RMS error of one input's results, against f64 on the
+/// decoded weights. They are for many rows of weights and inputs that are spread like a bell
+/// curve. An outlier is an input of any size, even one that meets only zeros: inputs far above the
+/// rest of their row are left unrounded, and multiplied with the exact weights.
+///
+/// No relative bound can hold for all operands, since their products may cancel. What always holds
+/// is that each result is within `e * (X * Σ|w| + W * Σ|x|)` of the true one. There, `X` is the
+/// input's largest magnitude and `W` is that of the row of weights; for `i8` and `nuq`, it is the
+/// largest that the row's groups can hold. This covers rows of up to 65,536 values, as long as `W`
+/// is above 1e-30 before the tensor's scale and the products neither overflow nor underflow.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Precision {
+    /// f32 throughout.
+    #[default]
+    Exact,
+    /// Operands may be rounded to 16-bit integers. This speeds up `i8` and `nuq` at any batch, and
+    /// the other codecs from a batch of about 16.
+    Fast,
+    /// Operands may be rounded to 8-bit integers, which is faster again. Below a batch of about
+    /// 16 it applies only to `i8` and `nuq`, and above that only on targets that multiply bytes
+    /// faster than 16-bit integers: `avx512vnni`, `avxvnni`, `neondot` and `neon`.
+    Int8,
+}
+
+impl Precision {
+    /// Every precision, the most exact first.
+    pub const ALL: &[Self] = &[Self::Exact, Self::Fast, Self::Int8];
+
+    /// The name that [`FromStr`] accepts: `exact`, `fast` or `int8`.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Exact => "exact",
+            Self::Fast => "fast",
+            Self::Int8 => "int8",
+        }
+    }
+}
+
+impl FromStr for Precision {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self, Error> {
+        let known = Self::ALL.iter().copied().find(|precision| precision.name() == name);
+        known.ok_or_else(|| Error::UnknownPrecision(name.into()))
+    }
+}
+
+impl fmt::Display for Precision {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name())
+    }
+}
