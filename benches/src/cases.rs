@@ -12,13 +12,14 @@ use packmat_tensor::{Codec, DType, Entry, Fixed, Tensor};
 use crate::inputs::{
     COLD_BYTES, GRU_SHAPE, activations, aligned, gaussian, gru_layer, mapped_copies,
 };
-use crate::layouts;
+use crate::limits::MultiplyAdd;
+use crate::{label, layouts};
 
 /// What bounds a case.
 #[derive(Clone, Copy)]
 pub enum Limit {
-    /// This many f32 operations, at the target's FMA peak.
-    Arithmetic(usize),
+    /// This many operations, at the target's peak for the instruction.
+    Arithmetic(usize, MultiplyAdd),
     /// Moving `bytes`, at the rate at which a buffer of `footprint` is read.
     Read {
         /// What one call moves.
@@ -72,17 +73,18 @@ fn products() -> Vec<Case> {
         .into_iter()
         .flat_map(|batch| Codec::ALL.iter().map(move |codec| (batch, codec)))
     {
-        let modes = [(Precision::Exact, ""), (Precision::Fast, " fast")];
-        for (precision, mode) in modes.into_iter().take(if codec.group_len() > 1 { 2 } else { 1 }) {
+        // In a small batch, only a codec with integers of its own has a use for rounding.
+        let rounds = codec.group_len() > 1 || batch > 4;
+        for &precision in &Precision::ALL[..if rounds { Precision::ALL.len() } else { 1 }] {
             let (bytes, flops) = (codec.stream_bytes(weights), 2 * batch * weights);
             let (amount, limit, footprint) = match batch {
                 1 | 4 => {
                     ((weights, "weights"), Limit::Read { bytes, footprint: COLD_BYTES }, COLD_BYTES)
                 }
-                _ => ((flops, "FLOP"), Limit::Arithmetic(flops), 1),
+                _ => ((flops, "OP"), Limit::Arithmetic(flops, MultiplyAdd::of(precision)), 1),
             };
             cases.push(case(
-                format!("product M={batch} {codec}{mode}"),
+                format!("product M={batch} {}", label(codec, precision)),
                 amount,
                 limit,
                 move || {
@@ -201,7 +203,7 @@ fn sparse() -> Vec<Case> {
             cases.push(case(
                 format!("sparse M={batch} {dtype}"),
                 (flops, "FLOP"),
-                Limit::Arithmetic(flops),
+                Limit::Arithmetic(flops, MultiplyAdd::Floats),
                 move || {
                     let (layer, x, mut y) = (
                         gru_layer(dtype, 1.0 / 16.0),
@@ -215,7 +217,7 @@ fn sparse() -> Vec<Case> {
         cases.push(case(
             format!("sparse M={batch} fixed16"),
             (flops, "FLOP"),
-            Limit::Arithmetic(flops),
+            Limit::Arithmetic(flops, MultiplyAdd::Floats),
             move || {
                 let layer = Box::leak(Box::new(gru_layer(
                     DType::Fixed16(Fixed::new(4).unwrap()),

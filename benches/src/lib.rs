@@ -9,6 +9,13 @@ use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
 pub use cases::{Case, Limit, Work, cases};
+use packmat_kernels::Precision;
+use packmat_tensor::Codec;
+
+/// The codec's name, and the precision's unless it is exact.
+pub fn label(codec: Codec, precision: Precision) -> String {
+    if precision == Precision::Exact { codec.to_string() } else { format!("{codec} {precision}") }
+}
 
 /// How long `iterations` calls take.
 pub fn time(iterations: u64, mut work: impl FnMut()) -> Duration {

@@ -8,13 +8,30 @@ use anyhow::{Result, ensure};
 
 use crate::shell::{Run, command, require};
 
+/// An architecture's disassembler, and what must be found with it.
+pub(crate) struct Architecture {
+    objdump: &'static str,
+    /// The instructions that some targets exist for. Each must stand in a hot loop.
+    instructions: &'static [&'static str],
+}
+
+/// AVX-VNNI has the names of AVX-512's instructions, and differs in its encoding.
+const X86: Architecture = Architecture {
+    objdump: "objdump",
+    instructions: &["vpdpbusd", "vpdpwssd", "{vex} vpdpbusd", "{vex} vpdpwssd"],
+};
+pub(crate) const ARM: Architecture =
+    Architecture { objdump: "aarch64-linux-gnu-objdump", instructions: &["sdot"] };
+
 /// An address, a mnemonic, and the operands.
 type Instruction<'a> = (u64, &'a str, &'a str);
 
 fn parse(line: &str) -> Option<Instruction<'_>> {
     let (address, rest) = line.trim().split_once(':')?;
-    let (mnemonic, operands) =
-        rest.trim().split_once(char::is_whitespace).unwrap_or((rest.trim(), ""));
+    let rest = rest.trim();
+    let prefix = if rest.starts_with("{vex} ") { "{vex} ".len() } else { 0 };
+    let end = rest[prefix..].find(char::is_whitespace).map_or(rest.len(), |end| prefix + end);
+    let (mnemonic, operands) = rest.split_at(end);
     Some((u64::from_str_radix(address, 16).ok()?, mnemonic, operands.trim()))
 }
 
@@ -28,13 +45,13 @@ fn branch_target(&(_, mnemonic, operands): &Instruction<'_>) -> Option<u64> {
 }
 
 fn is_multiply_add((_, mnemonic, _): &Instruction<'_>) -> bool {
-    ["fmadd", "fmla", "mulps", "mulpd", "pmaddwd", "pdpwssd", "smull"]
+    ["fmadd", "fmla", "mulps", "mulpd", "pmaddwd", "pdpwssd", "pdpbusd", "smull", "sdot"]
         .iter()
         .any(|part| mnemonic.contains(part))
 }
 
-/// The innermost loops of a function that multiply vectors, and how many of them contain a call.
-fn hot_loops(function: &str) -> (usize, usize) {
+/// The innermost loops of a function that multiply vectors.
+fn hot_loops(function: &str) -> Vec<Vec<Instruction<'_>>> {
     let code: Vec<Instruction<'_>> = function.lines().filter_map(parse).collect();
     let backwards = |instruction: &Instruction<'_>| {
         branch_target(instruction).filter(|&to| to <= instruction.0).map(|to| to..=instruction.0)
@@ -55,22 +72,24 @@ fn hot_loops(function: &str) -> (usize, usize) {
             .filter_map(branch_target)
             .all(|to| to <= body[0].0 || to > body[body.len() - 1].0)
     };
-    let hot: Vec<_> =
-        bodies.filter(|body| body.iter().any(is_multiply_add)).filter(straight).collect();
-    let calls = |body: &&Vec<Instruction<'_>>| {
-        body.iter().any(|(_, mnemonic, _)| ["call", "bl", "blr"].contains(mnemonic))
-    };
-    (hot.len(), hot.iter().filter(calls).count())
+    bodies.filter(|body| body.iter().any(is_multiply_add)).filter(straight).collect()
+}
+
+fn has_call(body: &[Instruction<'_>]) -> bool {
+    body.iter().any(|(_, mnemonic, _)| ["call", "bl", "blr"].contains(mnemonic))
 }
 
 /// Code that must exist only inlined: intrinsics, primitives, and decoders.
 fn must_be_inlined(name: &str) -> bool {
     name.contains("core_arch") && !name.contains("xgetbv")
         || name.contains("primitives::Simd")
-        || name.contains("vector::Format>")
+        || ["Format>", "Decoder>", "InOrder>"]
+            .iter()
+            .any(|role| name.contains(&format!("vector::{role}")))
 }
 
-pub(crate) fn check(objdump: &str, tests: &[PathBuf]) -> Result<()> {
+pub(crate) fn check(architecture: &Architecture, tests: &[PathBuf]) -> Result<()> {
+    let objdump = architecture.objdump;
     require(objdump, "apt-get install binutils binutils-aarch64-linux-gnu")?;
     // This one holds every kernel of every crate.
     let kernels = tests.iter().filter(|test| {
@@ -79,14 +98,19 @@ pub(crate) fn check(objdump: &str, tests: &[PathBuf]) -> Result<()> {
     let listing =
         command(objdump, "--disassemble --demangle --no-show-raw-insn").args(kernels).read()?;
     let (mut entries, mut loops, mut faults) = (0, 0, Vec::new());
+    let mut missing = architecture.instructions.to_vec();
     for function in listing.split("\n\n") {
         let name = function.lines().next().unwrap_or_default();
         if must_be_inlined(name) {
             faults.push(format!("not inlined: {name}"));
         }
         if name.contains("packmat_simd") && name.contains("::entry") {
-            let (hot, with_calls) = hot_loops(function);
-            (entries, loops) = (entries + 1, loops + hot);
+            let hot = hot_loops(function);
+            let with_calls = hot.iter().filter(|body| has_call(body)).count();
+            missing
+                .retain(|wanted| !hot.iter().flatten().any(|(_, mnemonic, _)| mnemonic == wanted));
+            entries += 1;
+            loops += hot.len();
             faults.extend(
                 (with_calls > 0).then(|| format!("a call in {with_calls} hot loops of {name}")),
             );
@@ -96,13 +120,14 @@ pub(crate) fn check(objdump: &str, tests: &[PathBuf]) -> Result<()> {
         entries > 50 && loops > 50,
         "only {entries} entry points and {loops} hot loops were found"
     );
+    faults.extend(missing.iter().map(|instruction| format!("no hot loop has {instruction}")));
     ensure!(faults.is_empty(), "{}", faults.join("\n"));
     println!("no calls in the {loops} hot loops of {entries} entry points");
     Ok(())
 }
 
 pub(crate) fn check_native() -> Result<()> {
-    check("objdump", &crate::targets::native_tests()?)
+    check(if cfg!(target_arch = "x86_64") { &X86 } else { &ARM }, &crate::targets::native_tests()?)
 }
 
 #[test]
@@ -112,7 +137,10 @@ fn a_call_in_a_hot_loop_is_found() {
             "10:\tvfmadd231ps %ymm0,%ymm1,%ymm2\n14:\t{middle}\n18:\tjne    10 <f>\n1c:\tcall 99 <panic>"
         )
     };
-    assert_eq!(hot_loops(&listing("add $1,%rax")), (1, 0));
-    assert_eq!(hot_loops(&listing("call 80 <g>")), (1, 1));
+    let calls =
+        |middle| hot_loops(&listing(middle)).iter().map(|body| has_call(body)).collect::<Vec<_>>();
+    assert_eq!(calls("add $1,%rax"), [false]);
+    assert_eq!(calls("call 80 <g>"), [true]);
+    assert_eq!(parse("10:\t{vex} vpdpbusd %ymm0,%ymm1,%ymm2").unwrap().1, "{vex} vpdpbusd");
     assert!(must_be_inlined("<core::core_arch::x86::fma::_mm256_fmadd_ps>:"));
 }

@@ -9,8 +9,8 @@ pub(crate) struct Bar {
 
 /// Panels side by side, each with a title and its own scale.
 pub(crate) fn bars(panels: &[(String, Vec<Bar>)]) -> String {
-    const PANEL: usize = 450;
-    const LABELS: usize = 160;
+    const PANEL: usize = 475;
+    const LABELS: usize = 185;
     const ROW: usize = 24;
     let (width, height) = (
         PANEL * panels.len(),

@@ -9,12 +9,21 @@ use serde_json::Value;
 
 use crate::chart::{self, Bar};
 use crate::model::Model;
-use crate::peers;
+use crate::peers::{self, Cpu, Peers};
 use crate::shell::{Run, build_release, command};
 
 /// A file, and perhaps an option.
-const LABELS: [&str; 7] =
-    ["bf16", "i8", "i8 --fast", "sfp", "nuq", "calibrated", "calibrated --fast"];
+const LABELS: [&str; 9] = [
+    "bf16",
+    "i8",
+    "i8 --fast",
+    "i8 --precision int8",
+    "sfp",
+    "nuq",
+    "calibrated",
+    "calibrated --fast",
+    "calibrated --precision int8",
+];
 /// Contenders take turns, so that a slow moment of the machine does not single one out.
 const TURNS: usize = 4;
 
@@ -39,8 +48,12 @@ fn number(value: &Value) -> Result<f64> {
 
 impl BenchCodecs {
     pub(crate) fn run(self) -> Result<()> {
-        let (source, programs, llama, folder) =
-            (self.model.folder()?, build_release()?, peers::build()?, tempfile::tempdir()?);
+        let (source, programs, llama, folder) = (
+            self.model.folder()?,
+            build_release()?,
+            Peers::build(Cpu::Native)?,
+            tempfile::tempdir()?,
+        );
         let tool = |name: &str, arguments: &str| {
             let mut command = command(programs.join(name), arguments);
             command.current_dir(&folder);
@@ -87,7 +100,7 @@ impl BenchCodecs {
                 best[2] = best[2].max(number(&report["seconds"])?.recip());
             }
             for result in
-                peers::measurements(command(&llama, "generation").arg(folder.path().join("bf16")))?
+                peers::measurements(llama.command("generation").arg(folder.path().join("bf16")))?
             {
                 let best = theirs
                     .entry(format!("llama.cpp {}", result["kind"].as_str().unwrap_or_default()))
@@ -110,10 +123,13 @@ impl BenchCodecs {
                     number(&eval.arg(std::path::absolute(text)?).read_json()?["kl"])?
                 });
             }
-            let megabytes =
-                folder.path().join(label.trim_end_matches(" --fast")).metadata()?.len() / 1_000_000;
+            let file = label.split(' ').next().unwrap_or(label);
+            let megabytes = folder.path().join(file).metadata()?.len() / 1_000_000;
             let (label, cells) = (
-                label.replace("calibrated", "nuq, calibrated"),
+                label
+                    .replace("calibrated", "nuq, calibrated")
+                    .replace("--precision ", "")
+                    .replace("--", ""),
                 divergences.iter().map(|kl| format!(" {kl:.5} |")),
             );
             println!(

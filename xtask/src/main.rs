@@ -35,7 +35,7 @@ enum Task {
         #[arg(long)]
         json: bool,
     },
-    /// Race ggml, candle, OpenBLAS, gemm, sprs and ndarray
+    /// Race ggml, ik_llama.cpp, candle, OpenBLAS, gemm, sprs and ndarray
     BenchPeers(peers::BenchPeers),
     /// Measure each codec's size, quality and speed on a real model, beside llama.cpp
     BenchCodecs(codecs::BenchCodecs),

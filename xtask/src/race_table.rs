@@ -1,19 +1,35 @@
 //! The results of the race, as Markdown tables and as a chart.
 
-use anyhow::{Context, Result};
+use anyhow::{Result, ensure};
 use serde::Deserialize;
 use serde_json::Value;
 
 use crate::chart::{self, Bar};
-use crate::peers::SHAPES;
 
+const BATCHES: [usize; 4] = [1, 4, 32, 256];
+
+/// One shape on one number of threads, and the machine's limits at that time.
 #[derive(Deserialize)]
-struct Machine {
+struct Heat {
+    shape: [usize; 2],
+    threads: usize,
     target: String,
+    /// Of one thread.
     fma_peak: f64,
+    byte_peak: f64,
+    /// Of all the threads.
     bandwidth: f64,
-    ggml_avx2: u8,
-    ggml_avx512: u8,
+    peers_use_avx512: bool,
+}
+
+impl Heat {
+    fn title(&self) -> String {
+        let [rows, cols] = self.shape;
+        match self.threads {
+            1 => format!("{rows}×{cols}"),
+            threads => format!("{rows}×{cols}, {threads} threads"),
+        }
+    }
 }
 
 #[derive(Deserialize)]
@@ -25,7 +41,6 @@ struct Product {
     kind: String,
     bits: f64,
     weights_per_second: f64,
-    share: f64,
     error: f64,
 }
 
@@ -34,7 +49,7 @@ impl Product {
         self.library == "packmat"
     }
 
-    /// G weights/s for a small batch, and GFLOP/s for a large one.
+    /// G weights/s for a small batch, and GOP/s for a large one.
     fn speed(&self) -> f64 {
         self.weights_per_second / 1e9 * if self.batch <= 4 { 1.0 } else { 2.0 * self.batch as f64 }
     }
@@ -44,59 +59,66 @@ impl Product {
 struct Other {
     name: String,
     value: f64,
-    goal: Option<f64>,
 }
 
 /// What a speed is divided by.
 #[derive(Clone, Copy)]
 enum Against {
+    ReadLimit,
     FmaPeak,
-    Best(&'static str, fn(&Product) -> bool),
+    BytePeak,
+    /// The best peer of this many bits, or up to one more.
+    Peers(u8),
+    /// The same codec under `fast`.
+    Fast,
 }
 
-const GGML_F16: Against =
-    Against::Best("ggml F16", |peer| peer.library == "ggml" && peer.bits == 16.0);
-const GGML_8: Against =
-    Against::Best("ggml Q8_0", |peer| peer.library == "ggml" && peer.bits == 8.5);
-const GGML_4: Against =
-    Against::Best("ggml's best 4.5-bit", |peer| peer.library == "ggml" && peer.bits == 4.5);
-const EXACT: &[&str] = &["f32", "f16", "bf16", "i8", "sfp", "nuq"];
+impl Against {
+    fn name(self) -> String {
+        match self {
+            Self::ReadLimit => "the read limit".into(),
+            Self::FmaPeak => "the FMA peak".into(),
+            Self::BytePeak => "the byte peak".into(),
+            Self::Peers(bits) => format!("the best {bits}-bit peer"),
+            Self::Fast => "`fast`".into(),
+        }
+    }
+}
 
-/// The batch, our kinds, of which the slowest counts, the measure, and the ratio to reach.
-const GOALS: [(usize, &[&str], Against, f64); 13] = [
-    (1, &["bf16", "f16"], GGML_F16, 1.4),
-    (1, &["i8"], GGML_8, 1.3),
-    (1, &["i8 fast"], GGML_8, 1.3),
-    (1, &["sfp"], GGML_8, 1.15),
-    (1, &["nuq"], GGML_4, 0.8),
-    (1, &["nuq fast"], GGML_4, 1.0),
-    (4, &["bf16", "f16"], GGML_F16, 1.2),
-    (4, &["i8", "sfp"], GGML_8, 1.2),
-    (4, &["nuq fast"], Against::Best("the best 4.5-bit peer", |peer| peer.bits == 4.5), 1.2),
-    (32, EXACT, Against::FmaPeak, 0.75),
-    (256, EXACT, Against::FmaPeak, 0.85),
-    (256, EXACT, Against::Best("the best f32 or F16 peer", |peer| peer.bits >= 16.0), 1.0),
-    (
-        256,
-        &["i8 fast", "nuq fast"],
-        Against::Best("the best quantized peer", |peer| peer.bits < 16.0),
-        1.1,
-    ),
+/// Our kinds, of which the slowest counts, at some batches.
+struct Comparison {
+    kinds: &'static [&'static str],
+    batches: &'static [usize],
+    against: Against,
+}
+
+const COMPARISONS: [Comparison; 8] = [
+    Comparison { kinds: &["i8 int8"], batches: &[1], against: Against::ReadLimit },
+    Comparison { kinds: &["i8 int8"], batches: &BATCHES, against: Against::Peers(8) },
+    Comparison { kinds: &["nuq int8"], batches: &BATCHES, against: Against::Peers(4) },
+    Comparison { kinds: &["i8 int8", "nuq int8"], batches: &[256], against: Against::BytePeak },
+    Comparison {
+        kinds: &["sfp int8", "bf16 int8", "f16 int8"],
+        batches: &BATCHES,
+        against: Against::Fast,
+    },
+    Comparison { kinds: &["bf16", "f16"], batches: &[1, 4], against: Against::Peers(16) },
+    Comparison {
+        kinds: &["bf16 int8", "f16 int8"],
+        batches: &[32, 256],
+        against: Against::Peers(16),
+    },
+    Comparison {
+        kinds: &["f32", "f16", "bf16", "i8", "sfp", "nuq"],
+        batches: &[32, 256],
+        against: Against::FmaPeak,
+    },
 ];
 
 pub(crate) struct Race {
-    machine: Machine,
+    heats: Vec<Heat>,
     products: Vec<Product>,
     others: Vec<Other>,
-}
-
-/// A miss stands in bold.
-fn cell(value: f64, goal: f64) -> String {
-    if value < goal { format!("**{value:.2}**") } else { format!("{value:.2}") }
-}
-
-fn heats() -> impl Iterator<Item = ([usize; 2], usize)> {
-    [1, 2].into_iter().flat_map(|threads| SHAPES.map(|shape| (shape, threads)))
 }
 
 impl Race {
@@ -108,113 +130,121 @@ impl Race {
                 .map(|value| Ok(T::deserialize(value)?))
                 .collect()
         }
-        let machine = all::<Machine>(lines, "machine")?
-            .into_iter()
-            .max_by(|a, b| a.fma_peak.total_cmp(&b.fma_peak));
-        Ok(Self {
-            machine: machine.context("nothing was measured")?,
-            products: all(lines, "product")?,
-            others: all(lines, "other")?,
-        })
+        let heats: Vec<Heat> = all(lines, "machine")?;
+        ensure!(!heats.is_empty(), "nothing was measured");
+        Ok(Self { heats, products: all(lines, "product")?, others: all(lines, "other")? })
     }
 
-    fn heat(
-        &self,
-        (shape, threads): ([usize; 2], usize),
-        batch: usize,
-    ) -> impl Iterator<Item = &Product> {
-        self.products.iter().filter(move |product| {
-            (product.shape, product.threads, product.batch) == (shape, threads, batch)
-        })
+    fn results(&self, heat: &Heat, batch: usize) -> impl Iterator<Item = &Product> {
+        let wanted = (heat.shape, heat.threads, batch);
+        self.products
+            .iter()
+            .filter(move |product| (product.shape, product.threads, product.batch) == wanted)
     }
 
+    fn result(&self, heat: &Heat, batch: usize, library: &str, kind: &str) -> Option<&Product> {
+        self.results(heat, batch).find(|product| product.library == library && product.kind == kind)
+    }
+
+    /// Every contender's speeds.
     pub(crate) fn measurements(&self) -> String {
         let mut text = String::new();
-        for heat @ ([rows, cols], threads) in heats() {
+        for heat in &self.heats {
             text += &format!(
-                "\n{rows}×{cols}, threads: {threads}. In brackets, the share of the machine's limit.\n\n"
+                "\n{}. packmat runs on {}, and the peers {} AVX-512. Reading runs at {:.0} GB/s. One thread \
+                 peaks at {:.0} GFLOP/s, and at {:.0} GOP/s on bytes.\n\n",
+                heat.title(),
+                heat.target,
+                if heat.peers_use_avx512 { "with" } else { "without" },
+                heat.bandwidth / 1e9,
+                heat.fma_peak / 1e9,
+                heat.byte_peak / 1e9,
             );
-            text += "| | M=1, G weights/s | M=4 | M=32, GFLOP/s | M=256 | Error |\n| --- | --- | --- | --- | --- | --- |\n";
-            for (index, Product { library, kind, .. }) in self.heat(heat, 1).enumerate() {
-                let results = || {
-                    [1, 4, 32, 256]
-                        .into_iter()
-                        .filter_map(|batch| self.heat(heat, batch).nth(index))
-                };
-                let speeds: String = results()
-                    .map(|result| {
-                        format!(" {:.1} ({:.0}%) |", result.speed(), 100.0 * result.share)
-                    })
-                    .collect();
+            text += "| | Bits | M=1, G weights/s | M=4 | M=32, GOP/s | M=256 | Error |\n";
+            text += &format!("|{}\n", " --- |".repeat(7));
+            for Product { library, kind, bits, .. } in self.results(heat, 1) {
+                let results = BATCHES.map(|batch| self.result(heat, batch, library, kind));
+                let speeds = results.map(|result| {
+                    result.map_or(String::new(), |result| format!("{:.1}", result.speed()))
+                });
+                let error = results.iter().flatten().map(|result| result.error).fold(0.0, f64::max);
                 text += &format!(
-                    "| {library} {kind} |{speeds} {:.0e} |\n",
-                    results().map(|result| result.error).fold(0.0, f64::max)
+                    "| {library} {kind} | {bits:.2} | {} | {error:.0e} |\n",
+                    speeds.join(" | ")
                 );
             }
         }
         text
     }
 
-    pub(crate) fn goals(&self) -> String {
-        let Machine { target, fma_peak, bandwidth, ggml_avx2, ggml_avx512 } = &self.machine;
-        let mut text = format!(
-            "packmat on {target}; ggml with AVX2 = {ggml_avx2} and AVX-512 = {ggml_avx512}. "
-        );
-        text += &format!(
-            "One thread does {:.0} GFLOP/s and reads {:.0} GB/s. Misses are bold.\n\n| Case | Against | Goal |",
-            fma_peak / 1e9,
-            bandwidth / 1e9
-        );
-        text.extend(heats().map(|([rows, cols], threads)| {
-            format!(" {rows}×{cols}{} |", if threads > 1 { ", 2 threads" } else { "" })
-        }));
-        text += &format!("\n|{}\n", " --- |".repeat(3 + heats().count()));
-        for (batch, kinds, against, goal) in GOALS {
-            let ratio = |heat| {
-                let ours = self
-                    .heat(heat, batch)
-                    .filter(|product| product.is_ours() && kinds.contains(&product.kind.as_str()));
-                let theirs = match against {
-                    Against::FmaPeak => heat.1 as f64 * fma_peak / 1e9,
-                    Against::Best(_, counts) => self
-                        .heat(heat, batch)
-                        .filter(|peer| !peer.is_ours() && counts(peer))
-                        .map(Product::speed)
-                        .fold(0.0, f64::max),
-                };
-                format!(
-                    " {} |",
-                    cell(ours.map(Product::speed).fold(f64::MAX, f64::min) / theirs, goal)
-                )
-            };
-            let (kinds, name) = (
-                if kinds == EXACT { "any codec, exact".into() } else { kinds.join(", ") },
-                if let Against::Best(name, _) = against { name } else { "the FMA peak" },
-            );
-            text += &format!(
-                "| M={batch}, {kinds} | {name} | {goal} |{}\n",
-                heats().map(ratio).collect::<String>()
-            );
-        }
-
-        text += "\n| Case | Goal | Measured |\n| --- | --- | --- |\n";
-        let ours = |threads| {
-            self.products
-                .iter()
-                .filter(move |product| product.is_ours() && product.threads == threads)
+    fn ratio(&self, heat: &Heat, ours: &Product, against: Against) -> f64 {
+        let threads = heat.threads as f64;
+        let theirs = match against {
+            Against::ReadLimit => heat.bandwidth / 1e9 * 8.0 / ours.bits,
+            Against::FmaPeak => threads * heat.fma_peak / 1e9,
+            Against::BytePeak => threads * heat.byte_peak / 1e9,
+            Against::Peers(bits) => {
+                self.best_peer(heat, ours.batch, bits).map_or(f64::NAN, Product::speed)
+            }
+            Against::Fast => {
+                let kind = ours.kind.replace("int8", "fast");
+                self.result(heat, ours.batch, &ours.library, &kind).map_or(f64::NAN, Product::speed)
+            }
         };
-        let gain = ours(2)
-            .zip(ours(1))
-            .map(|(two, one)| two.speed() / one.speed())
-            .fold(f64::MAX, f64::min);
-        text +=
-            &format!("| Two threads against one: the worst case | 1.00 | {} |\n", cell(gain, 1.0));
-        for Other { name, value, goal } in &self.others {
-            text += &format!(
-                "| {name} | {} | {} |\n",
-                goal.map_or(String::new(), |goal| format!("{goal:.2}")),
-                cell(*value, goal.unwrap_or(0.0))
-            );
+        ours.speed() / theirs
+    }
+
+    fn best_peer(&self, heat: &Heat, batch: usize, bits: u8) -> Option<&Product> {
+        let peers =
+            self.results(heat, batch).filter(|peer| !peer.is_ours() && peer.bits as u8 == bits);
+        peers.max_by(|a, b| a.speed().total_cmp(&b.speed()))
+    }
+
+    /// Our speeds over those of the best peers, and over the machine's limits.
+    pub(crate) fn ratios(&self) -> String {
+        let titles: Vec<String> = self.heats.iter().map(Heat::title).collect();
+        let mut text = format!(
+            "| packmat | M | Against | {} |\n|{}\n",
+            titles.join(" | "),
+            " --- |".repeat(3 + titles.len())
+        );
+        for Comparison { kinds, batches, against } in COMPARISONS {
+            for &batch in batches {
+                text += &format!("| {} | {batch} | {} |", kinds.join(", "), against.name());
+                for heat in &self.heats {
+                    let ours =
+                        kinds.iter().filter_map(|kind| self.result(heat, batch, "packmat", kind));
+                    let least =
+                        ours.map(|ours| self.ratio(heat, ours, against)).fold(f64::NAN, f64::min);
+                    text += &format!(" {least:.2} |");
+                }
+                text += "\n";
+            }
+        }
+        text
+    }
+
+    /// What is not a dense product against a peer.
+    pub(crate) fn others(&self) -> String {
+        let mut text = String::from("| Case | Measured |\n| --- | --- |\n");
+        let gain = |heat: &Heat, ours: &Product| {
+            let alone =
+                self.heats.iter().find(|other| other.shape == heat.shape && other.threads == 1)?;
+            Some(ours.speed() / self.result(alone, ours.batch, &ours.library, &ours.kind)?.speed())
+        };
+        let shared = self.heats.iter().filter(|heat| heat.threads > 1);
+        let gains = shared.flat_map(|heat| {
+            let ours = BATCHES
+                .into_iter()
+                .flat_map(|batch| self.results(heat, batch))
+                .filter(|product| product.is_ours());
+            ours.filter_map(move |ours| gain(heat, ours))
+        });
+        if let Some(least) = gains.reduce(f64::min) {
+            text += &format!("| More threads against one, at worst | {least:.2} |\n");
+        }
+        for Other { name, value } in &self.others {
+            text += &format!("| {name} | {value:.2} |\n");
         }
         text
     }
@@ -222,17 +252,16 @@ impl Race {
     /// Our common kinds, beside the best peer at each width.
     pub(crate) fn chart(&self) -> String {
         let panel = |(batch, title): (usize, &str)| {
-            let (all, mut bars) = (|| self.heat((SHAPES[0], 1), batch), Vec::new());
+            let heat = &self.heats[0];
+            let mut bars = Vec::new();
             for (kinds, bits) in [
-                (&["bf16"][..], 16.0..33.0),
-                (&["i8", "i8 fast"], 8.0..9.0),
-                (&["nuq", "nuq fast"], 4.0..5.0),
+                (["bf16", "bf16 int8"], 16),
+                (["i8 fast", "i8 int8"], 8),
+                (["nuq fast", "nuq int8"], 4),
             ] {
-                let ours = all()
-                    .filter(|product| product.is_ours() && kinds.contains(&product.kind.as_str()));
-                let best = all()
-                    .filter(|peer| !peer.is_ours() && bits.contains(&peer.bits))
-                    .max_by(|a, b| a.speed().total_cmp(&b.speed()));
+                let ours =
+                    kinds.into_iter().filter_map(|kind| self.result(heat, batch, "packmat", kind));
+                let best = self.best_peer(heat, batch, bits);
                 bars.extend(ours.chain(best).map(|product| {
                     let (label, value) =
                         (format!("{} {}", product.library, product.kind), product.speed());
@@ -244,7 +273,7 @@ impl Race {
         chart::bars(
             &[
                 (1, "Batch 1, one thread: G weights per second"),
-                (256, "Batch 256, one thread: GFLOP per second"),
+                (256, "Batch 256, one thread: G operations per second"),
             ]
             .map(panel),
         )

@@ -18,9 +18,9 @@ const INSTALL_QEMU: &str = "apt-get install qemu-user";
 #[derive(clap::Args)]
 pub(crate) struct TestTargets {
     /// The targets that must run
-    #[arg(default_values = ["scalar", "sse4", "avx2", "avx512", "avx512vnni", "neon"])]
+    #[arg(default_values = ["scalar", "sse4", "avx2", "avxvnni", "avx512", "avx512vnni", "neon", "neondot"])]
     targets: Vec<String>,
-    /// Use Bochs for AVX-512 even if this CPU has it
+    /// Use Bochs for AVX-512 and AVX-VNNI even if this CPU has them
     #[arg(long)]
     emulate_avx512: bool,
 }
@@ -29,7 +29,7 @@ enum Machine {
     Native,
     Qemu(&'static str),
     Bochs(&'static str),
-    Arm,
+    Arm(&'static str),
 }
 
 impl Machine {
@@ -38,7 +38,7 @@ impl Machine {
             Self::Native => "this CPU".into(),
             Self::Qemu(cpu) => format!("qemu, {cpu}"),
             Self::Bochs(cpu) => format!("Bochs, {cpu}"),
-            Self::Arm => "qemu, cortex-a53".into(),
+            Self::Arm(cpu) => format!("qemu, {cpu}"),
         }
     }
 
@@ -47,8 +47,9 @@ impl Machine {
             Self::Native => return Ok(command(test, "")),
             Self::Qemu(cpu) => require("qemu-x86_64", INSTALL_QEMU)
                 .map(|()| command("qemu-x86_64", &format!("-cpu {cpu}")))?,
-            Self::Arm => require("qemu-aarch64", INSTALL_QEMU)
-                .map(|()| command("qemu-aarch64", "-cpu cortex-a53 -L /usr/aarch64-linux-gnu"))?,
+            Self::Arm(cpu) => require("qemu-aarch64", INSTALL_QEMU).map(|()| {
+                command("qemu-aarch64", &format!("-cpu {cpu} -L /usr/aarch64-linux-gnu"))
+            })?,
             Self::Bochs(cpu) => {
                 // It names the packages that it lacks.
                 let mut bochs = command(root().join("xtask/run-avx512"), "");
@@ -157,33 +158,34 @@ impl TestTargets {
         let mut ran = vec![(Machine::Native, Machine::Native.test(&tests, None)?)];
         let wanted = |name: &str| self.targets.iter().any(|target| target == name);
         let native = |name: &str| ran[0].1.iter().any(|target| target == name);
+        // Each with the best target that it has.
         let mut others = Vec::new();
         if cfg!(target_arch = "x86_64") {
             // On these an instruction of a higher target is fatal, so passing shows that none ran.
             others
                 .extend([("scalar", Machine::Qemu("qemu64")), ("sse4", Machine::Qemu("Nehalem"))]);
             others.extend((!native("avx2")).then_some(("avx2", Machine::Qemu("Haswell"))));
-            // One boot serves both levels.
-            let (level, cpu) = if wanted("avx512vnni") {
-                ("avx512vnni", "sapphire_rapids")
-            } else {
-                ("avx512", "corei7_skylake_x")
-            };
-            others.extend(
-                (self.emulate_avx512 || !native(level)).then_some((level, Machine::Bochs(cpu))),
-            );
-            others.push(("neon", Machine::Arm));
-        }
-        for (best, machine) in others.into_iter().filter(|(best, _)| wanted(best)) {
-            let tests = if matches!(machine, Machine::Arm) {
-                build_tests(arm_cargo()?)?
-            } else {
-                tests.clone()
-            };
-            if matches!(machine, Machine::Arm) {
-                assembly::check("aarch64-linux-gnu-objdump", &tests)?;
+            others.extend([
+                ("neon", Machine::Arm("cortex-a53")),
+                ("neondot", Machine::Arm("neoverse-n1")),
+            ]);
+            others.retain(|(best, _)| wanted(best));
+            // One boot serves all the levels.
+            let emulated = |name: &str| wanted(name) && (self.emulate_avx512 || !native(name));
+            if emulated("avx512vnni") || emulated("avxvnni") {
+                others.push(("avx512vnni", Machine::Bochs("sapphire_rapids")));
+            } else if emulated("avx512") {
+                others.push(("avx512", Machine::Bochs("corei7_skylake_x")));
             }
-            let targets = machine.test(&tests, Some(best))?;
+        }
+        let mut arm_tests = Vec::new();
+        if others.iter().any(|(_, machine)| matches!(machine, Machine::Arm(_))) {
+            arm_tests = build_tests(arm_cargo()?)?;
+            assembly::check(&assembly::ARM, &arm_tests)?;
+        }
+        for (best, machine) in others {
+            let tests = if matches!(machine, Machine::Arm(_)) { &arm_tests } else { &tests };
+            let targets = machine.test(tests, Some(best))?;
             ran.push((machine, targets));
         }
         if cfg!(target_arch = "x86_64") && wanted("sse4") {

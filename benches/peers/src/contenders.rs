@@ -4,12 +4,12 @@ use std::time::Duration;
 
 use candle_core::quantized::{GgmlDType, QMatMul, QStorage, QTensor};
 use candle_core::{Device, Module, Tensor};
-use packmat_benches::best_seconds;
 use packmat_benches::inputs::{COLD_BYTES, mapped_copies};
+use packmat_benches::{best_seconds, label};
 use packmat_kernels::{Precision, Product, with_ready_threads};
 use packmat_tensor::{Codec, Store};
 
-pub const BUDGET: Duration = Duration::from_millis(50);
+pub const BUDGET: Duration = Duration::from_millis(5);
 
 /// Some products with the same input, over the first `distinct` copies of the weights in turn.
 #[derive(Clone, Copy)]
@@ -27,21 +27,32 @@ pub struct Contender {
     pub library: &'static str,
     pub kind: String,
     pub bits: f64,
+    /// The relative error above which its result counts as wrong.
+    pub bound: f64,
     pub copies: usize,
     /// What its first rows of weights stand for.
     pub decoded: Vec<f32>,
     pub run: Run,
 }
 
+impl Contender {
+    /// The peers promise nothing, so this only shows that they computed the product.
+    pub const PEER_BOUND: f64 = 0.2;
+}
+
 pub fn packmat(codec: Codec, shape: [usize; 2], weights: &[f32]) -> Vec<Contender> {
     let store: Store = mapped_copies(codec, shape, weights, COLD_BYTES);
-    let modes = [(Precision::Exact, ""), (Precision::Fast, " fast")];
-    let contender = |(precision, mode)| {
+    let contender = |&precision: &Precision| {
         let (store, first) = (store.clone(), &store.entries()[0]);
         Contender {
             library: "packmat",
-            kind: format!("{codec}{mode}"),
+            kind: label(codec, precision),
             bits: 8.0 * first.stored_bytes() as f64 / weights.len() as f64,
+            bound: match precision {
+                Precision::Exact => 1e-6,
+                Precision::Fast => 1e-3,
+                _ => 2e-2,
+            },
             copies: store.entries().len(),
             decoded: first.to_f32().unwrap(),
             run: Box::new(move |round, y| {
@@ -58,7 +69,7 @@ pub fn packmat(codec: Codec, shape: [usize; 2], weights: &[f32]) -> Vec<Contende
             }),
         }
     };
-    modes.into_iter().take(if codec.group_len() > 1 { 2 } else { 1 }).map(contender).collect()
+    Precision::ALL.iter().map(contender).collect()
 }
 
 pub fn candle(dtype: GgmlDType, [rows, cols]: [usize; 2], weights: &[f32]) -> Option<Contender> {
@@ -75,6 +86,7 @@ pub fn candle(dtype: GgmlDType, [rows, cols]: [usize; 2], weights: &[f32]) -> Op
         library: "candle",
         kind: format!("{dtype:?}"),
         bits: 8.0 * bytes.len() as f64 / weights.len() as f64,
+        bound: Contender::PEER_BOUND,
         copies: copies.len(),
         decoded: first.dequantize(&Device::Cpu).unwrap().flatten_all().unwrap().to_vec1().unwrap(),
         run: Box::new(move |round, y| {
@@ -101,6 +113,7 @@ pub fn f32_libraries([rows, cols]: [usize; 2], weights: &[f32]) -> [Contender; 2
             library,
             kind: "f32".into(),
             bits: 32.0,
+            bound: Contender::PEER_BOUND,
             copies: copies.len(),
             decoded: weights.to_vec(),
             run: Box::new(move |round, y| {
@@ -126,6 +139,7 @@ fn openblas(sizes: [usize; 3], x: &[f32], w: &[f32], y: &mut [f32]) {
     const ROW_MAJOR: i32 = 101;
     const AS_IT_IS: i32 = 111;
     const TRANSPOSED: i32 = 112;
+    #[link(name = "openblas")]
     unsafe extern "C" {
         #[rustfmt::skip]
         fn cblas_sgemm(

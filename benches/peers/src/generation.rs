@@ -6,24 +6,24 @@ use std::path::Path;
 use packmat_tensor::Store;
 use serde_json::{Value, json};
 
-unsafe extern "C" {
-    fn shim_gguf() -> *mut c_void;
-    fn shim_gguf_size(file: *mut c_void, key: *const c_char, value: u32);
-    fn shim_gguf_tensor(
-        file: *mut c_void,
-        name: *const c_char,
-        values: *const f32,
-        rows: usize,
-        cols: usize,
-    );
-    fn shim_gguf_write(
-        file: *mut c_void,
-        f32_path: *const c_char,
-        q8_path: *const c_char,
-        q4_path: *const c_char,
-    ) -> bool;
-    fn shim_generate(path: *const c_char, steps: i32, threads: i32) -> f64;
-}
+use crate::shim::Fork;
+
+type NewFile = unsafe extern "C" fn() -> *mut c_void;
+type SetSize = unsafe extern "C" fn(file: *mut c_void, key: *const c_char, value: u32);
+type AddTensor = unsafe extern "C" fn(
+    file: *mut c_void,
+    name: *const c_char,
+    values: *const f32,
+    rows: usize,
+    cols: usize,
+);
+type WriteFiles = unsafe extern "C" fn(
+    file: *mut c_void,
+    f32_path: *const c_char,
+    q8_path: *const c_char,
+    q4_path: *const c_char,
+) -> bool;
+type Generate = unsafe extern "C" fn(path: *const c_char, steps: i32, threads: i32) -> f64;
 
 const SIZES: [(&str, &str); 7] = [
     ("llama.vocab_size", "vocab_size"),
@@ -53,6 +53,7 @@ const RENAMES: [(&str, &str); 12] = [
 /// The GGUF files are only timed, so they lack the tokenizer and llama.cpp's order of query rows.
 pub fn llama_cpp(model: &Path) {
     let text = |text: &str| CString::new(text).unwrap();
+    let shim = Fork::Llama.load();
     let store = Store::open(model).unwrap();
     let config: Value =
         serde_json::from_slice(&store.file("config.json").unwrap().unwrap()).unwrap();
@@ -63,24 +64,28 @@ pub fn llama_cpp(model: &Path) {
         ["f32", "Q8_0", "Q4_0"].map(|name| text(folder.path().join(name).to_str().unwrap()));
     // SAFETY: each tensor's values match its shape, and they outlive the writing of the file.
     unsafe {
-        let file = shim_gguf();
+        let set_size = shim.function::<SetSize>("shim_gguf_size");
+        let add_tensor = shim.function::<AddTensor>("shim_gguf_tensor");
+        let write = shim.function::<WriteFiles>("shim_gguf_write");
+        let file = shim.function::<NewFile>("shim_gguf")();
         for (key, name) in SIZES {
-            shim_gguf_size(file, text(key).as_ptr(), config[name].as_u64().unwrap() as u32);
+            set_size(file, text(key).as_ptr(), config[name].as_u64().unwrap() as u32);
         }
         for (entry, values) in store.entries().iter().zip(&values) {
             let name = RENAMES
                 .iter()
                 .fold(entry.name().to_owned(), |name, (from, to)| name.replace(from, to));
             let [rows, cols] = entry.shape().rows_and_cols();
-            shim_gguf_tensor(file, text(&name).as_ptr(), values.as_ptr(), rows, cols);
+            add_tensor(file, text(&name).as_ptr(), values.as_ptr(), rows, cols);
         }
-        assert!(shim_gguf_write(file, paths[0].as_ptr(), paths[1].as_ptr(), paths[2].as_ptr()));
+        assert!(write(file, paths[0].as_ptr(), paths[1].as_ptr(), paths[2].as_ptr()));
     }
     for (kind, path) in ["Q8_0", "Q4_0"].into_iter().zip(&paths[1..]) {
         // SAFETY: the path ends in NUL.
-        let best = |threads| {
-            (0..2).map(|_| unsafe { shim_generate(path.as_ptr(), 64, threads) }).fold(0.0, f64::max)
+        let generate = |threads| unsafe {
+            shim.function::<Generate>("shim_generate")(path.as_ptr(), 64, threads)
         };
+        let best = |threads| generate(threads).max(generate(threads));
         println!("{}", json!({ "kind": kind, "tokens_per_second": [best(1), best(2)] }));
     }
 }

@@ -7,6 +7,7 @@ mod generation;
 mod ggml;
 mod others;
 mod products;
+mod shim;
 
 fn main() {
     let arguments: Vec<String> = std::env::args().skip(1).collect();

@@ -1,17 +1,18 @@
-//! The goals that are not a dense product against a peer. Each gives a ratio and what it should be.
+//! The measurements that are not a dense product against a peer.
 
 use std::hint::black_box;
 use std::time::Duration;
 
 use packmat_benches::inputs::{GRU_SHAPE, activations, gaussian, gru_layer, mapped_copies};
-use packmat_benches::{best_seconds, limits, on_one_thread};
+use packmat_benches::limits::MultiplyAdd;
+use packmat_benches::{best_seconds, on_one_thread};
 use packmat_kernels::{FixedProduct, Precision, Product, Target};
 use packmat_relayout::{ElementSize, Layout};
 use packmat_tensor::{Bytes, Codec, DType, Entry, Fixed, Store, StoreWriter, Tensor};
 use serde_json::json;
 
-fn report(name: String, value: f64, goal: Option<f64>) {
-    println!("{}", json!({ "other": { "name": name, "value": value, "goal": goal } }));
+fn report(name: String, value: f64) {
+    println!("{}", json!({ "other": { "name": name, "value": value } }));
 }
 
 /// The best seconds of each of `count` pieces of work, which take turns.
@@ -38,12 +39,54 @@ fn cliff(product: &Product<'_>, largest: usize) -> f64 {
         .fold(1.0, f64::min)
 }
 
+fn encode(codec: Codec, [rows, cols]: [usize; 2]) -> Tensor {
+    Tensor::encode(codec, [rows, cols], &gaussian(rows * cols, 0.02)).unwrap()
+}
+
+/// The precisions against each other, on a matrix of a sentence encoder and at every short batch.
+fn precisions() {
+    const TURNS: usize = 40;
+    let [rows, cols] = [1536, 384];
+    let x = activations(64, cols);
+    let mut y = vec![0.0; 64 * rows];
+    for &codec in Codec::ALL {
+        let weights = encode(codec, [rows, cols]);
+        let product = Product::new(weights.matrix().unwrap());
+        let mut least_gain = f64::MAX;
+        let mut query_gains = [f64::MAX; 2];
+        for batch in 1..=64 {
+            let mut seconds = [f64::MAX; 3];
+            for (index, &precision) in Precision::ALL.iter().enumerate().cycle().take(3 * TURNS) {
+                let apply = || {
+                    product
+                        .precision(precision)
+                        .apply(&x[..batch * cols], &mut y[..batch * rows])
+                        .unwrap()
+                };
+                seconds[index] =
+                    seconds[index].min(best_seconds(Duration::from_micros(300), apply));
+            }
+            let [exact, fast, int8] = seconds;
+            least_gain = least_gain.min(exact / fast).min(exact.min(fast) / int8);
+            if (12..=17).contains(&batch) {
+                query_gains = [query_gains[0].min(exact / fast), query_gains[1].min(exact / int8)];
+            }
+        }
+        report(
+            format!("1536×384 {codec}, M=1 to 64: a precision against the more exact, at worst"),
+            least_gain,
+        );
+        for (precision, gain) in Precision::ALL[1..].iter().zip(query_gains) {
+            report(
+                format!("1536×384 {codec}, M=12 to 17: {precision} against exact, at worst"),
+                gain,
+            );
+        }
+    }
+}
+
 fn dense() {
-    let encode = |codec, [rows, cols]: [usize; 2]| {
-        Tensor::encode(codec, [rows, cols], &gaussian(rows * cols, 0.02)).unwrap()
-    };
-    let modes = [(Precision::Exact, "exact"), (Precision::Fast, "fast")];
-    for (precision, mode) in modes {
+    for &precision in Precision::ALL {
         let worst = |codec| {
             cliff(
                 &Product::new(encode(codec, [1536, 576]).matrix().unwrap()).precision(precision),
@@ -51,18 +94,19 @@ fn dense() {
             )
         };
         report(
-            format!("No cliff from M=1 to 64, {mode}"),
+            format!("No cliff from M=1 to 64, {precision}"),
             Codec::ALL.iter().copied().map(worst).fold(1.0, f64::min),
-            Some(1.0 / 1.1),
         );
     }
-    for (straddling, aligned) in [(576, 512), (2305, 2304)] {
+    let lengths = [(576, 512), (2305, 2304)];
+    for (&precision, (straddling, aligned)) in
+        Precision::ALL.iter().flat_map(|precision| lengths.map(|pair| (precision, pair)))
+    {
         let mut worst = f64::MAX;
-        for (codec, batch, (precision, _)) in [Codec::I8, Codec::Nuq]
+        let cases = [Codec::I8, Codec::Nuq]
             .into_iter()
-            .flat_map(|c| [1, 4, 32].map(|b| modes.map(|m| (c, b, m))))
-            .flatten()
-        {
+            .flat_map(|codec| [1, 4, 32].map(|batch| (codec, batch)));
+        for (codec, batch) in cases {
             let stores = [straddling, aligned]
                 .map(|cols| mapped_copies(codec, [9216, cols], &gaussian(9216 * cols, 0.02), 1));
             let (x, mut y) = (activations(batch, straddling), vec![0.0; batch * 9216]);
@@ -75,29 +119,27 @@ fn dense() {
         }
         report(
             format!(
-                "Rows of {straddling}, which straddle groups, against {aligned}: the worst case"
+                "Rows of {straddling}, which straddle groups, against {aligned}: {precision}, at worst"
             ),
             worst,
-            Some(0.85),
         );
     }
 }
 
 /// gemma.cpp's values per second on a machine with this FMA peak.
 const GEMMA_CPP_PEAK: f64 = 91e9;
-const GEMMA_CPP_ENCODERS: [(Codec, f64, f64); 3] =
-    [(Codec::Sfp, 2.4e9, 1.0), (Codec::I8, 3.0e9, 1.0), (Codec::Nuq, 1.5e6, 15.0)];
+const GEMMA_CPP_ENCODERS: [(Codec, f64); 3] =
+    [(Codec::Sfp, 2.4e9), (Codec::I8, 3.0e9), (Codec::Nuq, 1.5e6)];
 
 fn encoders_and_opening(peak: f64) {
     let values = gaussian(4096, 0.02);
-    for (codec, theirs, goal) in GEMMA_CPP_ENCODERS {
+    for (codec, theirs) in GEMMA_CPP_ENCODERS {
         let mut bytes = vec![0; codec.stream_bytes(values.len())];
         let seconds =
             in_turns(1, |_| codec.encode(Target::default(), &values, 1.0, &mut bytes).unwrap())[0];
         report(
             format!("Encode {codec}, against gemma.cpp scaled"),
             4096.0 / seconds / (theirs * peak / GEMMA_CPP_PEAK),
-            Some(goal),
         );
     }
     let (folder, entry) = (
@@ -120,16 +162,15 @@ fn encoders_and_opening(peak: f64) {
         }
     });
     report(
-        "Open 300 tensors: 1 ms over the time beyond mapping".into(),
-        1e-3 / (seconds[0] - seconds[1]),
-        Some(1.0),
+        "Opening 300 tensors, milliseconds beyond mapping".into(),
+        1e3 * (seconds[0] - seconds[1]),
     );
 }
 
 fn sparse() {
-    // The goals are set for AVX2, on which Lyra's own code runs.
+    // Lyra's own code runs on AVX2.
     let target: Target = "avx2".parse().unwrap_or_default();
-    let peak = limits::fma_peak(target);
+    let peak = MultiplyAdd::Floats.peak(target);
     let [rows, cols] = GRU_SHAPE;
     let [floats, halves, fixed] = [DType::F32, DType::Bf16, DType::Fixed16(Fixed::new(4).unwrap())]
         .map(|dtype| gru_layer(dtype, 1.0 / 16.0));
@@ -142,7 +183,7 @@ fn sparse() {
         ndarray::ArrayView2::from_shape((rows, cols), &values).unwrap(),
         0.0,
     );
-    for (batch, goals) in [(1, [0.33, 0.45, 0.60]), (5, [0.62, 0.62, 1.05])] {
+    for batch in [1, 5] {
         let (x, mut y, raw, mut raw_y) = (
             gaussian(batch * cols, 1.0),
             vec![0.0; batch * rows],
@@ -158,14 +199,13 @@ fn sparse() {
                 .zip(y.chunks_mut(rows))
                 .for_each(|(x, y)| sprs::prod::mul_acc_mat_vec_csr(csr.view(), x, y)),
         });
-        for ((name, seconds), goal) in ["f32", "bf16", "fixed16"].iter().zip(&seconds).zip(goals) {
+        for (name, seconds) in ["f32", "bf16", "fixed16"].iter().zip(&seconds) {
             report(
                 format!("Sparse {name}, batch {batch}, of the FMA peak on {target}"),
                 (2 * batch * rows * cols / 16) as f64 / seconds / peak,
-                Some(goal),
             );
         }
-        report(format!("Sparse f32, batch {batch}, against sprs"), seconds[3] / seconds[0], None);
+        report(format!("Sparse f32, batch {batch}, against sprs"), seconds[3] / seconds[0]);
 
         let (half_full, dense) =
             (gru_layer(DType::Bf16, 0.5), Tensor::encode(Codec::Bf16, GRU_SHAPE, &values).unwrap());
@@ -174,13 +214,11 @@ fn sparse() {
         report(
             format!("The density at which sparse bf16 equals dense, batch {batch}"),
             0.5 * seconds[0] / seconds[1],
-            None,
         );
     }
     report(
         "No cliff from batch 1 to 32, sparse".into(),
         cliff(&Product::sparse(&floats), 32).min(cliff(&Product::sparse(&halves), 32)),
-        Some(1.0 / 1.1),
     );
 }
 
@@ -208,12 +246,13 @@ fn permutation<T: bytemuck::Pod + Default, D: ndarray::Dimension>(
         bytemuck::cast_slice::<_, u8>(ours.as_slice().unwrap())
             == bytemuck::cast_slice::<_, u8>(theirs.as_slice().unwrap())
     );
-    report(format!("{name}, against ndarray"), seconds[1] / seconds[0], Some(2.0));
+    report(format!("{name}, against ndarray"), seconds[1] / seconds[0]);
 }
 
 pub fn race() {
     on_one_thread(|| {
-        let peak = limits::fma_peak(Target::default());
+        let peak = MultiplyAdd::Floats.peak(Target::default());
+        precisions();
         dense();
         encoders_and_opening(peak);
         sparse();

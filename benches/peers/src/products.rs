@@ -1,17 +1,25 @@
 //! The race of dense products.
 
+use std::time::{Duration, Instant};
+
 use candle_core::quantized::GgmlDType;
-use packmat_benches::inputs::{COLD_BYTES, activations, gaussian};
-use packmat_benches::limits;
-use packmat_kernels::Target;
+use packmat_benches::best_seconds;
+use packmat_benches::inputs::{COLD_BYTES, activations, aligned, gaussian};
+use packmat_benches::limits::{self, MultiplyAdd, PREFETCH_DISTANCES};
+use packmat_kernels::{Target, with_ready_threads};
 use packmat_tensor::Codec;
+use rayon::prelude::*;
 use serde_json::json;
 
-use crate::contenders::{self, Contender, Round};
+use crate::contenders::{self, BUDGET, Contender, Round};
 use crate::ggml;
+use crate::shim::Fork;
 
 /// Contenders take turns, so that a slow moment of the machine does not single one out.
-const TURNS: usize = 5;
+const TURNS: usize = 24;
+/// One that has had this much time in a heat, and a few turns, sits the others out.
+const ALLOWANCE: Duration = Duration::from_millis(500);
+const LEAST_TURNS: usize = 3;
 /// The rows of the weights whose results are checked.
 const CHECKED_ROWS: usize = 192;
 
@@ -19,15 +27,7 @@ fn contenders(shape: [usize; 2]) -> Vec<Contender> {
     let weights = gaussian(shape[0] * shape[1], 0.02);
     let mut all: Vec<Contender> =
         Codec::ALL.iter().flat_map(|&codec| contenders::packmat(codec, shape, &weights)).collect();
-    for (kind, bits) in
-        [(c"f16", 16.0), (c"q8_0", 8.5), (c"q4_0", 4.5), (c"q4_K", 4.5), (c"iq4_nl", 4.5)]
-    {
-        all.extend(
-            [false, true]
-                .into_iter()
-                .filter_map(|repack| ggml::contender(kind, bits, repack, shape, &weights)),
-        );
-    }
+    all.extend(ggml::contenders(shape, &weights));
     all.extend(
         [GgmlDType::Q8_0, GgmlDType::Q4_0, GgmlDType::Q4K]
             .into_iter()
@@ -53,45 +53,88 @@ fn error(contender: &Contender, [rows, cols]: [usize; 2], x: &[f32], y: &[f32]) 
     (noise / signal).sqrt()
 }
 
+/// A contender's results at one batch.
+#[derive(Clone, Default)]
+struct Score {
+    weights_per_second: f64,
+    error: f64,
+    spent: Duration,
+}
+
+/// Bytes per second, with all threads reading.
+fn read_bandwidth(buffer: &[u8]) -> f64 {
+    let share = buffer.len() / rayon::current_num_threads();
+    let read = |ahead| buffer.par_chunks(share).for_each(|part| limits::read(part, ahead));
+    let rate =
+        |ahead| buffer.len() as f64 / with_ready_threads(|| best_seconds(BUDGET, || read(ahead)));
+    PREFETCH_DISTANCES.map(rate).into_iter().fold(0.0, f64::max)
+}
+
+/// One turn. It also checks the results, the first time.
+fn take_turn(
+    contender: &Contender,
+    shape @ [rows, cols]: [usize; 2],
+    x: &[f32],
+    y: &mut [f32],
+    score: &mut Score,
+) {
+    let batch = x.len() / cols;
+    // A small batch reads its weights from memory, as a model that generates text does.
+    let distinct = if batch <= 4 { contender.copies } else { 1 };
+    let products = distinct.max(100_000_000 / (batch * rows * cols));
+    y.fill(f32::NAN);
+    let start = Instant::now();
+    let seconds = (contender.run)(Round { x, batch, products, distinct }, y);
+    if score.spent.is_zero() {
+        score.error = error(contender, shape, x, y);
+    }
+    score.spent += start.elapsed();
+    score.weights_per_second =
+        score.weights_per_second.max((products * rows * cols) as f64 / seconds);
+}
+
 pub fn race(shape @ [rows, cols]: [usize; 2]) {
-    let (all, threads) = (contenders(shape), rayon::current_num_threads());
-    let (peak, bandwidth) =
-        (limits::fma_peak(Target::default()), limits::read_bandwidth(COLD_BYTES));
-    let machine = json!({
-        "target": Target::default().name(), "fma_peak": peak, "bandwidth": bandwidth,
-        "ggml_avx2": ggml::shim_has_avx2(), "ggml_avx512": ggml::shim_has_avx512(),
-    });
-    println!("{}", json!({ "machine": machine }));
+    let all = contenders(shape);
+    let threads = rayon::current_num_threads();
+    let cold = aligned(&vec![1u8; COLD_BYTES]);
+    let mut bandwidth = 0f64;
     for batch in [1, 4, 32, 256] {
-        let (x, mut y) = (activations(batch, cols), vec![0.0; batch * rows]);
-        let mut results = vec![(0f64, 0.0); all.len()];
-        for _ in 0..TURNS {
-            for (contender, (rate, worst)) in all.iter().zip(&mut results) {
-                // A small batch reads its weights from memory, as a model that generates text does.
-                let distinct = if batch <= 4 { contender.copies } else { 1 };
-                let products = distinct.max(100_000_000 / (batch * rows * cols));
-                y.fill(f32::NAN);
-                let seconds = (contender.run)(Round { x: &x, batch, products, distinct }, &mut y);
-                (*rate, *worst) = (
-                    rate.max((products * rows * cols) as f64 / seconds),
-                    error(contender, shape, &x, &y),
-                );
+        let x = activations(batch, cols);
+        let mut y = vec![0.0; batch * rows];
+        let mut scores = vec![Score::default(); all.len()];
+        for turn in 0..TURNS {
+            for (contender, score) in all.iter().zip(&mut scores) {
+                if turn < LEAST_TURNS || score.spent < ALLOWANCE {
+                    take_turn(contender, shape, &x, &mut y, score);
+                }
+            }
+            if batch == 1 {
+                bandwidth = bandwidth.max(read_bandwidth(&cold));
             }
         }
-        for (Contender { library, kind, bits, .. }, (rate, error)) in all.iter().zip(results) {
-            let bound = match *library {
-                "packmat" if kind.ends_with("fast") => 1e-3,
-                "packmat" => 1e-6,
-                _ => 0.1,
-            };
-            assert!(error <= bound, "{library} {kind} is off by {error:e} at batch {batch}");
-            let share = (rate * bits / 8.0 / bandwidth).max(2.0 * batch as f64 * rate / peak)
-                / threads as f64;
+        for (
+            Contender { library, kind, bits, bound, .. },
+            Score { weights_per_second, error, .. },
+        ) in all.iter().zip(scores)
+        {
+            if error.is_nan() || error > *bound {
+                // ik_llama.cpp accepts some shapes that it then does not multiply.
+                assert_ne!(*library, "packmat", "{kind} is off by {error:e} at batch {batch}");
+                eprintln!("left out: {library} {kind} is off by {error:e} at batch {batch}");
+                continue;
+            }
             let product = json!({
                 "shape": shape, "threads": threads, "batch": batch, "library": library, "kind": kind, "bits": bits,
-                "weights_per_second": rate, "share": share, "error": error,
+                "weights_per_second": weights_per_second, "error": error,
             });
             println!("{}", json!({ "product": product }));
         }
     }
+    let target = Target::default();
+    let machine = json!({
+        "shape": shape, "threads": threads, "target": target.name(), "bandwidth": bandwidth,
+        "fma_peak": MultiplyAdd::Floats.peak(target), "byte_peak": MultiplyAdd::Bytes.peak(target),
+        "peers_use_avx512": Fork::Llama.load().has_avx512() && Fork::Ik.load().has_avx512(),
+    });
+    println!("{}", json!({ "machine": machine }));
 }

@@ -1,21 +1,41 @@
-// The few things that the race asks of ggml and llama.cpp, behind a C interface.
-#include <chrono>
+// ggml's products behind a C interface. It is built once on llama.cpp, and once on ik_llama.cpp.
+#include <strings.h>
+
+#include <cstdio>
+#include <cstdlib>
 #include <cstring>
-#include <string>
 #include <vector>
 
 #include "ggml-alloc.h"
 #include "ggml-backend.h"
-#include "ggml-cpu.h"
-#include "gguf.h"
-#include "llama.h"
 
-static void quiet(ggml_log_level level, const char *text, void *) {
-  if (level == GGML_LOG_LEVEL_ERROR) fputs(text, stderr);
+#ifdef IK
+
+static void start() { ggml_free(ggml_init({0, nullptr, true})); }
+
+// Its interleaved layouts are types of their own, which are quantized to directly.
+static ggml_backend_buffer_type_t repacking_buffer() { return nullptr; }
+
+static void encode_and_decode(ggml_type type, float *values, char *encoded, size_t rows, size_t cols) {
+  ggml_quantize_chunk(type, values, encoded, 0, rows, cols, nullptr, nullptr);
+  // A name that ends in _r8 says that 8 rows are interleaved, and decoded together.
+  const char *suffix = strstr(ggml_type_name(type), "_r");
+  size_t together = suffix ? atoi(suffix + 2) : 1;
+  auto to_float = ggml_internal_get_type_traits(type).to_float;
+  for (size_t row = 0; to_float && row < rows; row += together)
+    to_float(encoded + row * ggml_row_size(type, cols), values + row * cols, together * cols);
 }
 
-static ggml_context *context_for(size_t tensors) {
-  return ggml_init({tensors * ggml_tensor_overhead() + ggml_graph_overhead_custom(2 * tensors, false), nullptr, true});
+// A build without flash attention still refers to these. No product calls them.
+extern "C" void iqk_fa_work_buffer_size() { abort(); }
+extern "C" void iqk_flash_attn_noalibi() { abort(); }
+
+#else
+#include "ggml-cpu.h"
+
+static void start() {
+  ggml_log_set([](ggml_log_level level, const char *text, void *) { if (level == GGML_LOG_LEVEL_ERROR) fputs(text, stderr); }, nullptr);
+  ggml_cpu_init();
 }
 
 static ggml_backend_buffer_type_t repacking_buffer() {
@@ -24,6 +44,17 @@ static ggml_backend_buffer_type_t repacking_buffer() {
   for (auto *type = extras(ggml_backend_reg_dev_get(cpu, 0)); *type; ++type)
     if (strstr(ggml_backend_buft_name(*type), "REPACK")) return *type;
   return nullptr;
+}
+
+static void encode_and_decode(ggml_type type, float *values, char *encoded, size_t rows, size_t cols) {
+  ggml_quantize_chunk(type, values, encoded, 0, rows, cols, nullptr);
+  ggml_get_type_traits(type)->to_float(encoded, values, rows * cols);
+}
+
+#endif
+
+static ggml_context *context_for(size_t tensors) {
+  return ggml_init({tensors * ggml_tensor_overhead() + ggml_graph_overhead_custom(2 * tensors, false), nullptr, true});
 }
 
 struct Weights {
@@ -42,7 +73,6 @@ struct Graph {
 
 extern "C" {
 
-int shim_has_avx2() { return ggml_cpu_has_avx2(); }
 int shim_has_avx512() { return ggml_cpu_has_avx512(); }
 
 void shim_free_weights(Weights *weights) {
@@ -53,18 +83,18 @@ void shim_free_weights(Weights *weights) {
 
 // At least `bytes` of copies of a matrix, or null if this type cannot hold or repack it.
 // `values` are replaced with what they decode to.
-Weights *shim_weights(const char *type_name, bool repack, float *values, size_t rows, size_t cols, size_t bytes, size_t *count) {
-  llama_log_set(quiet, nullptr);
-  ggml_cpu_init();
+Weights *shim_weights(const char *type_name, bool repack, float *values, size_t rows, size_t cols, size_t bytes, size_t *count, size_t *bytes_each) {
+  start();
   int number = 0;
-  while (!ggml_type_name(ggml_type(number)) || strcmp(ggml_type_name(ggml_type(number)), type_name)) ++number;
+  while (number < GGML_TYPE_COUNT && (!ggml_type_name(ggml_type(number)) || strcasecmp(ggml_type_name(ggml_type(number)), type_name))) ++number;
+  if (number == GGML_TYPE_COUNT) GGML_ABORT("no type is called %s", type_name);
   auto type = ggml_type(number);
   auto buffer_type = repack ? repacking_buffer() : ggml_backend_cpu_buffer_type();
   if (cols % ggml_blck_size(type) || !buffer_type) return nullptr;
   std::vector<char> encoded(rows * ggml_row_size(type, cols));
-  ggml_quantize_chunk(type, values, encoded.data(), 0, rows, cols, nullptr);
-  if (type != GGML_TYPE_F32) ggml_get_type_traits(type)->to_float(encoded.data(), values, rows * cols);
+  encode_and_decode(type, values, encoded.data(), rows, cols);
 
+  *bytes_each = encoded.size();
   *count = (bytes + encoded.size() - 1) / encoded.size();
   auto *weights = new Weights{context_for(*count), nullptr, {}};
   for (size_t i = 0; i < *count; ++i) weights->copies.push_back(ggml_new_tensor_2d(weights->context, type, cols, rows));
@@ -83,6 +113,8 @@ Graph *shim_graph(Weights *weights, const float *x, size_t batch, size_t product
   g->output = ggml_new_tensor_2d(g->context, GGML_TYPE_F32, weights->copies[0]->ne[1], batch);
   g->buffer = ggml_backend_alloc_ctx_tensors(g->context, g->backend);
   ggml_backend_tensor_set(input, x, 0, ggml_nbytes(input));
+  // A product that is skipped must not find an earlier one's results here.
+  memset(g->output->data, 0xFF, ggml_nbytes(g->output));
   for (size_t i = 0; i < products; ++i) {
     ggml_tensor *product = ggml_mul_mat(g->context, weights->copies[i % distinct], input);
     // All write to one output, as the other contenders do.
@@ -101,54 +133,5 @@ void shim_finish(Graph *g, float *y) {
   ggml_backend_free(g->backend);
   ggml_free(g->context);
   delete g;
-}
-
-gguf_context *shim_gguf() {
-  gguf_context *file = gguf_init_empty();
-  gguf_set_val_str(file, "general.architecture", "llama");
-  gguf_set_val_str(file, "tokenizer.ggml.model", "none");
-  gguf_set_val_f32(file, "llama.attention.layer_norm_rms_epsilon", 1e-5f);
-  return file;
-}
-
-void shim_gguf_size(gguf_context *file, const char *key, uint32_t value) { gguf_set_val_u32(file, key, value); }
-
-// `values` must live until the file is written.
-void shim_gguf_tensor(gguf_context *file, const char *name, float *values, size_t rows, size_t cols) {
-  ggml_context *context = context_for(1);
-  ggml_tensor *tensor = ggml_set_name(ggml_new_tensor_2d(context, GGML_TYPE_F32, cols, rows), name);
-  tensor->data = values;
-  gguf_add_tensor(file, tensor);
-  ggml_free(context);
-}
-
-// Writes the model, and quantizes it as llama.cpp's own tool does.
-bool shim_gguf_write(gguf_context *file, const char *f32_path, const char *q8_path, const char *q4_path) {
-  llama_log_set(quiet, nullptr);
-  llama_backend_init();
-  bool written = gguf_write_to_file(file, f32_path, false);
-  gguf_free(file);
-  auto q8 = llama_model_quantize_default_params(), q4 = q8;
-  q8.ftype = LLAMA_FTYPE_MOSTLY_Q8_0;
-  q4.ftype = LLAMA_FTYPE_MOSTLY_Q4_0;
-  return written && !llama_model_quantize(f32_path, q8_path, &q8) && !llama_model_quantize(f32_path, q4_path, &q4);
-}
-
-// Tokens per second over `steps` single tokens, after a few to warm up. 0 if it fails.
-double shim_generate(const char *path, int steps, int threads) {
-  llama_model *model = llama_model_load_from_file(path, llama_model_default_params());
-  auto options = llama_context_default_params();
-  options.n_threads = options.n_threads_batch = threads;
-  llama_context *context = model ? llama_init_from_model(model, options) : nullptr;
-  auto start = std::chrono::steady_clock::now();
-  bool ok = context;
-  for (llama_token token = 0; ok && token < 5 + steps; ++token) {
-    if (token == 5) start = std::chrono::steady_clock::now();
-    ok = !llama_decode(context, llama_batch_get_one(&token, 1));
-  }
-  std::chrono::duration<double> seconds = std::chrono::steady_clock::now() - start;
-  llama_free(context);
-  llama_model_free(model);
-  return ok ? steps / seconds.count() : 0;
 }
 }
