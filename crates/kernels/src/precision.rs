@@ -49,6 +49,15 @@ impl Precision {
     /// Every precision, the most exact first.
     pub const ALL: &[Self] = &[Self::Exact, Self::Fast, Self::Int8];
 
+    /// The one before this in [`ALL`](Self::ALL).
+    pub(crate) fn more_exact(self) -> Option<Self> {
+        match self {
+            Self::Exact => None,
+            Self::Fast => Some(Self::Exact),
+            Self::Int8 => Some(Self::Fast),
+        }
+    }
+
     /// The name that [`FromStr`] accepts: `exact`, `fast` or `int8`.
     pub fn name(self) -> &'static str {
         match self {

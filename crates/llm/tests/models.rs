@@ -100,13 +100,36 @@ fn tiny_gemma_models_match_transformers() {
     }
 }
 
+fn smollm2_and_reference() -> (PathBuf, PathBuf) {
+    let [models, reference] = ["PACKMAT_MODELS", "PACKMAT_REFERENCE"]
+        .map(|name| PathBuf::from(std::env::var_os(name).expect(name)));
+    (models.join("HuggingFaceTB/SmolLM2-135M-Instruct"), reference)
+}
+
+#[test]
+#[ignore = "needs PACKMAT_MODELS and PACKMAT_REFERENCE"]
+fn int8_adds_little_to_the_divergence_of_smollm2() {
+    let (model, reference) = smollm2_and_reference();
+    let folder = tempfile::tempdir().unwrap();
+    let folder = folder.path();
+    let store = open(model);
+    write(folder, &store, &PackOptions::default().codec(Codec::Bf16));
+    std::fs::rename(folder.join("model.sbs"), folder.join("exact.sbs")).unwrap();
+    write(folder, &store, &PackOptions::default());
+    let text = reference.join("lm/eval.txt");
+    let [exact, int8] = ["exact", "int8"].map(|precision| {
+        let eval = ["eval", "model.sbs", "--baseline", "exact.sbs", "--tokens", "512", "--text"];
+        let arguments = [&eval[..], &[text.to_str().unwrap(), "--precision", precision]].concat();
+        report(folder, &arguments)["kl"].as_f64().unwrap()
+    });
+    assert!(int8 != exact && int8 <= exact + 0.003, "{int8} against {exact}");
+}
+
 #[test]
 #[ignore = "needs PACKMAT_MODELS and PACKMAT_REFERENCE"]
 fn smollm2_matches_transformers() {
-    let [models, reference] = ["PACKMAT_MODELS", "PACKMAT_REFERENCE"]
-        .map(|name| PathBuf::from(std::env::var_os(name).expect(name)));
-    let (model, folder) =
-        (models.join("HuggingFaceTB/SmolLM2-135M-Instruct"), tempfile::tempdir().unwrap());
+    let (model, reference) = smollm2_and_reference();
+    let folder = tempfile::tempdir().unwrap();
     let (manifest, folder) = (read_json(reference.join("lm/manifest.json")), folder.path());
     write(folder, &open(model), &PackOptions::default().codec(Codec::Bf16));
     let expected = open(reference.join("lm/logits.npy")).entries()[0].to_f32().unwrap();

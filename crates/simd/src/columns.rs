@@ -51,11 +51,21 @@ impl<'a, T> Columns<'a, T> {
     /// These columns of one row. Like indexing, it panics if there is no such row.
     #[inline(always)]
     pub fn row(&mut self, row: usize) -> &mut [T] {
-        assert!(row < self.rows);
-        // SAFETY: the range lies in the borrowed buffer, `split_at` gives each column to one
-        // owner only, and the result borrows that owner.
-        unsafe {
-            NonNull::slice_from_raw_parts(self.first.add(row * self.stride), self.width).as_mut()
-        }
+        let [row] = self.rows_from(row);
+        row
+    }
+
+    /// The same for `N` rows that follow each other.
+    #[inline(always)]
+    pub fn rows_from<const N: usize>(&mut self, first: usize) -> [&mut [T]; N] {
+        assert!(first < self.rows && N <= self.rows - first);
+        std::array::from_fn(|index| {
+            // SAFETY: the range lies in the borrowed buffer, rows do not overlap, `split_at` gives
+            // each column to one owner only, and the result borrows that owner.
+            unsafe {
+                let start = self.first.add((first + index) * self.stride);
+                NonNull::slice_from_raw_parts(start, self.width).as_mut()
+            }
+        })
     }
 }

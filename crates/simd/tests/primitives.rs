@@ -237,5 +237,7 @@ fn columns_split_every_row() {
         left.row(row).fill(1);
         right.row(row).fill(2);
     }
-    assert_eq!(buffer, [1, 2, 2, 1, 2, 2, 0]);
+    let [upper, lower] = right.rows_from(0);
+    lower[1] += upper[0];
+    assert_eq!(buffer, [1, 2, 2, 1, 2, 4, 0]);
 }

@@ -57,6 +57,43 @@ fn a_model_folder_is_packed_checked_multiplied_and_restored() {
 }
 
 #[test]
+fn precisions_are_chosen_by_name() {
+    let desk = Desk::new();
+    desk.save("w.safetensors", [waves("w", &[64, 1024])]);
+    desk.run("pack w.safetensors -o m.sbs");
+    let x: Vec<f32> = (0..1024).map(|i| ((i * i) as f32).sin()).collect();
+    desk.save_npy(
+        "x.npy",
+        "{'descr': '<f4', 'fortran_order': False, 'shape': (1024,)}",
+        bytemuck::cast_slice(&x),
+    );
+    let results = |flags: &str| {
+        desk.run(&format!("apply m.sbs w --input x.npy -o y.npy {flags}"));
+        desk.floats("y.npy")
+    };
+    let exact = results("--precision exact");
+    let norm = |values: &mut dyn Iterator<Item = f32>| values.map(|x| x * x).sum::<f32>().sqrt();
+    let error = |flags| {
+        norm(&mut results(flags).iter().zip(&exact).map(|(a, b)| a - b))
+            / norm(&mut exact.iter().copied())
+    };
+    assert_eq!(results("--threads 1"), exact);
+    assert_eq!(results("--fast"), results("--precision fast"));
+    assert!(0.0 < error("--fast") && error("--fast") < 1e-3);
+    assert!(error("--fast") < error("--precision int8") && error("--precision int8") < 2e-2);
+
+    let report = desk.json("bench m.sbs --precision int8");
+    assert_eq!((&report["precision"], &report["fast"]), (&json!("int8"), &json!(false)));
+    for (flags, cause) in
+        [("--precision int4", "exact, fast and int8"), ("--fast --precision int8", "--fast")]
+    {
+        let output = desk.command(&format!("bench m.sbs {flags}")).output().unwrap();
+        assert_eq!(output.status.code(), Some(2));
+        assert!(String::from_utf8_lossy(&output.stderr).contains(cause));
+    }
+}
+
+#[test]
 fn targets_and_exit_statuses() {
     let desk = Desk::new();
     let with_target =

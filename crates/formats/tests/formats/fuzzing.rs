@@ -36,8 +36,9 @@ fn use_store(store: Store) {
         let _ = entry.tensor().map(|tensor| tensor.strings().map(Iterator::count).is_ok());
         let Ok(product) = Product::of(entry) else { continue };
         let [rows, cols] = product.shape();
-        for (batch, precision) in
-            [(1, Precision::Exact), (2, Precision::Fast), (13, Precision::Exact)]
+        for (batch, precision) in Precision::ALL
+            .iter()
+            .flat_map(|&precision| [(1, precision), (2, precision), (16, precision)])
         {
             product
                 .precision(precision)

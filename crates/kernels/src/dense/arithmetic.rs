@@ -20,9 +20,9 @@ pub(super) trait Arithmetic {
     const ROUNDING: Option<Rounding>;
     /// The most values that the blocked route adds up in turn. Rounded ones share a step.
     const SEGMENT: usize;
-    /// The largest batch for which the blocked route takes a codec's own integers. Their short
-    /// segments cost a larger one more than rounding the values anew does.
-    const COPIES_UP_TO: usize = usize::MAX;
+    /// For each value in a segment, the inputs up to which the blocked route takes a codec's own
+    /// integers. Their short segments cost a larger batch more than rounding the values anew does.
+    const COPIED_BATCH: f32 = f32::INFINITY;
 
     const PER_WORD: usize = Self::Element::PER_WORD;
     /// The vectors that a block takes.
@@ -100,7 +100,7 @@ impl Arithmetic for Shorts {
     const LARGEST: usize = 32_760;
     const ROUNDING: Option<Rounding> = Some(Rounding::ByNorm);
     const SEGMENT: usize = 768;
-    const COPIES_UP_TO: usize = 96;
+    const COPIED_BATCH: f32 = 1.5;
 
     #[inline(always)]
     fn mul_add<S: Simd>(s: S, weights: S::Int, inputs: S::Int, sums: S::Int) -> S::Int {

@@ -11,7 +11,10 @@ use crate::Precision;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Route {
-    Fused,
+    /// With more outliers than these, the next more exact arithmetic is faster.
+    Fused {
+        most_outliers: usize,
+    },
     Blocked,
 }
 
@@ -44,79 +47,76 @@ pub(super) enum Integers {
     BothRoutes,
 }
 
-/// Relative times for one weight, fitted to measurements with AVX-512 and AVX2.
-struct Costs {
-    /// In the fused route: each pass over the weights, and each input.
-    pass: f32,
-    fused_input: f32,
-    /// In the blocked route: filling the panels, and each lane.
-    fill: f32,
-    blocked_input: f32,
-}
+/// A time for one block of weights. All are fitted to measurements with AVX-512 and AVX2, in
+/// nanoseconds on one CPU, and only their ratios count.
+type Time = f32;
 
-/// What a second leg costs for reading the weights again.
-const SECOND_LEG: f32 = 2.0;
+/// What a second leg takes to read the weights again.
+const SECOND_LEG: Time = 2.0;
+/// What an outlier takes in each pass of the fused route, for a whole row of weights.
+const OUTLIER: Time = 1.2;
 
 impl Circumstances {
     fn blocks_in_a_row(self) -> f32 {
         self.cols as f32 / (4 * self.lanes) as f32
     }
 
-    /// Whether the fused route has a use for this arithmetic.
-    fn fuses(self, precision: Precision) -> bool {
-        match precision {
-            Precision::Exact => true,
-            // In so short a row, converting its tables takes what 16 bits would save.
-            Precision::Fast if self.converts_tables && self.blocks_in_a_row() < 8.0 => false,
-            Precision::Fast | Precision::Int8 => self.integers != Integers::Nowhere,
-        }
+    /// Without outliers, if the route can take the batch in this arithmetic.
+    fn fused_time(self, batch: usize, precision: Precision) -> Option<Time> {
+        let has_integers = self.integers != Integers::Nowhere;
+        let (pass, input) = match precision {
+            Precision::Exact if has_integers && !self.converts_tables => (1.0, 0.67),
+            Precision::Exact => (1.0, 0.5),
+            Precision::Fast | Precision::Int8 if !has_integers => return None,
+            // A short row meets more tables for its length.
+            Precision::Fast if self.converts_tables => (0.85 + 2.5 / self.blocks_in_a_row(), 0.36),
+            Precision::Fast => (0.4, 0.48),
+            Precision::Int8 if self.converts_tables => (0.5 + 1.5 / self.blocks_in_a_row(), 0.28),
+            Precision::Int8 => (0.4, 0.39),
+        };
+        (batch <= MAX_BATCH).then(|| batch.div_ceil(PASS) as f32 * pass + batch as f32 * input)
     }
 
-    fn costs(self, precision: Precision) -> Costs {
+    fn blocked_time(self, batch: usize, precision: Precision) -> Time {
         // Each row of a panel has a fixed cost, which short rows feel.
         let per_row = if self.converts_tables { 17.0 } else { 5.0 } / self.blocks_in_a_row();
-        let fill = |copying: f32| match self.integers {
+        let copied_or_rounded = |copying: Time| match self.integers {
             Integers::BothRoutes => copying + per_row,
-            Integers::FusedOnly | Integers::Nowhere => 8.3,
+            Integers::FusedOnly | Integers::Nowhere => 8.8,
         };
-        match precision {
-            Precision::Exact => {
-                Costs { pass: 1.0, fused_input: 0.52, fill: 4.8, blocked_input: 0.59 }
-            }
-            Precision::Fast => {
-                Costs { pass: 0.8, fused_input: 0.45, fill: fill(3.0), blocked_input: 0.34 }
-            }
-            Precision::Int8 => {
-                let blocked_input = if self.has_byte_products { 0.2 } else { 0.48 };
-                Costs { pass: 0.7, fused_input: 0.38, fill: fill(2.0), blocked_input }
-            }
-        }
+        let (fill, lane) = match precision {
+            Precision::Exact => (4.8, 0.59),
+            Precision::Fast => (copied_or_rounded(3.0), 0.34),
+            Precision::Int8 if self.has_byte_products => (copied_or_rounded(2.0), 0.2),
+            Precision::Int8 => (copied_or_rounded(2.0), 0.48),
+        };
+        fill + batch.next_multiple_of(self.lanes) as f32 * lane
     }
 
-    /// The time of a leg, if it can be run.
-    fn cost(self, batch: usize, route: Route, precision: Precision) -> Option<f32> {
-        let costs = self.costs(precision);
-        match route {
-            Route::Fused => {
-                let cost =
-                    batch.div_ceil(PASS) as f32 * costs.pass + batch as f32 * costs.fused_input;
-                (self.fuses(precision) && batch <= MAX_BATCH).then_some(cost)
-            }
-            Route::Blocked => {
-                Some(costs.fill + batch.next_multiple_of(self.lanes) as f32 * costs.blocked_input)
-            }
-        }
+    fn fused_leg(self, batch: Range<usize>, allowed: Precision) -> Option<(Leg, Time)> {
+        let time = |precision| self.fused_time(batch.len(), precision);
+        let (precision, least) = quickest(allowed, time)?;
+        let next = precision.more_exact().and_then(|allowed| quickest(allowed, time));
+        let saved = next.map_or(0.0, |(_, time)| time - least) * self.blocks_in_a_row();
+        let most_outliers = (saved / (batch.len().div_ceil(PASS) as f32 * OUTLIER)) as usize;
+        Some((Leg { batch, route: Route::Fused { most_outliers }, precision }, least))
     }
 
-    /// The quickest leg by `route`. Of two that take the same time, it is the more exact.
-    fn quickest(self, batch: Range<usize>, route: Route, allowed: Precision) -> Option<(Leg, f32)> {
-        let count = Precision::ALL.iter().position(|&precision| precision == allowed)? + 1;
-        let timed =
-            |&precision: &Precision| Some((precision, self.cost(batch.len(), route, precision)?));
-        let (precision, cost) =
-            Precision::ALL[..count].iter().filter_map(timed).min_by(|a, b| a.1.total_cmp(&b.1))?;
-        Some((Leg { batch, route, precision }, cost))
+    fn blocked_leg(self, batch: Range<usize>, allowed: Precision) -> Option<(Leg, Time)> {
+        let time = |precision| Some(self.blocked_time(batch.len(), precision));
+        let (precision, least) = quickest(allowed, time)?;
+        Some((Leg { batch, route: Route::Blocked, precision }, least))
     }
+}
+
+/// The quickest of `allowed` and the more exact precisions. A tie goes to the more exact.
+fn quickest(
+    allowed: Precision,
+    time: impl Fn(Precision) -> Option<Time>,
+) -> Option<(Precision, Time)> {
+    std::iter::successors(Some(allowed), |precision| precision.more_exact())
+        .filter_map(|precision| Some((precision, time(precision)?)))
+        .reduce(|best, other| if other.1 <= best.1 { other } else { best })
 }
 
 /// One or two legs that cover `batch` rows, in no arithmetic coarser than `allowed`.
@@ -125,16 +125,19 @@ pub(super) fn plan(
     allowed: Precision,
     circumstances: Circumstances,
 ) -> impl Iterator<Item = Leg> {
-    let quickest = |batch, route| circumstances.quickest(batch, route, allowed);
-    let whole = |route| quickest(0..batch, route).map(|(leg, cost)| ([Some(leg), None], cost));
+    let alone = |(leg, time)| ([Some(leg), None], time);
     // The blocked route pays for whole vectors of inputs, so a few more are better off fused.
     let split = || {
         let vectors = batch - batch % circumstances.lanes;
-        let (first, first_cost) = quickest(0..vectors, Route::Blocked)?;
-        let (rest, rest_cost) = quickest(vectors..batch, Route::Fused)?;
-        Some(([Some(first), Some(rest)], first_cost + SECOND_LEG + rest_cost))
+        let (first, first_time) = circumstances.blocked_leg(0..vectors, allowed)?;
+        let (rest, rest_time) = circumstances.fused_leg(vectors..batch, allowed)?;
+        Some(([Some(first), Some(rest)], first_time + SECOND_LEG + rest_time))
     };
-    let candidates = [whole(Route::Fused), whole(Route::Blocked), split()];
+    let candidates = [
+        circumstances.fused_leg(0..batch, allowed).map(alone),
+        circumstances.blocked_leg(0..batch, allowed).map(alone),
+        split(),
+    ];
     let best = candidates.into_iter().flatten().min_by(|a, b| a.1.total_cmp(&b.1));
     best.into_iter().flat_map(|(legs, _)| legs).flatten()
 }
@@ -170,7 +173,7 @@ mod tests {
                     for leg in plan(batch, allowed, circumstances) {
                         assert!(leg.batch.start == done && !leg.batch.is_empty());
                         assert!(Precision::ALL[..=coarseness].contains(&leg.precision));
-                        if leg.route == Route::Fused {
+                        if leg.route != Route::Blocked {
                             assert!(leg.batch.len() <= MAX_BATCH);
                             assert!(
                                 circumstances.integers != Integers::Nowhere
@@ -196,17 +199,17 @@ mod tests {
         };
         let ways = |batch, circumstances| -> Vec<_> {
             plan(batch, Precision::Int8, circumstances)
-                .map(|leg| (leg.batch, leg.route, leg.precision))
+                .map(|leg| (leg.batch, leg.route == Route::Blocked, leg.precision))
                 .collect()
         };
-        assert_eq!(ways(1, wide), [(0..1, Route::Fused, Precision::Int8)]);
-        assert_eq!(ways(256, wide), [(0..256, Route::Blocked, Precision::Int8)]);
+        assert_eq!(ways(1, wide), [(0..1, false, Precision::Int8)]);
+        assert_eq!(ways(256, wide), [(0..256, true, Precision::Int8)]);
         let floats = Circumstances { integers: Integers::Nowhere, ..wide };
-        assert_eq!(ways(4, floats), [(0..4, Route::Fused, Precision::Exact)]);
+        assert_eq!(ways(4, floats), [(0..4, false, Precision::Exact)]);
         let old = Circumstances { lanes: 8, has_byte_products: false, ..wide };
-        assert_eq!(ways(256, old), [(0..256, Route::Blocked, Precision::Fast)]);
+        assert_eq!(ways(256, old), [(0..256, true, Precision::Fast)]);
         let routes: Vec<_> =
             plan(33, Precision::Exact, wide).map(|leg| (leg.batch, leg.route)).collect();
-        assert_eq!(routes, [(0..32, Route::Blocked), (32..33, Route::Fused)]);
+        assert_eq!(routes, [(0..32, Route::Blocked), (32..33, Route::Fused { most_outliers: 0 })]);
     }
 }

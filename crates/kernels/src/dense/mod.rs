@@ -7,7 +7,7 @@
 //! ```text
 //! for each leg of the batch, as `legs` plans them:
 //!     multiply it by the leg's route, in the leg's arithmetic
-//!     if its operands do not suit rounding: multiply it again, exactly
+//!     if its operands do not suit that: plan it again, in more exact arithmetics
 //! ```
 
 mod arithmetic;
@@ -77,8 +77,8 @@ fn multiply<F: Format>(job: &Job<'_>, precision: Precision, x: &[f32], y: &mut [
             Precision::Fast => by_route::<Shorts, F>(job, route, x, y),
             Precision::Int8 => by_route::<Bytes, F>(job, route, x, y),
         };
-        if let Err(Unsuited) = outcome {
-            multiply::<F>(job, Precision::Exact, x, y);
+        if let (Err(Unsuited), Some(more_exact)) = (outcome, precision.more_exact()) {
+            multiply::<F>(job, more_exact, x, y);
         }
     }
 }
@@ -92,9 +92,9 @@ fn by_route<A: Arithmetic, F: Format>(
 ) -> Result<(), Unsuited> {
     match route {
         Route::Blocked => blocked::multiply::<A>(job, blocked::Source::of::<A, F>(), x, y),
-        Route::Fused => {
+        Route::Fused { most_outliers } => {
             if const { A::Decoder::<F>::EXISTS } {
-                fused::multiply::<A, F>(job, x, y)
+                fused::multiply::<A, F>(job, most_outliers, x, y)
             } else {
                 Err(Unsuited)
             }

@@ -46,7 +46,7 @@ pub(super) struct Outliers {
 pub(super) struct Tolerance {
     /// See [`Rounding::outlier_share`](super::rounding::Rounding::outlier_share).
     pub(super) share: f32,
-    /// With more columns than this, an exact product is faster.
+    /// With more columns than this, a more exact arithmetic is faster.
     pub(super) most: usize,
 }
 

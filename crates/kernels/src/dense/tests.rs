@@ -119,7 +119,8 @@ fn check<A: Arithmetic>(bound: f64) {
         let weights = Weights { bytes, origin, rows, cols, stride: cols, scale: 0.5 };
         let weight =
             |row, col| f64::from(Trailing::<f32>::value(bytes, weights.start(row) + col)) / 2.0;
-        for (route, batch) in [(Route::Fused, 1), (Route::Fused, 7), (Route::Blocked, 19)] {
+        let fused = Route::Fused { most_outliers: 9 };
+        for (route, batch) in [(fused, 1), (fused, 7), (Route::Blocked, 19)] {
             let mut x: Vec<f32> =
                 (0..batch * cols).map(|i| f32::from(scrambled(i + 999))).collect();
             x[40] = 3000.0;

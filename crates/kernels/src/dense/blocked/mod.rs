@@ -82,8 +82,7 @@ pub(super) fn multiply<A: Arithmetic>(
 ) -> Result<(), Unsuited> {
     let Weights { rows, cols, .. } = job.weights;
     let batch = x.len() / cols;
-    let copyable = source.copyable().filter(|_| batch <= A::COPIES_UP_TO);
-    let plan = Plan::new::<A>(&job.weights, copyable, job.target);
+    let plan = Plan::new::<A>(&job.weights, source.copyable(), batch, job.target);
     let part = plan.part(batch);
     with_spare(|inputs: &mut Inputs| {
         for (x, y) in x.chunks(part * cols).zip(y.chunks_mut(part * rows)) {

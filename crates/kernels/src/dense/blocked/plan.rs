@@ -17,8 +17,6 @@ pub(super) const BAND: usize = 192;
 pub(super) const ROW_MULTIPLE: usize = 48;
 /// Segments are a multiple of this many values.
 pub(super) const GRID_LEN: usize = 32;
-/// The longest segment of a codec's own integers. Its sum of 16-bit products cannot overflow.
-const COPIED_SEGMENT: usize = 128;
 /// One slab of this many inputs stays in a 512 KiB second-level cache.
 const MAX_BATCH: usize = 256;
 /// All the transposed inputs should stay in the third-level cache.
@@ -70,13 +68,16 @@ impl Plan {
     pub(super) fn new<A: Arithmetic>(
         weights: &Weights<'_>,
         copyable: Option<Geometry>,
+        batch: usize,
         target: Target,
     ) -> Self {
         let cols = weights.cols;
         let slabs = cols.div_ceil(DEPTH * A::PER_WORD);
         let even = cols.div_ceil(slabs).next_multiple_of(MAX_BLOCK);
-        let within_groups = copyable.and_then(|geometry| segment_within_groups(weights, geometry));
-        let segment_len = within_groups.map_or(even.min(A::SEGMENT), |len| len.min(COPIED_SEGMENT));
+        let within_groups = copyable
+            .and_then(|geometry| segment_within_groups(weights, geometry))
+            .filter(|&len| batch as f32 <= A::COPIED_BATCH * len as f32);
+        let segment_len = within_groups.unwrap_or(even).min(A::SEGMENT);
         Self {
             cols,
             per_word: A::PER_WORD,
@@ -179,7 +180,7 @@ mod tests {
     }
 
     fn check_slabs<A: Arithmetic>(cols: usize, copyable: Option<Geometry>) {
-        let plan = Plan::new::<A>(&weights(cols, 0), copyable, Target::default());
+        let plan = Plan::new::<A>(&weights(cols, 0), copyable, 32, Target::default());
         let slabs: Vec<Slab> = (0..plan.slabs()).map(|index| plan.slab(index)).collect();
         assert!(slabs.iter().flat_map(|slab| slab.cols.clone()).eq(0..cols));
         assert!(slabs.iter().flat_map(|slab| slab.words.clone()).eq(0..cols.div_ceil(A::PER_WORD)));
@@ -216,7 +217,7 @@ mod tests {
 
     #[test]
     fn each_panel_is_announced_by_the_one_before() {
-        let plan = Plan::new::<Floats>(&weights(1000, 0), None, Target::default());
+        let plan = Plan::new::<Floats>(&weights(1000, 0), None, 32, Target::default());
         let panels: Vec<_> = bands(48..500).flat_map(|band| plan.panels(band)).collect();
         let covered: usize =
             panels.iter().map(|(place, _)| place.rows.len() * place.slab.cols.len()).sum();

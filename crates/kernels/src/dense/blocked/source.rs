@@ -30,6 +30,13 @@ pub(in crate::dense) struct Source {
 
 impl Source {
     pub(in crate::dense) fn of<A: Arithmetic, F: Format>() -> Self {
+        // Inputs of 16 bits have a norm below 2^15, so no sum overflows if that of a group is at most 2^16.
+        const {
+            assert!(
+                !F::Shorts::EXISTS
+                    || F::GEOMETRY.group_len() * F::Shorts::LARGEST.pow(2) <= 1 << 32
+            )
+        };
         Self {
             geometry: F::GEOMETRY,
             has_integers: A::ROUNDS && A::Decoder::<F>::EXISTS,

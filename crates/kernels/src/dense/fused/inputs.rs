@@ -124,7 +124,15 @@ impl<A: Arithmetic, F: Format> Kernel for PrepareAs<'_, A, F> {
         }
         if const { A::ROUNDS } {
             let sums = inputs.frame_sums.resize((margin + blocks) * batch.len() * 2 * S::LANES);
-            sum_frames::<S, A>(s, &words[..blocks * block_words], batch.len(), margin + 1, sums);
+            if A::bias::<S>() != 0 || A::Decoder::<F>::HAS_SHIFT {
+                sum_frames::<S, A>(
+                    s,
+                    &words[..blocks * block_words],
+                    batch.len(),
+                    margin + 1,
+                    sums,
+                );
+            }
         }
     }
 }

@@ -36,7 +36,6 @@ mod tile;
 
 use digests::Ring;
 use inputs::{PassInputs, Prepare};
-use outputs::Outputs;
 use packmat_codecs::vector::Format;
 use packmat_simd::Columns;
 pub(super) use plan::PASS;
@@ -50,8 +49,6 @@ use crate::scratch::{Words, first_items, with_scratch, with_spare};
 
 /// Beyond this many inputs, theirs and the weights' cache lines crowd each other out.
 pub(super) const MAX_BATCH: usize = 12;
-/// An outlier's column is decoded value by value, and costs as much as this many exact columns.
-const OUTLIER_COST: usize = 24;
 
 #[derive(Default)]
 struct Inputs {
@@ -63,6 +60,7 @@ struct Inputs {
 
 pub(super) fn multiply<A: Arithmetic, F: Format>(
     job: &Job<'_>,
+    most_outliers: usize,
     x: &[f32],
     y: &mut [f32],
 ) -> Result<(), Unsuited> {
@@ -71,7 +69,7 @@ pub(super) fn multiply<A: Arithmetic, F: Format>(
     let plan = Plan::new(job.weights, F::GEOMETRY, lanes, x.len() / cols);
     let tolerance = inputs::rounding::<A, F>(lanes).map(|rounding| Tolerance {
         share: rounding.outlier_share(cols.div_ceil(lanes)),
-        most: cols / OUTLIER_COST,
+        most: most_outliers,
     });
     with_spare(|Inputs { outliers, passes, line }| {
         outliers.find(job.target, x, cols, tolerance)?;
@@ -138,22 +136,15 @@ impl Task<'_, '_> {
     fn multiply<A: Arithmetic, F: Format>(&mut self, weights: &Weights<'_>, run: &Run) -> Results {
         let mut results = Results::Finite;
         for (batch, inputs) in self.plan.passes().zip(self.passes) {
-            let outputs = Outputs {
-                inputs,
-                scale: weights.scale,
-                batch,
-                places: run.firsts.map(|row| row - self.first),
-                step: run.step,
-                zeroed: [0.0; _],
-                out: self.out,
-            };
             let pass = Pass {
                 weights,
                 run,
                 prefetch: self.plan.prefetch(),
                 inputs,
                 ring: self.ring,
-                outputs,
+                batch,
+                first: self.first,
+                out: self.out,
             };
             results = results.and(pass.run::<A, F>(self.job.target));
         }

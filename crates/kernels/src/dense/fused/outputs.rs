@@ -1,42 +1,34 @@
 //! Turning the sums of a tile into outputs.
 
-use std::ops::Range;
-
 use packmat_codecs::vector::{Format, four};
-use packmat_simd::Columns;
 
 use super::inputs::PassInputs;
 use super::plan::{Streams, TILE};
 use crate::dense::job::Results;
 
 /// Where one pass over a run puts its results.
-pub(super) struct Outputs<'a, 'b> {
+pub(super) struct Outputs<'a, const M: usize> {
     pub(super) inputs: &'a PassInputs,
+    pub(super) streams: &'a Streams<'a>,
     /// The tensor's scale.
     pub(super) scale: f32,
-    /// The rows of `out` that the inputs belong to.
-    pub(super) batch: Range<usize>,
-    /// The columns of `out` for the next tile, and the distance to those after.
+    /// For each input, a thread's part of its results.
+    pub(super) rows: [&'a mut [f32]; M],
+    /// Where in those the next tile belongs, and the distance to the one after.
     pub(super) places: [usize; TILE],
     pub(super) step: usize,
     /// The sums so far, each times 0.
     pub(super) zeroed: [f32; TILE],
-    pub(super) out: &'a mut Columns<'b, f32>,
 }
 
-impl Outputs<'_, '_> {
+impl<const M: usize> Outputs<'_, M> {
     /// Adds the outliers' products to the sums of the tile at `position`, and writes them.
     ///
     /// It comes after each tile, so that the weights to come keep arriving meanwhile.
     #[inline(always)]
-    pub(super) fn push<F: Format, const M: usize>(
-        &mut self,
-        streams: &Streams<'_>,
-        position: usize,
-        mut sums: [[f32; TILE]; M],
-    ) {
+    pub(super) fn push<F: Format>(&mut self, position: usize, mut sums: [[f32; TILE]; M]) {
         if !self.inputs.outliers.is_empty() {
-            add_outliers::<F, M>(self.inputs, streams, position, &mut sums);
+            add_outliers::<F, M>(self.inputs, self.streams, position, &mut sums);
         }
         let mut results = [[0.0; TILE]; M];
         for m in 0..M {
@@ -52,9 +44,8 @@ impl Outputs<'_, '_> {
         // Through memory, or the compiler does all of the above lane by lane.
         let results = std::hint::black_box(&results);
         for m in 0..M {
-            let out = self.out.row(self.batch.start + m);
             for r in 0..TILE {
-                out[self.places[r]] = results[m][r];
+                self.rows[m][self.places[r]] = results[m][r];
             }
         }
         self.places = four(

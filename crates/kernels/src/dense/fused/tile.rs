@@ -4,7 +4,7 @@ use std::marker::PhantomData;
 use std::ops::Range;
 
 use packmat_codecs::vector::{Decoder, Digest, Element, Format, Frame};
-use packmat_simd::{Kernel, Simd, Target};
+use packmat_simd::{Columns, Kernel, Simd, Target};
 
 use super::digests::{self, Digests, Ring};
 use super::inputs::{PassInputs, margin};
@@ -24,12 +24,16 @@ pub(super) struct Pass<'a, 'b> {
     pub(super) prefetch: usize,
     pub(super) inputs: &'a PassInputs,
     pub(super) ring: &'a mut Ring,
-    pub(super) outputs: Outputs<'a, 'b>,
+    /// The rows of `out` that the inputs belong to.
+    pub(super) batch: Range<usize>,
+    /// The row of the weights that `out` starts with.
+    pub(super) first: usize,
+    pub(super) out: &'a mut Columns<'b, f32>,
 }
 
 impl Pass<'_, '_> {
     pub(super) fn run<A: Arithmetic, F: Format>(self, target: Target) -> Results {
-        match self.outputs.batch.len() {
+        match self.batch.len() {
             1 => target.run(PassOf::<A, F, 1>(self, PhantomData)),
             2 => target.run(PassOf::<A, F, 2>(self, PhantomData)),
             3 => target.run(PassOf::<A, F, 3>(self, PhantomData)),
@@ -60,7 +64,7 @@ fn all_tiles<S: Simd, A: Arithmetic, F: Format, const R: usize, const M: usize>(
     s: S,
     pass: Pass<'_, '_>,
 ) -> Results {
-    let Pass { weights, run, prefetch, inputs, ring, mut outputs } = pass;
+    let Pass { weights, run, prefetch, inputs, ring, batch, first, out } = pass;
     let streams = Streams::new(weights, F::GEOMETRY, run);
     let mut position = F::GEOMETRY.place_in_group(weights.start(run.firsts[0]));
     let tiles = Tiles::<S, A, F, R, M> {
@@ -73,6 +77,16 @@ fn all_tiles<S: Simd, A: Arithmetic, F: Format, const R: usize, const M: usize>(
         steps: inputs.steps.get(),
         types: PhantomData,
     };
+    let mut outputs = Outputs::<M> {
+        inputs,
+        // A copy, so that the loops can keep theirs in registers.
+        streams: &{ streams },
+        scale: weights.scale,
+        rows: out.rows_from(batch.start),
+        places: run.firsts.map(|row| row - first),
+        step: run.step,
+        zeroed: [0.0; _],
+    };
     let mut digests = Digests::new(ring, run.step * weights.stride == weights.cols);
     for _ in 0..run.tiles {
         let mut sums = [[0.0; TILE]; M];
@@ -83,7 +97,7 @@ fn all_tiles<S: Simd, A: Arithmetic, F: Format, const R: usize, const M: usize>(
                 sums[m][first..][..R].copy_from_slice(&results[m]);
             }
         }
-        outputs.push::<F, M>(&{ streams }, position, sums);
+        outputs.push::<F>(position, sums);
         position += run.step * weights.stride;
     }
     outputs.results()
@@ -123,6 +137,12 @@ impl<'a, S: Simd, A: Arithmetic, F: Format, const R: usize, const M: usize>
     const FRAME: Frame = F::GEOMETRY.frame(S::LANES);
     /// The words of one block of all the inputs.
     const BLOCK_WORDS: usize = M * A::VECTORS * S::LANES;
+    /// A single input is bound by memory, where each request counts. So it makes none for a sliver
+    /// at the end of a frame, and leaves that to the CPU.
+    const PREFETCHED_LINES: usize = match Self::FRAME.bytes {
+        bytes if M == 1 && bytes > 64 && bytes % 64 <= 8 => bytes / 64,
+        bytes => bytes.div_ceil(64),
+    };
     /// The most frames that are taken in one go.
     const SPAN: usize = match (A::Decoder::<F>::DIGESTS, A::ROUNDS) {
         (true, _) => digests::SPAN,
@@ -188,26 +208,35 @@ impl<'a, S: Simd, A: Arithmetic, F: Format, const R: usize, const M: usize>
         let all = cursor.streams.at(cursor.offset, Self::FRAME.bytes);
         let mut frames = [all[0]; R];
         frames.copy_from_slice(&all[..R]);
+        let start = cursor.block * Self::BLOCK_WORDS;
+        let words = &self.words[start..start + Self::FRAME.blocks * Self::BLOCK_WORDS];
+        let start = cursor.block * M * 2 * S::LANES;
+        let frame_sums =
+            if A::ROUNDS { &self.frame_sums[start..start + M * 2 * S::LANES] } else { &[] };
         let mut headers = [A::Decoder::<F>::digested_header(s, frames[0], digest, 0); R];
         for r in 0..R {
             headers[r] = A::Decoder::<F>::digested_header(s, frames[r], digest, cursor.first + r);
-            for line in 0..Self::FRAME.bytes.div_ceil(64) {
+            for line in 0..Self::PREFETCHED_LINES {
                 s.prefetch(frames[r], self.prefetch + 64 * line);
             }
         }
         if const { !A::ROUNDS } {
-            return self.add_blocks(cursor, frames, headers, bytemuck::cast_mut(totals));
+            return self.add_blocks(
+                &cursor.wanted,
+                frames,
+                headers,
+                words,
+                bytemuck::cast_mut(totals),
+            );
         }
 
-        let start = cursor.block * M * 2 * S::LANES;
-        let frame_sums = &self.frame_sums[start..start + M * 2 * S::LANES];
         let mut sums = [[s.splat_u32(0); R]; M];
         if A::bias::<S>() != 0 {
             for m in 0..M {
                 sums[m] = [s.load_int(&frame_sums[2 * m * S::LANES..]); R];
             }
         }
-        self.add_blocks(cursor, frames, headers, &mut sums);
+        self.add_blocks(&cursor.wanted, frames, headers, words, &mut sums);
         for r in 0..R {
             let grid = A::Decoder::<F>::grid(s, headers[r], frames[r]);
             for m in 0..M {
@@ -224,16 +253,15 @@ impl<'a, S: Simd, A: Arithmetic, F: Format, const R: usize, const M: usize>
     #[inline(always)]
     fn add_blocks(
         &self,
-        cursor: &Cursor<'_>,
+        wanted: &Range<usize>,
         frames: [&[u8]; R],
         headers: [Header<S, A, F>; R],
+        words: &[f32],
         sums: &mut [[S::Int; R]; M],
     ) {
         let s = self.s;
-        let start = cursor.block * Self::BLOCK_WORDS;
-        let words = &self.words[start..start + Self::FRAME.blocks * Self::BLOCK_WORDS];
         for block in 0..Self::FRAME.blocks {
-            if Self::FRAME.blocks > 1 && !cursor.wanted.contains(&block) {
+            if Self::FRAME.blocks > 1 && !wanted.contains(&block) {
                 continue;
             }
             let words = &words[block * Self::BLOCK_WORDS..][..Self::BLOCK_WORDS];
