@@ -72,7 +72,14 @@ fn hot_loops(function: &str) -> Vec<Vec<Instruction<'_>>> {
             .filter_map(branch_target)
             .all(|to| to <= body[0].0 || to > body[body.len() - 1].0)
     };
-    bodies.filter(|body| body.iter().any(is_multiply_add)).filter(straight).collect()
+    // A cold path that jumps back to the function's end is no loop.
+    let repeats =
+        |body: &Vec<Instruction<'_>>| body.iter().all(|(_, mnemonic, _)| *mnemonic != "ret");
+    bodies
+        .filter(|body| body.iter().any(is_multiply_add))
+        .filter(straight)
+        .filter(repeats)
+        .collect()
 }
 
 fn has_call(body: &[Instruction<'_>]) -> bool {
@@ -141,6 +148,7 @@ fn a_call_in_a_hot_loop_is_found() {
         |middle| hot_loops(&listing(middle)).iter().map(|body| has_call(body)).collect::<Vec<_>>();
     assert_eq!(calls("add $1,%rax"), [false]);
     assert_eq!(calls("call 80 <g>"), [true]);
+    assert!(calls("ret").is_empty());
     assert_eq!(parse("10:\t{vex} vpdpbusd %ymm0,%ymm1,%ymm2").unwrap().1, "{vex} vpdpbusd");
     assert!(must_be_inlined("<core::core_arch::x86::fma::_mm256_fmadd_ps>:"));
 }

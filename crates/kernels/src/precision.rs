@@ -25,6 +25,9 @@ use crate::Error;
 /// curve. An outlier is an input of any size, even one that meets only zeros: inputs far above the
 /// rest of their row are left unrounded, and multiplied with the exact weights.
 ///
+/// As in any f32 sum, an exact product errs a few times more if all its terms are equal and so
+/// round alike.
+///
 /// No relative bound can hold for all operands, since their products may cancel. What always holds
 /// is that each result is within `e * (X * Σ|w| + W * Σ|x|)` of the true one. There, `X` is the
 /// input's largest magnitude and `W` is that of the row of weights; for `i8` and `nuq`, it is the
