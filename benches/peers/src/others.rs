@@ -18,9 +18,9 @@ fn report(name: String, value: f64) {
 /// The best seconds of each of `count` pieces of work, which take turns.
 fn in_turns(count: usize, mut work: impl FnMut(usize)) -> Vec<f64> {
     let mut best = vec![f64::MAX; count];
-    for index in (0..count).cycle().take(4 * count) {
+    for index in (0..count).cycle().take(24 * count) {
         best[index] = best[index]
-            .min(best_seconds(Duration::from_millis(400) / count.max(20) as u32, || work(index)));
+            .min(best_seconds(Duration::from_millis(60) / count.max(20) as u32, || work(index)));
     }
     best
 }

@@ -89,6 +89,13 @@ impl<'a> Stream<'a> {
         self.scale
     }
 
+    /// The bytes of the values, if they are f32 without a scale and so need no decoding.
+    #[doc(hidden)]
+    pub fn plain_f32(self) -> Option<&'a [u8]> {
+        let is_plain = self.codec == Codec::F32 && self.scale == 1.0;
+        is_plain.then(|| &self.bytes[4 * self.start..][..4 * self.len])
+    }
+
     /// The bytes of the whole stream that this is a slice of, and the position of this slice's
     /// first value in it. Kernels pass them to [`vector`](crate::vector).
     #[doc(hidden)]

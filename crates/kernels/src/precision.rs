@@ -22,7 +22,7 @@ use crate::Error;
 ///
 /// The first two columns are the relative RMS error of one input's results, against f64 on the
 /// decoded weights. They are for many rows of weights and inputs that are spread like a bell
-/// curve. An outlier is an input of any size, even one that meets only zeros: inputs far above the
+/// curve. An outlier is a value of any size, even one that meets only zeros: values far above the
 /// rest of their row are left unrounded, and multiplied with the exact weights.
 ///
 /// As in any f32 sum, an exact product errs a few times more if all its terms are equal and so
@@ -39,12 +39,12 @@ pub enum Precision {
     /// f32 throughout.
     #[default]
     Exact,
-    /// Operands may be rounded to 16-bit integers. This speeds up `i8` and `nuq` at any batch, and
-    /// the other codecs from a batch of about 16.
+    /// Operands may be rounded to 16-bit integers. This speeds up `i8` and `nuq` from a batch of 1,
+    /// unless their rows are short, and the other codecs from a batch of about 20.
     Fast,
-    /// Operands may be rounded to 8-bit integers, which is faster again. Below a batch of about
-    /// 16 it applies only to `i8` and `nuq`, and above that only on targets that multiply bytes
-    /// faster than 16-bit integers: `avx512vnni`, `avxvnni`, `neondot` and `neon`.
+    /// Operands may be rounded to 8-bit integers, which is faster again. In a batch of up to about
+    /// 12 that applies only to `i8` and `nuq`. A larger batch gains only on the targets that multiply
+    /// bytes faster than 16-bit integers: `avx512vnni`, `avxvnni`, `neondot` and `neon`.
     Int8,
 }
 

@@ -1,5 +1,4 @@
-//! One lane, in plain Rust: the target that every CPU has. It keeps the default of every
-//! specialised primitive.
+//! One lane, in plain Rust: the target that every CPU has.
 
 use std::array::from_fn;
 
@@ -79,6 +78,11 @@ impl Simd for Scalar {
         };
         lookup(table: [u8; 16], indices: u32) -> u32 = look_up_each(&table, indices);
 
+
+        // Written so, these let the compiler vectorise the loops around them.
+        drop_high_u8(a: u32) -> u32 = a;
+        repeat_quad(quad: &[f32; 4], part: usize) -> f32 = quad[part % 4];
+        sum_quads(v: &[f32]) -> [f32; 4] = from_fn(|i| (v[4 * i] + v[4 * i + 1]) + (v[4 * i + 2] + v[4 * i + 3]));
 
         load_i8_as_i32(from: &[u8]) -> u32 = from[0] as i8 as u32;
         load_i8_as_i16(from: &[u8]) -> u32 = u32::from(from[0] as i8 as u16) | (from[1] as i8 as u32) << 16;

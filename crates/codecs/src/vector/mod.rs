@@ -11,7 +11,8 @@
 //! |------- frame -------|          |---- frame ----|
 //! ```
 //!
-//! A frame starts at any group.
+//! A frame starts at any group. No codec in the table has groups as small as those on the right, so
+//! the tests of the dense products bring one.
 
 mod geometry;
 mod range;

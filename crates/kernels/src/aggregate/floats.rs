@@ -82,11 +82,15 @@ pub(super) fn add_stream(
     values: Stream<'_>,
     weight: f64,
 ) -> Result<(), packmat_tensor::Error> {
+    if let Some(bytes) = values.plain_f32() {
+        accumulate(sums, bytes.as_chunks().0, weight);
+        return Ok(());
+    }
     let mut stage = [0.0; STAGE];
     for (index, sums) in sums.chunks_mut(STAGE).enumerate() {
         let stage = &mut stage[..sums.len()];
         values.slice(index * STAGE..index * STAGE + sums.len())?.decode(target, stage)?;
-        accumulate(sums, stage, weight);
+        accumulate(sums, bytemuck::cast_slice(stage), weight);
     }
     Ok(())
 }
@@ -94,8 +98,8 @@ pub(super) fn add_stream(
 /// Memory bounds this, and 512 bits are no faster. It is not fused, so that every CPU gives the
 /// same sums.
 #[multiversion(targets("x86_64+avx2"))]
-fn accumulate(sums: &mut [f64], values: &[f32], weight: f64) {
+fn accumulate(sums: &mut [f64], values: &[[u8; 4]], weight: f64) {
     for (sum, &value) in sums.iter_mut().zip(values) {
-        *sum += weight * f64::from(value);
+        *sum += weight * f64::from(f32::from_le_bytes(value));
     }
 }

@@ -6,7 +6,7 @@
 use packmat_codecs::vector::{Element, Format, InOrder};
 use packmat_simd::Simd;
 
-use super::job::{Results, Unsuited};
+use super::job::{Finiteness, Unsuited};
 use super::rounding::Rounding;
 
 pub(super) trait Arithmetic {
@@ -62,8 +62,8 @@ pub(super) trait Arithmetic {
     }
 
     /// Rounded operands say nothing reliable about an infinity, so f32 has to look again.
-    fn accept(results: Results) -> Result<(), Unsuited> {
-        if Self::ROUNDS && results != Results::Finite { Err(Unsuited) } else { Ok(()) }
+    fn accept(finiteness: Finiteness) -> Result<(), Unsuited> {
+        if Self::ROUNDS && finiteness != Finiteness::AllFinite { Err(Unsuited) } else { Ok(()) }
     }
 }
 

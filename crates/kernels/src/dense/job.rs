@@ -54,25 +54,25 @@ pub(super) struct Job<'a> {
 
 /// Whether all of some results are finite.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Results {
-    Finite,
-    NotAllFinite,
+pub(super) enum Finiteness {
+    AllFinite,
+    NotAll,
 }
 
-impl Results {
+impl Finiteness {
     /// From the sum of the results, each times 0.
     #[inline(always)]
     pub(super) fn of_zeroed_sum(sum: f32) -> Self {
-        if sum.is_nan() { Self::NotAllFinite } else { Self::Finite }
+        if sum.is_nan() { Self::NotAll } else { Self::AllFinite }
     }
 
     pub(super) fn and(self, other: Self) -> Self {
-        if self == Self::Finite { other } else { self }
+        if self == Self::AllFinite { other } else { self }
     }
 }
 
 /// Gets the first of some rows of the weights, and their columns of the output.
-pub(super) type Task<'a> = &'a (dyn Fn(usize, &mut Columns<'_, f32>) -> Results + Sync);
+pub(super) type Task<'a> = &'a (dyn Fn(usize, &mut Columns<'_, f32>) -> Finiteness + Sync);
 
 impl Job<'_> {
     /// Shares the rows of the weights among threads, cutting at multiples of `multiple`.
@@ -83,7 +83,7 @@ impl Job<'_> {
         weights: usize,
         multiple: usize,
         task: Task<'_>,
-    ) -> Results {
+    ) -> Finiteness {
         let rows = self.weights.rows;
         let units = rows.div_ceil(multiple);
         // Further rows of a batch cost less than the first, which pays for loading and decoding.
@@ -92,10 +92,10 @@ impl Job<'_> {
         let finite = AtomicBool::new(true);
         let boundary = |part| units * part / tasks * multiple;
         threads::split(Columns::new(y, rows), tasks, &boundary, &|first, mut out| {
-            if task(first, &mut out) != Results::Finite {
+            if task(first, &mut out) != Finiteness::AllFinite {
                 finite.store(false, Ordering::Relaxed);
             }
         });
-        if finite.into_inner() { Results::Finite } else { Results::NotAllFinite }
+        if finite.into_inner() { Finiteness::AllFinite } else { Finiteness::NotAll }
     }
 }

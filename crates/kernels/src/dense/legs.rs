@@ -2,7 +2,7 @@
 //!
 //! A precision permits an arithmetic, and never demands it. The choice goes by a model of the
 //! time that each way takes, and the more exact arithmetics are always among the candidates. So no
-//! precision is slower than a more exact one.
+//! precision is slower than a more exact one, unless its operands turn out not to suit it.
 
 use std::ops::Range;
 
@@ -48,7 +48,9 @@ pub(super) enum Integers {
 }
 
 /// A time for one block of weights. All are fitted to measurements with AVX-512 and AVX2, in
-/// nanoseconds on one CPU, and only their ratios count.
+/// nanoseconds on one CPU, and only their ratios count. To fit them anew, force each way in turn and
+/// time it at every batch up to 64, on short and on long rows. `cargo xtask bench-peers` then shows
+/// whether a precision is behind a more exact one anywhere.
 type Time = f32;
 
 /// What a second leg takes to read the weights again.
@@ -64,14 +66,18 @@ impl Circumstances {
     /// Without outliers, if the route can take the batch in this arithmetic.
     fn fused_time(self, batch: usize, precision: Precision) -> Option<Time> {
         let has_integers = self.integers != Integers::Nowhere;
+        // A short row meets more tables for its length.
+        let short = self.blocks_in_a_row().recip();
         let (pass, input) = match precision {
             Precision::Exact if has_integers && !self.converts_tables => (1.0, 0.67),
             Precision::Exact => (1.0, 0.5),
             Precision::Fast | Precision::Int8 if !has_integers => return None,
-            // A short row meets more tables for its length.
-            Precision::Fast if self.converts_tables => (0.85 + 2.5 / self.blocks_in_a_row(), 0.36),
+            // With one lane, all that integers can save is turning stored bytes into floats.
+            Precision::Fast if self.lanes == 1 && self.converts_tables => return None,
+            Precision::Int8 if self.lanes == 1 => return None,
+            Precision::Fast if self.converts_tables => (0.85 + 1.8 * short, 0.36 + 0.75 * short),
             Precision::Fast => (0.4, 0.48),
-            Precision::Int8 if self.converts_tables => (0.5 + 1.5 / self.blocks_in_a_row(), 0.28),
+            Precision::Int8 if self.converts_tables => (0.5 + 1.5 * short, 0.28),
             Precision::Int8 => (0.4, 0.39),
         };
         (batch <= MAX_BATCH).then(|| batch.div_ceil(PASS) as f32 * pass + batch as f32 * input)
@@ -103,6 +109,8 @@ impl Circumstances {
     }
 
     fn blocked_leg(self, batch: Range<usize>, allowed: Precision) -> Option<(Leg, Time)> {
+        // With one lane, the compiler's own vectors make f32 the quickest.
+        let allowed = if self.lanes == 1 { Precision::Exact } else { allowed };
         let time = |precision| Some(self.blocked_time(batch.len(), precision));
         let (precision, least) = quickest(allowed, time)?;
         Some((Leg { batch, route: Route::Blocked, precision }, least))

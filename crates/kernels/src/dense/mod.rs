@@ -4,6 +4,8 @@
 //! while it is still in registers. A large batch is bound by arithmetic, so [`blocked`] decodes a
 //! few rows into the first-level cache once and reuses them for the whole batch.
 //!
+//! Throughout, an *input* is one row of the batch.
+//!
 //! ```text
 //! for each leg of the batch, as `legs` plans them:
 //!     multiply it by the leg's route, in the leg's arithmetic

@@ -1,10 +1,10 @@
-//! Finding the inputs that must not be rounded.
+//! Finding the values of the inputs that must not be rounded.
 //!
 //! A few input columns of real models are hundreds of times the rest. Rounded, one of them would
 //! set the step of its whole segment and wipe out its neighbours. So the routes round a 0 in its
 //! place, and multiply it in f32 with the exact weights of its column.
 //!
-//! What is large depends on the row's *ordinary* inputs, and the outliers must not sway that
+//! What is large depends on the row's *ordinary* values, and the outliers must not sway that
 //! measure. The columns are dealt into 64 bins, and no bin counts for more than the median one:
 //!
 //! ```text
@@ -26,7 +26,7 @@ use super::job::Unsuited;
 const BINS: usize = 64;
 /// A row with any other energy is scaled, so that its largest magnitude is near 1.
 const MODERATE_ENERGY: std::ops::Range<f32> = 1e-6..1e18;
-/// Ordinary inputs with less energy than this are all outliers too: their own squares would not
+/// Ordinary values with less energy than this are all outliers too: their own squares would not
 /// be reliable.
 const LEAST_ENERGY: f32 = 1e-24;
 
@@ -155,6 +155,10 @@ impl Kernel for Survey<'_> {
                 energies = energies_of(s, row, *gain);
             }
             let ordinary = sum(s, &energies, typical(&energies));
+            if ordinary < LEAST_ENERGY && *gain < 1.0 {
+                // Scaling the row down may have flushed its small values to zero.
+                return Err(Unsuited);
+            }
             let allowed = if ordinary < LEAST_ENERGY { 0.0 } else { self.share * ordinary };
             let limit = allowed.sqrt();
             let mut suspects = 0;

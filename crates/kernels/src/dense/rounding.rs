@@ -56,17 +56,17 @@ impl Rounding {
         }
     }
 
-    /// How much energy one input may have, as a share of that of its row's ordinary inputs, before
+    /// How much energy one value of an input may have, as a share of that of the ordinary ones, before
     /// it counts as an outlier. `segment` values share a step.
     ///
-    /// The shares keep the error near two thirds of the precision's bound if that input meets only
+    /// The shares keep the error near two thirds of the precision's bound if that value meets only
     /// zeros. It then coarsens its segment and adds nothing to the result. They are capped because
-    /// a large input also magnifies the rounding error of the weights that it meets.
+    /// a large value also magnifies the rounding error of the weights that it meets.
     pub(super) fn outlier_share(self, segment: usize) -> f32 {
         let (share_times_segment, cap) = match self {
             Self::ByNorm => (1536.0, 16.0),
             Self::ByLargest(..128.0) => (25.0, 0.5),
-            // An error of 5e-4: steps of `input / largest` add a twelfth of their square.
+            // An error of 5e-4: steps of `value / largest` add a twelfth of their square.
             Self::ByLargest(largest) => (12.0 * (5e-4 * largest).powi(2), 16.0),
         };
         (share_times_segment / segment as f32).min(cap)

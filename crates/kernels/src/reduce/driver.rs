@@ -2,8 +2,8 @@
 
 use std::ops::Range;
 
+use packmat_codecs::Stream;
 use packmat_codecs::vector::{MAX_BLOCK, Order};
-use packmat_codecs::{Codec, Stream};
 use packmat_simd::{Kernel, Simd, Target};
 
 use crate::Error;
@@ -126,10 +126,8 @@ fn stage<'a>(
     padding: f32,
     room: &'a mut [f32],
 ) -> (&'a [u8], f32) {
-    let plain = stream.codec() == Codec::F32 && stream.scale() == 1.0;
-    if plain && part.len().is_multiple_of(MAX_BLOCK) {
-        let (bytes, origin) = stream.origin();
-        return (&bytes[4 * (origin + part.start)..4 * (origin + part.end)], 1.0);
+    if let Some(bytes) = stream.plain_f32().filter(|_| part.len().is_multiple_of(MAX_BLOCK)) {
+        return (&bytes[4 * part.start..4 * part.end], 1.0);
     }
     let padded = &mut room[..part.len().next_multiple_of(MAX_BLOCK)];
     let (values, rest) = padded.split_at_mut(part.len());

@@ -67,6 +67,18 @@ fn one_large_input_meets_a_column_of_small_weights() {
 }
 
 #[test]
+fn an_outlier_at_the_end_of_the_range_wipes_nothing_out() {
+    let mut values = gaussian(ROWS * 256, 0.05, 30);
+    values.iter_mut().step_by(256).for_each(|weight| *weight = 0.0);
+    let weights = Tensor::encode(Codec::I8, [ROWS, 256], &values).unwrap();
+    for batch in [1, 16] {
+        let mut x = gaussian(batch * 256, 1e-9, 31);
+        x[0] = 3e38;
+        check_each_row(weights.matrix().unwrap(), &x, &MODES);
+    }
+}
+
+#[test]
 fn each_input_has_its_own_outliers_and_its_own_size() {
     let cols = 640;
     let columns: Vec<usize> = (0..40).map(|input| input * 13 + 5).collect();

@@ -51,7 +51,7 @@ pub(super) use source::Source;
 use upcoming::Upcoming;
 
 use super::arithmetic::Arithmetic;
-use super::job::{Job, Results, Unsuited, Weights};
+use super::job::{Finiteness, Job, Unsuited, Weights};
 use crate::scratch::{Words, first_items, with_spare};
 use crate::threads;
 
@@ -136,25 +136,25 @@ impl Product<'_> {
         workspace: &mut Workspace,
         first: usize,
         out: &mut Columns<'_, f32>,
-    ) -> Results {
-        let Workspace { panel, totals, results: room } = workspace;
+    ) -> Finiteness {
+        let Workspace { panel, totals, results } = workspace;
         let totals = totals.resize(self.strips.len() * BAND * self.plan.strip_rows());
-        let mut results = Results::Finite;
+        let mut finiteness = Finiteness::AllFinite;
         for band in plan::bands(first..first + out.width()) {
             self.multiply_band::<A>(panel, band.clone(), totals);
             let outputs = Outputs {
                 strips: self.strips,
                 totals,
                 scale: self.job.weights.scale,
-                results: room.resize(self.job.target.lanes() * BAND),
+                results: results.resize(self.job.target.lanes() * BAND),
                 finish: self.job.finish,
                 band,
                 first,
                 out,
             };
-            results = results.and(self.job.target.run(outputs));
+            finiteness = finiteness.and(self.job.target.run(outputs));
         }
-        results
+        finiteness
     }
 
     fn multiply_band<A: Arithmetic>(

@@ -6,7 +6,7 @@ use packmat_simd::{Columns, Kernel, MAX_LANES, Simd};
 
 use super::inputs::Strip;
 use super::plan::BAND;
-use crate::dense::job::Results;
+use crate::dense::job::Finiteness;
 use crate::finish::Finish;
 
 pub(super) struct Outputs<'a, 'b> {
@@ -24,10 +24,10 @@ pub(super) struct Outputs<'a, 'b> {
 }
 
 impl Kernel for Outputs<'_, '_> {
-    type Output = Results;
+    type Output = Finiteness;
 
     #[inline(always)]
-    fn run<S: Simd>(self, s: S) -> Results {
+    fn run<S: Simd>(self, s: S) -> Finiteness {
         let Self { strips, totals, scale, results, finish, band, first, out } = self;
         let results = &mut results.as_chunks_mut::<BAND>().0[..S::LANES];
         let cols = band.start - first..band.end - first;
@@ -46,7 +46,7 @@ impl Kernel for Outputs<'_, '_> {
                 }
             }
         }
-        Results::of_zeroed_sum(s.sum(zeroed))
+        Finiteness::of_zeroed_sum(s.sum(zeroed))
     }
 }
 

@@ -37,7 +37,7 @@ pub(super) struct Panel {
     pub(super) rows: Rows<MAX_HEIGHT>,
     /// For each of the slab's outlier columns, its exact weight in each row.
     pub(super) columns: Vec<[f32; MAX_HEIGHT]>,
-    /// Room for the digests of one row, four frames in each.
+    /// Room for the digests of one row, four frames in each. No frame is shorter than a grid.
     pub(super) digests: [Digest; ROW_GRIDS / 4],
     /// Room for weights before they are rounded.
     pub(super) unrounded: Words,

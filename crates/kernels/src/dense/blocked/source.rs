@@ -191,7 +191,8 @@ impl<A: Arithmetic, F: Format> Kernel for For<(A, F), CopyIntegers<'_>> {
             let mut bytes = &weights.bytes[F::GEOMETRY.group_offset(start)..];
             if bytes.len() < count * frame.bytes {
                 rarely();
-                padded = [0; 2 * 4 * ROW_WORDS];
+                // A codec with integers takes at most twice the bytes that they do.
+                padded = [0; 2 * size_of::<[f32; ROW_WORDS]>()];
                 padded[..bytes.len()].copy_from_slice(bytes);
                 bytes = &padded;
             }

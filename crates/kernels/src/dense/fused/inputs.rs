@@ -107,17 +107,17 @@ impl<A: Arithmetic, F: Format> Kernel for PrepareAs<'_, A, F> {
                 arrange::<S, A, A::Decoder<F>>(block);
             }
 
-            let mut gain = s.splat(1.0);
+            let mut per_step = s.splat(1.0);
             if let Some(rounding) = rounding::<A, F>(S::LANES) {
                 let step = lane_steps(s, rounding, line);
                 s.store(step, &mut steps[m * S::LANES..]);
-                gain = s.div(gain, step);
+                per_step = s.div(per_step, step);
             }
             for (block, words) in
                 line.chunks_exact(4 * S::LANES).zip(words.chunks_exact_mut(block_words))
             {
                 for v in 0..A::VECTORS {
-                    let packed = pack::<S, A>(s, &block[v * A::PER_WORD * S::LANES..], gain);
+                    let packed = pack::<S, A>(s, &block[v * A::PER_WORD * S::LANES..], per_step);
                     s.store_int(packed, &mut words[(m * A::VECTORS + v) * S::LANES..]);
                 }
             }

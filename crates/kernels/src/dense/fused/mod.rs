@@ -43,7 +43,7 @@ use plan::{Plan, Run};
 use tile::Pass;
 
 use super::arithmetic::Arithmetic;
-use super::job::{Job, Results, Unsuited, Weights};
+use super::job::{Finiteness, Job, Unsuited, Weights};
 use super::outliers::{Outliers, Tolerance};
 use crate::scratch::{Words, first_items, with_scratch, with_spare};
 
@@ -86,12 +86,12 @@ pub(super) fn multiply<A: Arithmetic, F: Format>(
             let weights = rows * cols / plan.classes() * classes.len();
             A::accept(job.in_tasks(y, weights, plan.row_multiple(), &|first, out| {
                 with_spare(|ring| {
-                    let mut results = Results::Finite;
+                    let mut finiteness = Finiteness::AllFinite;
                     for (class, passes) in classes.clone().zip(passes.chunks(per_class)) {
                         let mut task = Task { job, plan: &plan, passes, ring, first, out };
-                        results = results.and(task.run::<A, F>(class));
+                        finiteness = finiteness.and(task.run::<A, F>(class));
                     }
-                    results
+                    finiteness
                 })
             }))?;
         }
@@ -112,15 +112,15 @@ struct Task<'a, 'b> {
 }
 
 impl Task<'_, '_> {
-    fn run<A: Arithmetic, F: Format>(&mut self, class: usize) -> Results {
+    fn run<A: Arithmetic, F: Format>(&mut self, class: usize) -> Finiteness {
         let rows = self.first..self.first + self.out.width();
         let (in_place, cut_short) = self.plan.split_at_cut_frame(rows);
-        let mut results = Results::Finite;
+        let mut finiteness = Finiteness::AllFinite;
         for run in self.plan.runs(class, in_place.clone()) {
-            results = results.and(self.multiply::<A, F>(&self.job.weights, &run));
+            finiteness = finiteness.and(self.multiply::<A, F>(&self.job.weights, &run));
         }
         // A zero input does not blank a neighbour's NaN.
-        if results != Results::Finite && self.plan.reads_other_groups() {
+        if finiteness != Finiteness::AllFinite && self.plan.reads_other_groups() {
             for row in self.plan.rows_of(class, in_place) {
                 if !self.is_finite(row) {
                     self.multiply_copy::<A, F>(row);
@@ -128,13 +128,17 @@ impl Task<'_, '_> {
             }
         }
         for row in self.plan.rows_of(class, cut_short) {
-            results = results.and(self.multiply_copy::<A, F>(row));
+            finiteness = finiteness.and(self.multiply_copy::<A, F>(row));
         }
-        results
+        finiteness
     }
 
-    fn multiply<A: Arithmetic, F: Format>(&mut self, weights: &Weights<'_>, run: &Run) -> Results {
-        let mut results = Results::Finite;
+    fn multiply<A: Arithmetic, F: Format>(
+        &mut self,
+        weights: &Weights<'_>,
+        run: &Run,
+    ) -> Finiteness {
+        let mut finiteness = Finiteness::AllFinite;
         for (batch, inputs) in self.plan.passes().zip(self.passes) {
             let pass = Pass {
                 weights,
@@ -146,13 +150,13 @@ impl Task<'_, '_> {
                 first: self.first,
                 out: self.out,
             };
-            results = results.and(pass.run::<A, F>(self.job.target));
+            finiteness = finiteness.and(pass.run::<A, F>(self.job.target));
         }
-        results
+        finiteness
     }
 
     /// Multiplies a copy of the groups of one row, with zeros up to the end of its last frame.
-    fn multiply_copy<A: Arithmetic, F: Format>(&mut self, row: usize) -> Results {
+    fn multiply_copy<A: Arithmetic, F: Format>(&mut self, row: usize) -> Finiteness {
         let weights = self.job.weights;
         let own = &weights.bytes[self.plan.own_bytes(row)];
         with_scratch(self.plan.frame_bytes(row).len().div_ceil(4), |copy| {

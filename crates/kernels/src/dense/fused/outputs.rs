@@ -4,7 +4,7 @@ use packmat_codecs::vector::{Format, four};
 
 use super::inputs::PassInputs;
 use super::plan::{Streams, TILE};
-use crate::dense::job::Results;
+use crate::dense::job::Finiteness;
 
 /// Where one pass over a run puts its results.
 pub(super) struct Outputs<'a, const M: usize> {
@@ -54,8 +54,8 @@ impl<const M: usize> Outputs<'_, M> {
         );
     }
 
-    pub(super) fn results(&self) -> Results {
-        Results::of_zeroed_sum(self.zeroed.iter().sum())
+    pub(super) fn finiteness(&self) -> Finiteness {
+        Finiteness::of_zeroed_sum(self.zeroed.iter().sum())
     }
 }
 

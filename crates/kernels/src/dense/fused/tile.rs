@@ -11,7 +11,7 @@ use super::inputs::{PassInputs, margin};
 use super::outputs::Outputs;
 use super::plan::{PASS, Run, Streams, TILE};
 use crate::dense::arithmetic::Arithmetic;
-use crate::dense::job::{Results, Weights};
+use crate::dense::job::{Finiteness, Weights};
 
 /// A lane adds up the floats of at most this many blocks in turn, for an error near 3e-7.
 const CHAIN_BLOCKS: usize = 64;
@@ -32,7 +32,7 @@ pub(super) struct Pass<'a, 'b> {
 }
 
 impl Pass<'_, '_> {
-    pub(super) fn run<A: Arithmetic, F: Format>(self, target: Target) -> Results {
+    pub(super) fn run<A: Arithmetic, F: Format>(self, target: Target) -> Finiteness {
         match self.batch.len() {
             1 => target.run(PassOf::<A, F, 1>(self, PhantomData)),
             2 => target.run(PassOf::<A, F, 2>(self, PhantomData)),
@@ -45,11 +45,11 @@ impl Pass<'_, '_> {
 struct PassOf<'a, 'b, A, F, const M: usize>(Pass<'a, 'b>, PhantomData<(A, F)>);
 
 impl<A: Arithmetic, F: Format, const M: usize> Kernel for PassOf<'_, '_, A, F, M> {
-    type Output = Results;
+    type Output = Finiteness;
     const USES_DOT_PRODUCTS: bool = A::ROUNDS;
 
     #[inline(always)]
-    fn run<S: Simd>(self, s: S) -> Results {
+    fn run<S: Simd>(self, s: S) -> Finiteness {
         // Half of the registers hold sums; the decoder needs the others.
         if const { TILE * M <= S::REGISTERS / 2 } {
             all_tiles::<S, A, F, TILE, M>(s, self.0)
@@ -63,7 +63,7 @@ impl<A: Arithmetic, F: Format, const M: usize> Kernel for PassOf<'_, '_, A, F, M
 fn all_tiles<S: Simd, A: Arithmetic, F: Format, const R: usize, const M: usize>(
     s: S,
     pass: Pass<'_, '_>,
-) -> Results {
+) -> Finiteness {
     let Pass { weights, run, prefetch, inputs, ring, batch, first, out } = pass;
     let streams = Streams::new(weights, F::GEOMETRY, run);
     let mut position = F::GEOMETRY.place_in_group(weights.start(run.firsts[0]));
@@ -100,7 +100,7 @@ fn all_tiles<S: Simd, A: Arithmetic, F: Format, const R: usize, const M: usize>(
         outputs.push::<F>(position, sums);
         position += run.step * weights.stride;
     }
-    outputs.results()
+    outputs.finiteness()
 }
 
 /// What the tiles of a run share. For the inputs, see [`PassInputs`].
