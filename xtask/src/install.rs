@@ -16,7 +16,7 @@ const FEATURES: [&str; 7] = ["", "safetensors", "npy", "gemma", "lyra", "edgetpu
 const ALLOWED: [(&str, &[&str]); 3] = [
     ("blobstore", &["memmap2", "rayon", "tempfile", "thiserror"]),
     ("fields", &["thiserror"]),
-    ("codecs", &["bytemuck", "half", "packmat-simd", "thiserror"]),
+    ("codecs", &["bytemuck", "half", "multiversion", "packmat-simd", "thiserror"]),
 ];
 
 struct Outside(PathBuf);
