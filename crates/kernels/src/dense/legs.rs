@@ -137,6 +137,9 @@ pub(super) fn plan(
     // The blocked route pays for whole vectors of inputs, so a few more are better off fused.
     let split = || {
         let vectors = batch - batch % circumstances.lanes;
+        if vectors == 0 || vectors == batch {
+            return None;
+        }
         let (first, first_time) = circumstances.blocked_leg(0..vectors, allowed)?;
         let (rest, rest_time) = circumstances.fused_leg(vectors..batch, allowed)?;
         Some(([Some(first), Some(rest)], first_time + SECOND_LEG + rest_time))
