@@ -43,8 +43,8 @@ pub enum Precision {
     /// unless their rows are short, and the other codecs from a batch of about 20.
     Fast,
     /// Operands may be rounded to 8-bit integers, which is faster again. In a batch of up to about
-    /// 12 that applies only to `i8` and `nuq`. A larger batch gains only on the targets that multiply
-    /// bytes faster than 16-bit integers: `avx512vnni`, `avxvnni`, `neondot` and `neon`.
+    /// 12 that applies only to `i8` and `nuq`. The gain is greatest on the targets that have a dot
+    /// product of bytes: `avx512vnni`, `avxvnni` and `neondot`.
     Int8,
 }
 

@@ -29,8 +29,8 @@ impl<const VNNI: bool> Simd for Avx2<VNNI> {
     const LANES: usize = 8;
     const REGISTERS: usize = 16;
     const HAS_FMA: bool = true;
-    const HAS_BYTE_PRODUCTS: bool = VNNI;
-    const BYTE_BIAS: u8 = if VNNI { 128 } else { 0 };
+    const PAIRS_BYTES: bool = !VNNI;
+    const BYTE_BIAS: u8 = 128;
 
     intrinsics! {
         splat(value: f32) -> F = _mm256_set1_ps(value);
@@ -76,8 +76,7 @@ impl<const VNNI: bool> Simd for Avx2<VNNI> {
         dot_i8(a: I, b: I, sum: I) -> I = if const { VNNI } {
             _mm256_dpbusd_avx_epi32(sum, a, b)
         } else {
-            // As on SSE4.
-            let pairs = _mm256_maddubs_epi16(_mm256_abs_epi8(a), _mm256_sign_epi8(b, a));
+            let pairs = _mm256_maddubs_epi16(a, b);
             _mm256_add_epi32(sum, _mm256_madd_epi16(pairs, _mm256_set1_epi16(1)))
         };
         halve_u32(v: [I; 2]) -> I = {

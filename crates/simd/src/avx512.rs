@@ -56,8 +56,8 @@ impl<const VNNI: bool> Simd for Avx512<VNNI> {
     const REGISTERS: usize = 32;
     const HAS_FMA: bool = true;
     const HAS_LOOKUP128: bool = VNNI;
-    const HAS_BYTE_PRODUCTS: bool = VNNI;
-    const BYTE_BIAS: u8 = if VNNI { 128 } else { 0 };
+    const PAIRS_BYTES: bool = !VNNI;
+    const BYTE_BIAS: u8 = 128;
 
     intrinsics! {
         splat(value: f32) -> F = _mm512_set1_ps(value);
@@ -108,9 +108,7 @@ impl<const VNNI: bool> Simd for Avx512<VNNI> {
         dot_i8(a: I, b: I, sum: I) -> I = if const { VNNI } {
             _mm512_dpbusd_epi32(sum, a, b)
         } else {
-            // As on SSE4.
-            let signed = _mm512_mask_sub_epi8(b, _mm512_movepi8_mask(a), _mm512_setzero_si512(), b);
-            let pairs = _mm512_maddubs_epi16(_mm512_abs_epi8(a), signed);
+            let pairs = _mm512_maddubs_epi16(a, b);
             _mm512_add_epi32(sum, _mm512_madd_epi16(pairs, _mm512_set1_epi16(1)))
         };
         halve_u32(v: [I; 2]) -> I = _mm512_permutex2var_epi16(v[0], cast(EVEN_HALVES), v[1]);

@@ -28,7 +28,6 @@ impl<const DOT: bool> Simd for Neon<DOT> {
     const LANES: usize = 4;
     const REGISTERS: usize = 32;
     const HAS_FMA: bool = true;
-    const HAS_BYTE_PRODUCTS: bool = true;
 
     intrinsics! {
         splat(value: f32) -> F = vdupq_n_f32(value);

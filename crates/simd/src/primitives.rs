@@ -59,9 +59,10 @@ pub trait Simd: Copy + sealed::Sealed {
     /// Whether [`lookup128`](Self::lookup128) is a single instruction.
     #[doc(hidden)]
     const HAS_LOOKUP128: bool = false;
-    /// Whether [`dot_i8`](Self::dot_i8) gets through more products than [`dot_i16`](Self::dot_i16).
+    /// Whether [`dot_i8`](Self::dot_i8) adds each two products in 16 bits first. That takes three
+    /// instructions in all, and limits its second operand.
     #[doc(hidden)]
-    const HAS_BYTE_PRODUCTS: bool = false;
+    const PAIRS_BYTES: bool = false;
     /// What [`dot_i8`](Self::dot_i8) wants added to its first operand: 128 where the instruction
     /// takes that one unsigned, and otherwise 0.
     #[doc(hidden)]
@@ -333,11 +334,11 @@ pub trait Simd: Copy + sealed::Sealed {
         zip_lanes(a, b, i32::max)
     }
 
-    /// Adds to each i32 of `sum`, wrapping, the four products of the bytes in that lane. No product
-    /// or partial sum saturates.
+    /// Adds to each i32 of `sum`, wrapping, the four products of the bytes in that lane.
     ///
     /// `a` is unsigned if [`BYTE_BIAS`](Self::BYTE_BIAS) is 128, and otherwise signed. `b` is signed,
-    /// and must not be -128.
+    /// and must not be -128. If the target [pairs bytes](Self::PAIRS_BYTES), the sum of each even
+    /// byte of `b` and the next must be within ±128. Then nothing saturates.
     #[inline(always)]
     #[doc(hidden)]
     fn dot_i8(self, a: Self::Int, b: Self::Int, sum: Self::Int) -> Self::Int {

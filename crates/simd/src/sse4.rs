@@ -27,6 +27,8 @@ impl Simd for Sse4 {
     const LANES: usize = 4;
     const REGISTERS: usize = 16;
     const HAS_FMA: bool = false;
+    const PAIRS_BYTES: bool = true;
+    const BYTE_BIAS: u8 = 128;
 
     intrinsics! {
         splat(value: f32) -> F = _mm_set1_ps(value);
@@ -61,9 +63,8 @@ impl Simd for Sse4 {
         };
         sub_i32(a: I, b: I) -> I = _mm_sub_epi32(a, b);
         max_i32(a: I, b: I) -> I = _mm_max_epi32(a, b);
-        // With the signs moved to `b`, two products are at most 2 * 128 * 127, which an i16 holds.
         dot_i8(a: I, b: I, sum: I) -> I = {
-            let pairs = _mm_maddubs_epi16(_mm_abs_epi8(a), _mm_sign_epi8(b, a));
+            let pairs = _mm_maddubs_epi16(a, b);
             _mm_add_epi32(sum, _mm_madd_epi16(pairs, _mm_set1_epi16(1)))
         };
         halve_u32(v: [I; 2]) -> I = {

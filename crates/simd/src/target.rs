@@ -62,11 +62,11 @@ macro_rules! targets {
                 }
             }
 
-            /// Whether it multiplies bytes faster than 16-bit integers.
+            /// See [`Simd::PAIRS_BYTES`].
             #[doc(hidden)]
-            pub fn has_byte_products(self) -> bool {
+            pub fn pairs_bytes(self) -> bool {
                 match self.0 {
-                    $($(#[$arch])? Token::$variant(_) => <$token>::HAS_BYTE_PRODUCTS,)+
+                    $($(#[$arch])? Token::$variant(_) => <$token>::PAIRS_BYTES,)+
                 }
             }
 

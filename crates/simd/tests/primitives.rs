@@ -49,7 +49,13 @@ impl Kernel for Integers {
         let spread = |segment: &[u8]| vec![*segment.iter().max().unwrap(); segment.len()];
         let largest: Vec<u8> = bytes[..width].chunks(16).flat_map(spread).collect();
         assert_eq!(lanes::<u8>(s.spread_max_u8(a)), largest);
-        let inputs = s.load_int(&lanes::<i8>(b).iter().map(|&b| b.max(-127)).collect::<Vec<_>>());
+        let permitted = |[first, second]: [i8; 2]| {
+            let most = if S::PAIRS_BYTES { 128 } else { 254 };
+            let first = i32::from(first).max(-127);
+            let second = i32::from(second).max(-127).clamp(-most - first, most - first);
+            [first as i8, second as i8]
+        };
+        let inputs = s.load_int(&lanes(b).into_iter().flat_map(permitted).collect::<Vec<_>>());
         lanewise(s.dot_i8(a, inputs, a), a, inputs, |a: i32, b| {
             let first =
                 |byte: u8| if S::BYTE_BIAS == 0 { i32::from(byte as i8) } else { byte.into() };

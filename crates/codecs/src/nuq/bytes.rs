@@ -19,7 +19,7 @@ use crate::vector::{Decoder, Digest, Grid, InOrder};
 pub(crate) struct Bytes;
 
 /// The integer of a code at each distance from the top. The last is 0, and serves all beyond it.
-static MAGNITUDES: [u8; 64] = {
+const MAGNITUDES: [u8; 64] = {
     let mut magnitudes = [0; 64];
     let mut distance = 0;
     while distance < 63 {

@@ -7,7 +7,7 @@ use packmat_codecs::vector::{Element, Format, InOrder};
 use packmat_simd::Simd;
 
 use super::job::{Finiteness, Unsuited};
-use super::rounding::Rounding;
+use super::rounding::{BYTE, Rounding};
 
 pub(super) trait Arithmetic {
     type Element: Element;
@@ -39,6 +39,13 @@ pub(super) trait Arithmetic {
     #[inline(always)]
     fn bias<S: Simd>() -> u8 {
         0
+    }
+
+    /// Whether the sum of each two inputs in half a word must be as small as a single input is.
+    /// Then the target's instruction cannot saturate, whatever the weights are.
+    #[inline(always)]
+    fn limits_pairs<S: Simd>() -> bool {
+        false
     }
 
     /// For integers: the sums to start from, given the negated sums of the inputs to come.
@@ -120,9 +127,9 @@ impl Arithmetic for Bytes {
     type Element = i8;
     type Decoder<F: Format> = F::Bytes;
 
-    const LARGEST: usize = 127;
-    const ROUNDING: Option<Rounding> = Some(Rounding::ByLargest(Self::LARGEST as f32));
-    const SEGMENT: usize = 128;
+    const LARGEST: usize = BYTE as usize;
+    const ROUNDING: Option<Rounding> = Some(Rounding::ByLargest(BYTE));
+    const SEGMENT: usize = 256;
 
     #[inline(always)]
     fn mul_add<S: Simd>(s: S, weights: S::Int, inputs: S::Int, sums: S::Int) -> S::Int {
@@ -137,5 +144,10 @@ impl Arithmetic for Bytes {
     #[inline(always)]
     fn bias<S: Simd>() -> u8 {
         S::BYTE_BIAS
+    }
+
+    #[inline(always)]
+    fn limits_pairs<S: Simd>() -> bool {
+        S::PAIRS_BYTES
     }
 }

@@ -30,8 +30,8 @@ pub(super) struct Leg {
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Circumstances {
     pub(super) lanes: usize,
-    /// Whether the target multiplies bytes faster than 16-bit integers.
-    pub(super) has_byte_products: bool,
+    /// Whether the target takes three instructions for a multiply-add of bytes.
+    pub(super) pairs_bytes: bool,
     pub(super) integers: Integers,
     /// Whether the codec has to convert a table in each group before it has integers.
     pub(super) converts_tables: bool,
@@ -50,7 +50,8 @@ pub(super) enum Integers {
 /// A time for one block of weights. All are fitted to measurements with AVX-512 and AVX2, in
 /// nanoseconds on one CPU, and only their ratios count. To fit them anew, force each way in turn and
 /// time it at every batch up to 64, on short and on long rows. `cargo xtask bench-peers` then shows
-/// whether a precision is behind a more exact one anywhere.
+/// whether a precision is behind a more exact one anywhere. Rounding is priced a little high, because
+/// it slows more than f32 does when another thread shares the core.
 type Time = f32;
 
 /// What a second leg takes to read the weights again.
@@ -63,40 +64,69 @@ impl Circumstances {
         self.cols as f32 / (4 * self.lanes) as f32
     }
 
+    /// Whether the fused route has this arithmetic, and can gain by it.
+    fn fuses(self, precision: Precision) -> bool {
+        match precision {
+            Precision::Exact => true,
+            _ if self.integers == Integers::Nowhere => false,
+            // With one lane, all that integers can save is turning stored bytes into floats.
+            Precision::Fast => self.lanes > 1 || !self.converts_tables,
+            Precision::Int8 => self.lanes > 1,
+        }
+    }
+
     /// Without outliers, if the route can take the batch in this arithmetic.
     fn fused_time(self, batch: usize, precision: Precision) -> Option<Time> {
-        let has_integers = self.integers != Integers::Nowhere;
-        // A short row meets more tables for its length.
-        let short = self.blocks_in_a_row().recip();
-        let (pass, input) = match precision {
-            Precision::Exact if has_integers && !self.converts_tables => (1.0, 0.67),
-            Precision::Exact => (1.0, 0.5),
-            Precision::Fast | Precision::Int8 if !has_integers => return None,
-            // With one lane, all that integers can save is turning stored bytes into floats.
-            Precision::Fast if self.lanes == 1 && self.converts_tables => return None,
-            Precision::Int8 if self.lanes == 1 => return None,
-            Precision::Fast if self.converts_tables => (0.85 + 1.8 * short, 0.36 + 0.75 * short),
-            Precision::Fast => (0.4, 0.48),
-            Precision::Int8 if self.converts_tables => (0.5 + 1.5 * short, 0.28),
-            Precision::Int8 => (0.4, 0.39),
+        let decoding = match precision {
+            Precision::Exact => 0.95,
+            Precision::Fast if self.converts_tables => 0.7,
+            Precision::Int8 if self.converts_tables => 0.4,
+            Precision::Fast | Precision::Int8 => 0.3,
         };
-        (batch <= MAX_BATCH).then(|| batch.div_ceil(PASS) as f32 * pass + batch as f32 * input)
+        let multiplying = match precision {
+            Precision::Exact if self.converts_tables => 0.47,
+            Precision::Exact => 0.54,
+            Precision::Fast if self.pairs_bytes => 0.48,
+            Precision::Fast => 0.32,
+            Precision::Int8 if self.pairs_bytes => 0.34,
+            Precision::Int8 => 0.2,
+        };
+        // Starting a row and adding up its lanes have fixed costs, which short rows feel.
+        let starting = match precision {
+            _ if !self.converts_tables => 1.8,
+            Precision::Exact => 2.5,
+            Precision::Fast => 7.0,
+            Precision::Int8 => 4.0,
+        };
+        let finishing = match precision {
+            Precision::Exact => 0.4,
+            Precision::Fast => 0.75,
+            Precision::Int8 => 0.9,
+        };
+        let pass = decoding + starting / self.blocks_in_a_row();
+        let input = multiplying + finishing / self.blocks_in_a_row();
+        let time = batch.div_ceil(PASS) as f32 * pass + batch as f32 * input;
+        (batch <= MAX_BATCH && self.fuses(precision)).then_some(time)
     }
 
     fn blocked_time(self, batch: usize, precision: Precision) -> Time {
-        // Each row of a panel has a fixed cost, which short rows feel.
-        let per_row = if self.converts_tables { 17.0 } else { 5.0 } / self.blocks_in_a_row();
-        let copied_or_rounded = |copying: Time| match self.integers {
-            Integers::BothRoutes => copying + per_row,
-            Integers::FusedOnly | Integers::Nowhere => 8.8,
+        // Each row of a panel has a fixed cost too.
+        let starting = if self.converts_tables { 17.0 } else { 6.0 } / self.blocks_in_a_row();
+        let filling = match (precision, self.integers) {
+            (Precision::Exact, _) => 4.6,
+            (Precision::Fast, Integers::BothRoutes) => 2.5 + starting,
+            (Precision::Int8, Integers::BothRoutes) => 1.3 + starting,
+            (Precision::Fast, _) => 8.2 + starting,
+            (Precision::Int8, _) => 7.4 + starting,
         };
-        let (fill, lane) = match precision {
-            Precision::Exact => (4.8, 0.59),
-            Precision::Fast => (copied_or_rounded(3.0), 0.34),
-            Precision::Int8 if self.has_byte_products => (copied_or_rounded(2.0), 0.2),
-            Precision::Int8 => (copied_or_rounded(2.0), 0.48),
+        let lane = match precision {
+            Precision::Exact => 0.55,
+            Precision::Fast if self.pairs_bytes => 0.35,
+            Precision::Fast => 0.31,
+            Precision::Int8 if self.pairs_bytes => 0.31,
+            Precision::Int8 => 0.18,
         };
-        fill + batch.next_multiple_of(self.lanes) as f32 * lane
+        filling + batch.next_multiple_of(self.lanes) as f32 * lane
     }
 
     fn fused_leg(self, batch: Range<usize>, allowed: Precision) -> Option<(Leg, Time)> {
@@ -159,16 +189,10 @@ mod tests {
 
     fn all_circumstances() -> Vec<Circumstances> {
         let mut all = Vec::new();
-        for (lanes, has_byte_products) in [(1, false), (4, true), (8, false), (16, true)] {
+        for (lanes, pairs_bytes) in [(1, false), (4, false), (8, true), (16, false)] {
             for integers in [Integers::Nowhere, Integers::FusedOnly, Integers::BothRoutes] {
                 for (cols, converts_tables) in [(384, true), (384, false), (4096, true)] {
-                    all.push(Circumstances {
-                        lanes,
-                        has_byte_products,
-                        integers,
-                        converts_tables,
-                        cols,
-                    });
+                    all.push(Circumstances { lanes, pairs_bytes, integers, converts_tables, cols });
                 }
             }
         }
@@ -203,7 +227,7 @@ mod tests {
     fn the_usual_batches_take_the_expected_way() {
         let wide = Circumstances {
             lanes: 16,
-            has_byte_products: true,
+            pairs_bytes: false,
             integers: Integers::BothRoutes,
             converts_tables: false,
             cols: 2304,
@@ -217,8 +241,8 @@ mod tests {
         assert_eq!(ways(256, wide), [(0..256, true, Precision::Int8)]);
         let floats = Circumstances { integers: Integers::Nowhere, ..wide };
         assert_eq!(ways(4, floats), [(0..4, false, Precision::Exact)]);
-        let old = Circumstances { lanes: 8, has_byte_products: false, ..wide };
-        assert_eq!(ways(256, old), [(0..256, true, Precision::Fast)]);
+        let scalar = Circumstances { lanes: 1, ..wide };
+        assert_eq!(ways(256, scalar), [(0..256, true, Precision::Exact)]);
         let routes: Vec<_> =
             plan(33, Precision::Exact, wide).map(|leg| (leg.batch, leg.route)).collect();
         assert_eq!(routes, [(0..32, Route::Blocked), (32..33, Route::Fused { most_outliers: 0 })]);

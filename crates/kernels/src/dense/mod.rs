@@ -62,7 +62,7 @@ fn multiply<F: Format>(job: &Job<'_>, precision: Precision, x: &[f32], y: &mut [
     let Weights { rows, cols, .. } = job.weights;
     let circumstances = Circumstances {
         lanes: job.target.lanes(),
-        has_byte_products: job.target.has_byte_products(),
+        pairs_bytes: job.target.pairs_bytes(),
         converts_tables: F::Bytes::DIGESTS,
         cols,
         integers: match blocked::segment_within_groups(&job.weights, F::GEOMETRY) {

@@ -4,6 +4,8 @@ use packmat_simd::{ROUNDER, Simd};
 
 /// A little below `i16::MAX`, which leaves room for rounding.
 const NORM: f32 = 32_700.0;
+/// The largest magnitude of a value that is rounded to 8 bits.
+pub(super) const BYTE: f32 = 127.0;
 /// A sum of squares in this range has neither overflowed nor lost much to underflow.
 const RELIABLE_SQUARES: std::ops::Range<f32> = 1e-30..1e30;
 
@@ -25,6 +27,13 @@ impl Rounding {
             Self::ByNorm => s.mul_add(values, values, so_far),
             Self::ByLargest(_) => self.merge(s, so_far, s.abs(values)),
         }
+    }
+
+    /// The same for the sums of pairs of values, which must fit a byte too. They get the even
+    /// number below [`BYTE`], so that two equal values round without error.
+    #[inline(always)]
+    pub(super) fn measure_pairs<S: Simd>(self, s: S, so_far: S::F32, sums: S::F32) -> S::F32 {
+        self.measure(s, so_far, s.mul(sums, s.splat(BYTE / (BYTE - 1.0))))
     }
 
     /// The measure of two runs together.
@@ -65,7 +74,7 @@ impl Rounding {
     pub(super) fn outlier_share(self, segment: usize) -> f32 {
         let (share_times_segment, cap) = match self {
             Self::ByNorm => (1536.0, 16.0),
-            Self::ByLargest(..128.0) => (25.0, 0.5),
+            Self::ByLargest(..=BYTE) => (25.0, 0.5),
             // An error of 5e-4: steps of `value / largest` add a twelfth of their square.
             Self::ByLargest(largest) => (12.0 * (5e-4 * largest).powi(2), 16.0),
         };

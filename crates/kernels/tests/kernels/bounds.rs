@@ -214,17 +214,16 @@ fn infinities_give_what_they_give_exactly() {
 /// Otherwise the other tests would pass on exact products alone.
 #[test]
 fn integers_are_really_used() {
-    for_each_codec(ROWS, 1024, 0.05, |weights| {
+    for_each_codec(ROWS, 4096, 0.05, |weights| {
         let has_integers = weights.codec().group_len() > 1;
         for batch in [1, 64].into_iter().filter(|&batch| has_integers || batch > 1) {
-            let x = gaussian(batch * 1024, 1.0, 29);
-            let expected = plain_product(&x, &decoded(weights), 1024);
+            let x = gaussian(batch * 4096, 1.0, 29);
+            let expected = plain_product(&x, &decoded(weights), 4096);
             for target in Target::supported().filter(|target| target.lanes() > 1) {
                 let error =
                     |precision| relative_rms(&product(weights, &x, target, precision), &expected);
                 assert!(error(Precision::Fast) > 2e-6, "{weights:?}, batch {batch} on {target}");
-                let least = if batch == 1 || target.has_byte_products() { 1e-3 } else { 2e-6 };
-                assert!(error(Precision::Int8) > least, "{weights:?}, batch {batch} on {target}");
+                assert!(error(Precision::Int8) > 1e-3, "{weights:?}, batch {batch} on {target}");
             }
         }
     });

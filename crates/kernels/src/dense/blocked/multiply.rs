@@ -212,21 +212,24 @@ impl StripProduct<'_> {
             negated[v] =
                 s.load(&described[PerSegment::NegatedSum.offset(0, V * S::LANES) + v * S::LANES..]);
         }
-        for r in 0..R {
-            let step = s.splat(self.panel.rows.steps[r][grid]);
-            let shift = s.splat(self.panel.rows.shifts[r][grid]);
-            for v in 0..V {
-                let place = &mut self.totals[(2 * r + v) * S::LANES..];
-                let mut total = s.load(place);
-                if SHIFTED {
-                    total = s.mul_add(negated[v], shift, total);
+        let totals = &mut self.totals[..R * 2 * S::LANES];
+        let rows = &self.panel.rows;
+        for_each_row::<R>(
+            #[inline(always)]
+            |r| {
+                let step = s.splat(rows.steps[r][grid]);
+                let shift = s.splat(rows.shifts[r][grid]);
+                for v in 0..V {
+                    let place = &mut totals[(2 * r + v) * S::LANES..];
+                    let mut total = s.load(place);
+                    if SHIFTED {
+                        total = s.mul_add(negated[v], shift, total);
+                    }
+                    let sum = s.mul(s.i32_to_f32(sums[r][v]), input_steps[v]);
+                    s.store(s.mul_add(sum, step, total), place);
                 }
-                s.store(
-                    s.mul_add(s.mul(s.i32_to_f32(sums[r][v]), input_steps[v]), step, total),
-                    place,
-                );
-            }
-        }
+            },
+        );
     }
 
     /// The products of the strip's outliers in this slab, in f32.
@@ -248,4 +251,14 @@ impl StripProduct<'_> {
         }
         sums
     }
+}
+
+/// `(0..R).for_each(f)`, certain to be unrolled. Otherwise the sums would go through memory.
+#[inline(always)]
+fn for_each_row<const R: usize>(mut f: impl FnMut(usize)) {
+    macro_rules! rows {
+        ($($r:literal)+) => {$(if const { $r < R } { f($r) })+};
+    }
+    const { assert!(R <= 12) };
+    rows!(0 1 2 3 4 5 6 7 8 9 10 11);
 }

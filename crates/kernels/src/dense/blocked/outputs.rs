@@ -9,6 +9,9 @@ use super::plan::BAND;
 use crate::dense::job::Finiteness;
 use crate::finish::Finish;
 
+/// The rows of the output lie far apart, so each is asked for this many rows before its turn.
+const AHEAD: usize = 2;
+
 pub(super) struct Outputs<'a, 'b> {
     pub(super) strips: &'a [Strip],
     /// For each strip and row of the band, two vectors.
@@ -38,6 +41,9 @@ impl Kernel for Outputs<'_, '_> {
                 transpose(s, &totals[lane..], band.len(), results);
                 // Whole rows at a time, because those of the output often share a set of the cache.
                 for (index, results) in (lane..strip.batch).zip(&*results) {
+                    if input + AHEAD < out.rows() {
+                        prefetch(s, &out.row(input + AHEAD)[cols.clone()]);
+                    }
                     let factors = [strip.outliers.gain(index).recip(), scale];
                     let row = &mut out.row(input)[cols.clone()];
                     zeroed = s.add(zeroed, copy_scaled(s, &results[..band.len()], factors, row));
@@ -47,6 +53,13 @@ impl Kernel for Outputs<'_, '_> {
             }
         }
         Finiteness::of_zeroed_sum(s.sum(zeroed))
+    }
+}
+
+#[inline(always)]
+fn prefetch<S: Simd>(s: S, values: &[f32]) {
+    for offset in (0..size_of_val(values)).step_by(64) {
+        s.prefetch_far(bytemuck::cast_slice(values), offset);
     }
 }
 

@@ -58,58 +58,73 @@ impl Round<'_> {
 
 struct RoundAs<'a, A>(Round<'a>, PhantomData<A>);
 
+/// The widest block of any target. Each is rounded with one step, or shares it with its neighbours.
+type Block = [f32; MAX_BLOCK];
+
 impl<A: Arithmetic> Kernel for RoundAs<'_, A> {
     type Output = ();
     const USES_DOT_PRODUCTS: bool = true;
 
+    /// All steps are found first, so that no segment waits for its own division.
     #[inline(always)]
     fn run<S: Simd>(self, s: S) {
         let Round { operand, lines, piece, segment_len, words: rows, steps: row_steps } = self.0;
         let Some(rounding) = A::ROUNDING else { return };
-        let bias = if operand == Operand::Weights { A::bias::<S>() } else { 0 };
-        let len = padded(piece.len());
-        let mut start = 0;
-        while start < len {
-            let end = len.min(start + segment_len);
-            // Where the rows run out, the last stands in.
-            let values = four(
-                #[inline(always)]
-                |line| &lines[line.min(rows.len() - 1) * LINE + start..][..end - start],
-            );
-            let steps = steps(s, rounding, values);
-            let gains = four(
+        let blocks = piece.len().div_ceil(MAX_BLOCK);
+        // Where the rows run out, the last stands in.
+        let lines: [&[Block]; LINES] = four(
+            #[inline(always)]
+            |line| &lines[line.min(rows.len() - 1) * LINE..].as_chunks().0[..blocks],
+        );
+
+        let limits_pairs = operand == Operand::Inputs && A::limits_pairs::<S>();
+        let mut gains = [[0.0; LINES]; MAX_PIECE / MAX_BLOCK];
+        let segments = (0..blocks)
+            .step_by(segment_len / MAX_BLOCK)
+            .map(|first| first..blocks.min(first + segment_len / MAX_BLOCK));
+        for (segment, gains) in segments.clone().zip(&mut gains) {
+            let grid = GRID_MARGIN + (piece.start + segment.start * MAX_BLOCK) / GRID_LEN;
+            let steps = segment_steps(s, rounding, limits_pairs, lines, segment);
+            *gains = four(
                 #[inline(always)]
                 |line| steps[line].recip(),
             );
-            for (line, row) in rows.iter_mut().enumerate().take(LINES) {
-                let grid = GRID_MARGIN + (piece.start + start) / GRID_LEN;
-                row_steps[line][grid..][..MAX_BLOCK / GRID_LEN].fill(steps[line]);
-                let words = &mut row[WORD_MARGIN + (piece.start + start) / A::PER_WORD..];
-                pack::<S, A>(s, values[line], gains[line], bias, words);
+            for (row, step) in row_steps.iter_mut().zip(steps).take(rows.len()) {
+                row[grid..][..MAX_BLOCK / GRID_LEN].fill(step);
             }
-            start = end;
+        }
+
+        let bias = if operand == Operand::Weights { A::bias::<S>() } else { 0 };
+        for (line, row) in rows.iter_mut().enumerate().take(LINES) {
+            let words = &mut row[WORD_MARGIN + piece.start / A::PER_WORD..];
+            let mut words = words.chunks_exact_mut(MAX_BLOCK / A::PER_WORD);
+            for (segment, gains) in segments.clone().zip(&gains) {
+                for (block, words) in lines[line][segment].iter().zip(&mut words) {
+                    pack::<S, A>(s, block, gains[line], bias, words);
+                }
+            }
         }
     }
 }
 
-/// The step of each of four segments of the same length.
+/// The step of some blocks of each line.
 #[inline(always)]
-fn steps<S: Simd>(s: S, rounding: Rounding, values: [&[f32]; LINES]) -> [f32; LINES] {
-    let mut measures = [[s.splat(0.0); LINES]; 2];
-    for pair in 0..values[0].len() / (2 * S::LANES) {
+fn segment_steps<S: Simd>(
+    s: S,
+    rounding: Rounding,
+    limits_pairs: bool,
+    lines: [&[Block]; LINES],
+    blocks: Range<usize>,
+) -> [f32; LINES] {
+    let mut measures = [s.splat(0.0); LINES];
+    for block in blocks.clone() {
         for line in 0..LINES {
-            let both = &values[line][pair * 2 * S::LANES..][..2 * S::LANES];
-            for v in 0..2 {
-                measures[v][line] =
-                    rounding.measure(s, measures[v][line], s.load(&both[v * S::LANES..]));
-            }
+            let measure = measure_block(s, rounding, limits_pairs, &lines[line][block]);
+            measures[line] = rounding.merge(s, measures[line], measure);
         }
     }
     let measures = s.fold4(
-        four(
-            #[inline(always)]
-            |line| rounding.merge(s, measures[0][line], measures[1][line]),
-        ),
+        measures,
         #[inline(always)]
         |a, b| rounding.merge(s, a, b),
     );
@@ -119,17 +134,42 @@ fn steps<S: Simd>(s: S, rounding: Rounding, values: [&[f32]; LINES]) -> [f32; LI
     );
     for line in 0..LINES {
         if !rounding.is_reliable(measures[line]) {
-            steps[line] = extreme_step(values[line]);
+            steps[line] = extreme_step(lines[line][blocks.clone()].as_flattened());
         }
     }
     steps
 }
 
 #[inline(always)]
-fn pack<S: Simd, A: Arithmetic>(s: S, values: &[f32], gain: f32, bias: u8, words: &mut [f32]) {
+fn measure_block<S: Simd>(s: S, rounding: Rounding, limits_pairs: bool, block: &Block) -> S::F32 {
+    let mut measure = s.splat(0.0);
+    for values in block.chunks_exact(S::LANES) {
+        measure = rounding.measure(s, measure, s.load(values));
+    }
+    if limits_pairs {
+        for values in block.chunks_exact(2 * S::LANES) {
+            measure = rounding.measure_pairs(s, measure, pair_sums(s, values));
+        }
+    }
+    measure
+}
+
+/// The sum of each even value of two vectors and the next, in some order.
+#[inline(always)]
+fn pair_sums<S: Simd>(s: S, values: &[f32]) -> S::F32 {
+    // The first vector's pairs are whole in the even lanes, and the second's in the odd ones.
+    let first = s.add(s.load(values), s.load(&values[1..]));
+    let second = s.add(s.load(&values[S::LANES - 1..]), s.load(&values[S::LANES..]));
+    let even = s.and(s.as_int(first), s.repeat_pair(&[u32::MAX, 0], 0));
+    let odd = s.and(s.as_int(second), s.repeat_pair(&[0, u32::MAX], 0));
+    s.as_f32(s.or(even, odd))
+}
+
+#[inline(always)]
+fn pack<S: Simd, A: Arithmetic>(s: S, block: &Block, gain: f32, bias: u8, words: &mut [f32]) {
     let gain = s.splat(gain);
     for (values, to) in
-        values.chunks_exact(A::PER_WORD * S::LANES).zip(words.chunks_exact_mut(S::LANES))
+        block.chunks_exact(A::PER_WORD * S::LANES).zip(words.chunks_exact_mut(S::LANES))
     {
         let rounded = four(
             #[inline(always)]

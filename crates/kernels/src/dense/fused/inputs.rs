@@ -9,21 +9,21 @@ use std::ops::Range;
 use packmat_codecs::vector::{Decoder, Format, MAX_BLOCK};
 use packmat_simd::{Kernel, MAX_LANES, Simd, Target};
 
-use super::plan::PASS;
+use super::corrections::{self, Correction};
+use super::plan::{PASS, TILE};
 use crate::dense::arithmetic::Arithmetic;
 use crate::dense::outliers::{Outliers, copy_ordinary, largest_magnitude};
 use crate::dense::rounding::{Rounding, round};
 use crate::scratch::Words;
 
 /// A row's first frame may start some blocks before the row, and its last may end some after.
-/// So there is room for [`margin`] blocks on either side, whose words are never read.
+/// So there are [`margin`] blocks of zeros on either side.
 #[derive(Default)]
 pub(super) struct PassInputs {
     /// For each block and input, the block's vectors.
     pub(super) words: Words,
-    /// For integers, two vectors for each block and input, about a frame that starts at that block:
-    /// the sums to start from, and minus the sum of the inputs as floats.
-    pub(super) frame_sums: Words,
+    /// For each block, the [`Correction`] of a frame that starts there.
+    pub(super) corrections: Words,
     /// For integers, a vector for each input.
     pub(super) steps: Words,
     pub(super) outliers: Vec<Outlier>,
@@ -31,10 +31,11 @@ pub(super) struct PassInputs {
     pub(super) units: [f32; PASS],
 }
 
+#[repr(align(16))]
 pub(super) struct Outlier {
     pub(super) column: usize,
-    /// What each input has there, times its gain.
-    pub(super) values: [f32; PASS],
+    /// What each input has there, times its gain, once for each row of a tile.
+    pub(super) values: [[f32; TILE]; PASS],
 }
 
 #[inline(always)]
@@ -70,9 +71,9 @@ impl Prepare<'_> {
     pub(super) fn run<A: Arithmetic, F: Format>(self, target: Target) {
         self.inputs.outliers.clear();
         for &column in self.outliers.columns() {
-            let mut values = [0.0; PASS];
+            let mut values = [[0.0; TILE]; PASS];
             for (value, row) in values.iter_mut().zip(self.batch.clone()) {
-                *value = self.x[row * self.cols + column] * self.outliers.gain(row);
+                value.fill(self.x[row * self.cols + column] * self.outliers.gain(row));
             }
             self.inputs.outliers.push(Outlier { column, values });
         }
@@ -93,8 +94,13 @@ impl<A: Arithmetic, F: Format> Kernel for PrepareAs<'_, A, F> {
         let margin = margin::<S, F>();
         let line = line.resize(blocks * 4 * S::LANES);
         let block_words = batch.len() * A::VECTORS * S::LANES;
-        let words =
-            &mut inputs.words.resize((blocks + 2 * margin) * block_words)[margin * block_words..];
+        let (before, words) = inputs
+            .words
+            .resize((blocks + 2 * margin) * block_words)
+            .split_at_mut(margin * block_words);
+        let (words, after) = words.split_at_mut(blocks * block_words);
+        before.fill(0.0);
+        after.fill(0.0);
         let steps = inputs.steps.resize(batch.len() * S::LANES);
 
         for (m, row) in batch.clone().enumerate() {
@@ -109,7 +115,7 @@ impl<A: Arithmetic, F: Format> Kernel for PrepareAs<'_, A, F> {
 
             let mut per_step = s.splat(1.0);
             if let Some(rounding) = rounding::<A, F>(S::LANES) {
-                let step = lane_steps(s, rounding, line);
+                let step = lane_steps::<S, A>(s, rounding, line);
                 s.store(step, &mut steps[m * S::LANES..]);
                 per_step = s.div(per_step, step);
             }
@@ -122,18 +128,9 @@ impl<A: Arithmetic, F: Format> Kernel for PrepareAs<'_, A, F> {
                 }
             }
         }
-        if const { A::ROUNDS } {
-            let sums = inputs.frame_sums.resize((margin + blocks) * batch.len() * 2 * S::LANES);
-            if A::bias::<S>() != 0 || A::Decoder::<F>::HAS_SHIFT {
-                sum_frames::<S, A>(
-                    s,
-                    &words[..blocks * block_words],
-                    batch.len(),
-                    margin + 1,
-                    sums,
-                );
-            }
-        }
+        let correction_words = Correction::of::<S, A, F>().words::<S>(batch.len());
+        let corrections = inputs.corrections.resize((margin + blocks) * correction_words);
+        corrections::fill::<S, A, F>(s, words, steps, corrections);
     }
 }
 
@@ -167,11 +164,16 @@ fn arrange<S: Simd, A: Arithmetic, D: Decoder>(block: &mut [f32]) {
 
 /// The step of each lane, over some whole blocks.
 #[inline(always)]
-fn lane_steps<S: Simd>(s: S, rounding: Rounding, values: &[f32]) -> S::F32 {
+fn lane_steps<S: Simd, A: Arithmetic>(s: S, rounding: Rounding, values: &[f32]) -> S::F32 {
     let mut measures = [s.splat(0.0); 4];
     for block in values.chunks_exact(4 * S::LANES) {
         for v in 0..4 {
-            measures[v] = rounding.measure(s, measures[v], s.load(&block[v * S::LANES..]));
+            let values = s.load(&block[v * S::LANES..]);
+            measures[v] = rounding.measure(s, measures[v], values);
+            if A::limits_pairs::<S>() && v % 2 == 0 {
+                let pairs = s.add(values, s.load(&block[(v + 1) * S::LANES..]));
+                measures[v] = rounding.measure_pairs(s, measures[v], pairs);
+            }
         }
     }
     let [a, b, c, d] = measures;
@@ -197,33 +199,4 @@ fn pack<S: Simd, A: Arithmetic>(s: S, values: &[f32], gain: S::F32) -> S::Int {
         words = s.or(words, s.shl_u32(low_bits, (element * bits) as u8));
     }
     words
-}
-
-/// Fills [`PassInputs::frame_sums`], by sliding a window of `frame_blocks` along `words`.
-#[inline(always)]
-fn sum_frames<S: Simd, A: Arithmetic>(
-    s: S,
-    words: &[f32],
-    batch: usize,
-    frame_blocks: usize,
-    sums: &mut [f32],
-) {
-    let input_words = A::VECTORS * S::LANES;
-    for m in 0..batch {
-        let mut entered = s.splat_u32(0);
-        let mut left = s.splat_u32(0);
-        for (block, sums) in sums.chunks_exact_mut(batch * 2 * S::LANES).enumerate() {
-            let words_of =
-                |block: usize| words.get((block * batch + m) * input_words..)?.get(..input_words);
-            if let Some(words) = words_of(block) {
-                entered = A::subtract_elements(s, words, entered);
-            }
-            if let Some(words) = block.checked_sub(frame_blocks).and_then(words_of) {
-                left = A::subtract_elements(s, words, left);
-            }
-            let negated = s.sub_i32(entered, left);
-            s.store_int(A::unbiased(s, negated), &mut sums[2 * m * S::LANES..]);
-            s.store(s.i32_to_f32(negated), &mut sums[(2 * m + 1) * S::LANES..]);
-        }
-    }
 }

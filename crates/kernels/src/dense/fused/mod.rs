@@ -28,7 +28,9 @@
 //!                 ^ the class's shift
 //! ```
 
+mod corrections;
 mod digests;
+mod frames;
 mod inputs;
 mod outputs;
 mod plan;

@@ -4,6 +4,7 @@ use packmat_codecs::vector::{Format, four};
 
 use super::inputs::PassInputs;
 use super::plan::{Streams, TILE};
+use crate::dense::arithmetic::Arithmetic;
 use crate::dense::job::Finiteness;
 
 /// Where one pass over a run puts its results.
@@ -26,8 +27,12 @@ impl<const M: usize> Outputs<'_, M> {
     ///
     /// It comes after each tile, so that the weights to come keep arriving meanwhile.
     #[inline(always)]
-    pub(super) fn push<F: Format>(&mut self, position: usize, mut sums: [[f32; TILE]; M]) {
-        if !self.inputs.outliers.is_empty() {
+    pub(super) fn push<A: Arithmetic, F: Format>(
+        &mut self,
+        position: usize,
+        mut sums: [[f32; TILE]; M],
+    ) {
+        if const { A::ROUNDS } && !self.inputs.outliers.is_empty() {
             add_outliers::<F, M>(self.inputs, self.streams, position, &mut sums);
         }
         let mut results = [[0.0; TILE]; M];
@@ -67,12 +72,15 @@ fn add_outliers<F: Format, const M: usize>(
     position: usize,
     sums: &mut [[f32; TILE]; M],
 ) {
+    // A copy, which can stay in registers.
+    let mut totals = *sums;
     for outlier in &inputs.outliers {
         let position = position + outlier.column;
         let groups = streams.at(F::GEOMETRY.group_offset(position), F::GEOMETRY.group_bytes());
         let weights = four(|r| F::value(groups[r], F::GEOMETRY.place_in_group(position)));
         for m in 0..M {
-            sums[m] = four(|r| sums[m][r] + weights[r] * outlier.values[m]);
+            totals[m] = four(|r| totals[m][r] + weights[r] * outlier.values[m][r]);
         }
     }
+    *sums = totals;
 }

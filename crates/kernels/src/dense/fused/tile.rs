@@ -1,12 +1,14 @@
-//! The loops of the fused route: `R` rows of weights times `M` inputs.
+//! The outer loops of the fused route: along a run of tiles, and along the rows of each.
 
 use std::marker::PhantomData;
 use std::ops::Range;
 
-use packmat_codecs::vector::{Decoder, Digest, Element, Format, Frame};
+use packmat_codecs::vector::{Decoder, Format, Frame};
 use packmat_simd::{Columns, Kernel, Simd, Target};
 
+use super::corrections::Correction;
 use super::digests::{self, Digests, Ring};
+use super::frames::{Frames, Totals};
 use super::inputs::{PassInputs, margin};
 use super::outputs::Outputs;
 use super::plan::{PASS, Run, Streams, TILE};
@@ -50,8 +52,9 @@ impl<A: Arithmetic, F: Format, const M: usize> Kernel for PassOf<'_, '_, A, F, M
 
     #[inline(always)]
     fn run<S: Simd>(self, s: S) -> Finiteness {
-        // Half of the registers hold sums; the decoder needs the others.
-        if const { TILE * M <= S::REGISTERS / 2 } {
+        // Half of the registers hold sums of floats; the decoder needs the others. Integers are
+        // added up frame by frame, so their totals can wait in memory.
+        if const { A::ROUNDS || TILE * M <= S::REGISTERS / 2 } {
             all_tiles::<S, A, F, TILE, M>(s, self.0)
         } else {
             all_tiles::<S, A, F, { TILE / 2 }, M>(s, self.0)
@@ -73,7 +76,7 @@ fn all_tiles<S: Simd, A: Arithmetic, F: Format, const R: usize, const M: usize>(
         cols: weights.cols,
         prefetch,
         words: inputs.words.get(),
-        frame_sums: inputs.frame_sums.get(),
+        corrections: inputs.corrections.get(),
         steps: inputs.steps.get(),
         types: PhantomData,
     };
@@ -97,7 +100,7 @@ fn all_tiles<S: Simd, A: Arithmetic, F: Format, const R: usize, const M: usize>(
                 sums[m][first..][..R].copy_from_slice(&results[m]);
             }
         }
-        outputs.push::<F>(position, sums);
+        outputs.push::<A, F>(position, sums);
         position += run.step * weights.stride;
     }
     outputs.finiteness()
@@ -110,33 +113,25 @@ struct Tiles<'a, S, A, F, const R: usize, const M: usize> {
     cols: usize,
     prefetch: usize,
     words: &'a [f32],
-    frame_sums: &'a [f32],
+    corrections: &'a [f32],
     steps: &'a [f32],
     types: PhantomData<(A, F)>,
 }
 
-/// Where a tile has got to.
-struct Cursor<'a> {
-    /// From that of row `first` on.
-    streams: Streams<'a>,
+/// Where some rows of a tile lie.
+struct Place {
     /// The first of the tile's rows that are being multiplied.
     first: usize,
-    /// The bytes of each stream before the frame.
-    offset: usize,
-    /// The block of the inputs at which the frame starts, counted from their margin.
-    block: usize,
-    /// The blocks of the row that are left, counted from the start of the frame.
-    wanted: Range<usize>,
+    /// The position in the streams at which the rows start.
+    position: usize,
+    /// The blocks of the rows, counted from the start of their first frame.
+    blocks: Range<usize>,
 }
-
-type Header<S, A, F> = <<A as Arithmetic>::Decoder<F> as Decoder>::Header<S>;
 
 impl<'a, S: Simd, A: Arithmetic, F: Format, const R: usize, const M: usize>
     Tiles<'a, S, A, F, R, M>
 {
     const FRAME: Frame = F::GEOMETRY.frame(S::LANES);
-    /// The words of one block of all the inputs.
-    const BLOCK_WORDS: usize = M * A::VECTORS * S::LANES;
     /// A single input is bound by memory, where each request counts. So it makes none for a sliver
     /// at the end of a frame, and leaves that to the CPU.
     const PREFETCHED_LINES: usize = match Self::FRAME.bytes {
@@ -154,126 +149,86 @@ impl<'a, S: Simd, A: Arithmetic, F: Format, const R: usize, const M: usize>
     #[inline(always)]
     fn multiply(&self, position: usize, first: usize, digests: &mut Digests<'_>) -> [[f32; R]; M] {
         let s = self.s;
-        // Saying so spares the loops their bounds checks.
-        let first = first.min(TILE - R);
         let skipped = F::GEOMETRY.place_in_group(position);
-        let wanted = skipped / (4 * S::LANES)..(skipped + self.cols).div_ceil(4 * S::LANES);
-        let first_frame = position / Self::FRAME.len;
-        let mut frames = first_frame..first_frame + wanted.end.div_ceil(Self::FRAME.blocks);
-        let block = margin::<S, F>() - wanted.start;
-        let mut cursor = Cursor {
-            streams: self.streams.starting_with(first),
-            first,
-            offset: F::GEOMETRY.group_offset(position),
-            block,
-            wanted,
+        let place = Place {
+            // Saying so spares the loops their bounds checks.
+            first: first.min(TILE - R),
+            position,
+            blocks: skipped / (4 * S::LANES)..(skipped + self.cols).div_ceil(4 * S::LANES),
         };
-
         let mut results = [[0.0; R]; M];
-        let mut totals = [[s.splat(0.0); R]; M];
+        let mut totals = Totals::new(s);
+        let mut frames = 0..place.blocks.end.div_ceil(Self::FRAME.blocks);
         while !frames.is_empty() {
             let span = frames.start..frames.start + frames.len().min(Self::SPAN);
             frames.start = span.end;
-            if const { A::Decoder::<F>::DIGESTS } {
-                const { assert!(!A::Decoder::<F>::DIGESTS || Self::FRAME.groups == 1) };
-                digests.prepare::<S, A::Decoder<F>>(s, &self.streams, Self::FRAME, span.clone());
-            }
-            for frame in span {
-                self.add_frame(&cursor, digests.get(frame), &mut totals);
-                cursor.offset += Self::FRAME.bytes;
-                cursor.block += Self::FRAME.blocks;
-                cursor.wanted = 0..cursor.wanted.end.wrapping_sub(Self::FRAME.blocks);
-            }
+            self.add_span(&place, span, digests, &mut totals);
             if const { !A::ROUNDS } {
-                add_lanes(s, totals, &mut results);
-                totals = [[s.splat(0.0); R]; M];
+                add_lanes(s, totals.of_floats(s), &mut results);
+                totals = Totals::new(s);
             }
         }
         if const { A::ROUNDS } {
-            let steps = &self.steps[..M * S::LANES];
-            for m in 0..M {
-                for r in 0..R {
-                    totals[m][r] = s.mul(totals[m][r], s.load(&steps[m * S::LANES..]));
-                }
-            }
-            add_lanes(s, totals, &mut results);
+            add_lanes(s, totals.on_steps(s, self.steps, Correction::of::<S, A, F>()), &mut results);
         }
         results
     }
 
-    /// Adds the products in one frame of each row, lane by lane and without the inputs' steps.
+    /// Adds the products in some frames, which are counted from the first of the rows.
     #[inline(always)]
-    fn add_frame(&self, cursor: &Cursor<'_>, digest: &Digest, totals: &mut [[S::F32; R]; M]) {
+    fn add_span(
+        &self,
+        place: &Place,
+        span: Range<usize>,
+        digests: &mut Digests<'_>,
+        totals: &mut Totals<S, R, M>,
+    ) {
         let s = self.s;
-        let all = cursor.streams.at(cursor.offset, Self::FRAME.bytes);
-        let mut frames = [all[0]; R];
-        frames.copy_from_slice(&all[..R]);
-        let start = cursor.block * Self::BLOCK_WORDS;
-        let words = &self.words[start..start + Self::FRAME.blocks * Self::BLOCK_WORDS];
-        let start = cursor.block * M * 2 * S::LANES;
-        let frame_sums =
-            if A::ROUNDS { &self.frame_sums[start..start + M * 2 * S::LANES] } else { &[] };
-        let mut headers = [A::Decoder::<F>::digested_header(s, frames[0], digest, 0); R];
-        for r in 0..R {
-            headers[r] = A::Decoder::<F>::digested_header(s, frames[r], digest, cursor.first + r);
-            for line in 0..Self::PREFETCHED_LINES {
-                s.prefetch(frames[r], self.prefetch + 64 * line);
-            }
-        }
-        if const { !A::ROUNDS } {
-            return self.add_blocks(
-                &cursor.wanted,
-                frames,
-                headers,
-                words,
-                bytemuck::cast_mut(totals),
-            );
+        let Frame { bytes, blocks, len, .. } = Self::FRAME;
+        let frames_before = place.position / len;
+        if const { A::Decoder::<F>::DIGESTS } {
+            const { assert!(!A::Decoder::<F>::DIGESTS || Self::FRAME.groups == 1) };
+            let wanted = frames_before + span.start..frames_before + span.end;
+            digests.prepare::<S, A::Decoder<F>>(s, &self.streams, Self::FRAME, wanted);
         }
 
-        let mut sums = [[s.splat_u32(0); R]; M];
-        if A::bias::<S>() != 0 {
-            for m in 0..M {
-                sums[m] = [s.load_int(&frame_sums[2 * m * S::LANES..]); R];
-            }
-        }
-        self.add_blocks(&cursor.wanted, frames, headers, words, &mut sums);
-        for r in 0..R {
-            let grid = A::Decoder::<F>::grid(s, headers[r], frames[r]);
-            for m in 0..M {
-                if A::Decoder::<F>::HAS_SHIFT {
-                    let negated = s.load(&frame_sums[(2 * m + 1) * S::LANES..]);
-                    totals[m][r] = s.mul_add(negated, grid.shift, totals[m][r]);
-                }
-                totals[m][r] = s.mul_add(s.i32_to_f32(sums[m][r]), grid.step, totals[m][r]);
-            }
+        let offset = F::GEOMETRY.group_offset(place.position) + span.start * bytes;
+        let [a, b, c, d] = self.streams.starting_with(place.first).at(offset, span.len() * bytes);
+        let rows = a.chunks_exact(bytes).zip(b.chunks_exact(bytes));
+        let rows = rows.zip(c.chunks_exact(bytes).zip(d.chunks_exact(bytes)));
+        // The block of the inputs at which the first frame starts, counted from their margin.
+        let origin = margin::<S, F>() - place.blocks.start;
+        let block_words = Frames::<S, A, F, R, M>::BLOCK_WORDS;
+        let words = &self.words[(origin + span.start * blocks) * block_words..];
+        let words = words[..span.len() * blocks * block_words].chunks_exact(blocks * block_words);
+        let correction_words = Correction::of::<S, A, F>().words::<S>(M);
+
+        for (frame, (((a, b), (c, d)), words)) in span.zip(rows.zip(words)) {
+            let mut rows = [a; R];
+            rows.copy_from_slice(&[a, b, c, d][..R]);
+            self.prefetch(rows);
+            let done = frame * blocks;
+            let corrections = (origin + done) * correction_words;
+            let frames = Frames::<S, A, F, R, M> {
+                s,
+                rows,
+                digest: digests.get(frames_before + frame),
+                first: place.first,
+                wanted: place.blocks.start.saturating_sub(done)..place.blocks.end - done,
+                words,
+                corrections: &self.corrections[corrections..corrections + correction_words],
+                types: PhantomData,
+            };
+            frames.add_to(totals);
         }
     }
 
-    /// The inner loop.
+    /// Asks for the weights some way beyond a frame of each row.
     #[inline(always)]
-    fn add_blocks(
-        &self,
-        wanted: &Range<usize>,
-        frames: [&[u8]; R],
-        headers: [Header<S, A, F>; R],
-        words: &[f32],
-        sums: &mut [[S::Int; R]; M],
-    ) {
-        let s = self.s;
-        for block in 0..Self::FRAME.blocks {
-            if Self::FRAME.blocks > 1 && !wanted.contains(&block) {
-                continue;
-            }
-            let words = &words[block * Self::BLOCK_WORDS..][..Self::BLOCK_WORDS];
-            for r in 0..R {
-                let decoded = A::Decoder::<F>::decode(s, headers[r], frames[r], block);
-                for v in 0..A::VECTORS {
-                    let weights = A::Element::vector(s, decoded, v);
-                    for m in 0..M {
-                        let inputs = s.load_int(&words[(m * A::VECTORS + v) * S::LANES..]);
-                        sums[m][r] = A::mul_add(s, weights, inputs, sums[m][r]);
-                    }
-                }
+    fn prefetch(&self, rows: [&[u8]; R]) {
+        for line in 0..Self::PREFETCHED_LINES {
+            for row in rows {
+                self.s.prefetch(row, self.prefetch + 64 * line);
             }
         }
     }
