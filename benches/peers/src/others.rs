@@ -25,16 +25,35 @@ fn in_turns(count: usize, mut work: impl FnMut(usize)) -> Vec<f64> {
     best
 }
 
+/// Each piece's typical share of the time that all of them take together.
+///
+/// This tells apart pieces that differ by a few percent. A turn is too short for the machine's speed
+/// to change much, and the median ignores the turns in which it does.
+fn shares_of_time(count: usize, mut work: impl FnMut(usize)) -> Vec<f64> {
+    const TURNS: usize = 101;
+    let mut shares = vec![Vec::new(); count];
+    for _ in 0..TURNS {
+        let seconds: Vec<f64> =
+            (0..count).map(|index| best_seconds(Duration::ZERO, || work(index))).collect();
+        let total: f64 = seconds.iter().sum();
+        for (shares, seconds) in shares.iter_mut().zip(seconds) {
+            shares.push(seconds / total);
+        }
+    }
+    let median = |mut shares: Vec<f64>| *shares.select_nth_unstable_by(TURNS / 2, f64::total_cmp).1;
+    shares.into_iter().map(median).collect()
+}
+
 /// The most that any batch takes longer than a larger one, as the larger's time over its own.
 fn cliff(product: &Product<'_>, largest: usize) -> f64 {
     let [rows, cols] = product.shape();
     let (x, mut y) = (activations(largest, cols), vec![0.0; largest * rows]);
-    let seconds = in_turns(largest, |index| {
+    let times = shares_of_time(largest, |index| {
         product.apply(&x[..(index + 1) * cols], &mut y[..(index + 1) * rows]).unwrap()
     });
     (0..largest)
         .flat_map(|small| {
-            seconds[small..].iter().map(|large| large / seconds[small]).collect::<Vec<_>>()
+            times[small..].iter().map(|large| large / times[small]).collect::<Vec<_>>()
         })
         .fold(1.0, f64::min)
 }
@@ -45,7 +64,6 @@ fn encode(codec: Codec, [rows, cols]: [usize; 2]) -> Tensor {
 
 /// The precisions against each other, on a matrix of a sentence encoder and at every short batch.
 fn precisions() {
-    const TURNS: usize = 40;
     let [rows, cols] = [1536, 384];
     let x = activations(64, cols);
     let mut y = vec![0.0; 64 * rows];
@@ -55,18 +73,13 @@ fn precisions() {
         let mut least_gain = f64::MAX;
         let mut query_gains = [f64::MAX; 2];
         for batch in 1..=64 {
-            let mut seconds = [f64::MAX; 3];
-            for (index, &precision) in Precision::ALL.iter().enumerate().cycle().take(3 * TURNS) {
-                let apply = || {
-                    product
-                        .precision(precision)
-                        .apply(&x[..batch * cols], &mut y[..batch * rows])
-                        .unwrap()
-                };
-                seconds[index] =
-                    seconds[index].min(best_seconds(Duration::from_micros(300), apply));
-            }
-            let [exact, fast, int8] = seconds;
+            let times = shares_of_time(3, |index| {
+                product
+                    .precision(Precision::ALL[index])
+                    .apply(&x[..batch * cols], &mut y[..batch * rows])
+                    .unwrap()
+            });
+            let [exact, fast, int8] = times.try_into().unwrap();
             least_gain = least_gain.min(exact / fast).min(exact.min(fast) / int8);
             if (12..=17).contains(&batch) {
                 query_gains = [query_gains[0].min(exact / fast), query_gains[1].min(exact / int8)];

@@ -6,9 +6,8 @@ use candle_core::quantized::GgmlDType;
 use packmat_benches::best_seconds;
 use packmat_benches::inputs::{COLD_BYTES, activations, aligned, gaussian};
 use packmat_benches::limits::{self, MultiplyAdd, PREFETCH_DISTANCES};
-use packmat_kernels::{Target, with_ready_threads};
+use packmat_kernels::Target;
 use packmat_tensor::Codec;
-use rayon::prelude::*;
 use serde_json::json;
 
 use crate::contenders::{self, BUDGET, Contender, Round};
@@ -28,12 +27,15 @@ fn contenders(shape: [usize; 2]) -> Vec<Contender> {
     let mut all: Vec<Contender> =
         Codec::ALL.iter().flat_map(|&codec| contenders::packmat(codec, shape, &weights)).collect();
     all.extend(ggml::contenders(shape, &weights));
-    all.extend(
-        [GgmlDType::Q8_0, GgmlDType::Q4_0, GgmlDType::Q4K]
-            .into_iter()
-            .filter_map(|dtype| contenders::candle(dtype, shape, &weights)),
-    );
-    all.extend(contenders::f32_libraries(shape, &weights));
+    // candle and gemm choose their instructions at run time, so they cannot be held to fewer.
+    if Target::supported().next() == Some(Target::default()) {
+        all.extend(
+            [GgmlDType::Q8_0, GgmlDType::Q4_0, GgmlDType::Q4K]
+                .into_iter()
+                .filter_map(|dtype| contenders::candle(dtype, shape, &weights)),
+        );
+        all.extend(contenders::f32_libraries(shape, &weights));
+    }
     all.iter_mut().for_each(|contender| {
         contender.decoded = contender.decoded[..CHECKED_ROWS * shape[1]].to_vec()
     });
@@ -64,9 +66,10 @@ struct Score {
 /// Bytes per second, with all threads reading.
 fn read_bandwidth(buffer: &[u8]) -> f64 {
     let share = buffer.len() / rayon::current_num_threads();
-    let read = |ahead| buffer.par_chunks(share).for_each(|part| limits::read(part, ahead));
-    let rate =
-        |ahead| buffer.len() as f64 / with_ready_threads(|| best_seconds(BUDGET, || read(ahead)));
+    let read = |ahead| {
+        rayon::broadcast(|thread| limits::read(&buffer[thread.index() * share..][..share], ahead));
+    };
+    let rate = |ahead| buffer.len() as f64 / best_seconds(BUDGET, || read(ahead));
     PREFETCH_DISTANCES.map(rate).into_iter().fold(0.0, f64::max)
 }
 
