@@ -58,6 +58,9 @@ type Time = f32;
 const SECOND_LEG: Time = 2.0;
 /// What an outlier takes in each pass of the fused route, for a whole row of weights.
 const OUTLIER: Time = 1.2;
+/// The share of the columns that are expected to be outliers for 8 bits. The blocked route hardly
+/// feels them.
+const OUTLIER_SHARE: f32 = 1.0 / 256.0;
 
 impl Circumstances {
     fn blocks_in_a_row(self) -> f32 {
@@ -111,7 +114,7 @@ impl Circumstances {
 
     fn blocked_time(self, batch: usize, precision: Precision) -> Time {
         // Each row of a panel has a fixed cost too.
-        let starting = if self.converts_tables { 17.0 } else { 6.0 } / self.blocks_in_a_row();
+        let starting = if self.converts_tables { 20.0 } else { 6.0 } / self.blocks_in_a_row();
         let filling = match (precision, self.integers) {
             (Precision::Exact, _) => 4.6,
             (Precision::Fast, Integers::BothRoutes) => 2.5 + starting,
@@ -134,8 +137,12 @@ impl Circumstances {
         let (precision, least) = quickest(allowed, time)?;
         let next = precision.more_exact().and_then(|allowed| quickest(allowed, time));
         let saved = next.map_or(0.0, |(_, time)| time - least) * self.blocks_in_a_row();
-        let most_outliers = (saved / (batch.len().div_ceil(PASS) as f32 * OUTLIER)) as usize;
-        Some((Leg { batch, route: Route::Fused { most_outliers }, precision }, least))
+        let outlier = batch.len().div_ceil(PASS) as f32 * OUTLIER;
+        let most_outliers = (saved / outlier) as usize;
+        let usual_outliers =
+            if precision == Precision::Int8 { self.cols as f32 * OUTLIER_SHARE } else { 0.0 };
+        let time = least + usual_outliers * outlier / self.blocks_in_a_row();
+        Some((Leg { batch, route: Route::Fused { most_outliers }, precision }, time))
     }
 
     fn blocked_leg(self, batch: Range<usize>, allowed: Precision) -> Option<(Leg, Time)> {

@@ -10,6 +10,7 @@ use super::panel::{GRID_MARGIN, MAX_GRIDS, Panel, ROW_WORDS, WORD_MARGIN};
 use super::plan::{BAND, GRID_LEN, Slab, height};
 use super::upcoming::Upcoming;
 use crate::dense::arithmetic::Arithmetic;
+use crate::dense::unrolled::unrolled;
 
 pub(super) struct PanelProduct<'a> {
     pub(super) panel: &'a Panel,
@@ -214,7 +215,7 @@ impl StripProduct<'_> {
         }
         let totals = &mut self.totals[..R * 2 * S::LANES];
         let rows = &self.panel.rows;
-        for_each_row::<R>(
+        unrolled::<R>(
             #[inline(always)]
             |r| {
                 let step = s.splat(rows.steps[r][grid]);
@@ -251,14 +252,4 @@ impl StripProduct<'_> {
         }
         sums
     }
-}
-
-/// `(0..R).for_each(f)`, certain to be unrolled. Otherwise the sums would go through memory.
-#[inline(always)]
-fn for_each_row<const R: usize>(mut f: impl FnMut(usize)) {
-    macro_rules! rows {
-        ($($r:literal)+) => {$(if const { $r < R } { f($r) })+};
-    }
-    const { assert!(R <= 12) };
-    rows!(0 1 2 3 4 5 6 7 8 9 10 11);
 }

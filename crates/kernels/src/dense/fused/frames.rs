@@ -8,6 +8,7 @@ use packmat_simd::Simd;
 
 use super::corrections::{Correction, own_lanes};
 use crate::dense::arithmetic::Arithmetic;
+use crate::dense::unrolled::unrolled;
 
 /// What some rows have added up so far, lane by lane.
 pub(super) struct Totals<S: Simd, const R: usize, const M: usize> {
@@ -206,24 +207,29 @@ impl<S: Simd, A: Arithmetic, F: Format, const R: usize, const M: usize> Frames<'
     ) {
         let s = self.s;
         let words = &self.words[block * Self::BLOCK_WORDS..][..Self::BLOCK_WORDS];
-        for bundle in 0..N / Self::DECODED_TOGETHER {
-            let n = bundle * Self::DECODED_TOGETHER;
-            let last = n + Self::DECODED_TOGETHER - 1;
-            let decoded = [
-                A::Decoder::<F>::decode(s, headers[n], self.rows[first + n], block),
-                A::Decoder::<F>::decode(s, headers[last], self.rows[first + last], block),
-            ];
-            for v in 0..A::VECTORS {
-                for m in 0..M {
-                    let inputs = s.load_int(&words[(m * A::VECTORS + v) * S::LANES..]);
-                    for i in 0..Self::DECODED_TOGETHER {
-                        let weights = A::Element::vector(s, decoded[i], v);
-                        let sum = &mut sums[(v * M + m) % K][n + i];
-                        *sum = A::mul_add(s, weights, inputs, *sum);
+        unrolled::<N>(
+            #[inline(always)]
+            |n| {
+                if n % Self::DECODED_TOGETHER != 0 {
+                    return;
+                }
+                let last = n + Self::DECODED_TOGETHER - 1;
+                let decoded = [
+                    A::Decoder::<F>::decode(s, headers[n], self.rows[first + n], block),
+                    A::Decoder::<F>::decode(s, headers[last], self.rows[first + last], block),
+                ];
+                for v in 0..A::VECTORS {
+                    for m in 0..M {
+                        let inputs = s.load_int(&words[(m * A::VECTORS + v) * S::LANES..]);
+                        for i in 0..Self::DECODED_TOGETHER {
+                            let weights = A::Element::vector(s, decoded[i], v);
+                            let sum = &mut sums[(v * M + m) % K][n + i];
+                            *sum = A::mul_add(s, weights, inputs, *sum);
+                        }
                     }
                 }
-            }
-        }
+            },
+        );
     }
 
     #[inline(always)]

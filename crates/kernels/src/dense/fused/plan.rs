@@ -219,7 +219,7 @@ impl<'a> Plan<'a> {
             // costs Zen 4 a quarter of its speed.
             256
         } else {
-            3072
+            2560
         }
     }
 }
