@@ -45,7 +45,7 @@ impl Outside {
         for name in LIBRARIES
             .map(|name| format!("packmat-{name}"))
             .into_iter()
-            .chain(["packmat".into(), "packmat-llm".into()])
+            .chain(["packmat-console", "packmat", "packmat-llm"].map(String::from))
         {
             let archive = target_dir().join(format!("package/{name}-{VERSION}.crate"));
             command("tar", "-xzf").arg(archive).current_dir(self.0.join("packages")).run()?;

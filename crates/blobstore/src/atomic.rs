@@ -14,22 +14,59 @@ const HUGE_PAGE: usize = 2 << 20;
 ///
 /// The bytes go to a temporary file beside the destination, which is removed if this value is
 /// dropped. Whatever happens, the destination is the old file or the new one. It may be a file
-/// that is being read or is mapped.
+/// that is being read, and except on Windows one that is mapped. The new file has the old one's
+/// permissions, and its owner and group where the system allows that.
 #[derive(Debug)]
 #[must_use = "the file is discarded unless it is committed"]
 pub struct AtomicFile {
     file: BufWriter<fs::File>,
     /// The bytes written since the last multiple of [`HUGE_PAGE`].
     in_page: usize,
+    names: Names,
+}
+
+#[derive(Debug)]
+struct Names {
     temporary: TempPath,
     destination: PathBuf,
+    caveats: Vec<Caveat>,
+}
+
+/// An [`AtomicFile`] that is on the disk and closed, and only has to be renamed.
+#[derive(Debug)]
+#[doc(hidden)]
+#[must_use = "the file is discarded unless it is committed"]
+pub struct SyncedFile {
+    names: Names,
+    size: u64,
+}
+
+/// What a user should know about a file that was replaced.
+#[derive(Debug, thiserror::Error)]
+#[doc(hidden)]
+pub enum Caveat {
+    /// The path was a symbolic link to this one.
+    #[error("it is a link, so {0:?} was replaced, for whatever else links to that too")]
+    ThroughLink(PathBuf),
+    /// Only a privileged process can give a file away.
+    #[error("it could not be given the owner and group of the file that it replaces: {0}")]
+    Owner(io::Error),
+    /// Some file systems cannot sync a folder.
+    #[error(
+        "it is written, but may not survive a power cut, since its folder cannot be synced: {0}"
+    )]
+    FolderSync(io::Error),
 }
 
 impl AtomicFile {
     /// Starts a replacement for `path`, which need not exist. If it is a symbolic link, the link's
     /// target is replaced.
     pub fn create(path: impl AsRef<Path>) -> io::Result<Self> {
-        Self::replacing_links(fs::canonicalize(&path).unwrap_or_else(|_| path.as_ref().to_owned()))
+        let path = path.as_ref();
+        let Ok(target) = fs::canonicalize(path) else { return Self::replacing_links(path) };
+        let mut file = Self::replacing_links(&target)?;
+        file.names.caveats.extend(path.is_symlink().then_some(Caveat::ThroughLink(target)));
+        Ok(file)
     }
 
     /// Like [`create`](Self::create), but a symbolic link is itself replaced, so that nothing
@@ -49,32 +86,73 @@ impl AtomicFile {
         let temporary =
             tempfile::Builder::new().prefix(".packmat-").make_in(folder(&destination), open)?;
         let (file, temporary) = temporary.into_parts();
+        let mut caveats = Vec::new();
         if let Some(old) = old {
+            caveats.extend(copy_owner(&old, &file).err().map(Caveat::Owner));
             file.set_permissions(old.permissions())?;
         }
         Ok(Self {
             file: BufWriter::with_capacity(HUGE_PAGE, file),
             in_page: 0,
-            temporary,
-            destination,
+            names: Names { temporary, destination, caveats },
         })
     }
 
     /// The absolute path that [`commit`](Self::commit) replaces.
     #[doc(hidden)]
     pub fn destination(&self) -> &Path {
-        &self.destination
+        &self.names.destination
     }
 
     /// Syncs the bytes to the disk and gives them the destination's name.
     pub fn commit(self) -> io::Result<()> {
-        self.file.into_inner()?.sync_all()?;
-        self.temporary.persist(&self.destination)?;
-        // The new name survives a power cut only once its folder is on the disk too.
-        #[cfg(unix)]
-        fs::File::open(folder(&self.destination))?.sync_all()?;
-        Ok(())
+        self.sync()?.commit().map(drop)
     }
+
+    /// The first half of [`commit`](Self::commit), which is the one that a full disk stops.
+    #[doc(hidden)]
+    pub fn sync(self) -> io::Result<SyncedFile> {
+        let file = self.file.into_inner()?;
+        file.sync_all()?;
+        Ok(SyncedFile { names: self.names, size: file.metadata()?.len() })
+    }
+}
+
+impl SyncedFile {
+    /// Its bytes.
+    pub fn size(&self) -> u64 {
+        self.size
+    }
+
+    /// Gives the file the destination's name. If this fails, the old file is still there.
+    pub fn commit(self) -> io::Result<Vec<Caveat>> {
+        let Names { temporary, destination, mut caveats } = self.names;
+        temporary.persist(&destination)?;
+        if cfg!(unix) {
+            // The new name survives a power cut only once its folder is on the disk too.
+            let synced = fs::File::open(folder(&destination)).and_then(|folder| folder.sync_all());
+            caveats.extend(synced.err().map(Caveat::FolderSync));
+        }
+        Ok(caveats)
+    }
+}
+
+#[cfg(unix)]
+fn copy_owner(old: &fs::Metadata, new: &fs::File) -> io::Result<()> {
+    use std::os::unix::fs::{MetadataExt, fchown};
+    let present = new.metadata()?;
+    let differing = |old: u32, present: u32| (old != present).then_some(old);
+    // One at a time, since anyone may choose among their own groups.
+    let group =
+        differing(old.gid(), present.gid()).map_or(Ok(()), |id| fchown(new, None, Some(id)));
+    let owner =
+        differing(old.uid(), present.uid()).map_or(Ok(()), |id| fchown(new, Some(id), None));
+    group.and(owner)
+}
+
+#[cfg(not(unix))]
+fn copy_owner(_: &fs::Metadata, _: &fs::File) -> io::Result<()> {
+    Ok(())
 }
 
 fn folder(path: &Path) -> &Path {

@@ -9,6 +9,8 @@ mod store;
 mod writer;
 
 pub use atomic::AtomicFile;
+#[doc(hidden)]
+pub use atomic::{Caveat, SyncedFile};
 pub use bytes::Bytes;
 pub use error::Error;
 pub use key::Key;

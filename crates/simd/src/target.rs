@@ -101,6 +101,12 @@ impl Target {
         }
     }
 
+    /// Whether it has instructions that convert to f16.
+    #[doc(hidden)]
+    pub fn converts_f16(self) -> bool {
+        self.lanes() >= if cfg!(target_arch = "x86_64") { 8 } else { 4 }
+    }
+
     /// The target for a kernel that was measured to be faster on 256 bits than on 512: `avx2` in
     /// place of AVX-512, and otherwise this one.
     #[doc(hidden)]
