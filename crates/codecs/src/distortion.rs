@@ -12,6 +12,7 @@ use crate::Error;
 pub struct Distortion {
     count: u64,
     exact: u64,
+    lost: u64,
     sign_flips: u64,
     signal: f64,
     noise: f64,
@@ -31,6 +32,7 @@ impl Distortion {
         Self {
             count: self.count + other.count,
             exact: self.exact + other.exact,
+            lost: self.lost + other.lost,
             sign_flips: self.sign_flips + other.sign_flips,
             signal: self.signal + other.signal,
             noise: self.noise + other.noise,
@@ -46,6 +48,11 @@ impl Distortion {
     /// How many values came back unchanged.
     pub fn exact(self) -> u64 {
         self.exact
+    }
+
+    /// How many values other than zero came back no nearer than a zero would be.
+    pub fn lost(self) -> u64 {
+        self.lost
     }
 
     /// How many values are negative on one side only, apart from those that decode to zero.
@@ -79,7 +86,7 @@ fn compare(original: &[f32], decoded: &[f32]) -> Distortion {
     let (mut signal, mut noise, mut largest) = ([0.0; LANES], [0.0; LANES], 0);
     for (original, decoded) in original.chunks(PIECE).zip(decoded.chunks(PIECE)) {
         let (mut values, mut errors) = ([0.0f32; PIECE], [0.0f32; PIECE]);
-        let (mut exact, mut flips) = (0u32, 0u32);
+        let [mut exact, mut lost, mut flips] = [0u32; 3];
         for ((&x, &y), (value, error)) in
             original.iter().zip(decoded).zip(values.iter_mut().zip(&mut errors))
         {
@@ -89,6 +96,7 @@ fn compare(original: &[f32], decoded: &[f32]) -> Distortion {
             *value = if x.is_finite() { x } else { 0.0 };
             largest = largest.max(error.to_bits());
             exact += u32::from(same);
+            lost += u32::from((x != 0.0) & (*error >= x.abs()));
             flips += u32::from(((x < 0.0) != (y < 0.0)) & (y != 0.0));
         }
         for start in (0..PIECE).step_by(LANES) {
@@ -98,6 +106,7 @@ fn compare(original: &[f32], decoded: &[f32]) -> Distortion {
             }
         }
         total.exact += u64::from(exact);
+        total.lost += u64::from(lost);
         total.sign_flips += u64::from(flips);
     }
     Distortion {

@@ -104,18 +104,26 @@ impl InOrder for F16 {
     }
 }
 
-fn encode_f16(_: Target, values: &[f32], _: f32, out: &mut [u8]) -> Result<(), Error> {
+fn encode_f16(target: Target, values: &[f32], _: f32, out: &mut [u8]) -> Result<(), Error> {
     // Through a buffer, because `out` need not be aligned.
     let mut halves = [f16::ZERO; 1024];
     let mut infinite = false;
     for (values, out) in values.chunks(halves.len()).zip(out.chunks_mut(2 * halves.len())) {
         let halves = &mut halves[..values.len()];
-        halves.convert_from_f32_slice(values);
+        if target.converts_f16() {
+            halves.convert_from_f32_slice(values);
+        } else {
+            // `half` would use F16C even where the system has not switched it on.
+            halves
+                .iter_mut()
+                .zip(values)
+                .for_each(|(half, &value)| *half = f16::from_f32_const(value));
+        }
         infinite |= halves.iter().fold(false, |any, half| any | half.is_infinite());
         out.copy_from_slice(bytemuck::cast_slice(halves));
     }
     if infinite {
-        Error::find(values, |x| !x.is_finite() || f16::from_f32(x).is_finite())
+        Error::find(values, |x| !x.is_finite() || f16::from_f32_const(x).is_finite())
     } else {
         Ok(())
     }

@@ -1,5 +1,6 @@
 //! Reading an entry's values as another type.
 
+use std::cmp::Ordering;
 use std::ops::Range;
 
 use bytemuck::pod_read_unaligned;
@@ -8,10 +9,12 @@ use rayon::prelude::*;
 
 use crate::entry::Content;
 use crate::progress::TASK;
-use crate::{Codec, DType, Entry, Error, Layout, Stream, Target};
+use crate::scratch::{with_bytes, with_values};
+use crate::{Codec, DType, Entry, Error, Layout, Stream, Target, fp8};
 
 impl Entry {
-    /// Whether [`read_f32`](Self::read_f32) works: not for strings, complex numbers or FP8.
+    /// Whether [`read_f32`](Self::read_f32) works: not for strings, complex numbers, or floats of
+    /// fewer than 8 bits.
     #[doc(hidden)]
     pub fn is_numeric(&self) -> bool {
         self.dtype.codec().is_some() || plain_to_f32(self.dtype, &[], &mut []).is_some()
@@ -24,29 +27,74 @@ impl Entry {
         if end > count {
             return Err(self.locate(packmat_codecs::Error::Range { range: start..end, len: count }));
         }
+        self.expect_known()?;
         let group = self.dtype.codec().map_or(1, Codec::group_len);
-        let (first, last) = (start / group * group, end.next_multiple_of(group).min(count));
-        let mut computed = Vec::new();
-        let bytes = match &self.content {
+        let groups = start / group * group..end.next_multiple_of(group).min(count);
+        let offsets = self.dtype.size_of(groups.start)..self.dtype.size_of(groups.end);
+        match &self.content {
             Content::BlockSparse(matrix) => {
                 matrix.read_dense(start, out);
-                return Ok(());
+                Ok(())
             }
-            Content::Stored(bytes) => &bytes[self.dtype.size_of(first)..self.dtype.size_of(last)],
-            _ => {
-                computed.resize(self.dtype.size_of(last) - self.dtype.size_of(first), 0);
-                self.read_bytes(first, &mut computed)?;
-                &computed
+            Content::Stored(bytes) => self.decode(&bytes[offsets], groups, start, out),
+            _ if self.dtype == DType::F32 && self.scale == 1.0 => {
+                self.read_bytes(start, bytemuck::cast_slice_mut(out))
             }
-        };
+            _ => with_bytes(offsets.len(), |bytes| {
+                self.read_bytes(groups.start, bytes)?;
+                self.decode(bytes, groups, start, out)
+            }),
+        }
+    }
+
+    /// Decodes the values from `start` on. `bytes` are those of the values `groups`.
+    fn decode(
+        &self,
+        bytes: &[u8],
+        groups: Range<usize>,
+        start: usize,
+        out: &mut [f32],
+    ) -> Result<(), Error> {
         let Some(codec) = self.dtype.codec() else {
             let unreadable = || {
                 self.locate(Error::unsupported(format!("{} cannot be read as numbers", self.dtype)))
             };
             return plain_to_f32(self.dtype, bytes, out).ok_or_else(unreadable);
         };
-        let stream = Stream::new(codec, bytes, last - first)?.with_scale(self.scale);
-        Ok(stream.slice(start - first..end - first)?.decode(Target::default(), out)?)
+        let stream = Stream::new(codec, bytes, groups.len())?.with_scale(self.scale);
+        let skipped = start - groups.start;
+        Ok(stream.slice(skipped..skipped + out.len())?.decode(Target::default(), out)?)
+    }
+
+    /// Like [`read_f32`](Self::read_f32), for values that `codec` will round again.
+    ///
+    /// An f64 that fell on a tie of the codec would then be rounded the wrong way. So one that f32
+    /// cannot hold gets the neighbour whose last bit is odd, which is never a tie.
+    pub(crate) fn read_for(
+        &self,
+        codec: Codec,
+        start: usize,
+        out: &mut [f32],
+    ) -> Result<(), Error> {
+        self.read_f32(start, out)?;
+        if self.dtype != DType::F64 {
+            return Ok(());
+        }
+        let exact = self.read_exactly(start..start + out.len())?;
+        for (index, (value, (wide, _))) in (start..).zip(out.iter_mut().zip(exact)) {
+            if wide.is_finite() != value.is_finite() {
+                let message = format!("value {index} is {wide:e}, which is too large for {codec}");
+                return Err(self.locate(Error::invalid(message)));
+            }
+            if codec != Codec::F32 && value.to_bits().is_multiple_of(2) {
+                match wide.partial_cmp(&f64::from(*value)) {
+                    Some(Ordering::Less) => *value = value.next_down(),
+                    Some(Ordering::Greater) => *value = value.next_up(),
+                    _ => {}
+                }
+            }
+        }
+        Ok(())
     }
 
     /// All the real values, in row-major order.
@@ -63,6 +111,7 @@ impl Entry {
     /// The same values, dense and as `dtype`, decoded on demand. Real numbers can become f16,
     /// bf16, f32 or f64; other types only stay as they are. Checksums are not consulted.
     pub fn decoded(&self, dtype: DType) -> Result<Self, Error> {
+        self.expect_known()?;
         let source = self.clone();
         let unchanged = dtype == self.dtype && self.scale == 1.0 && !dtype.is_compressed();
         match self.layout() {
@@ -109,24 +158,26 @@ impl Entry {
     }
 
     fn read_as(&self, dtype: DType, start: usize, out: &mut [u8]) -> Result<(), Error> {
-        let mut values = vec![0.0; out.len() / dtype.size_of(1)];
-        self.read_f32(start, &mut values)?;
-        let Some(codec) = dtype.codec() else {
-            out.as_chunks_mut()
-                .0
-                .iter_mut()
-                .zip(values)
-                .for_each(|(to, x)| *to = f64::from(x).to_le_bytes());
-            return Ok(());
-        };
-        if dtype == DType::F16 && self.source_dtype == dtype {
-            // Whatever lies past the source's range is the codec's error.
-            let max = f16::MAX.to_f32();
-            values.iter_mut().filter(|x| x.is_finite()).for_each(|x| *x = x.clamp(-max, max));
-        }
-        codec
-            .encode(Target::default(), &values, 1.0, out)
-            .map_err(|error| self.locate(error.offset_by(start)))
+        with_values(out.len() / dtype.size_of(1), |values| {
+            match dtype.codec() {
+                Some(codec @ (Codec::F16 | Codec::Bf16)) => self.read_for(codec, start, values)?,
+                _ => self.read_f32(start, values)?,
+            }
+            let Some(codec) = dtype.codec() else {
+                for (to, &value) in out.as_chunks_mut().0.iter_mut().zip(&*values) {
+                    *to = f64::from(value).to_le_bytes();
+                }
+                return Ok(());
+            };
+            if dtype == DType::F16 && self.source_dtype == dtype {
+                // Whatever lies past the source's range is the codec's error.
+                let max = f16::MAX.to_f32_const();
+                values.iter_mut().filter(|x| x.is_finite()).for_each(|x| *x = x.clamp(-max, max));
+            }
+            codec
+                .encode(Target::default(), values, 1.0, out)
+                .map_err(|error| self.locate(error.offset_by(start)))
+        })
     }
 }
 
@@ -146,7 +197,10 @@ fn plain_to_f32(dtype: DType, bytes: &[u8], out: &mut [f32]) -> Option<()> {
         DType::UInt64 => each(bytes, out, |x: u64| x as f32),
         DType::Int64 => each(bytes, out, |x: i64| x as f32),
         DType::Fixed16(format) => each(bytes, out, |x| format.decode(x)),
-        _ => return None,
+        _ => {
+            let values = fp8::values(dtype)?;
+            each(bytes, out, |byte: u8| values[usize::from(byte)]);
+        }
     }
     Some(())
 }

@@ -3,6 +3,7 @@
 use rayon::prelude::*;
 
 use crate::progress::{PIECE, TASK, ranges, report};
+use crate::scratch::with_values;
 use crate::{DType, Distortion, Entry, Error, Progress, Shape, Store, Target};
 
 /// How a tensor differs between two models.
@@ -15,8 +16,8 @@ pub enum Comparison {
     OnlyInSecond,
     /// The shapes differ.
     Shapes(Shape, Shape),
-    /// The bytes differ, and f32 cannot show by how much: strings, FP8, or the last digits of
-    /// wider numbers.
+    /// The bytes differ, and f32 cannot show by how much: strings, complex numbers, or the last
+    /// digits of wider numbers.
     Bytes,
     /// The error of the second model's values, taking the first's as right.
     Values(Distortion),
@@ -59,6 +60,27 @@ pub fn diff(
     };
     differences.sort_by(|a, b| closeness(a).total_cmp(&closeness(b)));
     Ok(differences)
+}
+
+/// One figure for the errors of several tensors: the mean of their relative squared errors, in
+/// decibels. It is `None` if no real number changed.
+///
+/// Each tensor counts once, whatever its size and magnitude. Those that did not change do not count,
+/// nor do vectors if a matrix changed. So no counter or large embedding can hide the others' error.
+pub fn mean_snr_db<'a>(tensors: impl IntoIterator<Item = (&'a Entry, Distortion)>) -> Option<f64> {
+    let (matrices, vectors): (Vec<_>, Vec<_>) = tensors
+        .into_iter()
+        .filter(|(entry, distortion)| entry.is_real() && distortion.exact() < distortion.count())
+        .partition(|(entry, _)| !entry.shape.is_vector());
+    let counted = if matrices.is_empty() { vectors } else { matrices };
+    let relative_error = |(_, distortion): &(_, Distortion)| {
+        // An error against zeros, or a NaN, counts as the loss of that one tensor.
+        Some(10f64.powf(-distortion.snr_db() / 10.0))
+            .filter(|error| error.is_finite())
+            .unwrap_or(1.0)
+    };
+    let sum: f64 = counted.iter().map(relative_error).sum();
+    (!counted.is_empty()).then(|| 10.0 * (counted.len() as f64 / sum).log10())
 }
 
 fn compare(a: &Entry, b: &Entry, progress: &dyn Progress) -> Result<Comparison, Error> {
@@ -114,10 +136,13 @@ pub(crate) fn distortion(
     let mut total = Distortion::default();
     for piece in ranges(a.shape.count(), PIECE) {
         let task = |start: usize| -> Result<Distortion, Error> {
-            let [mut x, mut y] = [0; 2].map(|_| vec![0.0; TASK.min(piece.end - start)]);
-            a.read_f32(start, &mut x)?;
-            b.read_f32(start, &mut y)?;
-            Ok(Distortion::between(Target::default(), &x, &y)?)
+            let len = TASK.min(piece.end - start);
+            with_values(2 * len, |values| {
+                let (x, y) = values.split_at_mut(len);
+                a.read_f32(start, x)?;
+                b.read_f32(start, y)?;
+                Ok(Distortion::between(Target::default(), x, y)?)
+            })
         };
         // Merged in order, so that the sums do not depend on the threads.
         for distortion in piece.clone().into_par_iter().step_by(TASK).map(task).collect::<Vec<_>>()

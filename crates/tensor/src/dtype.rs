@@ -19,6 +19,8 @@ macro_rules! dtypes {
             $($(#[$doc])+ $variant,)+
             /// 16-bit fixed point.
             Fixed16(Fixed<i16>),
+            /// One that this release does not know. Such a tensor is listed, but cannot be read.
+            Unknown,
         }
 
         impl DType {
@@ -28,6 +30,7 @@ macro_rules! dtypes {
                     $(Self::$codec => bits_of(Codec::$codec),)+
                     $(Self::$variant => ($bits > 0).then_some($bits),)+
                     Self::Fixed16(_) => Some(16),
+                    Self::Unknown => None,
                 }
             }
 
@@ -45,6 +48,7 @@ macro_rules! dtypes {
                     $(Self::$codec => $codec_number,)+
                     $(Self::$variant => $number,)+
                     Self::Fixed16(format) => FIXED16 + format.exponent_bits(),
+                    Self::Unknown => 0,
                 }
             }
 
@@ -73,6 +77,7 @@ macro_rules! dtypes {
                     $(Self::$codec => f.pad($codec_name),)+
                     $(Self::$variant => f.pad($name),)+
                     Self::Fixed16(format) => format.fmt(f),
+                    Self::Unknown => f.pad("unknown"),
                 }
             }
         }
@@ -106,7 +111,7 @@ packmat_codecs::with_codec_table! {
     Int64 = 39, "int64", 64;
     /// Byte strings: the u64 end of each, then all their bytes.
     String = 40, "string", 0;
-    /// Pairs of f32. Like the small floats below, it is kept but not computed on.
+    /// Pairs of f32. Like the small floats below, it is kept but not multiplied.
     Complex64 = 41, "complex64", 64;
     /// 8-bit floats with 4 exponent bits.
     F8E4M3 = 42, "f8_e4m3", 8;

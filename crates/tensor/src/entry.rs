@@ -43,6 +43,15 @@ pub(crate) enum Content {
     Computed(Arc<Compute>, Arc<OnceLock<Bytes>>),
     BlockSparse(BlockSparse),
     Sparse(SparseTensor),
+    Unknown(Box<Unknown>),
+}
+
+/// Bytes that a later release, or another program, knows how to read.
+#[derive(Clone)]
+pub(crate) struct Unknown {
+    bytes: Bytes,
+    /// What is not known, such as "type 77".
+    what: String,
 }
 
 /// A named tensor. Cloning one copies no values.
@@ -122,6 +131,21 @@ impl Entry {
         ))
     }
 
+    /// Names bytes that cannot be read, because `what` is unknown.
+    #[doc(hidden)]
+    pub fn unknown(name: &str, shape: Shape, bytes: Bytes, what: String) -> Self {
+        let content = Content::Unknown(Box::new(Unknown { bytes, what }));
+        Self::with_content(name, DType::Unknown, shape, content)
+    }
+
+    /// Fails, and says why, if the type is [`DType::Unknown`].
+    #[doc(hidden)]
+    pub fn expect_known(&self) -> Result<(), Error> {
+        let Content::Unknown(unknown) = &self.content else { return Ok(()) };
+        let what = &unknown.what;
+        Err(self.locate(Error::unsupported(format!("its {what} is unknown; upgrade packmat"))))
+    }
+
     /// Names dense values that are made on demand, so that a model can be transformed without
     /// being in memory. `compute(start, out)` fills `out` with the bytes of the values from `start`
     /// on. Both ends lie between bytes and between groups, or at the end of the tensor.
@@ -131,8 +155,9 @@ impl Entry {
         shape: Shape,
         compute: impl Fn(usize, &mut [u8]) -> Result<(), Error> + Send + Sync + 'static,
     ) -> Result<Self, Error> {
-        if dtype == DType::String {
-            return Err(Error::unsupported("strings cannot be computed on demand").in_tensor(name));
+        if matches!(dtype, DType::String | DType::Unknown) {
+            let message = format!("{dtype} values cannot be computed on demand");
+            return Err(Error::unsupported(message).in_tensor(name));
         }
         Ok(Self::with_content(
             name,
@@ -212,7 +237,7 @@ impl Entry {
     /// Which values are stored.
     pub fn layout(&self) -> Layout {
         match self.content {
-            Content::Stored(_) | Content::Computed(..) => Layout::Dense,
+            Content::Stored(_) | Content::Computed(..) | Content::Unknown(_) => Layout::Dense,
             Content::BlockSparse(_) => Layout::BlockSparse,
             Content::Sparse(_) => Layout::Sparse,
         }
@@ -299,6 +324,16 @@ impl Entry {
     pub fn for_each_piece(
         &self,
         progress: &dyn Progress,
+        write: impl FnMut(&[u8]) -> Result<(), Error>,
+    ) -> Result<(), Error> {
+        self.expect_known()?;
+        self.for_each_raw_piece(progress, write)
+    }
+
+    /// The same, whether or not the bytes can be understood.
+    fn for_each_raw_piece(
+        &self,
+        progress: &dyn Progress,
         mut write: impl FnMut(&[u8]) -> Result<(), Error>,
     ) -> Result<(), Error> {
         let count = self.shape.count();
@@ -330,12 +365,13 @@ impl Entry {
 
     /// Reads all stored bytes and checks their checksum, if there is one.
     pub fn verify_checksum(&self) -> Result<(), Error> {
-        if self.checksum.is_some() { self.for_each_piece(&(), |_| Ok(())) } else { Ok(()) }
+        if self.checksum.is_some() { self.for_each_raw_piece(&(), |_| Ok(())) } else { Ok(()) }
     }
 
     /// Fills `out` with the bytes of the dense values from `start` on. Both ends must lie between
     /// bytes and between groups, or at the end of the tensor.
     pub fn read_bytes(&self, start: usize, out: &mut [u8]) -> Result<(), Error> {
+        self.expect_known()?;
         let step = match self.dtype.bits() {
             Some(bits) => 8 >> bits.trailing_zeros().min(3),
             None => self.dtype.codec().map_or(1, |codec| codec.group_len()),
@@ -357,7 +393,7 @@ impl Entry {
                 compute(start, out).map_err(|error| self.locate(error))?
             }
             Content::Sparse(tensor) => tensor.read_dense(start, out),
-            Content::BlockSparse(_) => return Err(self.not(Layout::Dense)),
+            Content::BlockSparse(_) | Content::Unknown(_) => return Err(self.not(Layout::Dense)),
         }
         Ok(())
     }
@@ -366,6 +402,7 @@ impl Entry {
     fn parts(&self) -> Option<Vec<&[u8]>> {
         match &self.content {
             Content::Stored(bytes) => Some(vec![bytes]),
+            Content::Unknown(unknown) => Some(vec![&unknown.bytes]),
             Content::Computed(..) => None,
             Content::BlockSparse(matrix) => Some(matrix.parts()),
             Content::Sparse(tensor) => {
@@ -375,6 +412,7 @@ impl Entry {
     }
 
     fn dense_bytes(&self) -> Result<&Bytes, Error> {
+        self.expect_known()?;
         match &self.content {
             Content::Stored(bytes) => Ok(bytes),
             Content::Computed(_, whole) => match whole.get() {
@@ -407,6 +445,7 @@ impl Entry {
     }
 
     fn expect_layout(&self, expected: Layout) -> Result<(), Error> {
+        self.expect_known()?;
         if self.layout() == expected { Ok(()) } else { Err(self.not(expected)) }
     }
 

@@ -10,9 +10,11 @@ mod dtype;
 mod entry;
 mod error;
 mod file;
+mod fp8;
 mod matrix;
 mod pack;
 mod progress;
+mod scratch;
 mod shape;
 mod sparse;
 mod storage;
@@ -20,12 +22,13 @@ mod store;
 mod tensor;
 mod unpack;
 mod verify;
+mod weight_file;
 
 #[doc(hidden)]
 pub use block_sparse::BlockWeights;
 pub use block_sparse::{Block, BlockSparse, Density};
 pub use calibration::Calibration;
-pub use diff::{Comparison, Difference, diff};
+pub use diff::{Comparison, Difference, diff, mean_snr_db};
 pub use dtype::{DType, Element};
 pub use entry::{Entry, Layout};
 pub use error::{Error, ErrorKind};
@@ -34,10 +37,10 @@ pub use file::StoreWriter;
 pub use file::toc;
 pub use half::{bf16, f16};
 pub use matrix::Matrix;
-pub use pack::{Encoding, PackOptions, PackReport, Packed, pack};
-#[doc(hidden)]
-pub use packmat_blobstore::BlobStore;
+pub use pack::{Encoding, PackOptions, PackReport, Packed, Sensitive, pack};
 pub use packmat_blobstore::{AtomicFile, Bytes, Error as ContainerError, Key};
+#[doc(hidden)]
+pub use packmat_blobstore::{BlobStore, Caveat, SyncedFile};
 pub use packmat_codecs::{Codec, Distortion, Error as CodecError, Fixed, FixedInt, Stream, Target};
 pub use packmat_fields::Error as RecordError;
 pub use progress::Progress;
@@ -46,6 +49,8 @@ pub use sparse::SparseTensor;
 pub use storage::{Buffer, Storage};
 pub use store::Store;
 pub use tensor::Tensor;
+pub use verify::NonFinite;
+pub use weight_file::WeightFile;
 
 /// The most dimensions in a shape.
 pub const MAX_RANK: usize = 32;

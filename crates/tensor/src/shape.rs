@@ -32,6 +32,11 @@ impl Shape {
         self.0.iter().product()
     }
 
+    /// Whether at most one side is other than 1.
+    pub(crate) fn is_vector(&self) -> bool {
+        self.0.iter().filter(|&&side| side != 1).count() < 2
+    }
+
     /// The shape as a matrix: the last dimension gives the columns, and all others the rows.
     pub fn rows_and_cols(&self) -> [usize; 2] {
         self.0.split_last().map_or([1, 1], |(&cols, outer)| [outer.iter().product(), cols])

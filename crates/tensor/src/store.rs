@@ -4,7 +4,9 @@ use std::collections::{BTreeMap, HashMap};
 use std::path::Path;
 use std::sync::Arc;
 
-use crate::{Bytes, Entry, Error, ErrorKind, Key, MAX_NAME_BYTES};
+use wildmatch::WildMatch;
+
+use crate::{Bytes, Entry, Error, ErrorKind, Key, MAX_NAME_BYTES, WeightFile};
 
 /// Bytes with the checksum that they were stored under.
 #[derive(Clone, Debug)]
@@ -22,6 +24,7 @@ pub struct Store {
     metadata: BTreeMap<String, String>,
     pub(crate) files: BTreeMap<String, Attachment>,
     pub(crate) blobs: BTreeMap<Key, Attachment>,
+    weight_files: Vec<WeightFile>,
     path: Option<Arc<Path>>,
     pub(crate) has_checksums: bool,
 }
@@ -52,13 +55,26 @@ impl Store {
         Ok(())
     }
 
-    /// The same metadata, side files and blobs around other tensors.
+    /// The same metadata, side files, weight files and blobs around other tensors.
     pub fn with_entries(&self, entries: impl IntoIterator<Item = Entry>) -> Result<Self, Error> {
-        let (metadata, files, blobs) =
-            (self.metadata.clone(), self.files.clone(), self.blobs.clone());
-        let mut store = Self { metadata, files, blobs, path: self.path.clone(), ..Self::default() };
+        let mut store = Self {
+            metadata: self.metadata.clone(),
+            files: self.files.clone(),
+            blobs: self.blobs.clone(),
+            weight_files: self.weight_files.clone(),
+            path: self.path.clone(),
+            ..Self::default()
+        };
         entries.into_iter().try_for_each(|entry| store.insert(entry))?;
         Ok(store)
+    }
+
+    /// The same with only the tensors whose names match one of `globs`, which may be none. In a
+    /// glob, `*` stands for any text and `?` for one character.
+    pub fn only(&self, globs: &[impl AsRef<str>]) -> Result<Self, Error> {
+        let globs: Vec<_> = globs.iter().map(|glob| WildMatch::new(glob.as_ref())).collect();
+        let wanted = |entry: &&Entry| globs.iter().any(|glob| glob.matches(&entry.name));
+        self.with_entries(self.entries.iter().filter(wanted).cloned())
     }
 
     /// The number of values in all tensors, which is what a [`Progress`](crate::Progress) counts up to.
@@ -74,6 +90,17 @@ impl Store {
     /// The string metadata, to change.
     pub fn metadata_mut(&mut self) -> &mut BTreeMap<String, String> {
         &mut self.metadata
+    }
+
+    /// The files that the tensors came from. There are none if that was one `model.safetensors`,
+    /// its shards, or no folder at all.
+    pub fn weight_files(&self) -> &[WeightFile] {
+        &self.weight_files
+    }
+
+    /// The same, to change.
+    pub fn weight_files_mut(&mut self) -> &mut Vec<WeightFile> {
+        &mut self.weight_files
     }
 
     /// The name and size of each side file. A name from an unknown source may be any text.

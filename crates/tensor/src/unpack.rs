@@ -1,7 +1,5 @@
 //! A model as other formats hold it.
 
-use rayon::prelude::*;
-
 use crate::{DType, Entry, Error, Store, Tensor};
 
 impl Store {
@@ -9,12 +7,7 @@ impl Store {
     /// real numbers narrower than f64, in `dtype`. The bias of a sparse layer `name` becomes
     /// `name.bias`. Checksums are checked now; values are decoded on demand.
     pub fn unpacked(&self, dtype: Option<DType>) -> Result<Self, Error> {
-        self.entries()
-            .par_iter()
-            .map(Entry::verify_checksum)
-            .collect::<Vec<_>>()
-            .into_iter()
-            .collect::<Result<(), _>>()?;
+        self.verify_checksums()?;
         let mut entries = Vec::new();
         for entry in self.entries() {
             let dtype = dtype.filter(|_| entry.is_real() && entry.dtype != DType::F64);

@@ -4,41 +4,127 @@ use std::ops::Range;
 
 use rayon::prelude::*;
 
+use crate::entry::Content;
 use crate::progress::{PIECE, TASK, ranges, report};
-use crate::{Codec, Entry, Error, Progress, Store};
+use crate::scratch::with_values;
+use crate::{DType, Entry, Error, Progress, Store, fp8};
+
+/// A tensor with values that are no finite numbers.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct NonFinite {
+    /// The tensor.
+    pub name: String,
+    /// How many values are NaN.
+    pub nans: u64,
+    /// How many are infinite.
+    pub infinities: u64,
+}
+
+#[derive(Clone, Copy, Default, PartialEq)]
+struct Counts {
+    nans: u64,
+    infinities: u64,
+}
+
+impl Counts {
+    fn of(values: impl Iterator<Item = f64>) -> Self {
+        let one = |x: f64| Self { nans: x.is_nan().into(), infinities: x.is_infinite().into() };
+        values.map(one).fold(Self::default(), Self::add)
+    }
+
+    fn add(self, other: Self) -> Self {
+        Self { nans: self.nans + other.nans, infinities: self.infinities + other.infinities }
+    }
+}
 
 impl Store {
     /// Reads everything. It checks the checksums, and that compressed streams hold only bytes
     /// that an encoder may write.
     pub fn verify(&self, progress: &dyn Progress) -> Result<(), Error> {
+        self.examine(progress).map(drop)
+    }
+
+    /// Like [`verify`](Self::verify), and lists the tensors that hold NaN or infinity. Those are no
+    /// error, since a mask may hold them by design.
+    pub fn examine(&self, progress: &dyn Progress) -> Result<Vec<NonFinite>, Error> {
+        let mut found = Vec::new();
         for entry in self.entries() {
-            if let Some(codec) = entry.dtype.codec().filter(|codec| !codec.is_standard()) {
-                entry.verify_checksum()?;
-                verify_stream(entry, codec, progress)?;
-            } else {
-                entry.for_each_piece(progress, |_| Ok(()))?;
+            entry.verify_checksum()?;
+            let counts @ Counts { nans, infinities } = examine_values(entry, progress)?;
+            if counts != Counts::default() {
+                found.push(NonFinite { name: entry.name.clone(), nans, infinities });
             }
         }
         self.files.keys().try_for_each(|name| self.file(name).map(drop))?;
-        self.blobs.keys().try_for_each(|key| self.blob(key).map(drop))
+        self.blobs.keys().try_for_each(|key| self.blob(key).map(drop))?;
+        Ok(found)
+    }
+
+    /// Checks only the checksums of the tensors, in parallel. That is as fast as reading them, so
+    /// an engine can afford it at every start.
+    pub fn verify_checksums(&self) -> Result<(), Error> {
+        let first_failure =
+            self.entries().par_iter().find_map_first(|entry| entry.verify_checksum().err());
+        first_failure.map_or(Ok(()), Err)
     }
 }
 
-fn verify_stream(entry: &Entry, codec: Codec, progress: &dyn Progress) -> Result<(), Error> {
-    let unscaled = Entry { scale: 1.0, ..entry.clone() };
-    let task = |range: Range<usize>| {
-        let mut values = vec![0.0; range.len()];
-        unscaled.read_f32(range.start, &mut values)?;
-        let Some(index) = codec.first_invalid(&values) else { return Ok(()) };
-        let index = range.start + index;
-        let message = format!("value {index} is not valid {}: the file is damaged", entry.dtype);
-        Err(entry.locate(Error::invalid(message)))
+fn examine_values(entry: &Entry, progress: &dyn Progress) -> Result<Counts, Error> {
+    let counts = match &entry.content {
+        Content::Unknown(_) => Counts::default(),
+        Content::BlockSparse(matrix) => {
+            let weights =
+                (0..matrix.rows()).flat_map(|row| matrix.row(row)).map(|(_, weight)| weight);
+            let bias = matrix.bias().unwrap_or_default().iter().copied();
+            Counts::of(weights.chain(bias).map(f64::from))
+        }
+        Content::Sparse(tensor) => {
+            examine_values(&Entry::new(&entry.name, tensor.values().clone()), &())?
+        }
+        _ if entry.is_real() || fp8::values(entry.dtype).is_some() => {
+            return examine_dense(entry, progress);
+        }
+        _ => return entry.for_each_piece(progress, |_| Ok(())).map(|()| Counts::default()),
     };
-    ranges(entry.shape.count(), PIECE).try_for_each(|piece| {
+    report(progress, entry.shape.count())?;
+    Ok(counts)
+}
+
+fn examine_dense(entry: &Entry, progress: &dyn Progress) -> Result<Counts, Error> {
+    let unscaled = Entry { scale: 1.0, ..entry.clone() };
+    let mut total = Counts::default();
+    for piece in ranges(entry.shape.count(), PIECE) {
         let starts = piece.clone().into_par_iter().step_by(TASK);
-        starts
-            .find_map_first(|start| task(start..piece.end.min(start + TASK)).err())
-            .map_or(Ok(()), Err)?;
-        report(progress, piece.len())
+        let tasks =
+            starts.map(|start| examine_range(&unscaled, start..piece.end.min(start + TASK)));
+        // In order, so that the choice among several errors does not depend on the threads.
+        for counts in tasks.collect::<Vec<_>>() {
+            total = total.add(counts?);
+        }
+        report(progress, piece.len())?;
+    }
+    Ok(total)
+}
+
+fn examine_range(entry: &Entry, range: Range<usize>) -> Result<Counts, Error> {
+    if entry.dtype == DType::F64 {
+        return Ok(Counts::of(entry.read_exactly(range)?.into_iter().map(|(value, _)| value)));
+    }
+    with_values(range.len(), |values| {
+        entry.read_f32(range.start, values)?;
+        if let Some(index) = entry.dtype.codec().and_then(|codec| codec.first_invalid(values)) {
+            let index = range.start + index;
+            let message =
+                format!("value {index} is not valid {}: the file is damaged", entry.dtype);
+            return Err(entry.locate(Error::invalid(message)));
+        }
+        // Without an early exit, the common case is vectorised.
+        let all_finite = values.iter().fold(true, |all, x| all & x.is_finite());
+        Ok(if all_finite {
+            Counts::default()
+        } else {
+            Counts::of(values.iter().copied().map(f64::from))
+        })
     })
 }

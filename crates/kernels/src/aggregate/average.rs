@@ -6,6 +6,7 @@ use rayon::prelude::*;
 
 use super::{check_weight, floats};
 use crate::Error;
+use crate::scratch::with_spare;
 
 const TASK: usize = 1 << 14;
 
@@ -76,29 +77,42 @@ fn mean_of_piece(
     out: &mut [u8],
 ) -> Result<(), packmat_tensor::Error> {
     let count = out.len() / dtype.size_of(1);
-    let (mut sums, mut values) = (vec![0.0; count], vec![0f64; count]);
+    with_spare(|buffer: &mut Vec<f64>| {
+        buffer.resize(buffer.len().max(2 * count), 0.0);
+        let (sums, values) = buffer[..2 * count].split_at_mut(count);
+        sums.fill(0.0);
+        add_terms(terms, start, values, sums)?;
+        if dtype == DType::F64 {
+            out.copy_from_slice(bytemuck::cast_slice(sums));
+        } else {
+            for (to, &sum) in out.as_chunks_mut().0.iter_mut().zip(&*sums) {
+                *to = (sum as f32).to_le_bytes();
+            }
+        }
+        Ok(())
+    })
+}
+
+/// Adds each term's values from `start` on to `sums`. `values` is room for as many.
+fn add_terms(
+    terms: &[(Entry, f64)],
+    start: usize,
+    values: &mut [f64],
+    sums: &mut [f64],
+) -> Result<(), packmat_tensor::Error> {
     for (entry, share) in terms {
-        let bytes = &mut bytemuck::cast_slice_mut(&mut values)[..entry.dtype().size_of(count)];
+        let bytes = &mut bytemuck::cast_slice_mut(values)[..entry.dtype().size_of(sums.len())];
         entry.read_bytes(start, bytes)?;
         if entry.dtype() == DType::F32 {
             floats::add_stream(
                 Target::default(),
-                &mut sums,
+                sums,
                 bytemuck::cast_slice::<_, f32>(bytes).into(),
                 *share,
             )?;
         } else {
-            sums.iter_mut().zip(&values).for_each(|(sum, value)| *sum += share * value);
+            sums.iter_mut().zip(&*values).for_each(|(sum, value)| *sum += share * value);
         }
-    }
-    if dtype == DType::F64 {
-        out.copy_from_slice(bytemuck::cast_slice(&sums));
-    } else {
-        out.as_chunks_mut()
-            .0
-            .iter_mut()
-            .zip(sums)
-            .for_each(|(to, sum)| *to = (sum as f32).to_le_bytes());
     }
     Ok(())
 }

@@ -5,7 +5,8 @@ use rayon::prelude::*;
 
 use super::write::Sink;
 use crate::progress::{PIECE, TASK, ranges, report};
-use crate::{Codec, DType, Distortion, Entry, Error, Progress, Stream, Target};
+use crate::scratch::with_values;
+use crate::{Codec, Distortion, Entry, Error, Progress, Stream, Target};
 
 pub(crate) struct Encoder<'a> {
     pub(super) entry: &'a Entry,
@@ -21,6 +22,7 @@ impl<'a> Encoder<'a> {
         codec: Codec,
         statistics: Option<InputStatistics>,
     ) -> Result<Self, Error> {
+        entry.expect_known()?;
         if !entry.is_real() {
             return Err(entry.locate(Error::unsupported(format!(
                 "{} values cannot become {codec}",
@@ -34,8 +36,10 @@ impl<'a> Encoder<'a> {
             let tasks = (0..entry.shape.count().div_ceil(TASK)).into_par_iter();
             let largest = tasks.map(|task| {
                 let start = task * TASK;
-                largest_magnitude(Target::default(), &encoder.read(start, TASK)?)
-                    .map_err(|error| encoder.refusal(error, start))
+                encoder.with_source(start, TASK, |values| {
+                    largest_magnitude(Target::default(), values)
+                        .map_err(|error| encoder.refusal(error, start))
+                })
             });
             // Not `try_reduce`, whose choice among several errors depends on the threads.
             encoder.scale = codec
@@ -68,32 +72,31 @@ impl<'a> Encoder<'a> {
     }
 
     fn task(&self, start: usize, len: usize, out: &mut [u8]) -> Result<Distortion, Error> {
-        let (target, values) = (Target::default(), self.read(start, len)?);
-        self.codec
-            .encode_calibrated(target, self.statistics.as_ref(), &values, self.scale, out)
-            .map_err(|error| self.refusal(error, start))?;
-        let decoded =
-            Stream::new(self.codec, out, values.len())?.with_scale(self.scale).to_vec(target);
-        Ok(Distortion::between(target, &values, &decoded)?)
+        let target = Target::default();
+        self.with_source(start, len, |values| {
+            self.codec
+                .encode_calibrated(target, self.statistics.as_ref(), values, self.scale, out)
+                .map_err(|error| self.refusal(error, start))?;
+            with_values(values.len(), |decoded| {
+                Stream::new(self.codec, out, values.len())?
+                    .with_scale(self.scale)
+                    .decode(target, decoded)?;
+                Ok(Distortion::between(target, values, decoded)?)
+            })
+        })
     }
 
-    fn read(&self, start: usize, len: usize) -> Result<Vec<f32>, Error> {
-        let mut values = vec![0.0; len.min(self.entry.shape.count() - start)];
-        self.entry.read_f32(start, &mut values)?;
-        if self.entry.dtype == DType::F64 {
-            let wide = self.entry.read_exactly(start..start + values.len())?;
-            if let Some(i) =
-                (0..values.len()).find(|&i| wide[i].0.is_finite() != values[i].is_finite())
-            {
-                let message = format!(
-                    "value {} is {:e}, which is too large for the codec",
-                    start + i,
-                    wide[i].0
-                );
-                return Err(self.entry.locate(Error::invalid(message)));
-            }
-        }
-        Ok(values)
+    /// Shows `work` up to `len` values from `start` on.
+    fn with_source<T>(
+        &self,
+        start: usize,
+        len: usize,
+        work: impl FnOnce(&[f32]) -> Result<T, Error>,
+    ) -> Result<T, Error> {
+        with_values(len.min(self.entry.shape.count() - start), |values| {
+            self.entry.read_for(self.codec, start, values)?;
+            work(values)
+        })
     }
 
     fn refusal(&self, error: packmat_codecs::Error, start: usize) -> Error {

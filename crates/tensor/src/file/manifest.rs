@@ -1,5 +1,7 @@
 //! packmat's own blob: a header, the records that it counts, and a checksum of all that.
 
+use std::collections::BTreeMap;
+
 use packmat_fields::{Record, Text, Visitor};
 
 use crate::{Error, ErrorKind, MAX_METADATA_BYTES};
@@ -31,7 +33,15 @@ macro_rules! record {
     };
 }
 
-record!(Header { version: u32, tensors: u32, metadata: u32, files: u32, blobs: u32 });
+record!(Header {
+    version: u32,
+    tensors: u32,
+    metadata: u32,
+    files: u32,
+    blobs: u32,
+    /// Left out if there are none.
+    weight_files: Option<u32>,
+});
 
 record!(TensorRecord {
     name: Text,
@@ -56,12 +66,15 @@ record!(FileRecord { name: Text, key: String, checksum: u32 });
 
 record!(BlobRecord { key: String, checksum: u32 });
 
+record!(WeightFileRecord { path: Text, prefix: Text, metadata: Vec<Pair> });
+
 #[derive(Default)]
 pub(super) struct Manifest {
     pub(super) tensors: Vec<TensorRecord>,
     pub(super) metadata: Vec<Pair>,
     pub(super) files: Vec<FileRecord>,
     pub(super) blobs: Vec<BlobRecord>,
+    pub(super) weight_files: Vec<WeightFileRecord>,
 }
 
 impl Manifest {
@@ -77,12 +90,19 @@ impl Manifest {
             metadata: list(&self.metadata, &mut lists)?,
             files: list(&self.files, &mut lists)?,
             blobs: list(&self.blobs, &mut lists)?,
+            weight_files: Some(list(&self.weight_files, &mut lists)?).filter(|&count| count > 0),
         };
         packmat_fields::write(&header, &mut bytes)?;
         bytes.extend(lists);
         bytes.extend(crc32fast::hash(&bytes).to_le_bytes());
         check_size(&bytes)?;
         Ok(bytes)
+    }
+
+    /// Whether `blob` is a manifest, whatever its key is. Of other blobs, this reads only the start.
+    pub(super) fn recognizes(blob: &[u8]) -> bool {
+        let header = packmat_fields::read::<Header>(blob);
+        header.is_ok_and(|header| header.value.version == VERSION) && Self::parse(blob).is_ok()
     }
 
     pub(super) fn parse(blob: &[u8]) -> Result<Self, Error> {
@@ -117,8 +137,21 @@ impl Manifest {
             metadata: list(header.metadata, &mut rest)?,
             files: list(header.files, &mut rest)?,
             blobs: list(header.blobs, &mut rest)?,
+            weight_files: list(header.weight_files.unwrap_or(0), &mut rest)?,
         })
     }
+}
+
+pub(super) fn to_pairs(metadata: &BTreeMap<String, String>) -> Vec<Pair> {
+    let pair = |(key, value): (&String, &String)| Pair {
+        key: Text(key.clone()),
+        value: Text(value.clone()),
+    };
+    metadata.iter().map(pair).collect()
+}
+
+pub(super) fn from_pairs(pairs: Vec<Pair>) -> BTreeMap<String, String> {
+    pairs.into_iter().map(|pair| (pair.key.0, pair.value.0)).collect()
 }
 
 fn check_size(manifest: &[u8]) -> Result<(), Error> {

@@ -1,6 +1,6 @@
 //! Opening an `.sbs` file.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::path::Path;
 
 use super::manifest::{self, Manifest, TensorRecord};
@@ -8,7 +8,7 @@ use super::toc;
 use crate::store::Attachment;
 use crate::{
     BlobStore, Block, BlockSparse, Bytes, DType, Entry, Error, ErrorKind, Key, Shape, SparseTensor,
-    Store, Tensor,
+    Store, Tensor, WeightFile,
 };
 
 impl Store {
@@ -37,8 +37,7 @@ impl Store {
         let mut store = Self::default();
         if let Ok(manifest) = blobs.claim(manifest::KEY) {
             read_manifest(Manifest::parse(&manifest)?, &mut blobs, &mut store)?;
-        } else if blobs.0.keys().any(|key| key.as_ref().starts_with(manifest::GENERATED.as_bytes()))
-        {
+        } else if is_written_by_packmat(container) {
             return Err(Error::invalid(
                 "packmat wrote it, but its list of tensors is gone: the file is damaged",
             ));
@@ -50,15 +49,18 @@ impl Store {
             }
             for row in rows {
                 let blob = blobs.claim(&row.key)?;
-                store.insert(
-                    Entry::from_bytes(&row.key, row.dtype, row.shape, blob)?
-                        .with_scale(row.scale)?,
-                )?;
+                store.insert(row.entry(&row.key, blob)?)?;
             }
         }
         blobs.0.into_iter().for_each(|(key, blob)| store.insert_blob(key, blob));
         Ok(Some(store))
     }
+}
+
+/// For a file without the manifest's key. If that is damaged, the manifest is still the last blob.
+fn is_written_by_packmat(container: &BlobStore) -> bool {
+    container.iter().any(|(key, _)| key.as_ref().starts_with(manifest::GENERATED.as_bytes()))
+        || container.iter().last().is_some_and(|(_, blob)| Manifest::recognizes(blob))
 }
 
 /// Each blob is given out once, so that a small file cannot pose as a huge model.
@@ -89,9 +91,16 @@ fn read_manifest(
             ..entry.map_err(|error| error.in_tensor(&record.name.0))?
         })?;
     }
-    store
-        .metadata_mut()
-        .extend(manifest.metadata.into_iter().map(|pair| (pair.key.0, pair.value.0)));
+    *store.metadata_mut() = manifest::from_pairs(manifest.metadata);
+    let mut prefixes = HashSet::new();
+    if !manifest.weight_files.iter().all(|file| prefixes.insert(&file.prefix.0)) {
+        return Err(Error::invalid("two of its weight files have the same prefix"));
+    }
+    store.weight_files_mut().extend(manifest.weight_files.into_iter().map(|file| WeightFile {
+        path: file.path.0,
+        prefix: file.prefix.0,
+        metadata: manifest::from_pairs(file.metadata),
+    }));
     for file in manifest.files {
         store.files.insert(
             file.name.0,
@@ -113,20 +122,23 @@ fn read_manifest(
 }
 
 fn read_entry(record: &TensorRecord, blob: Bytes) -> Result<Entry, Error> {
-    let newer = |what: &str| Error::unsupported(format!("its {what} is unknown; upgrade packmat"));
-    let dtype = DType::from_number(record.dtype).ok_or_else(|| newer("type"))?;
-    let source_dtype =
-        DType::from_number(record.source_dtype).ok_or_else(|| newer("source type"))?;
     let to_usize = |number: u64| number.try_into().unwrap_or(usize::MAX);
     let shape = Shape::new(record.shape.iter().copied().map(to_usize).collect::<Vec<_>>())?;
     let name = &record.name.0;
+    let unknown = |what: String| Ok(Entry::unknown(name, shape.clone(), blob.clone(), what));
+    let Some(dtype) = DType::from_number(record.dtype) else {
+        return unknown(format!("type {}", record.dtype));
+    };
+    let Some(source_dtype) = DType::from_number(record.source_dtype) else {
+        return unknown(format!("source type {}", record.source_dtype));
+    };
     let entry = match record.layout {
         manifest::DENSE => Entry::from_bytes(name, dtype, shape, blob)?,
         manifest::BLOCK_SPARSE => {
             let block = match (record.block_height, record.block_width) {
                 (1, 1) => Block::OneByOne,
                 (4, 4) => Block::FourByFour,
-                _ => return Err(newer("block shape")),
+                (height, width) => return unknown(format!("block shape {height}x{width}")),
             };
             let blocks =
                 record.kept.try_into().map_err(|_| Error::invalid("it has too many blocks"))?;
@@ -145,7 +157,7 @@ fn read_entry(record: &TensorRecord, blob: Bytes) -> Result<Entry, Error> {
             let values = Tensor::new(dtype, [kept], part(8 * kept..blob.len())?)?;
             Entry::from_sparse(name, SparseTensor::new(shape, indices, values)?)
         }
-        _ => return Err(newer("layout")),
+        layout => return unknown(format!("layout {layout}")),
     };
     entry.with_scale(record.scale)?.with_source_dtype(source_dtype)
 }

@@ -2,7 +2,7 @@
 
 use packmat_fields::{Record, Visitor};
 
-use crate::{Codec, DType, Entry, Error, MAX_METADATA_BYTES};
+use crate::{Bytes, Codec, DType, Entry, Error, MAX_METADATA_BYTES, Shape};
 
 /// The key of the blob.
 pub const KEY: &str = "toc";
@@ -19,6 +19,8 @@ pub struct Row {
     pub key: String,
     /// Its type.
     pub dtype: DType,
+    /// What stands for that in the file.
+    number: u32,
     /// Rows and columns; only the columns if there is one row, which is how vectors are listed.
     pub shape: Vec<usize>,
     /// What the decoded values are multiplied by.
@@ -26,6 +28,15 @@ pub struct Row {
 }
 
 impl Row {
+    /// The tensor, given its blob.
+    pub fn entry(&self, name: &str, blob: Bytes) -> Result<Entry, Error> {
+        if self.dtype == DType::Unknown {
+            let what = format!("type {}", self.number);
+            return Ok(Entry::unknown(name, Shape::new(&self.shape)?, blob, what));
+        }
+        Entry::from_bytes(name, self.dtype, &self.shape, blob)?.with_scale(self.scale)
+    }
+
     /// The key without its type prefix, if it has one.
     pub fn unprefixed(&self) -> Option<&str> {
         let (prefix, _) = PREFIXES.into_iter().find(|&(_, codec)| self.dtype == codec.into())?;
@@ -81,11 +92,9 @@ pub fn read(mut bytes: &[u8]) -> Result<Vec<Row>, Error> {
         let message = packmat_fields::read::<Stored>(bytes)?;
         let Stored { key, dtype: number, rows: height, cols, scale, .. } = message.value;
         let dtype = DType::from_number(number).filter(|_| number <= DType::I8.number());
-        let dtype = dtype.ok_or_else(|| {
-            Error::unsupported(format!("its type {number} is unknown")).in_tensor(&key)
-        })?;
+        let dtype = dtype.unwrap_or(DType::Unknown);
         let shape = [height as usize, cols as usize][usize::from(height == 1)..].to_vec();
-        rows.push(Row { key, dtype, shape, scale });
+        rows.push(Row { key, dtype, number, shape, scale });
         bytes = message.rest;
     }
     Ok(rows)

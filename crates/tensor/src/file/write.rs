@@ -8,7 +8,7 @@ use packmat_blobstore::BlobWriter;
 use packmat_fields::Text;
 
 use super::encode::Encoder;
-use super::manifest::{self, BlobRecord, FileRecord, Manifest, Pair, TensorRecord};
+use super::manifest::{self, BlobRecord, FileRecord, Manifest, TensorRecord, WeightFileRecord};
 use super::toc;
 use crate::entry::Content;
 use crate::{
@@ -63,6 +63,7 @@ impl<'a, W: Write> StoreWriter<'a, W> {
 
     /// Writes a tensor as it is.
     pub fn add(&mut self, entry: &Entry) -> Result<(), Error> {
+        entry.expect_known()?;
         let progress = self.progress;
         self.tensor(entry, entry.dtype, entry.scale, entry.stored_bytes(), |write| {
             entry.for_each_piece(progress, write)
@@ -88,14 +89,18 @@ impl<'a, W: Write> StoreWriter<'a, W> {
         })
     }
 
-    /// Writes the metadata, side files and foreign blobs of `store`, but not its tensors.
+    /// Writes all of `store` but its tensors: metadata, side files, the list of weight files and
+    /// foreign blobs.
     pub fn add_attachments(&mut self, store: &Store) -> Result<(), Error> {
         check_foreign_blobs(store)?;
-        let pairs = store
-            .metadata()
-            .iter()
-            .map(|(key, value)| Pair { key: Text(key.clone()), value: Text(value.clone()) });
-        self.manifest.metadata.extend(pairs);
+        self.manifest.metadata.extend(manifest::to_pairs(store.metadata()));
+        self.manifest.weight_files.extend(store.weight_files().iter().map(|file| {
+            WeightFileRecord {
+                path: Text(file.path.clone()),
+                prefix: Text(file.prefix.clone()),
+                metadata: manifest::to_pairs(&file.metadata),
+            }
+        }));
         for (name, _) in store.files() {
             Error::check_limit("the length of a name", name.len() as u64, MAX_NAME_BYTES)?;
             let bytes = store.file(name)?.unwrap_or_else(|| crate::Bytes::new([]));

@@ -1,12 +1,15 @@
 //! Compressing a whole model.
 
+mod embedding;
 mod encoding;
 mod options;
+mod sensitive;
 
 use std::io::{self, Write};
 
 pub use encoding::Encoding;
 pub use options::PackOptions;
+pub use sensitive::Sensitive;
 
 use crate::diff::distortion;
 use crate::file::{Encoder, check_foreign_blobs};
@@ -28,6 +31,31 @@ pub struct Packed {
     pub distortion: Option<Distortion>,
     /// How many weights lay outside the range of its fixed-point type.
     pub clipped: usize,
+    /// Why it was kept, if it has two or more dimensions and the codec would have rounded it.
+    pub spared: Option<Sensitive>,
+    /// For a token embedding: how many of its columns hardly vary, and are lost in the codec's
+    /// error. If it is also the output matrix, that can harm the model more than all else.
+    pub drowned_columns: usize,
+    pruned: bool,
+}
+
+impl Packed {
+    /// Whether the codec lost most of the values that it changed, as when a few are so large that
+    /// the others round to nothing. The SNR does not show that, since the large ones dominate it.
+    pub fn is_wiped_out(&self) -> bool {
+        let wiped = |distortion: Distortion| {
+            let changed = distortion.count() - distortion.exact();
+            distortion.lost() > (changed / 2).max(distortion.count() / 8)
+        };
+        !self.pruned && self.distortion.is_some_and(wiped)
+    }
+
+    /// Whether it went from one of the compressed types to another, which adds their errors up.
+    pub fn is_requantized(&self) -> bool {
+        let lossy =
+            self.distortion.is_some_and(|distortion| distortion.exact() < distortion.count());
+        lossy && self.source.dtype.is_compressed() && self.dtype.is_compressed()
+    }
 }
 
 /// What [`pack`] did.
@@ -78,7 +106,17 @@ pub fn pack(
             (entry.stored_bytes(), None)
         };
         let clipped = blocks.map_or(0, |(_, clipped)| clipped);
-        tensors.push(Packed { source: entry.clone(), dtype, bytes, distortion, clipped });
+        tensors.push(Packed {
+            source: entry.clone(),
+            dtype,
+            bytes,
+            distortion,
+            clipped,
+            spared: options.spares(entry),
+            drowned_columns: distortion
+                .map_or(Ok(0), |distortion| embedding::drowned_columns(entry, distortion))?,
+            pruned: options.prunes(entry),
+        });
     }
     writer.add_attachments(store)?;
     Ok(PackReport { tensors, file_bytes: writer.finish()?.bytes, uncalibrated })

@@ -1,8 +1,11 @@
 //! Which tensor gets which codec.
 
+use std::collections::HashMap;
+
 use wildmatch::WildMatch;
 
-use super::Encoding;
+use super::embedding::is_embedding;
+use super::{Encoding, Sensitive};
 use crate::{BlockSparse, Calibration, Codec, DType, Density, Entry, Error, Layout, Store};
 
 /// The choices of [`pack`](crate::pack). In a glob, `*` stands for any text and `?` for one character.
@@ -10,15 +13,18 @@ use crate::{BlockSparse, Calibration, Codec, DType, Density, Entry, Error, Layou
 pub struct PackOptions {
     codec: Option<Encoding>,
     overrides: Vec<(WildMatch, Encoding)>,
+    /// By name, for the tensors that no override matches.
+    presets: HashMap<String, Encoding>,
+    lone_array: bool,
     pruning: Vec<(WildMatch, Density)>,
     pub(super) calibration: Option<Calibration>,
 }
 
 impl PackOptions {
-    /// The encoding of float tensors with two or more dimensions; all others are kept. Under
-    /// `nuq`, embedding and output matrices get `i8`.
+    /// The encoding of the weight matrices. All other tensors are kept, among them the float ones
+    /// that are [`Sensitive`]. Under `nuq`, embedding and output matrices get `i8`.
     ///
-    /// Without this, plain float matrices get `i8`, and compressed or sparse ones are kept.
+    /// Without this, plain weight matrices get `i8`, and compressed or sparse ones are kept.
     #[must_use]
     pub fn codec(self, encoding: impl Into<Encoding>) -> Self {
         Self { codec: Some(encoding.into()), ..self }
@@ -44,19 +50,37 @@ impl PackOptions {
         Self { calibration: Some(calibration), ..self }
     }
 
+    /// For an array that is no part of a model: its name and values say nothing about its role, and
+    /// a [`codec`](Self::codec) that is given applies to it whatever its shape and float type.
+    #[must_use]
+    pub fn lone_array(self) -> Self {
+        Self { lone_array: true, ..self }
+    }
+
+    /// For a conversion: what the tensor `name` gets in place of the [`codec`](Self::codec).
+    #[doc(hidden)]
+    pub fn preset(&mut self, name: &str, encoding: Encoding) {
+        self.presets.insert(name.into(), encoding);
+    }
+
+    /// The encoding that was given to [`codec`](Self::codec).
+    #[doc(hidden)]
+    pub fn named_codec(&self) -> Option<Encoding> {
+        self.codec
+    }
+
+    /// The encoding that [`tensor`](Self::tensor) names for `entry`.
+    #[doc(hidden)]
+    pub fn override_for(&self, entry: &Entry) -> Option<Encoding> {
+        last_match(&self.overrides, entry)
+    }
+
     /// For a conversion that renames tensors: `name` takes the statistics of `described_as`.
     #[must_use]
     #[doc(hidden)]
     pub fn calibrated_as(mut self, name: &str, described_as: &str) -> Self {
         self.calibration.iter_mut().for_each(|calibration| calibration.alias(name, described_as));
         self
-    }
-
-    /// Whether these options name an encoding for `entry`, so that it does not get the default.
-    #[doc(hidden)]
-    pub fn chooses_for(&self, entry: &Entry) -> bool {
-        self.codec.is_some() && is_weight_matrix(entry)
-            || last_match(&self.overrides, entry).is_some()
     }
 
     /// Whether these options make `entry` block-sparse.
@@ -67,20 +91,23 @@ impl PackOptions {
 
     /// The type that [`pack`](crate::pack) stores `entry` as.
     pub fn dtype_for(&self, entry: &Entry) -> Result<DType, Error> {
-        let in_blocks = entry.layout() == Layout::BlockSparse || self.density_for(entry).is_some();
+        entry.expect_known()?;
+        let in_blocks = self.in_blocks(entry);
         let suits = |dtype: &DType| {
             if in_blocks { BlockSparse::holds(*dtype) } else { dtype.codec().is_some() }
         };
         let present = if in_blocks && !suits(&entry.dtype) { DType::F32 } else { entry.dtype };
-        if let Some(encoding) = last_match(&self.overrides, entry).filter(|_| entry.is_real()) {
+        if let Some(encoding) = self.by_name(entry).filter(|_| entry.is_real()) {
             return match encoding.dtype() {
                 Some(dtype) if !suits(&dtype) => Err(entry.locate(unsuitable(encoding))),
                 dtype => Ok(dtype.unwrap_or(present)),
             };
         }
         Ok(match self.codec {
-            _ if !is_weight_matrix(entry) => present,
-            Some(Encoding::Codec(codec)) if !in_blocks && is_embedding(&entry.name) => {
+            _ if !self.governs(entry) => present,
+            Some(Encoding::Codec(codec))
+                if !in_blocks && !self.lone_array && is_embedding(&entry.name) =>
+            {
                 codec.for_embeddings().into()
             }
             Some(encoding) => encoding.dtype().filter(suits).unwrap_or(present),
@@ -89,8 +116,32 @@ impl PackOptions {
         })
     }
 
+    fn by_name(&self, entry: &Entry) -> Option<Encoding> {
+        self.override_for(entry).or_else(|| self.presets.get(&entry.name).copied())
+    }
+
+    fn in_blocks(&self, entry: &Entry) -> bool {
+        entry.layout() == Layout::BlockSparse || self.density_for(entry).is_some()
+    }
+
+    /// Whether the codec, named or default, decides for `entry`.
+    fn governs(&self, entry: &Entry) -> bool {
+        let asked_for = self.lone_array && self.codec.is_some() && entry.is_real();
+        (asked_for || is_float_matrix(entry))
+            && self.by_name(entry).is_none()
+            && self.spares(entry).is_none()
+    }
+
+    /// Why `entry` is kept, if it is a float matrix that the codec would otherwise round.
+    pub(super) fn spares(&self, entry: &Entry) -> Option<Sensitive> {
+        let rounds = !matches!(self.codec, Some(Encoding::Keep | Encoding::Codec(Codec::F32)));
+        let by_default =
+            !self.lone_array && self.by_name(entry).is_none() && !self.in_blocks(entry);
+        (rounds && by_default && is_float_matrix(entry)).then(|| Sensitive::of(entry)).flatten()
+    }
+
     pub(super) fn density_for(&self, entry: &Entry) -> Option<Density> {
-        last_match(&self.pruning, entry).filter(|_| is_weight_matrix(entry))
+        last_match(&self.pruning, entry).filter(|_| is_float_matrix(entry))
     }
 
     /// The `nuq` tensors that the calibration lacks. It is an error if it describes none.
@@ -131,16 +182,14 @@ impl PackOptions {
         })?;
         self.pruning
             .iter()
-            .try_for_each(|(glob, _)| unmatched(glob, "float matrix", is_weight_matrix))?;
+            .try_for_each(|(glob, _)| unmatched(glob, "float matrix", is_float_matrix))?;
 
         let Some((encoding, wanted)) =
             self.codec.and_then(|encoding| Some((encoding, encoding.dtype()?)))
         else {
             return Ok(());
         };
-        let governed = |(entry, _): &(&Entry, _)| {
-            is_weight_matrix(entry) && last_match(&self.overrides, entry).is_none()
-        };
+        let governed = |(entry, _): &(&Entry, _)| self.governs(entry);
         let mut outcomes = store.entries().iter().zip(dtypes).filter(governed).peekable();
         let for_embeddings = wanted.codec().map(|codec| codec.for_embeddings().into());
         let any = outcomes.peek().is_some();
@@ -162,16 +211,9 @@ fn unsuitable(encoding: Encoding) -> Error {
     })
 }
 
-fn is_weight_matrix(entry: &Entry) -> bool {
+fn is_float_matrix(entry: &Entry) -> bool {
     entry.shape.len() >= 2
         && entry.is_real()
         && entry.dtype != DType::F64
         && entry.layout() != Layout::Sparse
-}
-
-/// By the names that common architectures use.
-fn is_embedding(name: &str) -> bool {
-    let part =
-        |part: &str| part.contains("embed") || ["wte", "wpe", "lm_head", "shared"].contains(&part);
-    name == "output.weight" || name.split('.').any(part)
 }
