@@ -1,5 +1,10 @@
 #![doc = include_str!("../README.md")]
 
+#[cfg(feature = "gemma")]
+#[doc(hidden)]
+pub mod chat;
+#[cfg(feature = "safetensors")]
+pub mod checkpoint;
 #[cfg(feature = "edgetpu")]
 pub mod edgetpu;
 #[cfg(feature = "fcp")]
@@ -7,9 +12,11 @@ pub mod fcp;
 #[cfg(feature = "gemma")]
 pub mod gemma;
 #[cfg(any(feature = "safetensors", feature = "gemma"))]
-mod json;
+#[doc(hidden)]
+pub mod json;
 #[cfg(feature = "lyra")]
 pub mod lyra;
+mod noted;
 #[cfg(feature = "npy")]
 pub mod npy;
 mod open;
@@ -17,7 +24,8 @@ mod recognize;
 #[cfg(feature = "safetensors")]
 pub mod safetensors;
 
-pub use open::{OpenOptions, open};
+pub use noted::{Conversion, Noted};
+pub use open::{OpenOptions, open, open_with_notes};
 pub use packmat_tensor as tensor;
 pub use packmat_tensor::{Error, ErrorKind};
 pub use recognize::Format;

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use packmat_tensor::{Bytes, Store};
 
-use crate::{Error, Format};
+use crate::{Error, Format, Noted};
 
 /// What some files do not say about themselves, and how to load them.
 #[derive(Clone, Debug, Default)]
@@ -13,6 +13,10 @@ pub struct OpenOptions {
     /// Copies files into memory instead of mapping them. That is slower, but it is safe against
     /// another process truncating them.
     pub copy: bool,
+    /// Which of a folder's variants to take, such as `fp16` for `model.fp16.safetensors`. Weights
+    /// that lack it are taken plain.
+    #[cfg(feature = "safetensors")]
+    pub variant: Option<String>,
     /// For gemma.cpp files without a table of contents.
     #[cfg(feature = "gemma")]
     pub gemma: crate::gemma::ReadOptions,
@@ -30,35 +34,47 @@ impl OpenOptions {
 
 /// Opens a file or a folder of any [`Format`] with tensors. The one in an `.npy` is named after its file.
 pub fn open(path: impl AsRef<Path>, options: &OpenOptions) -> Result<Store, Error> {
+    Ok(open_with_notes(path, options)?.store)
+}
+
+/// Like [`open`], and tells what it left out or ignored.
+pub fn open_with_notes(path: impl AsRef<Path>, options: &OpenOptions) -> Result<Noted, Error> {
     let path = path.as_ref();
-    let store = match Format::of(path)? {
+    let Noted { store, notes } =
+        read(Format::of(path)?, path, options).map_err(|error| error.in_file(path))?;
+    Ok(Noted { store: store.located(path), notes })
+}
+
+fn read(format: Format, path: &Path, options: &OpenOptions) -> Result<Noted, Error> {
+    Ok(match format {
         #[cfg(feature = "gemma")]
-        Format::Sbs => crate::gemma::read(options.load(path)?, &options.gemma),
+        Format::Sbs => crate::gemma::read(options.load(path)?, &options.gemma)?.into(),
         #[cfg(not(feature = "gemma"))]
-        Format::Sbs => Store::from_bytes(options.load(path)?),
+        Format::Sbs => Store::from_bytes(options.load(path)?)?.into(),
         #[cfg(feature = "safetensors")]
-        Format::Safetensors => crate::safetensors::read(options.load(path)?),
+        Format::Safetensors => crate::safetensors::read_lone_file(path, options)?,
         #[cfg(feature = "safetensors")]
-        Format::ShardIndex => crate::safetensors::read_index(path, options),
+        Format::ShardIndex => crate::safetensors::read_index(path, options)?,
         #[cfg(feature = "safetensors")]
-        Format::ModelFolder => crate::safetensors::read_folder(path, options),
+        Format::ModelFolder => crate::safetensors::read_folder(path, options)?,
         #[cfg(feature = "npy")]
         Format::Npy => {
             let name = path.file_stem().unwrap_or_default().to_string_lossy();
-            crate::npy::read(&name, options.load(path)?)
-                .and_then(|entry| Store::default().with_entries([entry]))
+            Store::default().with_entries([crate::npy::read(&name, options.load(path)?)?])?.into()
         }
         #[cfg(feature = "lyra")]
-        Format::LyraFolder => crate::lyra::read_folder(path, options.lyra_fixed16),
+        Format::LyraFolder => crate::lyra::read_folder(path, options.lyra_fixed16)?.into(),
         #[cfg(feature = "fcp")]
-        Format::FcCheckpoint => crate::fcp::read_checkpoint(options.load(path)?),
-        Format::Tflite => Err(Error::unsupported(
-            "it is a TensorFlow Lite model, which only `inspect` and `relayout` take",
-        )),
+        Format::FcCheckpoint => crate::fcp::read_with_notes(options.load(path)?)?,
+        Format::Tflite => {
+            let message = "it is a TensorFlow Lite model, which only `inspect` and `relayout` take";
+            return Err(Error::unsupported(message));
+        }
         #[allow(unreachable_patterns, reason = "reached when a feature is off")]
-        format => Err(Error::unsupported(format!(
-            "packmat-formats was built without the feature that reads {format}"
-        ))),
-    };
-    Ok(store.map_err(|error| error.in_file(path))?.located(path))
+        format => {
+            let message =
+                format!("packmat-formats was built without the feature that reads {format}");
+            return Err(Error::unsupported(message));
+        }
+    })
 }

@@ -2,10 +2,13 @@
 
 use std::fmt;
 use std::fs::File;
-use std::io::Read;
+use std::io::{self, Read};
 use std::path::Path;
 
 use crate::{Error, ErrorKind};
+
+const PICKLES_ONLY: &str = "the folder has its weights only as PyTorch pickles, such as pytorch_model.bin, which \
+    packmat does not read; download its .safetensors files, or load the model and write them with save_pretrained";
 
 /// What a path holds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -17,7 +20,7 @@ pub enum Format {
     Safetensors,
     /// The JSON that lists a model's `.safetensors` shards.
     ShardIndex,
-    /// A folder with `.safetensors` files.
+    /// A folder with `.safetensors` files, in itself or in its subfolders.
     ModelFolder,
     /// A NumPy array.
     Npy,
@@ -50,7 +53,7 @@ impl Format {
     pub fn of(path: impl AsRef<Path>) -> Result<Self, Error> {
         let path = path.as_ref();
         let recognize = || {
-            match path.metadata()? {
+            match path.metadata().map_err(|error| with_hub_hint(path, error))? {
                 kind if kind.is_dir() => Self::of_folder(path),
                 // Opening a pipe would wait for a writer.
                 kind if !kind.is_file() => Err(Error::unsupported("not a regular file")),
@@ -69,13 +72,19 @@ impl Format {
         let any = |endings: &[&str]| {
             names.iter().any(|name| endings.iter().any(|ending| name.ends_with(ending)))
         };
-        if any(&[".safetensors", ".safetensors.index.json"]) {
-            Ok(Self::ModelFolder)
-        } else if any(&[".raw", ".raw.gz"]) {
-            Ok(Self::LyraFolder)
-        } else {
-            Err(Error::unsupported("the folder holds no .safetensors files and no Lyra layers"))
-        }
+        let has = |name: &str| names.iter().any(|other| other == name);
+        let mistake = match () {
+            () if names.iter().any(|name| is_safetensors(name)) => return Ok(Self::ModelFolder),
+            () if any(&[".raw", ".raw.gz"]) => return Ok(Self::LyraFolder),
+            () if has("blobs") && has("snapshots") => {
+                "it is a model's entry in the Hugging Face cache; give one of the folders in its snapshots/"
+            }
+            () if has("pytorch_model.bin") || has("pytorch_model.bin.index.json") => PICKLES_ONLY,
+            () if holds(folder, 3, is_safetensors) => return Ok(Self::ModelFolder),
+            () if holds(folder, 2, is_pickle) => PICKLES_ONLY,
+            () => "the folder holds no .safetensors files and no Lyra layers",
+        };
+        Err(Error::unsupported(mistake))
     }
 
     pub(crate) fn of_bytes(bytes: &[u8]) -> Result<Self, Error> {
@@ -91,14 +100,14 @@ impl Format {
         let text = text.trim_start_matches('\u{FEFF}').trim_start();
         let mistake = match () {
             // The length of a header can look like any short magic, so this comes first.
-            () if at(8, b"{") && bytes[..8].contains(&0) => {
+            () if is_json_object(bytes.get(8..).unwrap_or_default()) && bytes[..8].contains(&0) => {
                 return Ok(Self::Safetensors);
             }
             () if at(4, b"TFL3") => return Ok(Self::Tflite),
             () if bytes.is_empty() => {
                 "the file is empty: it was truncated, or its download failed; fetch it again"
             }
-            () if text.starts_with("version https://git-lfs") => {
+            () if is_lfs_pointer(text.as_bytes()) => {
                 "it is a Git LFS pointer, not the data; run `git lfs pull`"
             }
             () if at(0, b"PK\x03\x04") => {
@@ -135,6 +144,53 @@ impl Format {
             Err(Error::unsupported(format!("its format is {found}, not {self}")))
         }
     }
+}
+
+/// Whether the bytes start like one, or with nothing but spaces.
+fn is_json_object(bytes: &[u8]) -> bool {
+    !bytes.is_empty() && bytes.trim_ascii_start().first().is_none_or(|&byte| byte == b'{')
+}
+
+pub(crate) fn is_lfs_pointer(bytes: &[u8]) -> bool {
+    bytes.starts_with(b"version https://git-lfs")
+}
+
+fn is_safetensors(name: &str) -> bool {
+    name.ends_with(".safetensors") || name.contains(".safetensors.") && name.ends_with(".json")
+}
+
+fn is_pickle(name: &str) -> bool {
+    [".bin", ".pt", ".pth", ".ckpt"].iter().any(|ending| name.ends_with(ending))
+}
+
+/// It looks `depth` folders deep, because a pipeline has its weights only in those of its parts.
+fn holds(folder: &Path, depth: usize, is_weights: fn(&str) -> bool) -> bool {
+    let leads_to_weights = |name: &String| {
+        is_weights(name) || (depth > 1 && holds(&folder.join(name), depth - 1, is_weights))
+    };
+    file_names(folder).is_ok_and(|names| names.iter().any(leads_to_weights))
+}
+
+/// Other libraries take a name such as `openai/whisper-tiny` in place of a path.
+fn with_hub_hint(path: &Path, error: io::Error) -> io::Error {
+    let text = path.to_string_lossy();
+    let is_name = |name: &str| {
+        name.starts_with(char::is_alphanumeric)
+            && name.chars().all(|c| c.is_alphanumeric() || "-_.".contains(c))
+    };
+    let is_id = match text.split_once('/') {
+        Some((owner, name)) => is_name(owner) && is_name(name) && !Path::new(owner).exists(),
+        None => is_name(&text) && !text.contains('.'),
+    };
+    let is_file =
+        [".sbs", ".safetensors", ".npy", ".json"].iter().any(|ending| text.ends_with(ending));
+    if error.kind() != io::ErrorKind::NotFound || !is_id || is_file {
+        return error;
+    }
+    let hint = format!(
+        "if it is a model on the Hugging Face hub, download it first: hf download {text} --local-dir DIR"
+    );
+    io::Error::new(error.kind(), format!("{error}; {hint}"))
 }
 
 /// The sorted names in a folder, apart from hidden ones.

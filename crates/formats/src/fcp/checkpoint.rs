@@ -6,25 +6,26 @@ use packmat_tensor::{Bytes, Progress, Store};
 use prost::encoding::{decode_varint, encode_varint};
 
 use super::proto::{Prepared, read_named};
-use crate::{Error, ErrorKind, Format};
+use crate::{Error, ErrorKind, Format, Noted};
 
 const MAGIC: &[u8] = b"FCv1";
 const END: [u8; 4] = [0; 4];
 /// Federated Compute's own reader counts bytes in an i32.
 const MAX_BYTES: usize = i32::MAX as usize;
 
-/// Lists the tensors of a checkpoint.
+/// Lists the tensors of a checkpoint. Like Federated Compute's reader, it accepts one without its
+/// end marker, which may have been cut between two tensors.
 pub fn read_checkpoint(file: Bytes) -> Result<Store, Error> {
+    Ok(read_with_notes(file)?.store)
+}
+
+pub(crate) fn read_with_notes(file: Bytes) -> Result<Noted, Error> {
     Format::FcCheckpoint.expect(&file)?;
     let mut at = MAGIC.len();
     let mut next = || {
         let mut rest = &file[at..];
         if END.starts_with(rest) {
-            return if rest == END {
-                Ok(None)
-            } else {
-                Err(ErrorKind::Truncated("its end marker is missing".into()))
-            };
+            return Ok(None);
         }
         let part = decode_varint(&mut rest).ok().and_then(|len| {
             let start = file.len() - rest.len();
@@ -43,7 +44,8 @@ pub fn read_checkpoint(file: Bytes) -> Result<Store, Error> {
             .ok_or_else(|| ErrorKind::Truncated("its last tensor has only a name".into()))?;
         store.insert(read_named(message, Some(name)).map_err(|error| error.in_tensor(name))?)?;
     }
-    Ok(store)
+    let note = "the checkpoint has no end marker, so it may be truncated after its last tensor";
+    Ok(Noted { store, notes: Vec::from_iter((at == file.len()).then(|| note.into())) })
 }
 
 /// Streams the tensors of `store` to `out`, as [`Store::unpacked`] gives them. f16 and bf16 become f32.

@@ -3,11 +3,13 @@
 use std::collections::HashSet;
 
 use packmat_tensor::{Bytes, Codec, DType, Encoding, Entry, Key, PackOptions, Store};
+use serde_json::json;
 
 use super::hf_config::Settings;
 use super::tensors::Anatomy;
 use super::{CONFIG_KEY, ModelConfig, NO_TOKENIZER, TOKENIZER_KEY, WeightType};
-use crate::Error;
+use crate::chat::Chat;
+use crate::{Conversion, Error};
 
 const CONFIG_FILE: &str = "config.json";
 const TOKENIZER_FILE: &str = "tokenizer.model";
@@ -21,29 +23,20 @@ const WEIGHT_TYPES: [(DType, WeightType, u8); 5] = [
     (DType::F32, WeightType::F32, 32),
 ];
 
-/// A model that is ready for [`pack`](packmat_tensor::pack).
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct Conversion {
-    /// The tensors in the split form, with the config and the tokenizer.
-    pub store: Store,
-    /// The options to pack it with. The config depends on them.
-    pub options: PackOptions,
-    /// What the user should know: what was left out or requantized, and what gemma.cpp will need.
-    pub notes: Vec<String>,
-}
-
 /// Prepares a Gemma 2 or 3 text model for current gemma.cpp.
 ///
-/// `source` is a Hugging Face checkpoint with its `config.json`, whose matrices become `sfp`, or a
-/// gemma.cpp file of any era, whose streams are copied. `options` overrides that, and matches
-/// gemma.cpp's tensor names. The tokenizer is the side file `tokenizer.model`, or else the old file's.
+/// `source` is a Hugging Face checkpoint with its `config.json`, whose matrices become `sfp` and
+/// whose embedding becomes `bf16`, or a gemma.cpp file of any era, whose streams are copied.
+/// `options` overrides that, and matches gemma.cpp's tensor names.
+///
+/// The tokenizer is the side file `tokenizer.model`, or else the old file's.
 pub fn convert(source: &Store, options: &PackOptions) -> Result<Conversion, Error> {
     convert_unlocated(source, options).map_err(|error| source.locate(error))
 }
 
 fn convert_unlocated(source: &Store, options: &PackOptions) -> Result<Conversion, Error> {
     let migrated = ModelConfig::of(source)?;
+    let mut notes = Vec::new();
     let (mut config, parts) = match &migrated {
         Some(old) => (modernized(old)?, anatomy(old)?.split(source)?),
         None => {
@@ -51,20 +44,44 @@ fn convert_unlocated(source: &Store, options: &PackOptions) -> Result<Conversion
                 Error::unsupported("it has no config.json; give the model's folder")
             })?;
             let settings = Settings::parse(&file)?;
-            let config = settings.config(has_chat_template(source)?)?;
+            let Chat { end_tokens, is_instruction_tuned, notes: ignored } = Chat::of(source)?;
+            let config = settings.config(is_instruction_tuned, &end_tokens)?;
+            notes.extend(ignored);
+            notes.extend(settings.note_on_scaling());
+            if let [_, _, further @ ..] = &end_tokens[..]
+                && !further.is_empty()
+            {
+                notes.push(format!(
+                    "gemma.cpp has two end tokens, so it will not stop at {further:?}"
+                ));
+            }
             let parts = anatomy(&config)?.split_from_hf(source, settings.vocabulary()? as usize)?;
             (config, parts)
         }
     };
-    let mut notes = left_out(source, &parts)?;
-    let (mut options, mut entries, mut requantized) = (options.clone(), Vec::new(), 0);
+    notes.extend(left_out(source, &parts)?);
+    let mut options = options.clone();
+    let mut entries = Vec::new();
+    let mut requantized = 0;
     for (entry, sources) in parts {
         let stored = sources[0].dtype();
         let entry = if entry.shape().len() == 1 { plain_vector(entry)? } else { entry };
-        if entry.shape().len() == 2 && !options.chooses_for(&entry) {
+        if entry.shape().len() == 2 && options.override_for(&entry).is_none() {
             let kept = stored.codec().filter(|_| migrated.is_some() || stored.is_compressed());
-            requantized += usize::from(stored.is_compressed() && entry.dtype() != stored);
-            options = options.tensor(entry.name(), Encoding::Codec(kept.unwrap_or(Codec::Sfp)));
+            // `Anatomy` lists the embedding first.
+            let is_embedding = entries.is_empty();
+            let preset = match (options.named_codec(), kept) {
+                // The embedding is also the output matrix, where sfp's error shows most.
+                (None | Some(Encoding::Codec(Codec::Sfp)), None) if is_embedding => {
+                    Some(Codec::Bf16)
+                }
+                (None, _) => Some(kept.unwrap_or(Codec::Sfp)),
+                (Some(_), _) => None,
+            };
+            if let Some(codec) = preset {
+                requantized += usize::from(stored.is_compressed() && entry.dtype() != stored);
+                options.preset(entry.name(), codec.into());
+            }
         }
         entries.push(entry);
     }
@@ -128,13 +145,6 @@ fn modernized(old: &ModelConfig) -> Result<ModelConfig, Error> {
         flat_vision: false,
         ..old.clone()
     })
-}
-
-fn has_chat_template(source: &Store) -> Result<bool, Error> {
-    let settings = source.file("tokenizer_config.json")?;
-    let inline = settings
-        .is_some_and(|settings| String::from_utf8_lossy(&settings).contains("\"chat_template\""));
-    Ok(inline || source.files().any(|(name, _)| name.starts_with("chat_template.")))
 }
 
 fn unused_by<'a>(source: &'a Store, parts: &[(Entry, Vec<&Entry>)]) -> Vec<&'a Entry> {
@@ -210,7 +220,10 @@ fn check_types(
                 return refuse("needs both gating matrices in one type");
             }
             DType::Nuq if index == 0 => return refuse("cannot look up a NUQ embedding"),
-            DType::Nuq => note("gemma.cpp reads nuq only if it was built with GEMMA_ENABLE_NUQ=1"),
+            DType::Nuq => note(
+                "gemma.cpp reads nuq only if it was built with GEMMA_ENABLE_NUQ=1, and its commit 3ed403e \
+                 decodes nuq wrongly on CPUs with AVX-512 VBMI (Ice Lake, Zen 4 and later); build it for AVX2 there",
+            ),
             DType::I8 if entry.shape()[0] >= 1024 => note(
                 "gemma.cpp cannot convert large i8 tensors to bf16 when loading; leave that mode off",
             ),
@@ -255,13 +268,18 @@ pub fn to_hugging_face(source: &Store) -> Result<Store, Error> {
     let mut store = source.with_entries(anatomy.to_hf(split)?.into_iter().chain(others))?;
 
     // The original is kept unless it describes more than was converted.
-    let describes_this = |file: Bytes| {
-        Settings::parse(&file).is_ok_and(|settings| {
-            settings.is_text_only() && settings.vocabulary().ok() == Some(config.vocab_size)
-        })
+    let original = source.file(CONFIG_FILE)?.and_then(|file| Settings::parse(&file).ok());
+    let describes_this = |settings: &Settings| {
+        settings.is_text_only() && settings.vocabulary().ok() == Some(config.vocab_size)
     };
-    if !source.file(CONFIG_FILE)?.is_some_and(describes_this) {
-        store.insert_file(CONFIG_FILE, Bytes::new(config.to_hugging_face()?));
+    if !original.as_ref().is_some_and(describes_this) {
+        let mut settings = config.hugging_face_settings()?;
+        // The weights were trained with it, and Transformers can apply it.
+        if let Some((_, scaling)) = original.as_ref().and_then(Settings::dropped_scaling) {
+            settings["rope_scaling"] =
+                json!({ "rope_type": "linear", "factor": scaling["factor"] });
+        }
+        store.insert_file(CONFIG_FILE, Bytes::new(format!("{settings:#}\n")));
     }
     if let Some(tokenizer) = source.blob(TOKENIZER_KEY)?.filter(|blob| **blob != *NO_TOKENIZER) {
         store.insert_file(TOKENIZER_FILE, tokenizer);

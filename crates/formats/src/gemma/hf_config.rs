@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use super::stock::{Family, STOCK, Sizes};
 use super::{Model, ModelConfig, QueryScale, Wrapping};
-use crate::{Error, json};
+use crate::{Error, chat, json};
 
 const GELU: &str = "gelu_pytorch_tanh";
 const LOCAL: &str = "sliding_attention";
@@ -18,13 +18,16 @@ pub(super) struct Settings {
     text: Value,
     family: Family,
     text_only: bool,
-    lists_several_ends: bool,
 }
 
 fn inexpressible(name: &str, value: impl std::fmt::Display, supported: &str) -> Error {
     Error::unsupported(format!(
         "config.json sets {name} to {value}, but gemma.cpp supports only {supported}"
     ))
+}
+
+fn rope_type(settings: &Value) -> Option<&Value> {
+    settings.get("rope_type").or(settings.get("type"))
 }
 
 impl Settings {
@@ -46,12 +49,7 @@ impl Settings {
             ));
         }
         let text = all.get("text_config").unwrap_or(&all).clone();
-        Ok(Self {
-            text,
-            family,
-            text_only: all.get("text_config").is_none(),
-            lists_several_ends: all["eos_token_id"].is_array(),
-        })
+        Ok(Self { text, family, text_only: all.get("text_config").is_none() })
     }
 
     fn get<T: DeserializeOwned>(&self, name: &str, default: T) -> Result<T, Error> {
@@ -84,21 +82,53 @@ impl Settings {
         )
     }
 
+    /// The settings of the RoPE scaling of the layers of one `kind`, if they have any.
+    fn rope_scalings(&self, kind: &str) -> impl Iterator<Item = (&'static str, &Value)> {
+        let is_scaling = |(_, rope): &(_, &Value)| {
+            rope_type(rope).map_or(rope.get("factor").is_some(), |kind| kind != "default")
+        };
+        [
+            ("rope_parameters", self.rope_parameters(kind)),
+            ("rope_scaling", &self.text["rope_scaling"]),
+        ]
+        .into_iter()
+        .filter(is_scaling)
+    }
+
+    fn rope_parameters(&self, kind: &str) -> &Value {
+        let all = &self.text["rope_parameters"];
+        // For Gemma 3, Transformers ignores those that are not for one kind of layer.
+        if self.family == Family::Gemma3 { &all[kind] } else { all.get(kind).unwrap_or(all) }
+    }
+
+    /// gemma.cpp runs the larger Gemma 3 models without their linear scaling.
+    fn is_dropped(&self, scaling: &Value) -> bool {
+        self.family == Family::Gemma3 && rope_type(scaling).is_some_and(|kind| kind == "linear")
+    }
+
+    /// The name and the settings of a RoPE scaling that the conversion drops.
+    pub(super) fn dropped_scaling(&self) -> Option<(&'static str, &Value)> {
+        let mut scalings = [GLOBAL, LOCAL].into_iter().flat_map(|kind| self.rope_scalings(kind));
+        scalings.find(|(_, scaling)| self.is_dropped(scaling))
+    }
+
+    pub(super) fn note_on_scaling(&self) -> Option<String> {
+        let (name, scaling) = self.dropped_scaling()?;
+        Some(format!(
+            "gemma.cpp runs the model without its linear RoPE scaling by {} ({name}), as it does its own \
+             files; its results will differ from those of Transformers, the more so in long contexts",
+            scaling["factor"]
+        ))
+    }
+
     /// The base of the layers of one `kind`, in either of the ways that Transformers has written it.
     fn rope_base(&self, kind: &str) -> Result<(&'static str, f64), Error> {
-        let all = &self.text["rope_parameters"];
-        let parameters = all.get(kind).unwrap_or(all);
-        for (name, rope) in
-            [("rope_parameters", parameters), ("rope_scaling", &self.text["rope_scaling"])]
+        if let Some((name, scaling)) =
+            self.rope_scalings(kind).find(|(_, scaling)| !self.is_dropped(scaling))
         {
-            if rope
-                .get("rope_type")
-                .or(rope.get("type"))
-                .map_or(rope.get("factor").is_some(), |kind| kind != "default")
-            {
-                return Err(inexpressible(name, rope, "RoPE without scaling"));
-            }
+            return Err(inexpressible(name, scaling, "RoPE without scaling"));
         }
+        let parameters = self.rope_parameters(kind);
         let (name, default) = match (self.family, kind) {
             (Family::Gemma3, GLOBAL) => ("rope_theta", 1e6),
             (Family::Gemma3, _) => ("rope_local_base_freq", 1e4),
@@ -131,7 +161,11 @@ impl Settings {
         Ok(kinds.iter().map(|kind| kind == GLOBAL).collect())
     }
 
-    pub(super) fn config(&self, has_chat_template: bool) -> Result<ModelConfig, Error> {
+    pub(super) fn config(
+        &self,
+        is_instruction_tuned: bool,
+        end_tokens: &[u32],
+    ) -> Result<ModelConfig, Error> {
         let family = self.family;
         self.require(
             if self.text["hidden_activation"].is_null() {
@@ -201,14 +235,15 @@ impl Settings {
         Ok(ModelConfig {
             display_name: stock.map_or(format!("{family:?}"), |stock| stock.name.into()),
             model,
-            wrapping: if has_chat_template || self.lists_several_ends {
-                tuned
-            } else {
-                Wrapping::Pretrained
-            },
+            wrapping: if is_instruction_tuned { tuned } else { Wrapping::Pretrained },
             vocab_size: Some(self.vocabulary()?)
                 .filter(|&rows| rows != PADDED_VOCABULARY)
                 .unwrap_or(262_144),
+            eos_id: end_tokens.first().and_then(|&id| id.try_into().ok()).or(usual.eos_id),
+            secondary_eos_id: end_tokens
+                .get(1)
+                .and_then(|&id| id.try_into().ok())
+                .or(usual.secondary_eos_id),
             max_seq_len,
             att_cap: cap("attn_logit_softcapping", usual.att_cap)?,
             final_cap: cap("final_logit_softcapping", usual.final_cap)?,
@@ -225,13 +260,19 @@ impl Settings {
 
 impl ModelConfig {
     /// The config for a Gemma 2 or 3 `config.json`. It is taken for instruction-tuned if it lists
-    /// several end tokens. A setting that gemma.cpp cannot express is refused by name.
+    /// several end tokens. A setting that gemma.cpp cannot express is refused by name, except for
+    /// the linear RoPE scaling of Gemma 3, which it does without.
     pub fn from_hugging_face(config_json: &[u8]) -> Result<Self, Error> {
-        Settings::parse(config_json)?.config(false)
+        let end_tokens = chat::end_tokens_in(&json::parse("config.json", config_json)?);
+        Settings::parse(config_json)?.config(end_tokens.len() > 1, &end_tokens)
     }
 
     /// A `config.json` under which Transformers computes what gemma.cpp does, for Gemma 2 and 3.
     pub fn to_hugging_face(&self) -> Result<String, Error> {
+        Ok(format!("{:#}\n", self.hugging_face_settings()?))
+    }
+
+    pub(super) fn hugging_face_settings(&self) -> Result<Value, Error> {
         let (family, sizes) = self.outline()?;
         let (model_type, class) = if family == Family::Gemma3 {
             ("gemma3_text", "Gemma3ForCausalLM")
@@ -249,7 +290,7 @@ impl ModelConfig {
         let cap = |cap: f32| (cap != 0.0).then_some(cap);
         let (first_end, second_end) =
             (self.eos_id.unwrap_or(1), self.secondary_eos_id.unwrap_or(107));
-        let settings = json!({
+        Ok(json!({
             "architectures": [class],
             "model_type": model_type,
             "vocab_size": self.vocab_size,
@@ -272,7 +313,6 @@ impl ModelConfig {
             "tie_word_embeddings": true,
             "bos_token_id": 2,
             "eos_token_id": if self.wrapping == Wrapping::Pretrained { json!(first_end) } else { json!([first_end, second_end]) },
-        });
-        Ok(format!("{settings:#}\n"))
+        }))
     }
 }

@@ -13,9 +13,11 @@ pub use config::{
     Activation, LayerConfig, LayerType, Model, ModelConfig, PostNorm, PostQk, QueryScale,
     VitConfig, WeightType, Wrapping,
 };
-pub use convert::{Conversion, convert, to_hugging_face};
+pub use convert::{convert, to_hugging_face};
 pub use nuq_layout::NuqLayout;
 pub use read::{ReadOptions, read};
+
+pub use crate::Conversion;
 
 const CONFIG_KEY: &str = "config";
 const TOKENIZER_KEY: &str = "tokenizer";

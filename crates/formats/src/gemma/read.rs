@@ -49,10 +49,12 @@ fn read_listed(container: &BlobStore, rows: &[toc::Row], store: &mut Store) -> R
         let shape = Shape::new(&row.shape)?;
         let old = flat_config || !NuqLayout::Interleaved.fits(blob.len(), shape.count());
         let entry = match row.dtype {
-            DType::Nuq if old => NuqLayout::TablesFirst.entry(name, shape, blob)?,
-            dtype => Entry::from_bytes(name, dtype, shape, blob)?,
+            DType::Nuq if old => {
+                NuqLayout::TablesFirst.entry(name, shape, blob)?.with_scale(row.scale)?
+            }
+            _ => row.entry(name, blob)?,
         };
-        store.insert(entry.with_scale(row.scale)?)?;
+        store.insert(entry)?;
         store.remove_blob(&row.key);
     }
     Ok(())

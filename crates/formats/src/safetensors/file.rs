@@ -6,6 +6,8 @@ use std::io::Write;
 use packmat_tensor::{Bytes, DType, Entry, MAX_METADATA_BYTES, Progress, Store};
 use safetensors::Dtype;
 use safetensors::tensor::TensorInfo;
+use serde::Deserialize;
+use serde::de::value::StrDeserializer;
 use serde_json::value::{RawValue, to_raw_value};
 
 use crate::{Error, ErrorKind, Format};
@@ -37,6 +39,19 @@ const TYPES: [(Dtype, DType); 22] = [
     (Dtype::F4, DType::F4),
 ];
 
+/// Like [`TensorInfo`], for any name of a type.
+#[derive(Deserialize)]
+struct Listed {
+    dtype: String,
+    shape: Vec<usize>,
+    data_offsets: (usize, usize),
+}
+
+fn dtype_named(name: &str) -> Option<DType> {
+    let theirs = Dtype::deserialize(StrDeserializer::<serde_json::Error>::new(name)).ok()?;
+    TYPES.iter().find(|pair| pair.0 == theirs).map(|pair| pair.1)
+}
+
 fn damaged(error: serde_json::Error) -> Error {
     Error::invalid(format!("its header is not valid: {error}"))
 }
@@ -63,16 +78,16 @@ pub fn read(file: Bytes) -> Result<Store, Error> {
         *store.metadata_mut() =
             serde_json::from_str::<Option<_>>(metadata.get()).map_err(damaged)?.unwrap_or_default();
     }
-    let parse =
-        |(name, info): (String, &RawValue)| match serde_json::from_str::<TensorInfo>(info.get()) {
-            Ok(info) => Ok((info, name)),
-            Err(error) => Err(damaged(error).in_tensor(&name)),
-        };
+    let parse = |(name, info): (String, &RawValue)| match serde_json::from_str::<Listed>(info.get())
+    {
+        Ok(info) => Ok((info, name)),
+        Err(error) => Err(damaged(error).in_tensor(&name)),
+    };
     let mut tensors = header.into_iter().map(parse).collect::<Result<Vec<_>, _>>()?;
     tensors.sort_by_key(|(info, _)| info.data_offsets);
 
     let mut next = 0;
-    for (TensorInfo { dtype, shape, data_offsets: (start, end) }, name) in tensors {
+    for (Listed { dtype, shape, data_offsets: (start, end) }, name) in tensors {
         let fail = |error: Error| error.in_tensor(&name);
         let shape = packmat_tensor::Shape::new(shape).map_err(fail)?;
         if start != next || end < start {
@@ -81,12 +96,12 @@ pub fn read(file: Bytes) -> Result<Store, Error> {
             ))));
         }
         next = end;
-        let known = TYPES.iter().find(|pair| pair.0 == dtype);
-        let (_, dtype) = known
-            .ok_or_else(|| fail(Error::unsupported(format!("its type {dtype} is unknown"))))?;
         let end = data.saturating_add(end);
         let bytes = file.slice(data + start..end).ok_or_else(|| truncated(end))?;
-        store.insert(Entry::from_bytes(&name, *dtype, shape, bytes)?)?;
+        store.insert(match dtype_named(&dtype) {
+            Some(dtype) => Entry::from_bytes(&name, dtype, shape, bytes)?,
+            None => Entry::unknown(&name, shape, bytes, format!("type {dtype:?}")),
+        })?;
     }
     match file.len() - data - next {
         0 => Ok(store),

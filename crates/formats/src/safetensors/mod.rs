@@ -1,8 +1,16 @@
 //! Hugging Face's safetensors: single files, shards and model folders.
 
+mod choice;
 mod file;
-mod folder;
+mod names;
+mod read_folder;
+mod sets;
+mod shards;
+mod survey;
+mod write_folder;
 
 pub use file::{read, write};
-pub use folder::write_folder;
-pub(crate) use folder::{read_folder, read_index};
+pub(crate) use read_folder::{read_folder, read_index, read_lone_file};
+pub(crate) use sets::WeightSet;
+pub use survey::MAX_SIDE_FILE_BYTES;
+pub use write_folder::{StagedFolder, stage_folder, write_folder};

@@ -30,6 +30,8 @@ const SMALL: usize = 1 << 14;
 fn use_store(store: Store) {
     let _ = store.verify(&());
     let _ = gemma::to_hugging_face(&store);
+    let store = packmat_formats::checkpoint::with_fp8_decoded(&store)
+        .map_or(store, |decoded| decoded.store);
     let small = |dims: &[usize]| dims.iter().map(|&dim| dim.max(1)).product::<usize>() <= SMALL;
     for entry in store.entries().iter().filter(|entry| small(entry.shape())) {
         let _ = entry.to_f32();

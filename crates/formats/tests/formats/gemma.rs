@@ -95,8 +95,9 @@ fn stock_configs_agree_with_those_built_from_hugging_face_settings() {
         );
 
         let text: Value = keys.split_whitespace().zip(sizes).collect();
+        let ends = if name.starts_with("gemma2") { [1, 107] } else { [1, 106] };
         let settings =
-            json!({ "model_type": name[..6], "eos_token_id": [1, 106], "text_config": text });
+            json!({ "model_type": name[..6], "eos_token_id": ends, "text_config": text });
         match name {
             // Its own number lacks the RoPE base.
             "gemma3_270m" => expected.model = Model::Gemma3_1b,
@@ -114,7 +115,7 @@ fn stock_configs_agree_with_those_built_from_hugging_face_settings() {
 fn what_gemma_cpp_cannot_express_is_refused_by_name() {
     let changes = json!({
         "rms_norm_eps": 1e-5, "hidden_activation": "silu", "query_pre_attn_scalar": 5, "attention_bias": true,
-        "rope_scaling": { "rope_type": "linear", "factor": 8.0 }, "rope_theta": 5e4, "rope_local_base_freq": 1e6,
+        "rope_scaling": { "rope_type": "yarn", "factor": 8.0 }, "rope_theta": 5e4, "rope_local_base_freq": 1e6,
         "hidden_size": 66, "num_key_value_heads": 3, "quantization_config": {}, "layer_types": ["x"],
     });
     for (name, value) in changes.as_object().unwrap() {
@@ -314,8 +315,17 @@ fn the_rules_on_types_are_kept_and_reported() {
     let (source, options) = (checkpoint(model), PackOptions::default);
     let weight = |store: &Store| ModelConfig::of(store).unwrap().unwrap().weight;
     assert_eq!(weight(&converted(&source, &options()).0), WeightType::Sfp);
+    for (options, embedding) in [
+        (options(), DType::Bf16),
+        (options().codec(Codec::Sfp), DType::Bf16),
+        (options().codec(Codec::Nuq), DType::I8),
+        (options().tensor("c_embedding", Codec::Sfp), DType::Sfp),
+    ] {
+        assert_eq!(converted(&source, &options).0.get("c_embedding").unwrap().dtype(), embedding);
+    }
     let (small, notes) = converted(&source, &options().codec(Codec::Nuq));
     assert!(weight(&small) == WeightType::Nuq && notes.concat().contains("GEMMA_ENABLE_NUQ=1"));
+    assert!(notes.concat().contains("VBMI"));
     assert_fails(gemma::convert(&source, &options().codec(Codec::F16)), "no such type");
     assert_fails(
         gemma::convert(&source, &options().tensor("gating1_w_1", Codec::I8)),
@@ -342,4 +352,63 @@ fn the_rules_on_types_are_kept_and_reported() {
         stacked.get("gating_ein_1").unwrap().to_f32().unwrap()[4096..]
     );
     assert_eq!(*split.blob(Key::new("tokenizer").unwrap()).unwrap().unwrap(), *b"unavailable");
+}
+
+/// The tiny Gemma 3 with further settings and side files.
+fn gemma3_with(settings: &Value, files: &[(&str, &str)]) -> Store {
+    let model = &manifest("models")[1];
+    let mut config = model["hf_config"].clone();
+    config.as_object_mut().unwrap().extend(settings.as_object().unwrap().clone());
+    let mut source = checkpoint(model);
+    source.insert_file("config.json", Bytes::new(config.to_string()));
+    files.iter().for_each(|&(name, text)| source.insert_file(name, Bytes::new(text.to_owned())));
+    source
+}
+
+#[test]
+fn the_linear_rope_scaling_of_gemma_3_is_dropped_with_a_note() {
+    let linear = json!({ "rope_type": "linear", "factor": 8.0 });
+    let (plain, _) = converted(&gemma3_with(&json!({}), &[]), &PackOptions::default());
+    for settings in [
+        json!({ "rope_scaling": linear }),
+        json!({ "rope_parameters": { "full_attention": linear } }),
+    ] {
+        let (scaled, notes) = converted(&gemma3_with(&settings, &[]), &PackOptions::default());
+        assert!(notes.concat().contains("RoPE scaling by 8"), "{notes:?}");
+        assert_eq!(ModelConfig::of(&scaled).unwrap(), ModelConfig::of(&plain).unwrap());
+    }
+}
+
+#[test]
+fn the_text_part_of_a_larger_model_gets_its_rope_scaling_back() {
+    let linear = json!({ "rope_type": "linear", "factor": 8.0 });
+    let config_of = |store: &Store| -> Value {
+        serde_json::from_slice(&store.file("config.json").unwrap().unwrap()).unwrap()
+    };
+    let mut source = gemma3_with(&json!({ "rope_scaling": linear }), &[]);
+    let whole = json!({ "model_type": "gemma3", "text_config": config_of(&source) });
+    source.insert_file("config.json", Bytes::new(whole.to_string()));
+    let (packed, _) = converted(&source, &PackOptions::default());
+    let back = config_of(&gemma::to_hugging_face(&packed).unwrap());
+    assert_eq!([&back["model_type"], &back["rope_scaling"]], [&json!("gemma3_text"), &linear]);
+}
+
+#[test]
+fn only_a_template_or_several_end_tokens_mean_instruction_tuned() {
+    let tokenizer = "tokenizer_config.json";
+    let generation = "generation_config.json";
+    for (ends, file, is_tuned, second_end) in [
+        (json!(1), (tokenizer, r#"{"chat_template": null}"#), false, 106),
+        (json!([1]), (generation, r#"{"eos_token_id": 1}"#), false, 106),
+        (json!(1), (tokenizer, r#"{"chat_template": "{{ x }}"}"#), true, 106),
+        (json!(1), ("chat_template.jinja", "{{ x }}"), true, 106),
+        (json!(1), (generation, r#"{"eos_token_id": [1, 50]}"#), false, 50),
+        (json!([1, 50]), (generation, "not JSON"), true, 50),
+    ] {
+        let source = gemma3_with(&json!({ "eos_token_id": ends }), &[file]);
+        let config =
+            ModelConfig::of(&converted(&source, &PackOptions::default()).0).unwrap().unwrap();
+        assert_eq!(config.wrapping != gemma::Wrapping::Pretrained, is_tuned, "{file:?}");
+        assert_eq!([config.eos_id, config.secondary_eos_id], [Some(1), Some(second_end)]);
+    }
 }

@@ -1,0 +1,95 @@
+//! What a `config.json` says about the types of its tensors.
+
+use packmat_tensor::{Bytes, DType, Store};
+use serde_json::Value;
+
+use crate::Error;
+use crate::json::{self, Edit};
+use crate::safetensors::WeightSet;
+
+const QUANTIZATION_KEYS: [&str; 3] = ["quantization_config", "compression_config", "quantization"];
+/// Transformers has used both.
+const DTYPE_KEYS: [&str; 2] = ["dtype", "torch_dtype"];
+const DTYPES: [(DType, &str); 4] = [
+    (DType::Bf16, "bfloat16"),
+    (DType::F16, "float16"),
+    (DType::F32, "float32"),
+    (DType::F64, "float64"),
+];
+
+/// It is null if there is none, or none that can be understood.
+pub(super) struct Config(Value);
+
+impl Config {
+    pub(super) fn of(store: &Store, set: &WeightSet<'_>) -> Result<Self, Error> {
+        let file = file_of(store, set)?;
+        Ok(Self(file.and_then(|(name, bytes)| json::parse(&name, &bytes).ok()).unwrap_or_default()))
+    }
+
+    fn quantization(&self) -> Option<&Value> {
+        let parts = [&self.0, &self.0["text_config"]];
+        let mut places = parts.into_iter().flat_map(|part| QUANTIZATION_KEYS.map(|key| &part[key]));
+        places.find(|settings| settings.as_object().is_some_and(|settings| !settings.is_empty()))
+    }
+
+    /// The name of the scheme, if the config declares one.
+    pub(super) fn method(&self) -> Option<&str> {
+        Some(self.quantization()?["quant_method"].as_str().unwrap_or("by its config"))
+    }
+
+    /// The rows and columns that share a scale, if the config says.
+    pub(super) fn block(&self) -> Option<[usize; 2]> {
+        let settings = self.quantization()?;
+        let groups =
+            settings["config_groups"].as_object().into_iter().flat_map(|groups| groups.values());
+        let mut places = groups
+            .map(|group| &group["weights"]["block_structure"])
+            .chain([&settings["weight_block_size"]]);
+        places.find_map(|block| serde_json::from_value(block.clone()).ok())
+    }
+
+    /// The type that the model computes in.
+    pub(super) fn dtype(&self) -> Option<DType> {
+        let named =
+            |&(_, name): &&(DType, &str)| DTYPE_KEYS.iter().any(|&key| self.0[key] == *name);
+        DTYPES.iter().find(named).map(|&(dtype, _)| dtype)
+    }
+}
+
+fn file_of(store: &Store, set: &WeightSet<'_>) -> Result<Option<(String, Bytes)>, Error> {
+    let Some(name) = set.config_name() else { return Ok(None) };
+    Ok(store.file(&name)?.map(|bytes| (name, bytes)))
+}
+
+fn edit(
+    store: &mut Store,
+    set: &WeightSet<'_>,
+    decide: impl Fn(&str, &str) -> Edit,
+) -> Result<(), Error> {
+    if let Some((name, old)) = file_of(store, set)? {
+        let new = json::edit(&name, &old, decide)?;
+        // Otherwise even a byte order mark stays.
+        if !old.ends_with(new.as_bytes()) {
+            store.insert_file(name, Bytes::new(new));
+        }
+    }
+    Ok(())
+}
+
+pub(super) fn remove_quantization(store: &mut Store, set: &WeightSet<'_>) -> Result<(), Error> {
+    edit(
+        store,
+        set,
+        |key, _| if QUANTIZATION_KEYS.contains(&key) { Edit::Remove } else { Edit::Keep },
+    )
+}
+
+pub(super) fn set_dtype(store: &mut Store, set: &WeightSet<'_>, dtype: DType) -> Result<(), Error> {
+    let Some(&(_, name)) = DTYPES.iter().find(|(known, _)| *known == dtype) else { return Ok(()) };
+    edit(store, set, |key, value| {
+        // Tensors of f64 stay what they are.
+        let is_narrow_float =
+            value.starts_with('"') && value.contains("float") && !value.contains("64");
+        if DTYPE_KEYS.contains(&key) && is_narrow_float { Edit::Set(name) } else { Edit::Keep }
+    })
+}

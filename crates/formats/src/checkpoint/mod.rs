@@ -1,0 +1,128 @@
+//! Checkpoints whose config must follow their tensors, and those that are quantized already.
+//!
+//! FP8 weights are decoded with their scales where the caller names a type or a codec. Weights of
+//! any other scheme, such as GPTQ, AWQ or bitsandbytes, mean something only together with their
+//! scales and their config, so all of them are copied exactly.
+
+mod config;
+mod fp8;
+mod scaled;
+mod scheme;
+
+use std::collections::HashMap;
+
+use packmat_tensor::{Codec, DType, Encoding, Entry, PackOptions, Store};
+
+use self::scheme::Scheme;
+use crate::safetensors::WeightSet;
+use crate::{Conversion, Error, Noted};
+
+/// Prepares `source` for [`pack`](packmat_tensor::pack) with `options`.
+///
+/// FP8 weights are decoded if `options` names a codec for any of them. Weights of another scheme are
+/// kept, with all the tensors of their file that `options` does not pick out by name.
+pub fn for_packing(source: &Store, options: &PackOptions) -> Result<Conversion, Error> {
+    let names_a_codec = |entry: &&Entry| {
+        let encoding = options.override_for(entry).or(options.named_codec());
+        fp8::holds_weights(entry) && encoding.is_some_and(|encoding| encoding != Encoding::Keep)
+    };
+    let mut chosen = options.clone();
+    let mut changes = Changes::new(source);
+    for set in WeightSet::all(source) {
+        match Scheme::of(source, &set)? {
+            Scheme::Plain => {}
+            Scheme::Fp8 if set.entries.iter().any(names_a_codec) => changes.decode_fp8(&set)?,
+            Scheme::Fp8 => changes.notes.push(format!(
+                "the FP8 tensors of {} are copied exactly; name a codec to have them decoded",
+                set.file.path
+            )),
+            Scheme::Other(method) => {
+                changes.notes.push(copied_exactly(&set, &method, "codec"));
+                set.entries.iter().for_each(|entry| chosen.preset(entry.name(), Encoding::Keep));
+            }
+        }
+    }
+    let Noted { store, mut notes } = changes.finish()?;
+    let was_fp8 = |entry: &&Entry| source.get(entry.name()).is_ok_and(fp8::holds_weights);
+    let stored =
+        || store.entries().iter().filter(was_fp8).flat_map(|entry| chosen.dtype_for(entry));
+    if stored().any(DType::is_compressed) {
+        notes.push(
+            "the FP8 weights are requantized; the errors add up and the SNR shows only the second"
+                .into(),
+        );
+    }
+    if options.named_codec() != Some(Codec::F32.into()) && stored().any(|dtype| dtype == DType::F32)
+    {
+        notes.push(
+            "FP8 weights are decoded together, so those that are kept exactly become f32".into(),
+        );
+    }
+    Ok(Conversion { store, options: chosen, notes })
+}
+
+/// `source` with its FP8 weights decoded on demand, and without their scales or their mention in
+/// the config. It fails if a scale is missing or does not fit.
+pub fn with_fp8_decoded(source: &Store) -> Result<Noted, Error> {
+    let mut changes = Changes::new(source);
+    for set in WeightSet::all(source) {
+        if Scheme::of(source, &set)? == Scheme::Fp8 {
+            changes.decode_fp8(&set)?;
+        }
+    }
+    changes.finish()
+}
+
+/// `source` as [`Store::unpacked`] gives it in `dtype`, with FP8 decoded and each config naming the
+/// new type. Weights of other schemes stay as they are.
+pub fn in_dtype(source: &Store, dtype: DType) -> Result<Noted, Error> {
+    let Noted { store: decoded, mut notes } = with_fp8_decoded(source)?;
+    let mut converted = Changes::new(&decoded.unpacked(Some(dtype))?);
+    for set in WeightSet::all(&decoded).into_iter().filter(|set| !set.entries.is_empty()) {
+        if let Scheme::Other(method) = Scheme::of(&decoded, &set)? {
+            notes.push(copied_exactly(&set, &method, "type"));
+            for &entry in &set.entries {
+                converted.replace(entry.name(), Some(entry.clone()));
+            }
+        } else if let Err(error) = config::set_dtype(&mut converted.store, &set, dtype) {
+            notes.push(format!("the config keeps its old type: {error}"));
+        }
+    }
+    Ok(Noted { notes, ..converted.finish()? })
+}
+
+fn copied_exactly(set: &WeightSet<'_>, method: &str, choice: &str) -> String {
+    format!(
+        "{} is quantized already ({method}), so it is copied exactly, whatever the {choice}",
+        set.file.path
+    )
+}
+
+/// A store on its way to another.
+struct Changes {
+    /// With the new side files, but the old tensors.
+    store: Store,
+    /// By name, what takes a tensor's place.
+    replacements: HashMap<String, Option<Entry>>,
+    notes: Vec<String>,
+}
+
+impl Changes {
+    fn new(source: &Store) -> Self {
+        Self { store: source.clone(), replacements: HashMap::new(), notes: Vec::new() }
+    }
+
+    fn replace(&mut self, name: &str, new: Option<Entry>) {
+        self.replacements.insert(name.into(), new);
+    }
+
+    fn finish(self) -> Result<Noted, Error> {
+        let Self { store, mut replacements, notes } = self;
+        if replacements.is_empty() {
+            return Ok(Noted { store, notes });
+        }
+        let new =
+            |old: &Entry| replacements.remove(old.name()).unwrap_or_else(|| Some(old.clone()));
+        Ok(Noted { store: store.with_entries(store.entries().iter().filter_map(new))?, notes })
+    }
+}

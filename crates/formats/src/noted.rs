@@ -1,0 +1,43 @@
+//! Results that come with something to tell the user.
+
+use packmat_tensor::{PackOptions, Store};
+
+/// A model, and what the user should know about it.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Noted {
+    /// The model.
+    pub store: Store,
+    /// Sentences about what was left out or ignored. They may quote any text from the files.
+    pub notes: Vec<String>,
+}
+
+impl From<Store> for Noted {
+    fn from(store: Store) -> Self {
+        Self { store, notes: Vec::new() }
+    }
+}
+
+/// A model that is ready for [`pack`](packmat_tensor::pack).
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Conversion {
+    /// The tensors as they are to be stored, with their config.
+    pub store: Store,
+    /// The options to pack it with. The config depends on them.
+    pub options: PackOptions,
+    /// What the user should know: what was left out, copied or requantized, and what the program
+    /// that loads it will need.
+    pub notes: Vec<String>,
+}
+
+/// Names for a note. It shows so many that only a stray collection of files is cut short.
+#[cfg(feature = "safetensors")]
+pub(crate) fn listed(names: &[impl AsRef<str>]) -> String {
+    const SHOWN: usize = 100;
+    let shown: Vec<&str> = names.iter().take(SHOWN).map(AsRef::as_ref).collect();
+    match names.len() - shown.len() {
+        0 => shown.join(", "),
+        more => format!("{} and {more} more", shown.join(", ")),
+    }
+}
