@@ -1,6 +1,7 @@
 //! The `packmat` command: arguments, progress and printing.
 
 mod commands;
+mod names;
 mod output;
 mod precision;
 mod progress;
@@ -12,9 +13,11 @@ use std::process::ExitCode;
 
 use anyhow::Context;
 use clap::{CommandFactory, Parser, Subcommand};
+use packmat_console::text::visible;
 use packmat_tensor::Target;
 
-use crate::report::{Report, visible};
+use crate::output::Output;
+use crate::report::Report;
 
 /// Compresses neural-network weights, and computes on them as they are.
 #[derive(Parser)]
@@ -70,12 +73,12 @@ fn run(arguments: Arguments) -> anyhow::Result<Report> {
             Command::Apply(command) => command.run(),
             Command::Bench(command) => command.run(),
             Command::Relayout(command) => command.run(),
-            Command::Targets(command) => Ok(command.run()),
+            Command::Targets(command) => command.run(),
             Command::Completions { shell } => {
                 let mut script = Vec::new();
                 clap_complete::generate(shell, &mut Arguments::command(), "packmat", &mut script);
                 let text = String::from_utf8(script)?;
-                Ok(Report { json: serde_json::json!({ "script": text }), text })
+                Report::new(text.clone(), &serde_json::json!({ "script": text }))
             }
         }
     })
@@ -90,7 +93,8 @@ fn main() -> ExitCode {
     let arguments = Arguments::parse();
     let json = arguments.json;
     let printed = run(arguments).and_then(|report| {
-        let text = if json { format!("{:#}\n", report.json) } else { report.text };
+        report.output.map_or(Ok(()), Output::commit)?;
+        let text = if json { report.json } else { report.text };
         match io::stdout().write_all(text.as_bytes()).and_then(|()| io::stdout().flush()) {
             Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
             written => written.context("standard output"),

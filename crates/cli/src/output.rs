@@ -1,27 +1,30 @@
-//! Output files, which Ctrl-C does not leave behind.
+//! What a command has written, and has yet to put in place.
 
-use std::path::Path;
+use packmat_console::output::StagedFile;
+use packmat_console::signals::Deferral;
+use packmat_console::text::note;
+use packmat_formats::safetensors::StagedFolder;
+use packmat_tensor::Error;
 
-use packmat_tensor::{AtomicFile, Error, ErrorKind};
+/// It is committed after the command has returned and so closed its inputs: Windows cannot replace
+/// a file that is mapped.
+pub(crate) enum Output {
+    File(StagedFile),
+    Folder(StagedFolder, Deferral),
+}
 
-use crate::progress::{catch_interrupts, interrupted};
-
-/// Replaces the file at `path` with what `write` writes, or leaves it as it was.
-pub(crate) fn write_file<T>(
-    path: &Path,
-    write: impl FnOnce(&mut AtomicFile) -> Result<T, Error>,
-) -> anyhow::Result<T> {
-    catch_interrupts()?;
-    let replace = || -> Result<T, Error> {
-        let mut file = AtomicFile::create(path)?;
-        let result = write(&mut file)?;
-        if interrupted() {
-            return Err(ErrorKind::Interrupted.into());
+impl Output {
+    pub(crate) fn commit(self) -> Result<(), Error> {
+        match self {
+            Self::File(file) => file.commit(),
+            Self::Folder(folder, deferral) => {
+                if let Err(interrupted) = deferral.check() {
+                    drop(folder);
+                    return Err(interrupted);
+                }
+                folder.commit()?.iter().for_each(|text| note(text));
+                Ok(())
+            }
         }
-        file.commit()?;
-        Ok(result)
-    };
-    Ok(replace().map_err(|error| {
-        if matches!(error.kind(), ErrorKind::Io(_)) { error.in_file(path) } else { error }
-    })?)
+    }
 }

@@ -1,14 +1,10 @@
 //! The progress bar, through which Ctrl-C stops the work.
 
 use std::ops::ControlFlow;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, LazyLock};
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use packmat_console::signals::Signals;
 use packmat_tensor::Progress;
-use signal_hook::consts::{SIGINT, SIGTERM};
-
-static INTERRUPTED: LazyLock<Arc<AtomicBool>> = LazyLock::new(Arc::default);
 
 /// Draws on standard error, and only if that is a terminal.
 pub(crate) struct Bar(ProgressBar);
@@ -23,18 +19,6 @@ impl Bar {
 impl Progress for Bar {
     fn advance(&self, values: u64) -> ControlFlow<()> {
         self.0.inc(values);
-        if interrupted() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+        Signals.advance(values)
     }
-}
-
-/// From now on a signal stops the work at its next step, so that temporary files are removed.
-pub(crate) fn catch_interrupts() -> anyhow::Result<()> {
-    for signal in [SIGINT, SIGTERM] {
-        signal_hook::flag::register(signal, Arc::clone(&INTERRUPTED))?;
-    }
-    Ok(())
-}
-
-pub(crate) fn interrupted() -> bool {
-    INTERRUPTED.load(Ordering::Relaxed)
 }

@@ -1,20 +1,54 @@
 //! Results, as text and as JSON.
 
+use packmat_console::text::{self, visible};
 use packmat_tensor::Distortion;
+use serde::{Serialize, Serializer};
 use serde_json::{Value, json};
+
+use crate::output::Output;
 
 pub(crate) struct Report {
     pub(crate) text: String,
-    pub(crate) json: Value,
+    pub(crate) json: String,
+    pub(crate) output: Option<Output>,
 }
 
-/// Text from a file, with whatever would steer a terminal spelled out.
-pub(crate) fn visible(text: &str) -> String {
-    let steers =
-        |c: char| c.is_control() || matches!(c, '\u{2028}'..='\u{202E}' | '\u{2066}'..='\u{2069}');
-    text.chars()
-        .map(|c| if steers(c) { c.escape_default().to_string() } else { c.into() })
-        .collect()
+impl Report {
+    pub(crate) fn new(text: String, json: &impl Serialize) -> anyhow::Result<Self> {
+        Ok(Self { text, json: text::json(json)?, output: None })
+    }
+
+    /// Adds the key `tensors` to the object `json`. They are made one at a time, since each takes
+    /// far more memory than its text.
+    pub(crate) fn with_tensors(
+        text: String,
+        json: &Value,
+        tensors: impl Iterator<Item = Value> + Clone,
+    ) -> anyhow::Result<Self> {
+        #[derive(Serialize)]
+        struct Whole<'a, I: Iterator<Item = Value> + Clone> {
+            #[serde(flatten)]
+            json: &'a Value,
+            #[serde(serialize_with = "one_at_a_time")]
+            tensors: I,
+        }
+        fn one_at_a_time<S: Serializer>(
+            values: &(impl Iterator<Item = Value> + Clone),
+            out: S,
+        ) -> Result<S::Ok, S::Error> {
+            out.collect_seq(values.clone())
+        }
+        Self::new(text, &Whole { json, tensors })
+    }
+
+    pub(crate) fn with_output(self, output: Output) -> Self {
+        Self { output: Some(output), ..self }
+    }
+}
+
+/// Those of `parts` that are not empty, with a blank line between them.
+pub(crate) fn sections<const N: usize>(parts: [String; N]) -> String {
+    parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join("\n")
 }
 
 /// Aligned columns under a heading. Nothing if there are no rows.
@@ -66,10 +100,4 @@ pub(crate) fn distortion_json(distortion: Distortion) -> Value {
         "exact": distortion.exact(),
         "sign_flips": distortion.sign_flips(),
     })
-}
-
-/// Tells the user something beside the result.
-pub(crate) fn note(text: &str) {
-    use std::io::Write;
-    let _ = writeln!(std::io::stderr(), "note: {}", visible(text));
 }

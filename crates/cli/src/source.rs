@@ -2,13 +2,17 @@
 
 use std::path::{Path, PathBuf};
 
+use packmat_console::text::note;
 use packmat_formats::gemma::{Model, NuqLayout};
-use packmat_formats::{Format, OpenOptions};
+use packmat_formats::{Format, Noted, OpenOptions, open_with_notes};
 use packmat_tensor::{Error, Fixed, Store};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Reading")]
 pub(crate) struct Reading {
+    /// Of a folder's weights, take those named *.NAME.safetensors, such as fp16
+    #[arg(long, value_name = "NAME")]
+    variant: Option<String>,
     /// The model in a gemma.cpp file without a table of contents, such as gemma2-2b
     #[arg(long, value_name = "NAME")]
     model: Option<Model>,
@@ -31,26 +35,51 @@ impl Reading {
     pub(crate) fn options(&self) -> OpenOptions {
         let mut options = OpenOptions::default();
         options.copy = self.no_map;
+        options.variant.clone_from(&self.variant);
         options.gemma.model = self.model;
         options.gemma.nuq_layout = self.nuq_layout;
         options.lyra_fixed16 = self.lyra_fixed16;
         options
     }
 
-    /// Opens models whose tensors are matched by name. Single arrays all take the first one's.
-    pub(crate) fn open_alike(&self, paths: &[PathBuf]) -> Result<Vec<Store>, Error> {
-        let stores = paths.iter().map(|path| self.open(path)).collect::<Result<Vec<_>, _>>()?;
-        if !paths.iter().all(|path| matches!(Format::of(path), Ok(Format::Npy))) {
-            return Ok(stores);
+    /// Opens models whose tensors are matched by name. Single arrays all take the first one's. Each
+    /// note names its model.
+    pub(crate) fn open_alike(&self, paths: &[PathBuf]) -> Result<(Vec<Store>, Vec<String>), Error> {
+        let mut stores = Vec::new();
+        let mut notes = Vec::new();
+        for path in paths {
+            let opened = open_with_notes(path, &self.options())?;
+            notes.extend(opened.notes.iter().map(|text| format!("{}: {text}", path.display())));
+            stores.push(opened.store);
         }
-        let renamed =
-            |store: &Store| store.entries()[0].clone().renamed(stores[0].entries()[0].name());
-        stores.iter().map(|store| store.with_entries([renamed(store)])).collect()
+        if paths.iter().all(|path| is_array(path)) {
+            let name = stores[0].entries()[0].name().to_owned();
+            for store in &mut stores {
+                *store = store.with_entries([store.entries()[0].clone().renamed(&name)])?;
+            }
+        }
+        Ok((stores, notes))
     }
 
+    /// Opens a model, and tells the user what of it is left out.
     pub(crate) fn open(&self, path: &Path) -> Result<Store, Error> {
+        open_with_notes(path, &self.options()).map(tell)
+    }
+
+    /// For a command that takes only some tensors anyway.
+    pub(crate) fn open_quietly(&self, path: &Path) -> Result<Store, Error> {
         packmat_formats::open(path, &self.options())
     }
+}
+
+/// Prints the notes.
+pub(crate) fn tell(noted: Noted) -> Store {
+    noted.notes.iter().for_each(|text| note(text));
+    noted.store
+}
+
+pub(crate) fn is_array(path: &Path) -> bool {
+    matches!(Format::of(path), Ok(Format::Npy))
 }
 
 pub(crate) fn read_file(path: &Path) -> Result<packmat_tensor::Bytes, Error> {

@@ -7,7 +7,7 @@ use packmat_kernels::{Product, Target, activation};
 use packmat_tensor::Matrix;
 use rayon::prelude::*;
 
-use crate::config::Config;
+use crate::config::{Config, Rope};
 
 /// Tokens attend in groups of this many, and rows of scores are padded to a multiple of it.
 const GROUP: usize = 64;
@@ -50,27 +50,29 @@ impl Cache {
     }
 }
 
-/// Rotary position embeddings for some positions. Layers with the same base share their angles.
+/// Rotary position embeddings for some positions. Layers with the same settings share their angles.
 pub(crate) struct Rotations {
     positions: Range<usize>,
     head_dim: usize,
-    base: f64,
+    rope: Option<Rope>,
     sines_and_cosines: Vec<(f32, f32)>,
 }
 
 impl Rotations {
     pub(crate) fn new(positions: Range<usize>, head_dim: usize) -> Self {
-        Self { positions, head_dim, base: f64::NAN, sines_and_cosines: Vec::new() }
+        Self { positions, head_dim, rope: None, sines_and_cosines: Vec::new() }
     }
 
-    pub(crate) fn apply(&mut self, base: f64, x: &mut [f32], heads: usize) {
+    pub(crate) fn apply(&mut self, rope: Rope, x: &mut [f32], heads: usize) {
         let half = self.head_dim / 2;
-        if base != self.base {
+        if self.rope != Some(rope) {
             let angles = self.positions.clone().flat_map(|at| {
-                (0..half).map(move |i| at as f64 / base.powf(i as f64 / half as f64))
+                (0..half)
+                    .map(move |i| at as f64 / rope.stretch / rope.base.powf(i as f64 / half as f64))
             });
-            (self.base, self.sines_and_cosines) =
-                (base, angles.map(|angle| (angle.sin() as f32, angle.cos() as f32)).collect());
+            self.sines_and_cosines =
+                angles.map(|angle| (angle.sin() as f32, angle.cos() as f32)).collect();
+            self.rope = Some(rope);
         }
         for (token, rotations) in
             x.chunks_mut(heads * self.head_dim).zip(self.sines_and_cosines.chunks(half).cycle())

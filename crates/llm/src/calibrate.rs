@@ -4,8 +4,11 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
+use packmat_console::output::StagedFile;
+use packmat_console::signals::Signals;
+use packmat_console::text::visible;
 use packmat_kernels::{Precision, Product, Target, activation};
-use packmat_tensor::{AtomicFile, Entry, Matrix, Store, Tensor};
+use packmat_tensor::{Entry, Matrix, Store, Tensor};
 use serde_json::json;
 
 use crate::Report;
@@ -103,9 +106,7 @@ impl Calibrate {
             |path: &PathBuf| source::windows(tokenizer.as_ref(), path, self.tokens, &config);
         let texts = self.text.iter().map(windows).collect::<Result<Vec<_>>>()?;
         // A path that cannot be written should fail now, not after minutes of work.
-        let create =
-            || AtomicFile::create(&self.output).with_context(|| self.output.display().to_string());
-        drop(create()?);
+        drop(StagedFile::write(&self.output, |_| Ok(()))?);
 
         let (mut all, mut scratch) = (BTreeMap::<String, Moments>::new(), Vec::new());
         let mut observe = |names: &[&str], x: &[f32]| {
@@ -146,14 +147,11 @@ impl Calibrate {
             statistics
                 .insert(Entry::new(name, Tensor::from_values(moments.shape, moments.sums)?))?;
         }
-        let (mut file, output) = (create()?, self.output.to_string_lossy());
-        packmat_formats::safetensors::write(&statistics, &mut file, &())
-            .map_err(|error| error.in_file(&self.output))?;
+        let write = |file: &mut _| packmat_formats::safetensors::write(&statistics, file, &Signals);
+        let (file, ()) = StagedFile::write(&self.output, write)?;
         file.commit()?;
+        let output = self.output.to_string_lossy();
         let json = json!({ "output": output, "matrices": matrices, "token_count": tokens });
-        Ok(Report(
-            format!("{}: {matrices} matrices, from {tokens} tokens", crate::visible(&output)),
-            json,
-        ))
+        Ok(Report(format!("{}: {matrices} matrices, from {tokens} tokens", visible(&output)), json))
     }
 }

@@ -1,6 +1,9 @@
 //! The settings in `config.json`.
 
 use anyhow::{Context, Result, bail, ensure};
+use packmat_console::text::note;
+use packmat_formats::chat::Chat;
+use packmat_tensor::Store;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
@@ -15,7 +18,29 @@ pub(crate) enum Family {
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) struct Reach {
     pub(crate) window: usize,
-    pub(crate) rope_base: f64,
+    pub(crate) rope: Rope,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) struct Rope {
+    pub(crate) base: f64,
+    /// What the positions are divided by.
+    pub(crate) stretch: f64,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Attention {
+    Full,
+    Sliding,
+}
+
+impl Attention {
+    fn name(self) -> &'static str {
+        match self {
+            Self::Full => "full_attention",
+            Self::Sliding => "sliding_attention",
+        }
+    }
 }
 
 pub(crate) struct Config {
@@ -64,44 +89,66 @@ impl Settings {
         Ok(())
     }
 
-    fn reach(&self, family: Family, layer: usize) -> Result<Reach> {
+    fn attention(&self, family: Family, layer: usize) -> Result<Attention> {
         let every = self
             .size("sliding_window_pattern", Some(if family == Family::Gemma3 { 6 } else { 2 }))?;
-        let usual = if family == Family::Llama || (layer + 1).is_multiple_of(every) {
-            "full_attention"
+        match self.0["layer_types"][layer].as_str() {
+            Some(name) => [Attention::Full, Attention::Sliding]
+                .into_iter()
+                .find(|kind| kind.name() == name)
+                .with_context(|| {
+                    format!("config.json has {name:?} in layer_types, which is not implemented")
+                }),
+            None if family == Family::Llama || (layer + 1).is_multiple_of(every) => {
+                Ok(Attention::Full)
+            }
+            None => Ok(Attention::Sliding),
+        }
+    }
+
+    /// As Transformers reads it. Gemma 3 takes `rope_parameters` only by the kind of layer, and
+    /// `rope_scaling` only for its full layers.
+    fn rope(&self, family: Family, kind: Attention) -> Result<Rope> {
+        let all = &self.0["rope_parameters"];
+        let scaling = &self.0["rope_scaling"];
+        let (scaling, parameters, base_name, usual_base) = match (family, kind) {
+            (Family::Gemma3, Attention::Full) => (scaling, &all[kind.name()], "rope_theta", 1e6),
+            (Family::Gemma3, Attention::Sliding) => {
+                (&Value::Null, &all[kind.name()], "rope_local_base_freq", 1e4)
+            }
+            _ => (scaling, all.get(kind.name()).unwrap_or(all), "rope_theta", 1e4),
+        };
+        let (name, settings) = if scaling.is_null() {
+            ("rope_parameters", parameters)
         } else {
-            "sliding_attention"
+            ("rope_scaling", scaling)
         };
-        let kind = self.0["layer_types"][layer].as_str().unwrap_or(usual);
-        let rope = self.0["rope_parameters"].get(kind).unwrap_or(&self.0["rope_parameters"]);
-        ensure!(
-            rope.get("rope_type").is_none_or(|kind| kind == "default"),
-            "config.json sets rope_parameters to {rope}, which is not implemented"
-        );
-        let (window, base_name, usual_base) = match (kind, family) {
-            ("full_attention", Family::Gemma3) => (usize::MAX, "rope_theta", 1e6),
-            ("full_attention", _) => (usize::MAX, "rope_theta", 1e4),
-            ("sliding_attention", Family::Gemma3) => {
-                (self.size("sliding_window", Some(4096))?, "rope_local_base_freq", 1e4)
-            }
-            ("sliding_attention", _) => {
-                (self.size("sliding_window", Some(4096))?, "rope_theta", 1e4)
-            }
-            _ => bail!("config.json has {kind:?} in layer_types, which is not implemented"),
+        let rope_type = settings.get("rope_type").or(settings.get("type")).and_then(Value::as_str);
+        let stretch = match (rope_type, settings["factor"].as_f64()) {
+            (Some("default"), _) | (None, None) => 1.0,
+            (Some("linear"), Some(factor)) if factor > 0.0 => factor,
+            _ => bail!("config.json sets {name} to {settings}, which is not implemented"),
         };
-        Ok(Reach {
-            window,
-            rope_base: rope["rope_theta"]
-                .as_f64()
-                .or(self.optional(base_name)?)
-                .unwrap_or(usual_base),
-        })
+        let own_base = settings["rope_theta"].as_f64().or(parameters["rope_theta"].as_f64());
+        Ok(Rope { base: own_base.or(self.optional(base_name)?).unwrap_or(usual_base), stretch })
+    }
+
+    fn reach(&self, family: Family, layer: usize) -> Result<Reach> {
+        let kind = self.attention(family, layer)?;
+        let window = match kind {
+            Attention::Full => usize::MAX,
+            Attention::Sliding => self.size("sliding_window", Some(4096))?,
+        };
+        Ok(Reach { window, rope: self.rope(family, kind)? })
     }
 }
 
 impl Config {
-    pub(crate) fn parse(json: &str) -> Result<Self> {
-        let settings = Settings(serde_json::from_str(json).context("config.json")?);
+    pub(crate) fn of(store: &Store) -> Result<Self> {
+        let file = store
+            .file("config.json")?
+            .context("it has no config.json; pack the model's whole folder")?;
+        let settings = Settings(packmat_formats::json::parse("config.json", &file)?);
         let family = match settings.0["model_type"].as_str() {
             Some("llama") => Family::Llama,
             Some("gemma2") => Family::Gemma2,
@@ -123,7 +170,6 @@ impl Config {
             settings.require(name, json!(false))?;
         }
         settings.require("partial_rotary_factor", json!(1.0))?;
-        settings.require("rope_scaling", Value::Null)?;
         settings.require("quantization_config", Value::Null)?;
 
         let (model_dim, heads) =
@@ -149,9 +195,8 @@ impl Config {
                 Ok((family == Family::Gemma2).then_some(usual))
             }
         };
-        let end_tokens = settings
-            .optional("eos_token_id")
-            .or_else(|_| settings.optional("eos_token_id").map(|one| one.map(|id| vec![id])))?;
+        let chat = Chat::of(store)?;
+        chat.notes.iter().for_each(|text| note(text));
         Ok(Self {
             family,
             vocabulary: settings.size("vocab_size", None)?,
@@ -166,11 +211,13 @@ impl Config {
                 .collect::<Result<_>>()?,
             epsilon: settings.optional("rms_norm_eps")?.unwrap_or(1e-6),
             query_scale: query_divisor.sqrt().recip(),
-            attention_cap: cap("attn_logit_softcapping", 50.0)?,
+            // Gemma 3 has the setting, but does not use it.
+            attention_cap: cap("attn_logit_softcapping", 50.0)?
+                .filter(|_| family == Family::Gemma2),
             logit_cap: cap("final_logit_softcapping", 30.0)?,
             tied_output: settings.optional("tie_word_embeddings")?.unwrap_or(gemma),
             start_token: settings.optional("bos_token_id")?.or(gemma.then_some(2)),
-            end_tokens: end_tokens.unwrap_or_default(),
+            end_tokens: chat.end_tokens,
         })
     }
 

@@ -5,15 +5,18 @@ use std::path::PathBuf;
 use std::time::Instant;
 
 use anyhow::{Result, ensure};
+use packmat_console::output::StagedFile;
+use packmat_console::signals::Signals;
+use packmat_console::text::{note, visible_lines};
 use packmat_kernels::Precision;
-use packmat_tensor::{AtomicFile, Entry, Tensor};
+use packmat_tensor::{Entry, Tensor};
 use serde_json::json;
 
+use crate::Report;
 use crate::attention::Cache;
 use crate::model::{Model, unobserved};
 use crate::sample::Sampler;
 use crate::source::{Source, encode};
-use crate::{Report, visible};
 
 /// Continue a prompt
 #[derive(clap::Args)]
@@ -79,9 +82,8 @@ impl Generate {
                 "logits",
                 Tensor::from_values([prompt.len(), config.vocabulary], model.logits(&hidden)?)?,
             );
-            let mut file = AtomicFile::create(path)
-                .map_err(|error| packmat_tensor::Error::from(error).in_file(path))?;
-            packmat_formats::npy::write(&all, &mut file, &())?;
+            let (file, ()) =
+                StagedFile::write(path, |file| packmat_formats::npy::write(&all, file, &Signals))?;
             file.commit()?;
         }
 
@@ -96,7 +98,9 @@ impl Generate {
         };
         let show = |text: &str| {
             if stream {
-                io::stdout().write_all(visible(text).as_bytes()).and_then(|()| io::stdout().flush())
+                io::stdout()
+                    .write_all(visible_lines(text).as_bytes())
+                    .and_then(|()| io::stdout().flush())
             } else {
                 Ok(())
             }
@@ -105,7 +109,8 @@ impl Generate {
 
         let (start, mut sampler) = (Instant::now(), Sampler::new(self.temperature, self.seed));
         let (mut tokens, mut text, mut steps) = (Vec::new(), String::new(), 0);
-        while tokens.len() < self.tokens.min(config.context + 1 - prompt.len()) {
+        let room = config.context + 1 - prompt.len();
+        while tokens.len() < self.tokens.min(room) {
             if let Some(&last) = tokens.last() {
                 logits = model.logits(&model.forward(&mut cache, &[last], &mut unobserved)?)?;
                 steps += 1;
@@ -120,6 +125,13 @@ impl Generate {
             tokens.push(token);
         }
         let rate = f64::from(steps) / start.elapsed().as_secs_f64().max(1e-9);
+        if tokens.len() == room && room < self.tokens {
+            show("\n")?;
+            note(&format!(
+                "it stopped because the model's context of {} tokens is full",
+                config.context
+            ));
+        }
         let json = json!({
             "text": text,
             "tokens": tokens,

@@ -14,6 +14,7 @@ use std::process::ExitCode;
 
 use anyhow::Context;
 use clap::{Parser, Subcommand};
+use packmat_console::text::{self, visible};
 use packmat_kernels::{Precision, Target, with_ready_threads};
 
 /// Runs a language model from a packed file.
@@ -59,21 +60,8 @@ fn run(arguments: Arguments) -> anyhow::Result<()> {
             Command::Calibrate(command) => command.run(precision),
         })
     })?;
-    Ok(writeln!(io::stdout(), "{}", if json { format!("{value:#}") } else { text })?)
-}
-
-/// Text from a model, with whatever would steer a terminal spelled out.
-fn visible(text: &str) -> String {
-    text.chars()
-        .map(|c| {
-            let reorders = matches!(c, '\u{202A}'..='\u{202E}' | '\u{2066}'..='\u{2069}');
-            if reorders || c.is_control() && !"\n\t".contains(c) {
-                c.escape_default().to_string()
-            } else {
-                c.into()
-            }
-        })
-        .collect()
+    let printed = if json { text::json(&value)? } else { text + "\n" };
+    Ok(io::stdout().write_all(printed.as_bytes())?)
 }
 
 fn main() -> ExitCode {

@@ -162,8 +162,8 @@ impl<'a> Model<'a> {
                 multiply([&layer.query, &layer.key, &layer.value], &normed, observe)?;
             let (mut queries, mut keys) =
                 (maybe(&layer.query_norm, queries)?, maybe(&layer.key_norm, keys)?);
-            rotations.apply(reach.rope_base, &mut queries, config.heads);
-            rotations.apply(reach.rope_base, &mut keys, config.kv_heads);
+            rotations.apply(reach.rope, &mut queries, config.heads);
+            rotations.apply(reach.rope, &mut keys, config.kv_heads);
             let attended = attention::attend(
                 config,
                 reach.window,

@@ -1,5 +1,7 @@
 //! A model's file, with its config and tokenizer.
 
+use std::fs::File;
+use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow};
@@ -22,14 +24,11 @@ pub(crate) struct Source {
 /// The tensors under Hugging Face's names, and their config.
 pub(crate) fn open(path: &Path) -> Result<(Store, Config)> {
     let mut store = packmat_formats::open(path, &Default::default())?;
+    store.verify_checksums()?;
     if gemma::ModelConfig::of(&store)?.is_some() {
         store = gemma::to_hugging_face(&store)?;
     }
-    let config =
-        store.file("config.json")?.context("it has no config.json; pack the model's whole folder");
-    let config = config
-        .and_then(|file| Config::parse(text(&file)?))
-        .with_context(|| path.display().to_string())?;
+    let config = Config::of(&store).with_context(|| path.display().to_string())?;
     Ok((store, config))
 }
 
@@ -37,10 +36,32 @@ fn text(bytes: &[u8]) -> Result<&str> {
     Ok(str::from_utf8(bytes).context("it is not UTF-8 text")?.trim_start_matches('\u{FEFF}'))
 }
 
-/// The same text however an editor marks its start and ends its lines.
-pub(crate) fn read_text(path: &Path) -> Result<String> {
-    let read = || Ok::<_, anyhow::Error>(text(&std::fs::read(path)?)?.replace("\r\n", "\n"));
-    read().with_context(|| path.display().to_string())
+/// A text that is read only as far as it is needed. It may be a pipe.
+struct TextFile<'a> {
+    path: &'a Path,
+    file: File,
+    bytes: Vec<u8>,
+    is_exhausted: bool,
+}
+
+impl<'a> TextFile<'a> {
+    fn open(path: &'a Path) -> Result<Self> {
+        let file = File::open(path).with_context(|| path.display().to_string())?;
+        Ok(Self { path, file, bytes: Vec::new(), is_exhausted: false })
+    }
+
+    /// All the text so far, the same however an editor marks its start and ends its lines.
+    fn read_on(&mut self, more_bytes: u64) -> Result<String> {
+        let context = || self.path.display().to_string();
+        let read =
+            (&self.file).take(more_bytes).read_to_end(&mut self.bytes).with_context(context)?;
+        self.is_exhausted = (read as u64) < more_bytes;
+        let len = match str::from_utf8(&self.bytes) {
+            Err(cut) if cut.error_len().is_none() && !self.is_exhausted => cut.valid_up_to(),
+            _ => self.bytes.len(),
+        };
+        Ok(text(&self.bytes[..len]).with_context(context)?.replace("\r\n", "\n"))
+    }
 }
 
 impl Source {
@@ -50,7 +71,7 @@ impl Source {
 
     pub(crate) fn tokenizer(&self, store: &Store) -> Result<Option<Tokenizer>> {
         let json = match (&self.tokenizer, store.file("tokenizer.json")?) {
-            (Some(path), _) => read_text(path)?,
+            (Some(path), _) => TextFile::open(path)?.read_on(u64::MAX)?,
             (None, Some(file)) => text(&file)?.to_owned(),
             (None, None) => return Ok(None),
         };
@@ -70,6 +91,24 @@ pub(crate) fn encode(tokenizer: Option<&Tokenizer>, text: &str) -> Result<Vec<u3
     Ok(tokenizer.encode_fast(text, true).map_err(anyhow::Error::from_boxed)?.get_ids().to_vec())
 }
 
+/// At least the first `count` tokens of a file, if it has so many. A tokenizer takes a hundred times
+/// the memory of its text, so it gets little more than that.
+fn first_tokens(tokenizer: Option<&Tokenizer>, path: &Path, count: usize) -> Result<Vec<u32>> {
+    /// The last tokens before a cut may not be those of the whole text.
+    const SPARE_TOKENS: usize = 1024;
+    const BYTES_PER_TOKEN: u64 = 6;
+    let wanted = count.saturating_add(SPARE_TOKENS);
+    let mut file = TextFile::open(path)?;
+    let mut more_bytes = BYTES_PER_TOKEN.saturating_mul(wanted as u64);
+    loop {
+        let tokens = encode(tokenizer, &file.read_on(more_bytes)?)?;
+        if file.is_exhausted || tokens.len() >= wanted {
+            return Ok(tokens);
+        }
+        more_bytes = more_bytes.saturating_mul(2);
+    }
+}
+
 /// The first `count` tokens of a file, in windows that the model reads one by one.
 pub(crate) fn windows(
     tokenizer: Option<&Tokenizer>,
@@ -77,7 +116,8 @@ pub(crate) fn windows(
     count: usize,
     config: &Config,
 ) -> Result<Vec<Vec<u32>>> {
-    let (start, tokens) = (encode(tokenizer, "")?, encode(tokenizer, &read_text(path)?)?);
+    let start = encode(tokenizer, "")?;
+    let tokens = first_tokens(tokenizer, path, count)?;
     let text = tokens.strip_prefix(&start[..]).unwrap_or(&tokens);
     let windows =
         text[..count.min(text.len())].chunks(config.window().saturating_sub(start.len()).max(1));

@@ -100,6 +100,95 @@ fn tiny_gemma_models_match_transformers() {
     }
 }
 
+fn data(name: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/data").join(name)
+}
+
+/// One of the tiny models, with some settings changed, and the tokens that its logits are for.
+fn tiny(model: usize, changes: &Value) -> (Store, Vec<Value>) {
+    let case = &read_json(data("manifest.json"))[model];
+    let mut settings = case["hf_config"].clone();
+    settings.as_object_mut().unwrap().extend(changes.as_object().unwrap().clone());
+    let mut checkpoint = open(data(&format!("tiny_gemma{}.hf.safetensors", model + 2)));
+    checkpoint.insert_file("config.json", Bytes::new(settings.to_string()));
+    (checkpoint, case["tokens"].as_array().unwrap().clone())
+}
+
+fn exact() -> PackOptions {
+    PackOptions::default().codec(Codec::F32)
+}
+
+fn errors(output: &Output) -> String {
+    String::from_utf8_lossy(&output.stderr).into()
+}
+
+#[test]
+fn settings_are_read_as_transformers_reads_them() {
+    let folder = tempfile::tempdir().unwrap();
+    let cases = read_json(data("settings.json"));
+    assert_eq!(cases["cases"].as_array().unwrap().len(), 6);
+    for case in cases["cases"].as_array().unwrap() {
+        let (checkpoint, tokens) = tiny(case["model"].as_u64().unwrap() as usize, &case["changes"]);
+        write(folder.path(), &checkpoint, &exact());
+        let expected: Vec<f32> = serde_json::from_value(case["last_logits"].clone()).unwrap();
+        let error = logit_error(folder.path(), "model.sbs", &tokens, &expected);
+        assert!(error < 1e-4, "{}: {error:e}", case["changes"]);
+    }
+}
+
+#[test]
+fn generation_stops_at_an_end_token_or_says_why_else() {
+    let folder = tempfile::tempdir().unwrap();
+    let folder = folder.path();
+    let (mut checkpoint, _) = tiny(1, &json!({}));
+    write(folder, &checkpoint, &exact());
+    let generate = |count| ["generate", "model.sbs", "--ids", "2,5", "--tokens", count];
+    assert!(errors(&llm(folder, &generate("100"))).contains("context of 64 tokens"));
+    assert_eq!(errors(&llm(folder, &generate("63"))), "");
+
+    let first = &report(folder, &generate("1"))["tokens"][0];
+    checkpoint.insert_file(
+        "generation_config.json",
+        Bytes::new(json!({ "eos_token_id": [first] }).to_string()),
+    );
+    write(folder, &checkpoint, &exact());
+    assert_eq!(report(folder, &generate("9"))["tokens"], json!([]));
+}
+
+#[test]
+fn a_flipped_bit_is_damage() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("model.sbs");
+    write(folder.path(), &tiny(1, &json!({})).0, &exact());
+    let mut bytes = std::fs::read(&path).unwrap();
+    bytes[1000] ^= 1;
+    std::fs::write(path, bytes).unwrap();
+    let output = llm(folder.path(), &["generate", "model.sbs", "--ids", "2"]);
+    assert!(!output.status.success() && errors(&output).contains("damaged"));
+}
+
+#[test]
+fn only_the_start_of_a_long_text_is_read() {
+    let folder = tempfile::tempdir().unwrap();
+    let folder = folder.path();
+    let (mut checkpoint, _) = tiny(1, &json!({}));
+    let tokenizer = json!({
+        "model": { "type": "WordLevel", "vocab": { "?": 0, "größe": 3, "überlängenzuschläge": 4 }, "unk_token": "?" },
+        "pre_tokenizer": { "type": "WhitespaceSplit" },
+    });
+    checkpoint.insert_file("tokenizer.json", Bytes::new(tokenizer.to_string()));
+    write(folder, &checkpoint, &exact());
+    let line = "größe überlängenzuschläge überlängenzuschläge\r\n";
+    std::fs::write(folder.join("short"), line.repeat(20)).unwrap();
+    // Reading it all would come upon bytes that are no text.
+    std::fs::write(folder.join("long"), [line.repeat(9000).as_bytes(), &[0xFF]].concat()).unwrap();
+    for tokens in ["40", "41", "42", "43"] {
+        let eval =
+            |text| report(folder, &["eval", "model.sbs", "--tokens", tokens, "--text", text]);
+        assert_eq!(eval("long"), eval("short"));
+    }
+}
+
 fn smollm2_and_reference() -> (PathBuf, PathBuf) {
     let [models, reference] = ["PACKMAT_MODELS", "PACKMAT_REFERENCE"]
         .map(|name| PathBuf::from(std::env::var_os(name).expect(name)));

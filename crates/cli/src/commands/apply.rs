@@ -1,15 +1,18 @@
 use std::path::PathBuf;
 
 use anyhow::ensure;
-use packmat_formats::npy;
+use packmat_console::output::StagedFile;
+use packmat_console::text::visible;
+use packmat_formats::{checkpoint, npy};
 use packmat_kernels::{Product, Target};
 use packmat_tensor::{Buffer, DType, Entry, Layout, Shape, Tensor};
 use serde_json::json;
 
-use crate::output::write_file;
+use crate::names;
+use crate::output::Output;
 use crate::precision::PrecisionFlags;
-use crate::report::{Report, visible};
-use crate::source::{Reading, read_file};
+use crate::report::Report;
+use crate::source::{Reading, read_file, tell};
 
 /// Multiply an input with one matrix of a file: Y = X·Wᵀ, plus the bias of a sparse layer
 #[derive(clap::Args)]
@@ -38,7 +41,10 @@ pub(crate) struct Apply {
 
 impl Apply {
     pub(crate) fn run(self) -> anyhow::Result<Report> {
-        let store = self.reading.open(&self.file)?;
+        let mut store = self.reading.open_quietly(&self.file)?;
+        if names::get(&store, &self.tensor)?.dtype().codec().is_none() {
+            store = tell(checkpoint::with_fp8_decoded(&store)?);
+        }
         let mut weights = store.get(&self.tensor)?.clone();
         weights.verify_checksum()?;
         if weights.layout() == Layout::Sparse || weights.dtype() == DType::F64 {
@@ -62,11 +68,11 @@ impl Apply {
             bytemuck::cast_slice_mut(&mut y),
         )?;
         let y = Entry::new("output", Tensor::new(DType::F32, &shape, y)?);
-        write_file(&self.output, |file| npy::write(&y, file, &()))?;
+        let (file, ()) = StagedFile::write(&self.output, |file| npy::write(&y, file, &()))?;
         let output = self.output.to_string_lossy();
-        Ok(Report {
-            text: format!("{}: f32 {shape}\n", visible(&output)),
-            json: json!({ "output": output, "shape": shape[..], "target": Target::default().name() }),
-        })
+        let text = format!("{}: f32 {shape}\n", visible(&output));
+        let json =
+            json!({ "output": output, "shape": shape[..], "target": Target::default().name() });
+        Ok(Report::new(text, &json)?.with_output(Output::File(file)))
     }
 }

@@ -1,11 +1,11 @@
 use std::path::PathBuf;
 
 use packmat_kernels::aggregate::average;
-use packmat_tensor::{Encoding, PackOptions};
+use packmat_tensor::{Codec, Encoding, PackOptions};
 
-use super::packing::pack_to;
+use super::packing::Packing;
 use crate::report::Report;
-use crate::source::Reading;
+use crate::source::{Reading, is_array};
 
 /// Write the weighted mean of several models
 #[derive(clap::Args)]
@@ -22,9 +22,9 @@ pub(crate) struct Average {
     /// A positive weight for each model [default: all equal]
     #[arg(long, value_name = "W,...", value_delimiter = ',', allow_hyphen_values = true, value_parser = weight)]
     weights: Vec<f64>,
-    /// The codec of float matrices, as for pack
-    #[arg(long, value_name = "C", default_value = "f32")]
-    codec: Encoding,
+    /// The codec of float matrices, as for pack [default: f32]
+    #[arg(long, value_name = "C")]
+    codec: Option<Encoding>,
     #[command(flatten)]
     reading: Reading,
 }
@@ -48,8 +48,19 @@ impl Average {
                 self.models.len()
             ));
         }
-        let models = self.reading.open_alike(&self.models)?;
+        let (models, notes) = self.reading.open_alike(&self.models)?;
         let mean = average(&models.iter().zip(weights).collect::<Vec<_>>())?;
-        pack_to(Some(&self.output), &mean, &PackOptions::default().codec(self.codec), None)
+        let mut options = PackOptions::default().codec(self.codec.unwrap_or(Codec::F32.into()));
+        if self.codec.is_some() && is_array(&self.models[0]) {
+            options = options.lone_array();
+        }
+        Packing {
+            store: &mean,
+            options: &options,
+            output: Some(&self.output),
+            for_gemma: false,
+            notes,
+        }
+        .run()
     }
 }

@@ -29,7 +29,7 @@ pub(crate) struct Bench {
 
 impl Bench {
     pub(crate) fn run(self) -> anyhow::Result<Report> {
-        let (store, batch) = (self.reading.open(&self.file)?, usize::from(self.batch));
+        let (store, batch) = (self.reading.open_quietly(&self.file)?, usize::from(self.batch));
         let usable = |entry: &&Entry| {
             entry.layout() == Layout::BlockSparse
                 || entry.layout() == Layout::Dense && entry.dtype().codec().is_some()
@@ -101,6 +101,6 @@ impl Bench {
             "bytes_per_second": bytes_per_second,
             "flops_per_second": flops,
         });
-        Ok(Report { text, json })
+        Report::new(text, &json)
     }
 }

@@ -1,14 +1,18 @@
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 
+use packmat_console::text::{counted, note};
+use packmat_formats::checkpoint;
 use packmat_formats::gemma::ModelConfig;
-use packmat_tensor::{Comparison, Difference, Distortion, diff};
+use packmat_tensor::{Comparison, Difference, Distortion, Entry, Store, diff, mean_snr_db};
 use serde_json::json;
 
+use crate::names::Only;
 use crate::progress::Bar;
-use crate::report::{Report, decibels, distortion_json, note, table};
+use crate::report::{Report, decibels, distortion_json, sections, table};
 use crate::source::Reading;
 
-/// Show the error of each tensor between two models, worst first
+/// Show the error of each tensor between two models, worst first, and the side files that differ
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  packmat diff my-model/ model.sbs")]
 pub(crate) struct Diff {
@@ -17,17 +21,46 @@ pub(crate) struct Diff {
     /// The model to compare with it
     b: PathBuf,
     #[command(flatten)]
+    only: Only,
+    #[command(flatten)]
     reading: Reading,
 }
 
-fn status(comparison: &Comparison) -> &'static str {
-    match comparison {
-        Comparison::OnlyInFirst => "only_in_a",
-        Comparison::OnlyInSecond => "only_in_b",
-        Comparison::Shapes(..) => "shapes_differ",
-        Comparison::SameBytes => "equal",
-        Comparison::Values(error) if error.exact() == error.count() => "equal",
-        _ => "values_differ",
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Status {
+    Equal,
+    OnlyInA,
+    OnlyInB,
+    ShapesDiffer,
+    ValuesDiffer,
+    BytesDiffer,
+}
+
+impl Status {
+    fn of(difference: &Difference) -> Self {
+        match difference.comparison {
+            Comparison::OnlyInFirst => Self::OnlyInA,
+            Comparison::OnlyInSecond => Self::OnlyInB,
+            Comparison::Shapes(..) => Self::ShapesDiffer,
+            Comparison::SameBytes => Self::Equal,
+            Comparison::Values(error) if error.exact() == error.count() => Self::Equal,
+            _ => Self::ValuesDiffer,
+        }
+    }
+
+    fn identifier(self) -> &'static str {
+        match self {
+            Self::Equal => "equal",
+            Self::OnlyInA => "only_in_a",
+            Self::OnlyInB => "only_in_b",
+            Self::ShapesDiffer => "shapes_differ",
+            Self::ValuesDiffer => "values_differ",
+            Self::BytesDiffer => "bytes_differ",
+        }
+    }
+
+    fn words(self) -> String {
+        self.identifier().replace('_', " ")
     }
 }
 
@@ -35,44 +68,133 @@ fn error(difference: &Difference) -> Option<Distortion> {
     if let Comparison::Values(error) = difference.comparison { Some(error) } else { None }
 }
 
+/// The error of all values that `pack` would count: those of the float tensors that changed.
+/// Integers count only if nothing else changed.
+fn together<'a>(measured: impl Iterator<Item = (&'a Entry, Distortion)>) -> Option<Distortion> {
+    let changed = measured.filter(|(_, error)| error.exact() < error.count());
+    let (floats, integers): (Vec<_>, Vec<_>) = changed.partition(|(entry, _)| entry.is_real());
+    let counted = if floats.is_empty() { integers } else { floats };
+    counted.into_iter().map(|(_, error)| error).reduce(Distortion::merge)
+}
+
+fn row(difference: &Difference) -> [String; 4] {
+    let name = difference.name.clone();
+    match &difference.comparison {
+        Comparison::Values(error) => [
+            name,
+            decibels(*error),
+            format!("{:.3e}", error.max_error()),
+            error.sign_flips().to_string(),
+        ],
+        Comparison::Shapes(a, b) => {
+            [name, format!("shapes differ: {a} and {b}"), String::new(), String::new()]
+        }
+        _ => [name, Status::of(difference).words(), String::new(), String::new()],
+    }
+}
+
+fn compare_files<'a>(a: &'a Store, b: &'a Store) -> anyhow::Result<Vec<(&'a str, Status)>> {
+    let names: BTreeSet<&str> = a.files().chain(b.files()).map(|(name, _)| name).collect();
+    let compare = |name| {
+        let status = match (a.file(name)?, b.file(name)?) {
+            (Some(a), Some(b)) if *a == *b => Status::Equal,
+            (Some(_), Some(_)) => Status::BytesDiffer,
+            (Some(_), None) => Status::OnlyInA,
+            (None, _) => Status::OnlyInB,
+        };
+        Ok((name, status))
+    };
+    names.into_iter().map(compare).collect()
+}
+
+/// FP8 weights mean nothing without their scales, so they are compared by their real values.
+/// The scales themselves are compared only if the `other` model has them too.
+fn with_real_values(store: &Store, other: &Store) -> anyhow::Result<Store> {
+    let mut decoded = match checkpoint::with_fp8_decoded(store) {
+        Ok(decoded) => decoded.store,
+        Err(error) => {
+            note(&format!("FP8 values are compared without their scales: {error}"));
+            return Ok(store.clone());
+        }
+    };
+    for entry in store.entries() {
+        if decoded.get(entry.name()).is_err() && other.get(entry.name()).is_ok() {
+            decoded.insert(entry.clone())?;
+        }
+    }
+    Ok(decoded)
+}
+
 impl Diff {
     pub(crate) fn run(self) -> anyhow::Result<Report> {
-        let models = self.reading.open_alike(&[self.a, self.b])?;
-        let (a, b) = (&models[0], &models[1]);
+        let (models, notes) = self.reading.open_alike(&[self.a, self.b])?;
+        notes.iter().for_each(|text| note(text));
         let is_gemma = |store| matches!(ModelConfig::of(store), Ok(Some(_)));
-        if is_gemma(a) != is_gemma(b) {
+        if is_gemma(&models[0]) != is_gemma(&models[1]) {
             note(
                 "only one is a gemma.cpp model, which has names and layouts of its own; `unpack --hf` undoes those",
             );
         }
-        let differences = diff(a, b, &Bar::new(a.value_count())?)?;
-        let total = differences.iter().filter_map(error).reduce(Distortion::merge);
-        let differing = differences
+        let files =
+            if self.only.is_given() { Vec::new() } else { compare_files(&models[0], &models[1])? };
+        let [a, b] = self.only.select([
+            with_real_values(&models[0], &models[1])?,
+            with_real_values(&models[1], &models[0])?,
+        ])?;
+        let differences = diff(&a, &b, &Bar::new(a.value_count())?)?;
+        let measured = differences
             .iter()
-            .filter(|difference| status(&difference.comparison) != "equal")
-            .count();
+            .filter_map(|difference| Some((a.get(&difference.name).ok()?, error(difference)?)));
+        let mean = mean_snr_db(measured.clone());
 
-        let row = |Difference { name, comparison, .. }: &Difference| match comparison {
-            Comparison::Values(error) => [
-                name.clone(),
-                decibels(*error),
-                format!("{:.3e}", error.max_error()),
-                error.sign_flips().to_string(),
-            ],
-            Comparison::Shapes(a, b) => {
-                [name.clone(), format!("shapes differ: {a} and {b}"), String::new(), String::new()]
-            }
-            other => [name.clone(), status(other).replace('_', " "), String::new(), String::new()],
+        let unequal: Vec<_> = differences
+            .iter()
+            .filter(|difference| Status::of(difference) != Status::Equal)
+            .collect();
+        let unequal_files: Vec<_> =
+            files.iter().filter(|(_, status)| *status != Status::Equal).collect();
+        let equal_count = differences.len() - unequal.len();
+        let equal_row = [
+            format!("({})", counted(equal_count, "tensor")),
+            Status::Equal.words(),
+            String::new(),
+            String::new(),
+        ];
+        let rows = unequal.iter().copied().map(row).chain((equal_count > 0).then_some(equal_row));
+        let mut last_line =
+            format!("{} of {} differ", unequal.len(), counted(differences.len(), "tensor"));
+        last_line.extend(mean.map(|mean| format!(", with a mean SNR of {mean:.2} dB")));
+        if !files.is_empty() {
+            last_line += &format!(
+                "; {} of {} differ",
+                unequal_files.len(),
+                counted(files.len(), "side file")
+            );
+        }
+        let text = sections([
+            table(["tensor", "SNR", "largest error", "sign flips"], rows),
+            table(
+                ["side file", ""],
+                unequal_files.iter().map(|&&(name, status)| [name.into(), status.words()]),
+            ),
+            last_line + "\n",
+        ]);
+
+        let file_json = |(name, status): &(&str, Status)| json!({ "name": name, "status": status.identifier() });
+        let json = json!({
+            "equal": unequal.is_empty(),
+            "files_equal": unequal_files.is_empty(),
+            "snr_db": together(measured).map(Distortion::snr_db),
+            "mean_snr_db": mean,
+            "files": files.iter().map(file_json).collect::<Vec<_>>(),
+        });
+        let tensor_json = |difference: &Difference| {
+            json!({
+                "name": difference.name,
+                "status": Status::of(difference).identifier(),
+                "distortion": error(difference).map(distortion_json),
+            })
         };
-        let overall = total
-            .map(|total| format!("; SNR of those that can be compared: {}", decibels(total)))
-            .unwrap_or_default();
-        let rows =
-            table(["tensor", "SNR", "largest error", "sign flips"], differences.iter().map(row));
-        let tensor = |difference: &Difference| json!({ "name": difference.name, "status": status(&difference.comparison), "distortion": error(difference).map(distortion_json) });
-        Ok(Report {
-            text: format!("{rows}\n{differing} of {} tensors differ{overall}\n", differences.len()),
-            json: json!({ "equal": differing == 0, "snr_db": total.map(Distortion::snr_db), "tensors": differences.iter().map(tensor).collect::<Vec<_>>() }),
-        })
+        Report::with_tensors(text, &json, differences.iter().map(tensor_json))
     }
 }

@@ -1,11 +1,13 @@
 use std::path::PathBuf;
 
+use packmat_console::text::{counted, note};
 use packmat_formats::edgetpu::{self, Layer};
 use packmat_formats::{Format, gemma::ModelConfig};
-use packmat_tensor::{Entry, Store};
+use packmat_tensor::{Entry, Store, WeightFile};
 use serde_json::{Value, json};
 
-use crate::report::{Report, note, size, table};
+use crate::names::Only;
+use crate::report::{Report, sections, size, table};
 use crate::source::{Reading, read_file};
 
 /// List the tensors, metadata and config of a file, or the layers of an Edge TPU model
@@ -15,23 +17,27 @@ pub(crate) struct Inspect {
     /// Anything that packmat reads
     file: PathBuf,
     #[command(flatten)]
+    only: Only,
+    #[command(flatten)]
     reading: Reading,
 }
 
 impl Inspect {
     pub(crate) fn run(self) -> anyhow::Result<Report> {
         match Format::of(&self.file)? {
-            Format::Tflite => Ok(layers(
+            Format::Tflite if self.only.is_given() => {
+                crate::wrong_usage("--only is for tensors, not for Edge TPU layers")
+            }
+            Format::Tflite => layers(
                 &edgetpu::read(&read_file(&self.file)?)
                     .map_err(|error| error.in_file(&self.file))?,
-            )),
-            format => tensors(format, &self.reading.open(&self.file)?),
+            ),
+            format => {
+                let [store] = self.only.select([self.reading.open(&self.file)?])?;
+                tensors(format, &store)
+            }
         }
     }
-}
-
-fn sections<const N: usize>(parts: [String; N]) -> String {
-    parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join("\n")
 }
 
 /// A name as JSON has it.
@@ -87,9 +93,13 @@ fn tensors(format: Format, store: &Store) -> anyhow::Result<Report> {
     // Configs are only shown, so one that does not parse is no reason to fail.
     let gemma_config = ModelConfig::of(store).inspect_err(|error| note(&error.to_string()));
     let gemma_config = serde_json::to_value(gemma_config.ok().flatten())?;
-    let text = store.file("config.json")?.map(|file| String::from_utf8_lossy(&file).into_owned());
-    let config: Value = text
-        .and_then(|text| serde_json::from_str(text.trim_start_matches('\u{FEFF}')).ok())
+    let config =
+        store.file("config.json")?.map(|file| packmat_formats::json::parse("config.json", &file));
+    let config: Value = config
+        .transpose()
+        .inspect_err(|error| note(&error.to_string()))
+        .ok()
+        .flatten()
         .unwrap_or_default();
     let settings = gemma_config.as_object().or(config.as_object()).into_iter().flatten();
     let files: Vec<_> = store.files().map(|(name, len)| (name.to_owned(), len)).collect();
@@ -108,28 +118,33 @@ fn tensors(format: Format, store: &Store) -> anyhow::Result<Report> {
             ["metadata", ""],
             store.metadata().iter().map(|(key, value)| [key.clone(), value.clone()]),
         ),
+        table(
+            ["weight file", "prefix"],
+            store.weight_files().iter().map(|file| [file.path.clone(), file.prefix.clone()]),
+        ),
         table(["side file", "size"], sizes(&files)),
         table(["blob", "size"], sizes(&blobs)),
         table(["config", ""], settings.map(|(key, value)| [key.clone(), brief(value)])),
         format!(
-            "{format}: {} tensors, {} values, {}\n",
-            store.entries().len(),
+            "{format}: {}, {} values, {}\n",
+            counted(store.entries().len(), "tensor"),
             store.value_count(),
             size(bytes)
         ),
     ]);
+    let weight_file = |file: &WeightFile| json!({ "name": file.path, "prefix": file.prefix, "metadata": file.metadata });
     let json = json!({
         "format": identifier(format),
-        "tensors": store.entries().iter().map(tensor).collect::<Vec<_>>(),
         "values": store.value_count(),
         "tensor_bytes": bytes,
         "metadata": store.metadata(),
+        "weight_files": store.weight_files().iter().map(weight_file).collect::<Vec<_>>(),
         "files": sizes_json(&files),
         "blobs": sizes_json(&blobs),
         "config": config,
         "gemma_config": gemma_config,
     });
-    Ok(Report { text, json })
+    Report::with_tensors(text, &json, store.entries().iter().map(tensor))
 }
 
 /// A list of equal things, such as a model's layers, is shown once.
@@ -142,7 +157,7 @@ fn brief(value: &Value) -> String {
     }
 }
 
-fn layers(operators: &[edgetpu::Operator]) -> Report {
+fn layers(operators: &[edgetpu::Operator]) -> anyhow::Result<Report> {
     let mut rows = Vec::new();
     for (op, operator) in operators.iter().enumerate() {
         for (direction, layers) in [("input", &operator.inputs), ("output", &operator.outputs)] {
@@ -177,11 +192,9 @@ fn layers(operators: &[edgetpu::Operator]) -> Report {
         .iter()
         .map(|op| json!({ "inputs": list(&op.inputs), "outputs": list(&op.outputs) }))
         .collect();
-    Report {
-        text: table(
-            ["op", "layer", "name", "type", "shape", "padded bytes", "zero point", "scale"],
-            rows,
-        ),
-        json: json!({ "format": identifier(Format::Tflite), "operators": operators }),
-    }
+    let heading = ["op", "layer", "name", "type", "shape", "padded bytes", "zero point", "scale"];
+    Report::new(
+        table(heading, rows),
+        &json!({ "format": identifier(Format::Tflite), "operators": operators }),
+    )
 }

@@ -1,12 +1,13 @@
 use std::path::PathBuf;
 use std::str::FromStr;
 
-use packmat_formats::gemma;
-use packmat_tensor::{Calibration, Density, Encoding, PackOptions};
+use packmat_formats::{Conversion, Noted, checkpoint, gemma, open_with_notes};
+use packmat_tensor::{Calibration, Density, Encoding, PackOptions, Store};
 
-use super::packing::pack_to;
+use super::packing::Packing;
+use crate::names;
 use crate::report::Report;
-use crate::source::{Reading, read_file};
+use crate::source::{Reading, is_array, read_file};
 
 /// Compress weights into an .sbs file
 #[derive(clap::Args)]
@@ -20,8 +21,8 @@ pub(crate) struct Pack {
     /// The file to write
     #[arg(short, long, value_name = "OUT.sbs", required_unless_present = "dry_run")]
     output: Option<PathBuf>,
-    /// The codec of float matrices: f32, f16, bf16, i8, sfp, nuq, keep, or fixed16:E for sparse layers
-    /// [default: i8; sfp with --gemma; compressed and sparse tensors are kept]
+    /// The codec of the weight matrices: f32, f16, bf16, i8, sfp, nuq, keep, or fixed16:E for sparse layers
+    /// [default: i8; sfp with --gemma; compressed, quantized and sparse tensors are kept]
     #[arg(long, value_name = "C")]
     codec: Option<Encoding>,
     /// The codec of the tensors whose names match, with * and ?; the last match wins. With --gemma,
@@ -58,28 +59,51 @@ impl Pack {
         if let Some(Encoding::Fixed16(format)) = self.codec {
             reading.lyra_fixed16.get_or_insert(format);
         }
-        let mut store = packmat_formats::open(&self.source, &reading)?;
-
-        let mut options = self.codec.into_iter().fold(PackOptions::default(), PackOptions::codec);
-        options = self
-            .tensor
-            .iter()
-            .fold(options, |options, (glob, encoding)| options.tensor(glob, *encoding));
-        options = self
-            .prune
-            .iter()
-            .fold(options, |options, (glob, density)| options.prune(glob, *density));
-        if let Some(path) = &self.calibration {
-            options = options.calibration(Calibration::new(self.reading.open(path)?));
-        }
-        let output = self.output.as_deref().filter(|_| !self.dry_run);
-        if !self.gemma {
-            return pack_to(output, &store, &options, None);
-        }
+        let Noted { mut store, mut notes, .. } = open_with_notes(&self.source, &reading)?;
         if let Some(path) = &self.tokenizer {
             store.insert_file("tokenizer.model", read_file(path)?);
         }
-        let converted = gemma::convert(&store, &options)?;
-        pack_to(output, &converted.store, &converted.options, Some(converted.notes))
+        let mut converted = checkpoint::for_packing(&store, &self.options()?)?;
+        drop(store);
+        notes.append(&mut converted.notes);
+        if self.gemma {
+            converted = gemma::convert(&converted.store, &converted.options)?;
+            notes.append(&mut converted.notes);
+        }
+        let Conversion { store, options, .. } = &converted;
+        self.check_globs(store)?;
+        let output = self.output.as_deref().filter(|_| !self.dry_run);
+        Packing { store, options, output, for_gemma: self.gemma, notes }.run()
+    }
+
+    fn options(&self) -> anyhow::Result<PackOptions> {
+        let mut options = self.codec.into_iter().fold(PackOptions::default(), PackOptions::codec);
+        for (glob, encoding) in &self.tensor {
+            options = options.tensor(glob, *encoding);
+        }
+        for (glob, density) in &self.prune {
+            options = options.prune(glob, *density);
+        }
+        if let Some(path) = &self.calibration {
+            options = options.calibration(Calibration::new(self.reading.open_quietly(path)?));
+        }
+        Ok(if is_array(&self.source) { options.lone_array() } else { options })
+    }
+
+    /// Packing would refuse these too, but without a hint.
+    fn check_globs(&self, store: &Store) -> anyhow::Result<()> {
+        let wanted = |encoding| if encoding == Encoding::Keep { "tensor" } else { "float tensor" };
+        let overrides = self.tensor.iter().map(|(glob, encoding)| (glob, wanted(*encoding)));
+        let mut globs = overrides.chain(self.prune.iter().map(|(glob, _)| (glob, "float matrix")));
+        match globs.find(|(glob, _)| names::matches_nothing(store, glob)) {
+            Some((glob, wanted)) => {
+                anyhow::bail!(
+                    "{}: no {wanted} matches {glob:?}{}",
+                    self.source.display(),
+                    names::hint(store, glob)
+                )
+            }
+            None => Ok(()),
+        }
     }
 }

@@ -1,12 +1,14 @@
 use std::path::PathBuf;
 
 use anyhow::Context;
+use packmat_console::output::StagedFile;
+use packmat_console::text::visible;
 use packmat_formats::{edgetpu, npy};
 use packmat_tensor::Entry;
 use serde_json::json;
 
-use crate::output::write_file;
-use crate::report::{Report, visible};
+use crate::output::Output;
+use crate::report::Report;
 use crate::source::read_file;
 
 /// Turn an Edge TPU output buffer into a dense, sign-corrected tensor
@@ -56,12 +58,12 @@ impl Relayout {
         let tensor =
             if self.dequantize { layer.dequantize(&buffer) } else { layer.to_tensor(&buffer) };
         let entry = Entry::new(layer.name(), tensor.map_err(|error| error.in_file(&self.input))?);
-        write_file(&self.output, |file| npy::write(&entry, file, &()))?;
+        let (file, ()) = StagedFile::write(&self.output, |file| npy::write(&entry, file, &()))?;
         let (output, dtype, shape) =
             (self.output.to_string_lossy(), entry.dtype().to_string(), entry.shape());
-        Ok(Report {
-            text: format!("{}: {dtype} {shape}\n", visible(&output)),
-            json: json!({ "output": output, "name": layer.name(), "dtype": dtype, "shape": shape[..] }),
-        })
+        let text = format!("{}: {dtype} {shape}\n", visible(&output));
+        let json =
+            json!({ "output": output, "name": layer.name(), "dtype": dtype, "shape": shape[..] });
+        Ok(Report::new(text, &json)?.with_output(Output::File(file)))
     }
 }

@@ -9,14 +9,13 @@ use crate::report::Report;
 pub(crate) struct Targets {}
 
 impl Targets {
-    pub(crate) fn run(self) -> Report {
+    pub(crate) fn run(self) -> anyhow::Result<Report> {
         let selected = Target::default();
         let line = |target: Target| {
             format!("{target}{}\n", if target == selected { " (selected)" } else { "" })
         };
-        Report {
-            text: Target::supported().map(line).collect(),
-            json: json!({ "supported": Target::supported().map(Target::name).collect::<Vec<_>>(), "selected": selected.name() }),
-        }
+        let supported: Vec<_> = Target::supported().map(Target::name).collect();
+        let json = json!({ "supported": supported, "selected": selected.name() });
+        Report::new(Target::supported().map(line).collect(), &json)
     }
 }

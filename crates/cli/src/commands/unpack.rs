@@ -1,13 +1,18 @@
+use std::num::NonZeroU64;
 use std::path::PathBuf;
 
-use packmat_formats::{fcp, gemma, npy, safetensors};
-use packmat_tensor::DType;
+use packmat_console::output::StagedFile;
+use packmat_console::signals::Deferral;
+use packmat_console::text::{counted, note, visible};
+use packmat_formats::{checkpoint, fcp, gemma, npy, safetensors};
+use packmat_tensor::{DType, Store};
 use serde_json::json;
 
-use crate::output::write_file;
-use crate::progress::{Bar, catch_interrupts};
-use crate::report::{Report, note, visible};
-use crate::source::Reading;
+use crate::names::Only;
+use crate::output::Output;
+use crate::progress::Bar;
+use crate::report::{Report, sections, size, table};
+use crate::source::{Reading, tell};
 
 /// Decode a file, with the original names, shapes and types
 #[derive(clap::Args)]
@@ -17,16 +22,22 @@ use crate::source::Reading;
 pub(crate) struct Unpack {
     /// An .sbs file, or anything else that pack reads
     file: PathBuf,
-    /// A folder, ending in /, which also gets the config and tokenizer; an .fcv1 checkpoint; an .npy
+    /// A folder, ending in /, which gets all the model's files; an .fcv1 checkpoint; an .npy
     /// for a single tensor; or else a safetensors file
     #[arg(short, long, value_name = "OUT")]
     output: PathBuf,
-    /// The type of all float tensors narrower than f64 [default: each one's original type]
+    /// The type of all float tensors narrower than f64, FP8 included; the config follows
+    /// [default: each one's original type]
     #[arg(long)]
     dtype: Option<Float>,
     /// Turn a gemma.cpp model back into Hugging Face's names and layout
     #[arg(long)]
     hf: bool,
+    /// In a folder, cut the weights into shards of about this size, such as 5GB; a tensor is never cut
+    #[arg(long, value_name = "BYTES", value_parser = shard_size)]
+    shard_size: Option<NonZeroU64>,
+    #[command(flatten)]
+    only: Only,
     #[command(flatten)]
     reading: Reading,
 }
@@ -38,59 +49,125 @@ enum Float {
     Bf16,
 }
 
+fn shard_size(text: &str) -> anyhow::Result<NonZeroU64> {
+    Ok(parse_size::parse_size(text)?.try_into()?)
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Destination {
+    Folder,
+    Safetensors,
+    Checkpoint,
+    Array,
+}
+
 impl Unpack {
     pub(crate) fn run(self) -> anyhow::Result<Report> {
+        let destination = self.destination();
+        if self.shard_size.is_some() && destination != Destination::Folder {
+            crate::wrong_usage("--shard-size needs a folder to write to: -o DIR/");
+        }
+        let store = self.decoded(destination)?;
+        let output = self.write(&store, destination)?;
+
+        let side_files: Vec<&str> = store.files().map(|(name, _)| name).collect();
+        let written: Vec<(&str, u64)> = match &output {
+            Output::Folder(folder, _) => folder.files().collect(),
+            Output::File(_) => Vec::new(),
+        };
+        if written.is_empty() && !side_files.is_empty() {
+            note(&format!(
+                "to restore {} too, unpack into a folder: -o DIR/",
+                side_files.join(", ")
+            ));
+        } else if written.is_empty() && store.weight_files().len() > 1 {
+            note("the tensors came from several files, which a folder would restore: -o DIR/");
+        }
+        let name = self.output.to_string_lossy();
+        let text = sections([
+            table(
+                ["file", "size"],
+                written.iter().map(|&(name, bytes)| [name.into(), size(bytes)]),
+            ),
+            format!("{}: {}\n", visible(&name), counted(store.entries().len(), "tensor")),
+        ]);
+        let json = json!({
+            "output": name,
+            "tensor_count": store.entries().len(),
+            "side_files": if written.is_empty() { Vec::new() } else { side_files },
+            "files": written.iter().map(|(name, bytes)| json!({ "name": name, "bytes": bytes })).collect::<Vec<_>>(),
+        });
+        Ok(Report::new(text, &json)?.with_output(output))
+    }
+
+    fn destination(&self) -> Destination {
+        let output = &self.output;
+        match output.extension().and_then(|extension| extension.to_str()) {
+            _ if output.is_dir() || output.to_string_lossy().ends_with(std::path::is_separator) => {
+                Destination::Folder
+            }
+            Some("sbs") => crate::wrong_usage("unpack does not write .sbs files; use pack"),
+            Some(other @ ("npz" | "gguf" | "pt" | "pth" | "onnx" | "h5" | "tflite")) => {
+                crate::wrong_usage(format!(
+                    "unpack does not write .{other} files; use .safetensors"
+                ))
+            }
+            Some("fcv1") => Destination::Checkpoint,
+            Some("npy") => Destination::Array,
+            _ => Destination::Safetensors,
+        }
+    }
+
+    /// The tensors and side files as they are to be written.
+    fn decoded(&self, destination: Destination) -> anyhow::Result<Store> {
         let mut store = self.reading.open(&self.file)?;
         if self.hf {
             store = gemma::to_hugging_face(&store)?;
         } else if matches!(gemma::ModelConfig::of(&store), Ok(Some(_))) {
             note("the tensors keep gemma.cpp's names and layout; add --hf for Hugging Face's");
         }
-        let (output, extension) =
-            (&self.output, self.output.extension().and_then(|extension| extension.to_str()));
         let dtype = match self.dtype {
             Some(Float::F16) => Some(DType::F16),
             Some(Float::Bf16) => Some(DType::Bf16),
             Some(Float::F32) => Some(DType::F32),
             // Checkpoints have no 16-bit types, and going through one would round for nothing.
-            None => (extension == Some("fcv1")).then_some(DType::F32),
+            None => (destination == Destination::Checkpoint).then_some(DType::F32),
         };
-        let store = store.unpacked(dtype)?;
+        if dtype.is_some() {
+            // Before the choice of tensors, which might leave the scales behind.
+            store = tell(checkpoint::with_fp8_decoded(&store)?);
+        }
+        let [store] = self.only.select([store])?;
+        Ok(match dtype {
+            Some(dtype) => tell(checkpoint::in_dtype(&store, dtype)?),
+            None => store.unpacked(None)?,
+        })
+    }
+
+    fn write(&self, store: &Store, destination: Destination) -> anyhow::Result<Output> {
         let bar = Bar::new(store.value_count())?;
-        let is_folder =
-            output.is_dir() || output.to_string_lossy().ends_with(std::path::is_separator);
-        match (extension, store.entries()) {
-            _ if is_folder => {
-                catch_interrupts()?;
-                safetensors::write_folder(&store, output, &bar)?;
+        let (file, ()) = match (destination, store.entries()) {
+            (Destination::Folder, _) => {
+                let deferral = Deferral::start()?;
+                let folder = safetensors::stage_folder(store, &self.output, self.shard_size, &bar)?;
+                return Ok(Output::Folder(folder, deferral));
             }
-            (Some("sbs"), _) => crate::wrong_usage("unpack does not write .sbs files; use pack"),
-            (Some(other @ ("npz" | "gguf" | "pt" | "pth" | "onnx" | "h5" | "tflite")), _) => {
-                crate::wrong_usage(format!(
-                    "unpack does not write .{other} files; use .safetensors"
-                ))
+            (Destination::Safetensors, _) => {
+                StagedFile::write(&self.output, |file| safetensors::write(store, file, &bar))?
             }
-            (Some("fcv1"), _) => {
-                write_file(output, |file| fcp::write_checkpoint(&store, file, &bar))?
+            (Destination::Checkpoint, _) => {
+                StagedFile::write(&self.output, |file| fcp::write_checkpoint(store, file, &bar))?
             }
-            (Some("npy"), [only]) => write_file(output, |file| npy::write(only, file, &bar))?,
-            (Some("npy"), all) => {
-                anyhow::bail!("an .npy file holds one tensor, and there are {}", all.len())
+            (Destination::Array, [only]) => {
+                StagedFile::write(&self.output, |file| npy::write(only, file, &bar))?
             }
-            _ => write_file(output, |file| safetensors::write(&store, file, &bar))?,
-        }
-        drop(bar);
-        let files: Vec<&str> = store.files().map(|(name, _)| name).collect();
-        if !is_folder && !files.is_empty() {
-            note(&format!("to restore {} too, unpack into a folder: -o DIR/", files.join(", ")));
-        }
-        if is_folder && let Ok(restored) = packmat_formats::open(output, &Default::default()) {
-            for (name, _) in restored.files().filter(|(name, _)| !files.contains(name)) {
-                note(&format!("{name} was in the folder already, and may belong to another model"));
+            (Destination::Array, all) => {
+                anyhow::bail!(
+                    "an .npy file holds one tensor, and there are {}; choose one with --only",
+                    all.len()
+                )
             }
-        }
-        let (name, tensors) = (output.to_string_lossy(), store.entries().len());
-        let json = json!({ "output": name, "tensor_count": tensors, "side_files": if is_folder { files } else { Vec::new() } });
-        Ok(Report { text: format!("{}: {tensors} tensors\n", visible(&name)), json })
+        };
+        Ok(Output::File(file))
     }
 }

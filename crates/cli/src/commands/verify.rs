@@ -1,12 +1,14 @@
 use std::path::PathBuf;
 
+use packmat_console::text::{counted, note};
+use packmat_tensor::NonFinite;
 use serde_json::json;
 
 use crate::progress::Bar;
-use crate::report::Report;
+use crate::report::{Report, sections, table};
 use crate::source::Reading;
 
-/// Read a whole file, and check its structure, checksums and streams
+/// Read a whole file, check its structure, checksums and streams, and list NaN and infinity
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  packmat verify model.sbs")]
 pub(crate) struct Verify {
@@ -19,17 +21,39 @@ pub(crate) struct Verify {
 impl Verify {
     pub(crate) fn run(self) -> anyhow::Result<Report> {
         let store = self.reading.open(&self.file)?;
-        store.verify(&Bar::new(store.value_count())?)?;
+        let non_finite = store.examine(&Bar::new(store.value_count())?)?;
         packmat_formats::gemma::ModelConfig::of(&store)?;
-        let (tensors, checksums) = (store.entries().len(), store.has_checksums());
-        let caveat = if checksums {
+        if let Some(error) = store.entries().iter().find_map(|entry| entry.expect_known().err()) {
+            note(&format!("values of an unknown type cannot be checked, as in {error}"));
+        }
+
+        let tensors = store.entries().len();
+        let caveat = if store.has_checksums() {
             "all checksums match"
         } else {
             "the file has no checksums, so changed values would go unseen"
         };
-        Ok(Report {
-            text: format!("ok: {tensors} tensors; {caveat}\n"),
-            json: json!({ "ok": true, "tensor_count": tensors, "checksums": checksums }),
-        })
+        let mut last_line = format!("ok: {}; {caveat}", counted(tensors, "tensor"));
+        if !non_finite.is_empty() {
+            last_line += &format!(
+                "; but there is NaN or infinity in {}",
+                counted(non_finite.len(), "tensor")
+            );
+        }
+        let row = |found: &NonFinite| {
+            [found.name.clone(), found.nans.to_string(), found.infinities.to_string()]
+        };
+        let listed = |found: &NonFinite| json!({ "name": found.name, "nans": found.nans, "infinities": found.infinities });
+        let json = json!({
+            "ok": true,
+            "tensor_count": tensors,
+            "checksums": store.has_checksums(),
+            "non_finite": non_finite.iter().map(listed).collect::<Vec<_>>(),
+        });
+        let text = sections([
+            table(["tensor", "NaN", "infinity"], non_finite.iter().map(row)),
+            last_line + "\n",
+        ]);
+        Report::new(text, &json)
     }
 }

@@ -2,7 +2,7 @@
 
 use packmat_tensor::{Bytes, DType, Entry, PackOptions, Store, f16, pack};
 
-use crate::{Desk, entry, waves};
+use crate::{Desk, entry, safetensors, waves};
 
 #[test]
 fn names_shapes_and_types_make_the_round_trip() {
@@ -31,7 +31,7 @@ fn names_shapes_and_types_make_the_round_trip() {
         Entry::from_bytes(&dtype.to_string(), dtype, [2, 2], Bytes::new(vec![1; dtype.size_of(4)]))
             .unwrap()
     };
-    let others = [DType::Bool, DType::Int8, DType::Int64, DType::F64, DType::F8E4M3].map(raw);
+    let others = [DType::Bool, DType::Int8, DType::Int64, DType::F64, DType::Complex64].map(raw);
     for (entries, codec) in
         [(named.collect::<Vec<_>>(), "f32"), (others.into(), "nuq"), (vec![], "i8")]
     {
@@ -45,10 +45,19 @@ fn names_shapes_and_types_make_the_round_trip() {
 #[test]
 fn text_from_a_file_stays_text_and_side_files_stay_inside() {
     let desk = Desk::new();
-    for escaping in ["../outside", "/outside", "..", "a/b"] {
+    for escaping in [
+        "../outside",
+        "/outside",
+        "..",
+        "a/../../b",
+        ".zprofile",
+        "a/.git/config",
+        "a\\b",
+        "Model.safetensors",
+    ] {
         let (mut store, mut bytes) =
             (Store::default().with_entries([waves("\x1b[2J\nname", &[2, 2])]).unwrap(), Vec::new());
-        store.metadata_mut().insert("key\r".into(), "\u{9b}31m".into());
+        store.metadata_mut().insert("key\r".into(), "\u{9b}31m\u{202e}".into());
         store.insert_file(escaping, Bytes::new("x"));
         pack(&store, &mut bytes, &PackOptions::default(), &()).unwrap();
         desk.write("m.sbs", bytes);
@@ -60,16 +69,14 @@ fn text_from_a_file_stays_text_and_side_files_stay_inside() {
         + &desk.run("pack m.sbs --dry-run --codec sfp");
     assert!(shown.contains("\\u{1b}[2J\\nname") && !shown.contains(['\x1b', '\r', '\u{9b}']));
     assert_eq!(desk.json("inspect m.sbs")["tensors"][0]["name"], "\x1b[2J\nname");
-}
-
-fn safetensors(header: &str, data: &[u8]) -> Vec<u8> {
-    [&(header.len() as u64).to_le_bytes(), header.as_bytes(), data].concat()
+    assert!(!desk.run("inspect m.sbs --json").contains(['\x1b', '\u{9b}', '\u{202e}']));
+    assert_eq!(desk.json("inspect m.sbs")["metadata"]["key\r"], "\u{9b}31m\u{202e}");
 }
 
 #[test]
 fn misaligned_data_is_read_and_nan_is_named() {
     let desk = Desk::new();
-    let header = r#"{"w":{"dtype":"F32","shape":[1,300],"data_offsets":[0,1200]}}"#;
+    let header = r#"{"w":{"dtype":"F32","shape":[2,150],"data_offsets":[0,1200]}}"#;
     assert!(!header.len().is_multiple_of(4));
     for (index, bad) in [(0, f32::NAN), (299, f32::INFINITY), (280, f32::NAN)] {
         let mut values = [1.96f32; 300];
@@ -105,7 +112,7 @@ fn shards_links_and_edited_indexes() {
     let index = "model/model.safetensors.index.json";
     desk.write(index, r#"{"weight_map":{"\u00e9":"one.safetensors","b":"two.safetensors"}}"#);
     assert_eq!(desk.json("pack model -o clean.sbs")["tensors"].as_array().unwrap().len(), 2);
-    desk.write(index, "\u{FEFF}{\r\n \"metadata\": {},\r\n \"weight_map\": {\"b\": \"two.safetensors\", \"é\": \"one.safetensors\"}}\r\n");
+    desk.write(index, "\u{FEFF}{\r\n \"metadata\": {},\r\n \"weight_map\": {\"b\": \"./two.safetensors\", \"é\": \"one.safetensors\"}}\r\n");
     desk.run(&format!("pack {index} -o edited.sbs"));
     assert!(desk.read("clean.sbs") == desk.read("edited.sbs"));
     std::fs::remove_file(desk.path("blobs/two")).unwrap();
@@ -194,4 +201,68 @@ fn any_form_of_npy_gives_the_same_product() {
         assert_eq!(desk.floats("y.npy"), [321.0, 654.0][..batch]);
     }
     desk.fails("apply w w --input y.npy -o z.npy", &["[1, 1]", "[1, 3]"]);
+}
+
+#[test]
+fn any_flipped_bit_in_the_key_of_the_manifest_is_damage() {
+    let desk = Desk::new();
+    // Without its manifest, this would pass for a file of gemma.cpp with one tensor.
+    desk.save("in", [waves("w", &[2, 64]), entry("n", &[], vec![1i64])]);
+    desk.run("pack in -o m.sbs");
+    let whole = desk.read("m.sbs");
+    let key = whole.windows(8).rposition(|bytes| bytes == b"packmat\0").unwrap();
+    for bit in (0..16 * 8).step_by(3) {
+        let mut bytes = whole.clone();
+        bytes[key + bit / 8] ^= 1 << (bit % 8);
+        desk.write("flipped.sbs", bytes);
+        desk.fails("verify flipped.sbs", &["damaged"]);
+    }
+}
+
+#[test]
+fn a_tensor_of_an_unknown_type_is_listed_and_refused_only_when_used() {
+    let desk = Desk::new();
+    let header = r#" {"new":{"dtype":"F3","shape":[2,4],"data_offsets":[0,3]},"w":{"dtype":"U8","shape":[1],"data_offsets":[3,4]}}"#;
+    desk.write("foreign", safetensors(header, &[1, 2, 3, 4]));
+
+    desk.save("in", [entry("new", &[2, 4], vec![1u16; 8]), entry("w", &[1], vec![4u8])]);
+    desk.run("pack in -o m.sbs");
+    let mut bytes = desk.read("m.sbs");
+    let manifest =
+        packmat_tensor::BlobStore::new(Bytes::new(bytes.clone())).unwrap().get("packmat").unwrap();
+    let start = bytes.windows(manifest.len()).position(|window| *window == *manifest).unwrap();
+    let (records, checksum) = bytes[start..][..manifest.len()].split_last_chunk_mut::<4>().unwrap();
+    let dtypes =
+        records.windows(8).position(|window| window == [37, 0, 0, 0, 37, 0, 0, 0]).unwrap();
+    records[dtypes] = 200;
+    *checksum = crc32fast::hash(records).to_le_bytes();
+    desk.write("later.sbs", bytes);
+
+    for (file, cause) in [("foreign", "type \"F3\""), ("later.sbs", "type 200")] {
+        let listed = &desk.json(&format!("inspect {file}"))["tensors"][0];
+        assert!(listed["codec"] == "unknown" && listed["shape"][1] == 4, "{listed}");
+        desk.notes_all(&format!("verify {file}"), &[cause]);
+        for command in [
+            format!("unpack {file} -o out"),
+            format!("pack {file} -o out"),
+            format!("diff {file} in"),
+        ] {
+            desk.fails(&command, &["\"new\"", cause, "upgrade"]);
+        }
+        desk.run(&format!("unpack {file} -o out --only w"));
+        assert_eq!(desk.floats("out"), [4.0]);
+    }
+}
+
+#[test]
+fn f64_is_rounded_once() {
+    let desk = Desk::new();
+    // Each lies just beside a tie of the type, and f32 would put it on the tie.
+    for (codec, step) in [("bf16", 2f64.powi(-7)), ("f16", 2f64.powi(-10))] {
+        let nudge = 2f64.powi(-30);
+        let values = vec![1.0 + step / 2.0 + nudge, -1.0 - 1.5 * step + nudge, 1.0 + step / 2.0];
+        desk.save("in", [entry("w", &[3], values)]);
+        desk.run(&format!("pack in -o m.sbs --tensor w={codec}"));
+        assert_eq!(desk.floats("m.sbs"), [1.0 + step, -1.0 - step, 1.0].map(|x| x as f32));
+    }
 }

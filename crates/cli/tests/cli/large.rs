@@ -9,17 +9,6 @@ use rand::{Rng, SeedableRng, rngs::SmallRng};
 use crate::{Desk, waves};
 
 impl Desk {
-    /// Runs under the shell's `limits`, on two threads, whose stacks count as data too.
-    fn limited(&self, limits: &str, arguments: &str) -> std::process::Output {
-        let mut shell = Command::new("sh");
-        shell.args([
-            "-c",
-            &format!("{limits}; exec \"$0\" {arguments} --threads 2"),
-            env!("CARGO_BIN_EXE_packmat"),
-        ]);
-        shell.current_dir(&self.0).output().unwrap()
-    }
-
     #[track_caller]
     fn within_256_mib(&self, arguments: &str) {
         let output = self.limited("ulimit -d 262144", arguments);
@@ -78,6 +67,22 @@ fn real_models_reach_their_snr_and_come_back_whole() {
 }
 
 #[test]
+#[ignore = "needs PACKMAT_MODELS"]
+fn only_the_embedding_of_gpt2_needs_advice() {
+    let models =
+        std::path::PathBuf::from(std::env::var_os("PACKMAT_MODELS").expect("PACKMAT_MODELS"));
+    let desk = Desk::new();
+    std::os::unix::fs::symlink(models, desk.path("models")).unwrap();
+    desk.notes_all(
+        "pack models/openai-community/gpt2 --dry-run",
+        &["3 columns", "'wte.weight=keep'"],
+    );
+    for model in ["HuggingFaceTB/SmolLM2-135M-Instruct", "sentence-transformers/all-MiniLM-L6-v2"] {
+        assert_eq!(desk.notes(&format!("pack models/{model} --dry-run")), "");
+    }
+}
+
+#[test]
 #[ignore = "writes 4 GB"]
 fn a_tensor_of_more_than_2_to_the_32_values_and_a_blob_behind_it() {
     let desk = Desk::new();
@@ -106,9 +111,12 @@ fn unpack_and_average_work_in_pieces() {
     desk.within_256_mib("average large large -o m.sbs --codec bf16");
     desk.within_256_mib("unpack m.sbs -o out --dtype f32");
     assert_eq!(desk.json("diff large out")["equal"], true);
-    desk.save("many", (0..10_000).map(|i| waves(&format!("model.layers.{i}.weight"), &[4, 4])));
+    desk.save("many", (0..100_000).map(|i| waves(&format!("model.layers.{i}.weight"), &[4, 4])));
     desk.within_256_mib("pack many -o m.sbs");
-    assert_eq!(desk.json("verify m.sbs")["tensor_count"], 10_000);
+    for command in ["inspect m.sbs --json", "diff many m.sbs --json", "unpack m.sbs -o out"] {
+        desk.within_256_mib(command);
+    }
+    assert_eq!(desk.json("verify m.sbs")["tensor_count"], 100_000);
 }
 
 #[test]
@@ -126,7 +134,7 @@ fn a_kill_an_interrupt_or_a_full_disk_leaves_a_whole_file() {
     // A limit on the size of files makes writes fail as a full disk does.
     assert_eq!(desk.limited("trap '' XFSZ; ulimit -f 100", arguments).status.code(), Some(1));
     assert_eq!((desk.read("m.sbs"), files()), (b"old".to_vec(), 2));
-    for signal in [["INT"; 20].as_slice(), &["KILL"; 100]].concat() {
+    for signal in [["INT"; 20].as_slice(), &["HUP"; 20], &["KILL"; 80]].concat() {
         desk.write("m.sbs", "old");
         let mut child =
             desk.command(arguments).stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
@@ -141,4 +149,23 @@ fn a_kill_an_interrupt_or_a_full_disk_leaves_a_whole_file() {
         stopped += usize::from(left == b"old");
     }
     assert!(stopped > 0);
+}
+
+#[test]
+#[cfg(target_arch = "x86_64")]
+#[ignore = "needs qemu-user"]
+fn f16_works_where_the_system_has_switched_avx_off() {
+    let desk = Desk::new();
+    desk.save("in", [waves("w", &[64, 64])]);
+    for (arguments, output) in
+        [("pack in --codec f16 -o", "m.sbs"), ("unpack m.sbs --dtype f16 -o", "out")]
+    {
+        desk.run(&format!("{arguments} native"));
+        let mut qemu = Command::new("qemu-x86_64");
+        qemu.args(["-cpu", "Haswell,-xsave", env!("CARGO_BIN_EXE_packmat")])
+            .args(arguments.split(' '))
+            .arg(output);
+        assert!(qemu.current_dir(&desk.0).output().expect("qemu-x86_64").status.success());
+        assert!(desk.read(output) == desk.read("native"));
+    }
 }

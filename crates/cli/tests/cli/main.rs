@@ -2,8 +2,14 @@
 
 mod awkward;
 mod commands;
+mod folders;
 #[cfg(unix)]
 mod large;
+mod quantized;
+#[cfg(unix)]
+mod replacing;
+mod reports;
+mod sensitive;
 #[path = "../../../formats/tests/formats/tflite.rs"]
 mod tflite;
 
@@ -78,6 +84,55 @@ impl Desk {
         String::from_utf8(output.stdout).unwrap()
     }
 
+    /// What a successful command writes to standard error.
+    #[track_caller]
+    fn notes(&self, arguments: &str) -> String {
+        let output = self.command(arguments).output().unwrap();
+        let notes = String::from_utf8(output.stderr).unwrap();
+        assert!(output.status.success(), "{arguments}: {notes}");
+        notes
+    }
+
+    #[track_caller]
+    fn notes_all(&self, arguments: &str, expected: &[&str]) {
+        let notes = self.notes(arguments);
+        assert!(expected.iter().all(|text| notes.contains(text)), "{arguments}: {notes}");
+    }
+
+    /// The paths of all files in and under a folder, in order.
+    fn tree(&self, folder: &str) -> Vec<String> {
+        let mut paths = Vec::new();
+        for entry in self.path(folder).read_dir().unwrap().map(Result::unwrap) {
+            let name = entry.file_name().into_string().unwrap();
+            if entry.file_type().unwrap().is_dir() {
+                paths.extend(
+                    self.tree(&format!("{folder}/{name}"))
+                        .iter()
+                        .map(|path| format!("{name}/{path}")),
+                );
+            } else {
+                paths.push(name);
+            }
+        }
+        paths.sort();
+        paths
+    }
+
+    fn names(&self, model: &str) -> Vec<String> {
+        self.open(model).entries().iter().map(|entry| entry.name().into()).collect()
+    }
+
+    /// Runs under the shell's `limits`, on two threads, whose stacks count as data too.
+    #[cfg(unix)]
+    fn limited(&self, limits: &str, arguments: &str) -> std::process::Output {
+        let script = format!("{limits}; exec \"$0\" {arguments} --threads 2");
+        Command::new("sh")
+            .args(["-c", &script, env!("CARGO_BIN_EXE_packmat")])
+            .current_dir(&self.0)
+            .output()
+            .unwrap()
+    }
+
     #[track_caller]
     fn json(&self, arguments: &str) -> Value {
         serde_json::from_str(&self.run(&format!("{arguments} --json"))).unwrap()
@@ -113,4 +168,8 @@ fn waves(name: &str, shape: &[usize]) -> Entry {
         shape,
         (0..shape.iter().product()).map(|i: usize| 3.0 * (i as f32 + 0.5).sin()).collect(),
     )
+}
+
+fn safetensors(header: &str, data: &[u8]) -> Vec<u8> {
+    [&(header.len() as u64).to_le_bytes(), header.as_bytes(), data].concat()
 }

@@ -1,0 +1,95 @@
+//! What a user should know about how the tensors were packed.
+
+use std::collections::BTreeMap;
+
+use packmat_console::text::counted;
+use packmat_tensor::{DType, PackReport, Packed};
+
+pub(super) fn on(packed: &PackReport) -> Vec<String> {
+    let tensors = &packed.tensors;
+    let for_all = [uncalibrated(packed), wide(tensors), spared(tensors), requantized(tensors)];
+    let for_each =
+        tensors.iter().flat_map(|tensor| [clipped(tensor), wiped_out(tensor), drowned(tensor)]);
+    for_all.into_iter().chain(for_each).flatten().collect()
+}
+
+fn uncalibrated(packed: &PackReport) -> Option<String> {
+    let first = packed.uncalibrated.first()?;
+    Some(format!(
+        "the calibration lacks {}, such as {first:?}",
+        counted(packed.uncalibrated.len(), "nuq tensor")
+    ))
+}
+
+fn wide(tensors: &[Packed]) -> Option<String> {
+    let is_wide = |tensor: &&Packed| tensor.dtype == DType::F64 && tensor.source.shape().len() >= 2;
+    let name = tensors.iter().find(is_wide)?.source.name();
+    Some(format!("f64 matrices are kept exactly; to compress one, pack with --tensor '{name}=i8'"))
+}
+
+fn spared(tensors: &[Packed]) -> Option<String> {
+    let mut by_kind = BTreeMap::<_, Vec<&str>>::new();
+    for tensor in tensors {
+        if let Some(kind) = tensor.spared {
+            by_kind.entry(kind).or_default().push(tensor.source.name());
+        }
+    }
+    let describe = |(kind, names): (&_, &Vec<&str>)| match names.len() - 1 {
+        0 => format!("{:?} ({kind})", names[0]),
+        more => format!("{:?} and {more} more ({kind})", names[0]),
+    };
+    let kinds: Vec<String> = by_kind.iter().map(describe).collect();
+    (!kinds.is_empty()).then(|| {
+        format!(
+            "not taken for weight matrices, and kept unless --tensor names them: {}",
+            kinds.join(", ")
+        )
+    })
+}
+
+fn requantized(tensors: &[Packed]) -> Option<String> {
+    let again: Vec<&Packed> = tensors.iter().filter(|tensor| tensor.is_requantized()).collect();
+    let Packed { source, dtype, .. } = again.first()?;
+    Some(format!(
+        "requantized {} that had been compressed already, such as {:?} from {} to {dtype}; the errors \
+         add up and the SNR shows only the second, so pack the original if you have it",
+        counted(again.len(), "tensor"),
+        source.name(),
+        source.dtype()
+    ))
+}
+
+fn clipped(tensor: &Packed) -> Option<String> {
+    (tensor.clipped > 0).then(|| {
+        format!(
+            "{} weights of {:?} lie outside {} and were clipped; give it more exponent bits",
+            tensor.clipped,
+            tensor.source.name(),
+            tensor.dtype
+        )
+    })
+}
+
+fn wiped_out(tensor: &Packed) -> Option<String> {
+    let distortion = tensor.distortion.filter(|_| tensor.is_wiped_out())?;
+    let name = tensor.source.name();
+    Some(format!(
+        "{name:?} is wiped out: {} cannot hold {:.0}% of its values beside its largest; add --tensor '{name}=keep'",
+        tensor.dtype,
+        100.0 * distortion.lost() as f64 / distortion.count() as f64
+    ))
+}
+
+fn drowned(tensor: &Packed) -> Option<String> {
+    let name = tensor.source.name();
+    let smaller =
+        if tensor.source.dtype() == DType::F32 { ", or =f16 for half that size" } else { "" };
+    (tensor.drowned_columns > 0).then(|| {
+        format!(
+            "{} loses {} that hardly vary in the embedding {name:?}; if that is tied to the output, it \
+             can harm the model more than all other tensors do; add --tensor '{name}=keep'{smaller}",
+            tensor.dtype,
+            counted(tensor.drowned_columns, "column")
+        )
+    })
+}
