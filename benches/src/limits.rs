@@ -4,7 +4,7 @@ use std::hint::black_box;
 use std::time::Duration;
 
 use packmat_kernels::Precision;
-use packmat_simd::{Kernel, Simd, Target};
+use packmat_simd::{Extras, Kernel, Simd, Target};
 
 use crate::best_seconds;
 use crate::inputs::aligned;
@@ -51,7 +51,7 @@ struct Chains(MultiplyAdd);
 
 impl Kernel for Chains {
     type Output = ();
-    const USES_DOT_PRODUCTS: bool = true;
+    const EXTRAS: Extras = Extras::DotProducts;
 
     #[inline(always)]
     fn run<S: Simd>(self, s: S) {

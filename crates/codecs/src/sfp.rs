@@ -4,7 +4,7 @@
 //! `2^((t >> 3) - 23) * (1 + (t & 7) / 8)`, or 0 for `c = 0`. So `t`, shifted into place, is
 //! already the top of a float, but for a constant in the exponent.
 
-use packmat_simd::{Kernel, Simd, Target};
+use packmat_simd::{Extras, Kernel, Simd, Target};
 
 use crate::Error;
 use crate::definition::{Definition, Range, Validation};
@@ -125,6 +125,7 @@ pub(crate) fn load_shrunk<S: Simd>(s: S, bytes: &[u8]) -> S::F32 {
 
 impl Format for Sfp {
     const GEOMETRY: Geometry = Geometry::whole_groups(1, 1);
+    const EXTRAS: Extras = Extras::ByteTables;
     type Shorts = NoIntegers<i16>;
     type Bytes = NoIntegers<i8>;
 

@@ -3,7 +3,7 @@
 use std::marker::PhantomData;
 use std::ops::Range;
 
-use packmat_simd::{Kernel, Simd, Target};
+use packmat_simd::{Extras, Kernel, Simd, Target};
 
 use crate::vector::{Format, Order, WithFormat, decode_range};
 use crate::{Codec, Error};
@@ -148,6 +148,7 @@ struct DecodeAs<'a, F>(Decode<'a>, PhantomData<F>);
 impl<F: Format> Kernel for DecodeAs<'_, F> {
     /// The gain in the values.
     type Output = f32;
+    const EXTRAS: Extras = F::EXTRAS;
 
     #[inline(always)]
     fn run<S: Simd>(self, s: S) -> f32 {

@@ -4,7 +4,7 @@
 
 use std::f32::consts::LOG2_E;
 
-use packmat_simd::{Kernel, ROUNDER, Simd, Target};
+use packmat_simd::{Extras, Kernel, ROUNDER, Simd, Target};
 
 use crate::Error;
 use crate::reduce::{self, Accumulation};
@@ -80,6 +80,7 @@ macro_rules! elementwise {
             struct Map<'a>(&'a mut [f32]);
             impl Kernel for Map<'_> {
                 type Output = ();
+                const EXTRAS: Extras = Extras::Nothing;
                 #[inline(always)]
                 fn run<S: Simd>(self, $s: S) {
                     map($s, self.0, #[inline(always)] |$x| $body);
@@ -112,6 +113,7 @@ pub fn softmax(target: Target, values: &mut [f32]) {
     struct Softmax<'a>(&'a mut [f32]);
     impl Kernel for Softmax<'_> {
         type Output = ();
+        const EXTRAS: Extras = Extras::Nothing;
         #[inline(always)]
         fn run<S: Simd>(self, s: S) {
             let mut largest = s.splat(f32::NEG_INFINITY);
@@ -151,6 +153,7 @@ pub fn rms_norm(
     struct Normalize<'a>(&'a mut [f32], &'a [f32], f32);
     impl Kernel for Normalize<'_> {
         type Output = ();
+        const EXTRAS: Extras = Extras::Nothing;
         #[inline(always)]
         fn run<S: Simd>(self, _: S) {
             for (value, weight) in self.0.iter_mut().zip(self.1) {
@@ -179,6 +182,7 @@ pub fn scaled_add(
     struct ScaledAdd<'a>(&'a mut [f32], f32, &'a [f32]);
     impl Kernel for ScaledAdd<'_> {
         type Output = ();
+        const EXTRAS: Extras = Extras::Nothing;
         #[inline(always)]
         fn run<S: Simd>(self, _: S) {
             for (value, addend) in self.0.iter_mut().zip(self.2) {
@@ -205,6 +209,7 @@ pub fn gru_step(
     struct Step<'a>(&'a mut [f32], [&'a [f32]; 2]);
     impl Kernel for Step<'_> {
         type Output = ();
+        const EXTRAS: Extras = Extras::Nothing;
         #[inline(always)]
         fn run<S: Simd>(self, s: S) {
             let (len, one) = (self.0.len(), s.splat(1.0));

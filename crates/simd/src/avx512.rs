@@ -13,7 +13,10 @@ use crate::{avx2, sse4};
 pub(crate) struct Avx512<const VNNI: bool>(());
 
 token!(Avx512<false>; "avx512f", "avx512bw", "avx512dq", "avx512vl");
-token!(Avx512<true>; "avx512f", "avx512bw", "avx512dq", "avx512vl", "avx512vbmi", "avx512vnni");
+token!(
+    Avx512<true>, adds ByteTables to Avx512::<false>(());
+    "avx512f", "avx512bw", "avx512dq", "avx512vl", "avx512vbmi", "avx512vnni"
+);
 
 type F = __m512;
 type D = [__m512d; 2];

@@ -29,4 +29,6 @@ pub use cpu::Core;
 #[doc(hidden)]
 pub use primitives::ROUNDER;
 pub use primitives::{MAX_LANES, Simd};
+#[doc(hidden)]
+pub use target::Extras;
 pub use target::{Kernel, Target, TargetError};

@@ -3,11 +3,11 @@
 /// Gives a token its `detect` and `run`. One feature list drives both detection and code
 /// generation, so the two cannot disagree.
 ///
-/// A token that adds only integer dot products to another `extends` that one, and hands it the
-/// kernels that have no use for them. So those are compiled once for both.
+/// A token that `adds` some [`Extras`](crate::Extras) `to` another hands that one the kernels that
+/// have no use for them.
 #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
 macro_rules! token {
-    ($token:ty $(, extends $plain:expr)?; $($feature:tt),+) => {
+    ($token:ty $(, adds $extras:ident to $plain:expr)?; $($feature:tt),+) => {
         impl $token {
             pub(crate) fn detect() -> Option<Self> {
                 cpufeatures::new!(cpu, $($feature),+);
@@ -27,7 +27,7 @@ macro_rules! token {
                     std::hint::black_box(&anchor);
                     kernel.run(token)
                 }
-                $(if const { !K::USES_DOT_PRODUCTS } {
+                $(if const { !K::EXTRAS.include(crate::Extras::$extras) } {
                     return $plain.run(kernel);
                 })?
                 // SAFETY: a token exists only if `detect` saw exactly these features.

@@ -11,7 +11,7 @@ use crate::primitives::{DEAL, DROP_HIGH, Simd, read, sealed::Sealed};
 pub(crate) struct Neon<const DOT: bool>(());
 
 token!(Neon<false>; "neon");
-token!(Neon<true>, extends Neon::<false>(()); "neon", "dotprod");
+token!(Neon<true>, adds DotProducts to Neon::<false>(()); "neon", "dotprod");
 
 type F = float32x4_t;
 type D = [float64x2_t; 2];

@@ -11,12 +11,40 @@ pub trait Kernel {
     /// What the work returns.
     type Output;
 
-    /// Whether the work gains from `avxvnni` and `neondot`. If not, those run it as `avx2` and `neon`.
+    /// The optional instructions that the work gains from.
     #[doc(hidden)]
-    const USES_DOT_PRODUCTS: bool = false;
+    const EXTRAS: Extras = Extras::ByteTables;
 
     /// Does the work. Mark this `#[inline(always)]`, or it loses the target's features.
     fn run<S: Simd>(self, s: S) -> Self::Output;
+}
+
+/// Instructions that some targets add to a plainer one. Each kind includes those before it.
+///
+/// A target hands the plainer one every kernel that has no use for what it adds. So such a kernel
+/// is compiled once for both, which saves a tenth of the build.
+#[doc(hidden)]
+#[derive(Clone, Copy, Debug)]
+pub enum Extras {
+    /// None of them.
+    Nothing,
+    /// Bytes are looked up across a whole vector, as `avx512vnni` can.
+    ByteTables,
+    /// Integers are multiplied and added up, as `avx512vnni`, `avxvnni` and `neondot` can.
+    DotProducts,
+}
+
+impl Extras {
+    /// Whether work that gains from these gains from `other`.
+    pub const fn include(self, other: Self) -> bool {
+        self as u8 >= other as u8
+    }
+
+    /// The extras for work that has both parts.
+    #[must_use]
+    pub const fn and(self, other: Self) -> Self {
+        if self.include(other) { self } else { other }
+    }
 }
 
 /// An instruction set that this CPU is known to have.

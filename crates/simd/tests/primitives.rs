@@ -1,7 +1,7 @@
 //! Every primitive of every target against plain arithmetic on its lanes.
 
 use bytemuck::{Pod, pod_read_unaligned};
-use packmat_simd::{Columns, Kernel, Simd, Target, TargetError};
+use packmat_simd::{Columns, Extras, Kernel, Simd, Target, TargetError};
 
 fn lanes<T: Pod>(vector: impl Pod) -> Vec<T> {
     bytemuck::bytes_of(&vector).chunks(size_of::<T>()).map(pod_read_unaligned).collect()
@@ -22,7 +22,7 @@ struct Integers([u8; 256]);
 
 impl Kernel for Integers {
     type Output = ();
-    const USES_DOT_PRODUCTS: bool = true;
+    const EXTRAS: Extras = Extras::DotProducts;
 
     fn run<S: Simd>(self, s: S) {
         let (bytes, width) = (&self.0, 4 * S::LANES);

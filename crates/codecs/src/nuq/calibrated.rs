@@ -5,7 +5,7 @@
 //! is left weights the clustering. The columns that matter most are rounded first.
 
 use multiversion::multiversion;
-use packmat_simd::{Kernel, Simd, Target};
+use packmat_simd::{Extras, Kernel, Simd, Target};
 
 use super::fit::Fitter;
 use super::{CENTRES, GROUP, GROUP_BYTES, Table, nearest_index};
@@ -209,6 +209,7 @@ struct Round<'a>(Rounding<'a>, Option<&'a Feedback>);
 
 impl Kernel for Round<'_> {
     type Output = ();
+    const EXTRAS: Extras = Extras::Nothing;
 
     #[inline(always)]
     fn run<S: Simd>(self, s: S) {

@@ -10,7 +10,7 @@
 //! the error shows that the thinning mattered, the search is repeated on a finer grid, and at
 //! last on all values. Otherwise each centre moves to the SFP value nearest its cluster's mean.
 
-use packmat_simd::{Kernel, MAX_LANES, Simd, Target};
+use packmat_simd::{Extras, Kernel, MAX_LANES, Simd, Target};
 
 use super::{CENTRES, Table};
 use crate::sfp;
@@ -284,6 +284,7 @@ struct ExtendPaths<'a> {
 
 impl Kernel for ExtendPaths<'_> {
     type Output = ();
+    const EXTRAS: Extras = Extras::Nothing;
 
     #[inline(always)]
     fn run<S: Simd>(self, s: S) {

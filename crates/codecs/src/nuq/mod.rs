@@ -6,7 +6,7 @@ mod fit;
 mod floats;
 mod shorts;
 
-use packmat_simd::{Kernel, Simd, Target};
+use packmat_simd::{Extras, Kernel, Simd, Target};
 
 use crate::definition::{Definition, Validation};
 use crate::vector::{Format, Geometry};
@@ -32,6 +32,8 @@ impl Nuq {
 
 impl Format for Nuq {
     const GEOMETRY: Geometry = Geometry::header_first(CENTRES, GROUP, 4);
+    /// The centres are decoded as SFP is.
+    const EXTRAS: Extras = Extras::ByteTables;
     type Shorts = shorts::Shorts;
     type Bytes = bytes::Bytes;
 

@@ -21,7 +21,7 @@ use std::convert::Infallible;
 use std::marker::PhantomData;
 
 pub use geometry::{Frame, Geometry, MAX_FRAME_BYTES, MAX_FRAME_LEN};
-use packmat_simd::{MAX_LANES, Simd};
+use packmat_simd::{Extras, MAX_LANES, Simd};
 pub use range::{Order, decode_range};
 
 /// The most values in a block, on any target.
@@ -179,6 +179,8 @@ pub trait InOrder: Decoder {
 pub trait Format: InOrder<Element = f32> {
     /// The size of its groups.
     const GEOMETRY: Geometry;
+    /// The optional instructions that its decoder to f32 gains from.
+    const EXTRAS: Extras = Extras::Nothing;
 
     /// Its decoder to 16-bit integers, or [`NoIntegers`].
     type Shorts: InOrder<Element = i16>;

@@ -4,7 +4,7 @@
 //! a vector of words from either side, and adds each lane's products to that lane of the sums.
 
 use packmat_codecs::vector::{Element, Format, InOrder};
-use packmat_simd::Simd;
+use packmat_simd::{Extras, Simd};
 
 use super::job::{Finiteness, Unsuited};
 use super::rounding::{BYTE, Rounding};
@@ -28,6 +28,7 @@ pub(super) trait Arithmetic {
     /// The vectors that a block takes.
     const VECTORS: usize = 4 / Self::PER_WORD;
     const ROUNDS: bool = Self::ROUNDING.is_some();
+    const EXTRAS: Extras = if Self::ROUNDS { Extras::DotProducts } else { Extras::Nothing };
 
     /// `sums` plus the products. Zero bits are an empty sum.
     fn mul_add<S: Simd>(s: S, weights: S::Int, inputs: S::Int, sums: S::Int) -> S::Int;

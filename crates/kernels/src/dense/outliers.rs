@@ -19,7 +19,7 @@
 //! large in most rows is then exact in all.
 
 use packmat_codecs::vector::four;
-use packmat_simd::{Kernel, Simd, Target};
+use packmat_simd::{Extras, Kernel, Simd, Target};
 
 use super::job::Unsuited;
 
@@ -140,6 +140,7 @@ struct Survey<'a> {
 
 impl Kernel for Survey<'_> {
     type Output = Result<(), Unsuited>;
+    const EXTRAS: Extras = Extras::Nothing;
 
     #[inline(always)]
     fn run<S: Simd>(self, s: S) -> Self::Output {

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use packmat_codecs::Stream;
 use packmat_codecs::vector::{MAX_BLOCK, Order};
-use packmat_simd::{Kernel, Simd, Target};
+use packmat_simd::{Extras, Kernel, Simd, Target};
 
 use crate::Error;
 use crate::scratch::with_scratch;
@@ -82,6 +82,7 @@ struct Drive<'a, R, const N: usize> {
 
 impl<R: Reduction<N>, const N: usize> Kernel for Drive<'_, R, N> {
     type Output = (R::Output, f32);
+    const EXTRAS: Extras = Extras::Nothing;
 
     #[inline(always)]
     fn run<S: Simd>(self, s: S) -> Self::Output {

@@ -6,7 +6,7 @@
 use std::marker::PhantomData;
 
 use bytemuck::{Pod, Zeroable};
-use packmat_simd::{Kernel, MAX_LANES, Simd, Target};
+use packmat_simd::{Extras, Kernel, MAX_LANES, Simd, Target};
 use packmat_tensor::{Block, BlockSparse};
 
 use super::BAND;
@@ -17,8 +17,8 @@ pub(super) trait Arithmetic {
     type Weight: Pod + Sync;
     type Input: Pod + Sync;
     type Sum: Pod;
-    /// See [`Kernel::USES_DOT_PRODUCTS`].
-    const USES_DOT_PRODUCTS: bool = false;
+    /// See [`Kernel::EXTRAS`].
+    const EXTRAS: Extras;
 
     /// `sum + weight * input`.
     fn mul_add(weight: Self::Weight, input: Self::Input, sum: Self::Sum) -> Self::Sum;
@@ -106,6 +106,7 @@ impl<W: FloatWeights> Arithmetic for W {
     type Weight = W::Stored;
     type Input = f32;
     type Sum = f32;
+    const EXTRAS: Extras = Extras::Nothing;
 
     #[inline(always)]
     fn mul_add(weight: W::Stored, input: f32, sum: f32) -> f32 {
@@ -178,7 +179,7 @@ impl Arithmetic for Integers {
     type Weight = i16;
     type Input = i16;
     type Sum = i32;
-    const USES_DOT_PRODUCTS: bool = true;
+    const EXTRAS: Extras = Extras::DotProducts;
 
     #[inline(always)]
     fn mul_add(weight: i16, input: i16, sum: i32) -> i32 {
@@ -260,7 +261,7 @@ struct Pass<'a, A: Arithmetic, const M: usize>(Sums<'a, A>);
 
 impl<A: Arithmetic, const M: usize> Kernel for Pass<'_, A, M> {
     type Output = ();
-    const USES_DOT_PRODUCTS: bool = A::USES_DOT_PRODUCTS;
+    const EXTRAS: Extras = A::EXTRAS;
 
     #[inline(always)]
     fn run<S: Simd>(self, s: S) {

@@ -3,7 +3,7 @@
 use std::marker::PhantomData;
 
 use packmat_codecs::{Fixed, FixedInt};
-use packmat_simd::{Kernel, Simd, Target};
+use packmat_simd::{Extras, Kernel, Simd, Target};
 use packmat_tensor::{BlockSparse, BlockWeights};
 
 use super::blocks::Integers;
@@ -93,6 +93,7 @@ struct Round<'a, T> {
 
 impl<T: FixedInt> Kernel for Round<'_, T> {
     type Output = ();
+    const EXTRAS: Extras = Extras::Nothing;
 
     #[inline(always)]
     fn run<S: Simd>(self, _: S) {

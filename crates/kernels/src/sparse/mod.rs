@@ -9,7 +9,7 @@ use std::ops::Range;
 
 use blocks::{Arithmetic, Bf16Weights, F32Weights, Fixed16Weights, Sums};
 pub use fixed::FixedProduct;
-use packmat_simd::{Columns, Core, Kernel, Simd, Target};
+use packmat_simd::{Columns, Core, Extras, Kernel, Simd, Target};
 use packmat_tensor::{BlockSparse, BlockWeights};
 
 use crate::finish::Finish;
@@ -59,6 +59,7 @@ struct Scale<'a> {
 
 impl Kernel for Scale<'_> {
     type Output = ();
+    const EXTRAS: Extras = Extras::Nothing;
 
     #[inline(always)]
     fn run<S: Simd>(self, _: S) {

@@ -3,7 +3,7 @@
 use std::marker::PhantomData;
 use std::ops::Range;
 
-use packmat_simd::{Kernel, MAX_LANES, Simd, Target};
+use packmat_simd::{Extras, Kernel, MAX_LANES, Simd, Target};
 
 use super::panel::{GRID_MARGIN, ROW_GRIDS, ROW_WORDS, Rows, WORD_MARGIN};
 use super::plan::{GRID_LEN, Plan, Slab, within};
@@ -187,6 +187,7 @@ struct CopyLines<'a> {
 
 impl Kernel for CopyLines<'_> {
     type Output = ();
+    const EXTRAS: Extras = Extras::Nothing;
 
     #[inline(always)]
     fn run<S: Simd>(self, s: S) {
@@ -223,7 +224,7 @@ struct Transpose<'a, A> {
 
 impl<A: Arithmetic> Kernel for Transpose<'_, A> {
     type Output = ();
-    const USES_DOT_PRODUCTS: bool = A::ROUNDS;
+    const EXTRAS: Extras = A::EXTRAS;
 
     #[inline(always)]
     fn run<S: Simd>(mut self, s: S) {

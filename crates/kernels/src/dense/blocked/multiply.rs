@@ -3,7 +3,7 @@
 use std::marker::PhantomData;
 use std::ops::Range;
 
-use packmat_simd::{Kernel, Simd, Target};
+use packmat_simd::{Extras, Kernel, Simd, Target};
 
 use super::inputs::{PerSegment, Strip};
 use super::panel::{GRID_MARGIN, MAX_GRIDS, Panel, ROW_WORDS, WORD_MARGIN};
@@ -36,7 +36,7 @@ struct PanelProductIn<'a, A>(PanelProduct<'a>, PhantomData<A>);
 
 impl<A: Arithmetic> Kernel for PanelProductIn<'_, A> {
     type Output = ();
-    const USES_DOT_PRODUCTS: bool = A::ROUNDS;
+    const EXTRAS: Extras = A::EXTRAS;
 
     #[inline(always)]
     fn run<S: Simd>(self, s: S) {

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use packmat_simd::{Columns, Kernel, MAX_LANES, Simd};
+use packmat_simd::{Columns, Extras, Kernel, MAX_LANES, Simd};
 
 use super::inputs::Strip;
 use super::plan::BAND;
@@ -28,6 +28,7 @@ pub(super) struct Outputs<'a, 'b> {
 
 impl Kernel for Outputs<'_, '_> {
     type Output = Finiteness;
+    const EXTRAS: Extras = Extras::Nothing;
 
     #[inline(always)]
     fn run<S: Simd>(self, s: S) -> Finiteness {

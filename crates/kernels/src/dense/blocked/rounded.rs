@@ -4,7 +4,7 @@ use std::marker::PhantomData;
 use std::ops::Range;
 
 use packmat_codecs::vector::{MAX_BLOCK, four};
-use packmat_simd::{Kernel, Simd, Target};
+use packmat_simd::{Extras, Kernel, Simd, Target};
 
 use super::panel::{GRID_MARGIN, ROW_GRIDS, ROW_WORDS, WORD_MARGIN};
 use super::plan::GRID_LEN;
@@ -63,7 +63,7 @@ type Block = [f32; MAX_BLOCK];
 
 impl<A: Arithmetic> Kernel for RoundAs<'_, A> {
     type Output = ();
-    const USES_DOT_PRODUCTS: bool = true;
+    const EXTRAS: Extras = A::EXTRAS;
 
     /// All steps are found first, so that no segment waits for its own division.
     #[inline(always)]

@@ -6,7 +6,7 @@ use std::ops::Range;
 use packmat_codecs::vector::{
     Decoder, Element, Format, Geometry, InOrder, MAX_BLOCK, Order, decode_range, four, rarely,
 };
-use packmat_simd::{Kernel, MAX_LANES, Simd, Target};
+use packmat_simd::{Extras, Kernel, MAX_LANES, Simd, Target};
 
 use super::panel::{GRID_MARGIN, Panel, ROW_WORDS, WORD_MARGIN};
 use super::plan::{GRID_LEN, MAX_HEIGHT, Place, Plan, height};
@@ -156,6 +156,7 @@ struct Decode<'a> {
 
 impl<F: Format> Kernel for For<F, Decode<'_>> {
     type Output = ();
+    const EXTRAS: Extras = F::EXTRAS;
 
     #[inline(always)]
     fn run<S: Simd>(self, s: S) {
@@ -177,7 +178,7 @@ struct CopyIntegers<'a> {
 
 impl<A: Arithmetic, F: Format> Kernel for For<(A, F), CopyIntegers<'_>> {
     type Output = ();
-    const USES_DOT_PRODUCTS: bool = true;
+    const EXTRAS: Extras = A::EXTRAS;
 
     #[inline(always)]
     fn run<S: Simd>(self, s: S) {

@@ -213,11 +213,12 @@ impl<S: Simd, A: Arithmetic, F: Format, const R: usize, const M: usize> Frames<'
                 if n % Self::DECODED_TOGETHER != 0 {
                     return;
                 }
-                let last = n + Self::DECODED_TOGETHER - 1;
-                let decoded = [
-                    A::Decoder::<F>::decode(s, headers[n], self.rows[first + n], block),
-                    A::Decoder::<F>::decode(s, headers[last], self.rows[first + last], block),
-                ];
+                let mut decoded =
+                    [A::Decoder::<F>::decode(s, headers[n], self.rows[first + n], block); 2];
+                if const { Self::DECODED_TOGETHER == 2 } {
+                    let (header, row) = (headers[n + 1], self.rows[first + n + 1]);
+                    decoded[1] = A::Decoder::<F>::decode(s, header, row, block);
+                }
                 for v in 0..A::VECTORS {
                     for m in 0..M {
                         let inputs = s.load_int(&words[(m * A::VECTORS + v) * S::LANES..]);

@@ -7,7 +7,7 @@ use std::marker::PhantomData;
 use std::ops::Range;
 
 use packmat_codecs::vector::{Decoder, Format, MAX_BLOCK};
-use packmat_simd::{Kernel, MAX_LANES, Simd, Target};
+use packmat_simd::{Extras, Kernel, MAX_LANES, Simd, Target};
 
 use super::corrections::{self, Correction};
 use super::plan::{PASS, TILE};
@@ -85,7 +85,7 @@ struct PrepareAs<'a, A, F>(Prepare<'a>, PhantomData<(A, F)>);
 
 impl<A: Arithmetic, F: Format> Kernel for PrepareAs<'_, A, F> {
     type Output = ();
-    const USES_DOT_PRODUCTS: bool = A::ROUNDS;
+    const EXTRAS: Extras = A::EXTRAS.and(F::EXTRAS);
 
     #[inline(always)]
     fn run<S: Simd>(self, s: S) {

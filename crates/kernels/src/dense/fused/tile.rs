@@ -4,7 +4,7 @@ use std::marker::PhantomData;
 use std::ops::Range;
 
 use packmat_codecs::vector::{Decoder, Format, Frame};
-use packmat_simd::{Columns, Kernel, Simd, Target};
+use packmat_simd::{Columns, Extras, Kernel, Simd, Target};
 
 use super::corrections::Correction;
 use super::digests::{self, Digests, Ring};
@@ -48,7 +48,7 @@ struct PassOf<'a, 'b, A, F, const M: usize>(Pass<'a, 'b>, PhantomData<(A, F)>);
 
 impl<A: Arithmetic, F: Format, const M: usize> Kernel for PassOf<'_, '_, A, F, M> {
     type Output = Finiteness;
-    const USES_DOT_PRODUCTS: bool = A::ROUNDS;
+    const EXTRAS: Extras = A::EXTRAS.and(F::EXTRAS);
 
     #[inline(always)]
     fn run<S: Simd>(self, s: S) -> Finiteness {
