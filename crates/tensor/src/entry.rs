@@ -35,14 +35,15 @@ impl fmt::Display for Layout {
 
 type Compute = dyn Fn(usize, &mut [u8]) -> Result<(), Error> + Send + Sync;
 
+/// The rare kinds are boxed, since a model may have 100,000 entries and several views of each.
 #[derive(Clone)]
 pub(crate) enum Content {
     /// At any alignment.
     Stored(Bytes),
     /// With the whole result, once something has borrowed it.
     Computed(Arc<Compute>, Arc<OnceLock<Bytes>>),
-    BlockSparse(BlockSparse),
-    Sparse(SparseTensor),
+    BlockSparse(Box<BlockSparse>),
+    Sparse(Box<SparseTensor>),
     Unknown(Box<Unknown>),
 }
 
@@ -105,13 +106,14 @@ impl Entry {
             name,
             matrix.dtype(),
             matrix.shape().clone(),
-            Content::BlockSparse(matrix),
+            Content::BlockSparse(Box::new(matrix)),
         )
     }
 
     /// Names a sparse tensor.
     pub fn from_sparse(name: impl Into<String>, tensor: SparseTensor) -> Self {
-        Self::with_content(name, tensor.dtype(), tensor.shape().clone(), Content::Sparse(tensor))
+        let (dtype, shape) = (tensor.dtype(), tensor.shape().clone());
+        Self::with_content(name, dtype, shape, Content::Sparse(Box::new(tensor)))
     }
 
     /// Names dense values as they lie in a file, at any alignment.

@@ -19,8 +19,9 @@ pub(crate) struct Attachment {
 /// programs' blobs. It holds handles: the values stay in the files that they came from.
 #[derive(Clone, Debug, Default)]
 pub struct Store {
-    entries: Vec<Entry>,
-    positions: HashMap<String, usize>,
+    /// Clones share these two until one of them changes.
+    entries: Arc<Vec<Entry>>,
+    positions: Arc<HashMap<String, usize>>,
     metadata: BTreeMap<String, String>,
     pub(crate) files: BTreeMap<String, Attachment>,
     pub(crate) blobs: BTreeMap<Key, Attachment>,
@@ -50,8 +51,8 @@ impl Store {
         if self.positions.contains_key(&entry.name) {
             return Err(entry.locate(Error::invalid("two tensors have this name")));
         }
-        self.positions.insert(entry.name.clone(), self.entries.len());
-        self.entries.push(entry);
+        Arc::make_mut(&mut self.positions).insert(entry.name.clone(), self.entries.len());
+        Arc::make_mut(&mut self.entries).push(entry);
         Ok(())
     }
 
@@ -151,7 +152,7 @@ impl Store {
     #[doc(hidden)]
     pub fn located(mut self, path: impl AsRef<Path>) -> Self {
         let path: Arc<Path> = path.as_ref().into();
-        for entry in &mut self.entries {
+        for entry in Arc::make_mut(&mut self.entries) {
             entry.file.get_or_insert_with(|| Arc::clone(&path));
         }
         Self { path: Some(path), ..self }

@@ -113,7 +113,12 @@ fn unpack_and_average_work_in_pieces() {
     assert_eq!(desk.json("diff large out")["equal"], true);
     desk.save("many", (0..100_000).map(|i| waves(&format!("model.layers.{i}.weight"), &[4, 4])));
     desk.within_256_mib("pack many -o m.sbs");
-    for command in ["inspect m.sbs --json", "diff many m.sbs --json", "unpack m.sbs -o out"] {
+    for command in [
+        "inspect m.sbs --json",
+        "diff many m.sbs --json",
+        "unpack m.sbs -o out",
+        "average many m.sbs -o mean.sbs --json",
+    ] {
         desk.within_256_mib(command);
     }
     assert_eq!(desk.json("verify m.sbs")["tensor_count"], 100_000);
