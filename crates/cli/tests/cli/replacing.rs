@@ -1,6 +1,7 @@
 //! Replacing a file that is there.
 
 use std::os::unix::fs::{MetadataExt, chown, symlink};
+use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
 
 use crate::{Desk, waves};
@@ -32,14 +33,23 @@ fn the_owner_and_the_group_stay() {
 }
 
 #[test]
+#[allow(unsafe_code)]
 fn a_hangup_leaves_nothing_behind_unless_it_is_ignored() {
     let desk = Desk::new();
     desk.save("in", (0..64).map(|i| waves(&format!("w{i}"), &[256, 1024])));
-    for (trap, left) in [("trap - HUP", ["in"].as_slice()), ("trap '' HUP", &["in", "m.sbs"])] {
-        let script = format!("{trap}; exec \"$0\" pack in -o m.sbs --codec nuq --threads 1");
-        let mut shell = Command::new("sh");
-        shell.args(["-c", &script, env!("CARGO_BIN_EXE_packmat")]).current_dir(&desk.0);
-        let mut child = shell.stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
+    let cases = [(libc::SIG_DFL, ["in"].as_slice()), (libc::SIG_IGN, &["in", "m.sbs"])];
+    for (on_hangup, left) in cases {
+        let mut pack = Command::new(env!("CARGO_BIN_EXE_packmat"));
+        pack.args("pack in -o m.sbs --codec nuq --threads 1".split(' ')).current_dir(&desk.0);
+        // Set in both cases, since the tests themselves may run under `nohup`.
+        // SAFETY: `signal` is async-signal-safe, and neither action runs a handler.
+        unsafe {
+            pack.pre_exec(move || {
+                libc::signal(libc::SIGHUP, on_hangup);
+                Ok(())
+            });
+        }
+        let mut child = pack.stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
         while desk.tree(".").len() < 2 {
             assert!(child.try_wait().unwrap().is_none());
         }
