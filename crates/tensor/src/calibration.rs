@@ -19,7 +19,7 @@ impl Calibration {
     }
 
     pub(crate) fn alias(&mut self, name: &str, described_as: &str) {
-        if let Some(found) = self.find(described_as).map(|entry| entry.name.clone()) {
+        if let Some(found) = self.find(described_as).map(|entry| entry.name.to_string()) {
             self.0.metadata_mut().insert(name.into(), found);
         }
     }

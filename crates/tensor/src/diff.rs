@@ -46,11 +46,12 @@ pub fn diff(
     for a in first.entries() {
         let comparison =
             second.get(&a.name).map_or(Ok(Comparison::OnlyInFirst), |b| compare(a, b, progress))?;
-        differences.push(Difference { name: a.name.clone(), comparison });
+        differences.push(Difference { name: a.name.to_string(), comparison });
     }
     let added = second.entries().iter().filter(|b| first.get(&b.name).is_err());
     differences.extend(
-        added.map(|b| Difference { name: b.name.clone(), comparison: Comparison::OnlyInSecond }),
+        added
+            .map(|b| Difference { name: b.name.to_string(), comparison: Comparison::OnlyInSecond }),
     );
 
     let closeness = |difference: &Difference| match difference.comparison {

@@ -55,10 +55,10 @@ pub(crate) struct Unknown {
     what: String,
 }
 
-/// A named tensor. Cloning one copies no values.
+/// A named tensor. Cloning one copies neither its values nor its name.
 #[derive(Clone)]
 pub struct Entry {
-    pub(crate) name: String,
+    pub(crate) name: Arc<str>,
     pub(crate) shape: Shape,
     pub(crate) dtype: DType,
     pub(crate) source_dtype: DType,
@@ -72,7 +72,7 @@ impl Entry {
     fn with_content(name: impl Into<String>, dtype: DType, shape: Shape, content: Content) -> Self {
         let source_dtype = if dtype.is_compressed() { DType::F32 } else { dtype };
         Self {
-            name: name.into(),
+            name: Arc::from(name.into()),
             shape,
             dtype,
             source_dtype,
@@ -172,7 +172,7 @@ impl Entry {
     /// The same values under another name.
     #[must_use]
     pub fn renamed(self, name: impl Into<String>) -> Self {
-        Self { name: name.into(), ..self }
+        Self { name: Arc::from(name.into()), ..self }
     }
 
     /// The same dense values in another shape with as many.
@@ -457,7 +457,7 @@ impl Entry {
 
     /// Adds this entry's name and file to an error.
     pub fn locate(&self, error: impl Into<Error>) -> Error {
-        let error = error.into().in_tensor(&self.name);
+        let error = error.into().in_tensor(self.name());
         if let Some(file) = &self.file { error.in_file(file) } else { error }
     }
 }

@@ -2,12 +2,13 @@
 
 use std::fmt;
 use std::ops::Deref;
+use std::sync::Arc;
 
 use crate::{Error, MAX_RANK};
 
 /// The dimensions of a tensor, outermost first. With none, it is a scalar: one value.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Shape(Box<[usize]>);
+pub struct Shape(Arc<[usize]>);
 
 impl Shape {
     /// So few that no type's size overflows.

@@ -21,7 +21,7 @@ pub(crate) struct Attachment {
 pub struct Store {
     /// Clones share these two until one of them changes.
     entries: Arc<Vec<Entry>>,
-    positions: Arc<HashMap<String, usize>>,
+    positions: Arc<HashMap<Arc<str>, usize>>,
     metadata: BTreeMap<String, String>,
     pub(crate) files: BTreeMap<String, Attachment>,
     pub(crate) blobs: BTreeMap<Key, Attachment>,

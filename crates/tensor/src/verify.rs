@@ -53,7 +53,7 @@ impl Store {
             entry.verify_checksum()?;
             let counts @ Counts { nans, infinities } = examine_values(entry, progress)?;
             if counts != Counts::default() {
-                found.push(NonFinite { name: entry.name.clone(), nans, infinities });
+                found.push(NonFinite { name: entry.name.to_string(), nans, infinities });
             }
         }
         self.files.keys().try_for_each(|name| self.file(name).map(drop))?;
@@ -80,7 +80,7 @@ fn examine_values(entry: &Entry, progress: &dyn Progress) -> Result<Counts, Erro
             Counts::of(weights.chain(bias).map(f64::from))
         }
         Content::Sparse(tensor) => {
-            examine_values(&Entry::new(&entry.name, tensor.values().clone()), &())?
+            examine_values(&Entry::new(entry.name(), tensor.values().clone()), &())?
         }
         _ if entry.is_real() || fp8::values(entry.dtype).is_some() => {
             return examine_dense(entry, progress);

@@ -50,6 +50,8 @@ impl Average {
         }
         let (models, notes) = self.reading.open_alike(&self.models)?;
         let mean = average(&models.iter().zip(weights).collect::<Vec<_>>())?;
+        // With very many tensors, the models' lists of them are worth freeing.
+        drop(models);
         let mut options = PackOptions::default().codec(self.codec.unwrap_or(Codec::F32.into()));
         if self.codec.is_some() && is_array(&self.models[0]) {
             options = options.lone_array();

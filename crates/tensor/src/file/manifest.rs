@@ -79,21 +79,24 @@ pub(super) struct Manifest {
 
 impl Manifest {
     pub(super) fn to_bytes(&self) -> Result<Vec<u8>, Error> {
-        fn list(records: &[impl Record], bytes: &mut Vec<u8>) -> Result<u32, Error> {
-            records.iter().try_for_each(|record| packmat_fields::write(record, bytes))?;
-            Ok(records.len() as u32)
+        fn list(records: &[impl Record], bytes: &mut Vec<u8>) -> Result<(), packmat_fields::Error> {
+            records.iter().try_for_each(|record| packmat_fields::write(record, bytes))
         }
-        let (mut bytes, mut lists) = (Vec::new(), Vec::new());
         let header = Header {
             version: VERSION,
-            tensors: list(&self.tensors, &mut lists)?,
-            metadata: list(&self.metadata, &mut lists)?,
-            files: list(&self.files, &mut lists)?,
-            blobs: list(&self.blobs, &mut lists)?,
-            weight_files: Some(list(&self.weight_files, &mut lists)?).filter(|&count| count > 0),
+            tensors: self.tensors.len() as u32,
+            metadata: self.metadata.len() as u32,
+            files: self.files.len() as u32,
+            blobs: self.blobs.len() as u32,
+            weight_files: Some(self.weight_files.len() as u32).filter(|&count| count > 0),
         };
+        let mut bytes = Vec::new();
         packmat_fields::write(&header, &mut bytes)?;
-        bytes.extend(lists);
+        list(&self.tensors, &mut bytes)?;
+        list(&self.metadata, &mut bytes)?;
+        list(&self.files, &mut bytes)?;
+        list(&self.blobs, &mut bytes)?;
+        list(&self.weight_files, &mut bytes)?;
         bytes.extend(crc32fast::hash(&bytes).to_le_bytes());
         check_size(&bytes)?;
         Ok(bytes)

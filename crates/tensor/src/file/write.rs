@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 use std::io::Write;
 use std::path::Path;
+use std::sync::Arc;
 
 use packmat_blobstore::BlobWriter;
 use packmat_fields::Text;
@@ -27,7 +28,7 @@ pub struct StoreWriter<'a, W = AtomicFile> {
     blobs: BlobWriter<W>,
     manifest: Manifest,
     toc: Vec<u8>,
-    names: HashSet<String>,
+    names: HashSet<Arc<str>>,
     generated_keys: usize,
     progress: &'a dyn Progress,
     inside_a_blob: bool,
@@ -121,7 +122,10 @@ impl<'a, W: Write> StoreWriter<'a, W> {
     pub fn finish(mut self) -> Result<W, Error> {
         let toc = std::mem::take(&mut self.toc);
         self.listed_blob(toc::KEY.into(), &toc)?;
-        let manifest = self.manifest.to_bytes()?;
+        // With very many tensors, the manifest needs the room that these two take.
+        drop(toc);
+        self.names = HashSet::new();
+        let manifest = std::mem::take(&mut self.manifest).to_bytes()?;
         self.blob(manifest::KEY, |write| write(&manifest))?;
         Ok(self.blobs.finish()?)
     }
@@ -140,7 +144,7 @@ impl<'a, W: Write> StoreWriter<'a, W> {
         }
         let key = match bytes {
             0 => String::new(),
-            _ if serves_as_key(&entry.name) => entry.name.clone(),
+            _ if serves_as_key(&entry.name) => entry.name.to_string(),
             _ => self.generate_key(),
         };
         let (result, checksum) = self.blob(&key, fill)?;
@@ -156,7 +160,7 @@ impl<'a, W: Write> StoreWriter<'a, W> {
             _ => (manifest::DENSE, 0, 0, false),
         };
         self.manifest.tensors.push(TensorRecord {
-            name: Text(entry.name.clone()),
+            name: Text(entry.name.to_string()),
             key,
             checksum,
             dtype: dtype.number(),

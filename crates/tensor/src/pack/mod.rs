@@ -87,7 +87,7 @@ pub fn pack(
     check_foreign_blobs(store)?;
     let uncalibrated = options.uncalibrated(store, &dtypes)?;
     let mut writer = StoreWriter::new(Counting { out, bytes: 0 }, progress)?;
-    let mut tensors = Vec::new();
+    let mut tensors = Vec::with_capacity(dtypes.len());
     for (entry, dtype) in store.entries().iter().zip(dtypes) {
         let blocks = in_new_blocks(entry, dtype, options.density_for(entry))?;
         let (bytes, distortion) = if let Some((sparse, _)) = &blocks {
@@ -151,7 +151,7 @@ fn in_new_blocks(
             _ => false,
         };
         let clipped = (0..source.rows()).flat_map(|row| source.row(row)).filter(outside).count();
-        let converted = Entry::from_block_sparse(&entry.name, source.convert(dtype)?);
+        let converted = Entry::from_block_sparse(entry.name(), source.convert(dtype)?);
         Ok(Some((converted.with_source_dtype(entry.source_dtype)?, clipped)))
     };
     convert().map_err(|error| entry.locate(error))

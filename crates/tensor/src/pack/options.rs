@@ -117,7 +117,7 @@ impl PackOptions {
     }
 
     fn by_name(&self, entry: &Entry) -> Option<Encoding> {
-        self.override_for(entry).or_else(|| self.presets.get(&entry.name).copied())
+        self.override_for(entry).or_else(|| self.presets.get(entry.name()).copied())
     }
 
     fn in_blocks(&self, entry: &Entry) -> bool {
@@ -155,7 +155,7 @@ impl PackOptions {
             dtype.codec().is_some_and(Codec::takes_calibration) && entry.dtype != dtype
         });
         let (known, unknown): (Vec<_>, Vec<_>) = encoded
-            .map(|(entry, _)| entry.name.clone())
+            .map(|(entry, _)| entry.name.to_string())
             .partition(|name| calibration.find(name).is_some());
         if known.is_empty() {
             return Err(Error::invalid(
