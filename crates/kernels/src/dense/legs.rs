@@ -54,8 +54,6 @@ pub(super) enum Integers {
 /// it slows more than f32 does when another thread shares the core.
 type Time = f32;
 
-/// What a second leg takes to read the weights again.
-const SECOND_LEG: Time = 2.0;
 /// What an outlier takes in each pass of the fused route, for a whole row of weights.
 const OUTLIER: Time = 1.2;
 /// The share of the columns that are expected to be outliers for 8 bits. The blocked route hardly
@@ -65,6 +63,21 @@ const OUTLIER_SHARE: f32 = 1.0 / 256.0;
 impl Circumstances {
     fn blocks_in_a_row(self) -> f32 {
         self.cols as f32 / (4 * self.lanes) as f32
+    }
+
+    /// Whether f32 has a multiply-add of its own while integers have none, so that they gain little.
+    fn favours_floats(self) -> bool {
+        self.pairs_bytes && self.lanes >= 8
+    }
+
+    /// AVX2 without VNNI has times of its own, because rounding starts to pay latest there.
+    fn is_plain_avx2(self) -> bool {
+        self.pairs_bytes && self.lanes == 8
+    }
+
+    /// What a second leg takes to read the weights again.
+    fn second_leg_time(self) -> Time {
+        if self.is_plain_avx2() { 0.5 } else { 2.0 }
     }
 
     /// Whether the fused route has this arithmetic, and can gain by it.
@@ -89,6 +102,7 @@ impl Circumstances {
         let multiplying = match precision {
             Precision::Exact if self.converts_tables => 0.47,
             Precision::Exact => 0.54,
+            Precision::Fast if self.favours_floats() && self.converts_tables => 0.58,
             Precision::Fast if self.pairs_bytes => 0.48,
             Precision::Fast => 0.32,
             Precision::Int8 if self.pairs_bytes => 0.34,
@@ -114,7 +128,8 @@ impl Circumstances {
 
     fn blocked_time(self, batch: usize, precision: Precision) -> Time {
         // Each row of a panel has a fixed cost too.
-        let starting = if self.converts_tables { 20.0 } else { 6.0 } / self.blocks_in_a_row();
+        let row = if self.converts_tables { 20.0 } else { 6.0 };
+        let starting = if self.is_plain_avx2() { 2.0 * row } else { row } / self.blocks_in_a_row();
         let filling = match (precision, self.integers) {
             (Precision::Exact, _) => 4.6,
             (Precision::Fast, Integers::BothRoutes) => 2.5 + starting,
@@ -124,8 +139,10 @@ impl Circumstances {
         };
         let lane = match precision {
             Precision::Exact => 0.55,
+            Precision::Fast if self.favours_floats() => 0.41,
             Precision::Fast if self.pairs_bytes => 0.35,
             Precision::Fast => 0.31,
+            Precision::Int8 if self.is_plain_avx2() => 0.38,
             Precision::Int8 if self.pairs_bytes => 0.31,
             Precision::Int8 => 0.18,
         };
@@ -179,7 +196,8 @@ pub(super) fn plan(
         }
         let (first, first_time) = circumstances.blocked_leg(0..vectors, allowed)?;
         let (rest, rest_time) = circumstances.fused_leg(vectors..batch, allowed)?;
-        Some(([Some(first), Some(rest)], first_time + SECOND_LEG + rest_time))
+        let time = first_time + circumstances.second_leg_time() + rest_time;
+        Some(([Some(first), Some(rest)], time))
     };
     let candidates = [
         circumstances.fused_leg(0..batch, allowed).map(alone),
@@ -248,6 +266,9 @@ mod tests {
         assert_eq!(ways(256, wide), [(0..256, true, Precision::Int8)]);
         let floats = Circumstances { integers: Integers::Nowhere, ..wide };
         assert_eq!(ways(4, floats), [(0..4, false, Precision::Exact)]);
+        let avx2_floats = Circumstances { lanes: 8, pairs_bytes: true, cols: 384, ..floats };
+        assert_eq!(ways(16, avx2_floats), [(0..16, true, Precision::Exact)]);
+        assert_eq!(ways(32, avx2_floats), [(0..32, true, Precision::Int8)]);
         let scalar = Circumstances { lanes: 1, ..wide };
         assert_eq!(ways(256, scalar), [(0..256, true, Precision::Exact)]);
         let routes: Vec<_> =
