@@ -47,7 +47,13 @@ impl<'a> Stream<'a> {
 
     /// Writes the real values to `out`, which must be as long as the stream.
     pub fn decode(self, target: Target, out: &mut [f32]) -> Result<(), Error> {
-        self.decode_in(Order::Kept, target, out).map(drop)
+        let Some(bytes) = self.plain_f32() else {
+            return self.decode_in(Order::Kept, target, out).map(drop);
+        };
+        // The system's copy knows which width of store suits the CPU.
+        Error::check_length(self.len, out.len())?;
+        bytemuck::cast_slice_mut(out).copy_from_slice(bytes);
+        Ok(())
     }
 
     /// The same in `order`. The values are times the power of two that is returned.
