@@ -47,13 +47,7 @@ impl<'a> Stream<'a> {
 
     /// Writes the real values to `out`, which must be as long as the stream.
     pub fn decode(self, target: Target, out: &mut [f32]) -> Result<(), Error> {
-        let Some(bytes) = self.plain_f32() else {
-            return self.decode_in(Order::Kept, target, out).map(drop);
-        };
-        // The system's copy knows which width of store suits the CPU.
-        Error::check_length(self.len, out.len())?;
-        bytemuck::cast_slice_mut(out).copy_from_slice(bytes);
-        Ok(())
+        self.decode_in(Order::Kept, target, out).map(drop)
     }
 
     /// The same in `order`. The values are times the power of two that is returned.
@@ -145,6 +139,11 @@ impl WithFormat for Decode<'_> {
     type Output = f32;
 
     fn call<F: Format>(self) -> f32 {
+        // The system's copy knows which width of store suits the CPU.
+        if let Some(bytes) = self.stream.plain_f32() {
+            bytemuck::cast_slice_mut(self.out).copy_from_slice(bytes);
+            return 1.0;
+        }
         self.target.run(DecodeAs::<F>(self, PhantomData))
     }
 }
