@@ -7,13 +7,13 @@ use packmat_kernels::aggregate::WeightedMean;
 use packmat_kernels::reduce::{Accumulation, dot, sum};
 use packmat_kernels::{FixedProduct, Precision, Product, Target, activation};
 use packmat_relayout::{ElementSize, Layout};
-use packmat_tensor::{Codec, DType, Entry, Fixed, Tensor};
+use packmat_tensor::{Codec, DType, Encoding, Entry, Fixed, Tensor};
 
 use crate::inputs::{
     COLD_BYTES, GRU_SHAPE, activations, aligned, gaussian, gru_layer, mapped_copies,
 };
 use crate::limits::MultiplyAdd;
-use crate::{label, layouts};
+use crate::{codecs, label, layouts};
 
 /// What bounds a case.
 #[derive(Clone, Copy)]
@@ -69,14 +69,18 @@ pub fn cases() -> Vec<Case> {
 fn products() -> Vec<Case> {
     const SHAPE: [usize; 2] = [1536, 2304];
     let (weights, mut cases) = (SHAPE[0] * SHAPE[1], Vec::new());
-    for (batch, &codec) in [1, 4, 32, 256]
-        .into_iter()
-        .flat_map(|batch| Codec::ALL.iter().map(move |codec| (batch, codec)))
+    for (batch, codec) in
+        [1, 4, 32, 256].into_iter().flat_map(|batch| codecs().map(move |codec| (batch, codec)))
     {
+        let dtype = match codec {
+            Encoding::Codec(codec) => codec.into(),
+            Encoding::Trellis(codec) => DType::Trellis(codec),
+            _ => unreachable!("`codecs` has no others"),
+        };
         // In a small batch, only a codec with integers of its own has a use for rounding.
-        let rounds = codec.group_len() > 1 || batch > 4;
+        let rounds = dtype.bits().is_none() || batch > 4;
         for &precision in &Precision::ALL[..if rounds { Precision::ALL.len() } else { 1 }] {
-            let (bytes, flops) = (codec.stream_bytes(weights), 2 * batch * weights);
+            let (bytes, flops) = (dtype.size_of(weights), 2 * batch * weights);
             let (amount, limit, footprint) = match batch {
                 1 | 4 => {
                     ((weights, "weights"), Limit::Read { bytes, footprint: COLD_BYTES }, COLD_BYTES)

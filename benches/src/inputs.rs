@@ -1,7 +1,8 @@
 //! Seeded operands.
 
 use packmat_tensor::{
-    Block, BlockSparse, Buffer, Codec, DType, Entry, Matrix, Store, StoreWriter, Tensor,
+    Block, BlockSparse, Buffer, Bytes, DType, Encoding, Entry, Matrix, PackOptions, Store,
+    StoreWriter, Tensor, pack,
 };
 use rand::{Rng, SeedableRng, rngs::SmallRng, seq::SliceRandom};
 
@@ -27,11 +28,19 @@ pub fn aligned<T: bytemuck::Pod>(values: &[T]) -> Buffer {
 }
 
 /// A mapped `.sbs` file with at least `bytes` of copies of one matrix.
-pub fn mapped_copies(codec: Codec, shape: [usize; 2], weights: &[f32], bytes: usize) -> Store {
-    let (folder, entry) = (
-        tempfile::tempdir().unwrap(),
-        Entry::new("", Tensor::encode(codec, shape, weights).unwrap()),
-    );
+pub fn mapped_copies(
+    codec: impl Into<Encoding>,
+    shape: [usize; 2],
+    weights: &[f32],
+    bytes: usize,
+) -> Store {
+    let mut plain = Store::default();
+    plain.insert(Entry::new("w", Tensor::from_values(shape, weights.to_vec()).unwrap())).unwrap();
+    let mut file = Vec::new();
+    pack(&plain, &mut file, &PackOptions::default().tensor("w", codec), &()).unwrap();
+    let entry = Store::from_bytes(Bytes::new(file)).unwrap().entries()[0].clone();
+
+    let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("weights.sbs");
     let mut writer = StoreWriter::create(&path).unwrap();
     (0..bytes.div_ceil(entry.stored_bytes()))

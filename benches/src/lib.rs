@@ -10,10 +10,16 @@ use std::time::{Duration, Instant};
 
 pub use cases::{Case, Limit, Work, cases};
 use packmat_kernels::Precision;
-use packmat_tensor::Codec;
+use packmat_tensor::{Codec, Encoding, Trellis};
+
+/// Every codec that dense products take.
+pub fn codecs() -> impl Iterator<Item = Encoding> {
+    let streams = Codec::ALL.iter().copied().map(Encoding::Codec);
+    streams.chain(Trellis::ALL.iter().rev().copied().map(Encoding::Trellis))
+}
 
 /// The codec's name, and the precision's unless it is exact.
-pub fn label(codec: Codec, precision: Precision) -> String {
+pub fn label(codec: Encoding, precision: Precision) -> String {
     if precision == Precision::Exact { codec.to_string() } else { format!("{codec} {precision}") }
 }
 

@@ -71,6 +71,8 @@ enum Against {
     Peers(u8),
     /// The same codec under `fast`.
     Fast,
+    /// Another of our kinds.
+    Kind(&'static str),
 }
 
 impl Against {
@@ -81,6 +83,7 @@ impl Against {
             Self::BytePeak => "the byte peak".into(),
             Self::Peers(bits) => format!("the best {bits}-bit peer"),
             Self::Fast => "`fast`".into(),
+            Self::Kind(kind) => kind.into(),
         }
     }
 }
@@ -92,10 +95,15 @@ struct Comparison {
     against: Against,
 }
 
-const COMPARISONS: [Comparison; 8] = [
+const COMPARISONS: [Comparison; 13] = [
     Comparison { kinds: &["i8 int8"], batches: &[1], against: Against::ReadLimit },
     Comparison { kinds: &["i8 int8"], batches: &BATCHES, against: Against::Peers(8) },
     Comparison { kinds: &["nuq int8"], batches: &BATCHES, against: Against::Peers(4) },
+    Comparison { kinds: &["tcq4 int8"], batches: &[1], against: Against::ReadLimit },
+    Comparison { kinds: &["tcq4 int8"], batches: &BATCHES, against: Against::Peers(4) },
+    Comparison { kinds: &["tcq3 int8"], batches: &BATCHES, against: Against::Kind("tcq4 int8") },
+    Comparison { kinds: &["tcq2 int8"], batches: &BATCHES, against: Against::Kind("tcq4 int8") },
+    Comparison { kinds: &["tcq5 int8"], batches: &BATCHES, against: Against::Kind("i8 int8") },
     Comparison { kinds: &["i8 int8", "nuq int8"], batches: &[256], against: Against::BytePeak },
     Comparison {
         kinds: &["sfp int8", "bf16 int8", "f16 int8"],
@@ -179,6 +187,9 @@ impl Race {
 
     fn ratio(&self, heat: &Heat, ours: &Product, against: Against) -> f64 {
         let threads = heat.threads as f64;
+        let our_speed = |kind: &str| {
+            self.result(heat, ours.batch, &ours.library, kind).map_or(f64::NAN, Product::speed)
+        };
         let theirs = match against {
             Against::ReadLimit => heat.bandwidth / 1e9 * 8.0 / ours.bits,
             Against::FmaPeak => threads * heat.fma_peak / 1e9,
@@ -186,10 +197,8 @@ impl Race {
             Against::Peers(bits) => {
                 self.best_peer(heat, ours.batch, bits).map_or(f64::NAN, Product::speed)
             }
-            Against::Fast => {
-                let kind = ours.kind.replace("int8", "fast");
-                self.result(heat, ours.batch, &ours.library, &kind).map_or(f64::NAN, Product::speed)
-            }
+            Against::Fast => our_speed(&ours.kind.replace("int8", "fast")),
+            Against::Kind(kind) => our_speed(kind),
         };
         ours.speed() / theirs
     }
@@ -257,7 +266,7 @@ impl Race {
             for (kinds, bits) in [
                 (["bf16", "bf16 int8"], 16),
                 (["i8 fast", "i8 int8"], 8),
-                (["nuq fast", "nuq int8"], 4),
+                (["nuq int8", "tcq4 int8"], 4),
             ] {
                 let ours =
                     kinds.into_iter().filter_map(|kind| self.result(heat, batch, "packmat", kind));

@@ -7,7 +7,7 @@ use candle_core::{Device, Module, Tensor};
 use packmat_benches::inputs::{COLD_BYTES, mapped_copies};
 use packmat_benches::{best_seconds, label};
 use packmat_kernels::{Precision, Product, with_ready_threads};
-use packmat_tensor::{Codec, Store};
+use packmat_tensor::{Encoding, Store};
 
 pub const BUDGET: Duration = Duration::from_millis(5);
 
@@ -40,7 +40,7 @@ impl Contender {
     pub const PEER_BOUND: f64 = 0.2;
 }
 
-pub fn packmat(codec: Codec, shape: [usize; 2], weights: &[f32]) -> Vec<Contender> {
+pub fn packmat(codec: Encoding, shape: [usize; 2], weights: &[f32]) -> Vec<Contender> {
     let store: Store = mapped_copies(codec, shape, weights, COLD_BYTES);
     let contender = |&precision: &Precision| {
         let (store, first) = (store.clone(), &store.entries()[0]);

@@ -31,7 +31,7 @@ type WithHandle = unsafe extern "C" fn(*mut c_void);
 type Finish = unsafe extern "C" fn(graph: *mut c_void, y: *mut f32);
 
 const LLAMA_TYPES: [&str; 6] = ["F16", "Q8_0", "Q4_0", "Q4_K", "IQ4_NL", "IQ4_XS"];
-const IK_TYPES: [&str; 13] = [
+const IK_TYPES: [&str; 14] = [
     "BF16_R16",
     "Q8_0",
     "Q8_0_R8",
@@ -45,6 +45,7 @@ const IK_TYPES: [&str; 13] = [
     "IQ4_NL_R4",
     "IQ4_XS",
     "IQ4_XS_R8",
+    "IQ4_KS_R4",
 ];
 
 /// Every type of both libraries that can hold the matrix, in every layout.

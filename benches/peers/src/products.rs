@@ -7,7 +7,6 @@ use packmat_benches::best_seconds;
 use packmat_benches::inputs::{COLD_BYTES, activations, aligned, gaussian};
 use packmat_benches::limits::{self, MultiplyAdd, PREFETCH_DISTANCES};
 use packmat_kernels::Target;
-use packmat_tensor::Codec;
 use serde_json::json;
 
 use crate::contenders::{self, BUDGET, Contender, Round};
@@ -25,7 +24,7 @@ const CHECKED_ROWS: usize = 192;
 fn contenders(shape: [usize; 2]) -> Vec<Contender> {
     let weights = gaussian(shape[0] * shape[1], 0.02);
     let mut all: Vec<Contender> =
-        Codec::ALL.iter().flat_map(|&codec| contenders::packmat(codec, shape, &weights)).collect();
+        packmat_benches::codecs().flat_map(|codec| contenders::packmat(codec, shape, &weights)).collect();
     all.extend(ggml::contenders(shape, &weights));
     // candle and gemm choose their instructions at run time, so they cannot be held to fewer.
     if Target::supported().next() == Some(Target::default()) {

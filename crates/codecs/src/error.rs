@@ -2,13 +2,13 @@
 
 use std::ops::Range;
 
-use crate::Codec;
+use crate::{Codec, Trellis};
 
 /// Values that cannot be encoded, or slices that do not fit each other.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
-    /// NaN or infinity, which `i8`, `sfp`, `nuq` and fixed point cannot hold.
+    /// NaN or infinity, which only the float types can hold.
     #[error("value {index} is {value}, which the codec cannot hold")]
     NotFinite {
         /// Its position.
@@ -37,6 +37,26 @@ pub enum Error {
         /// The number of bytes given.
         bytes: usize,
     },
+    /// The bytes are not as many as a trellis-coded matrix takes.
+    #[error(
+        "{rows} rows of {cols} in {codec}, with {kept} kept columns, do not take {bytes} bytes"
+    )]
+    #[non_exhaustive]
+    TrellisSize {
+        /// The codec.
+        codec: Trellis,
+        /// The matrix's rows.
+        rows: usize,
+        /// Its columns.
+        cols: usize,
+        /// How many of those are stored in 16 bits.
+        kept: usize,
+        /// The number of bytes given.
+        bytes: usize,
+    },
+    /// A trellis-coded matrix lists a column twice, out of order, or outside itself.
+    #[error("its list of kept columns is damaged")]
+    KeptColumns,
     /// A range that lies outside a stream.
     #[error("the range {range:?} is not inside {len} values")]
     Range {

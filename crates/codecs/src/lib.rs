@@ -8,12 +8,16 @@ mod definition;
 mod distortion;
 mod encode;
 mod error;
+#[doc(hidden)]
+pub mod feedback;
 mod fixed;
 mod floats;
 mod int8;
 mod nuq;
 mod sfp;
 mod stream;
+#[doc(hidden)]
+pub mod trellis;
 #[doc(hidden)]
 pub mod vector;
 
@@ -25,3 +29,4 @@ pub use fixed::{Fixed, FixedInt};
 pub use nuq::InputStatistics;
 pub use packmat_simd::Target;
 pub use stream::Stream;
+pub use trellis::Trellis;

@@ -11,6 +11,7 @@ pub mod reduce;
 mod scratch;
 mod sparse;
 mod threads;
+mod trellis;
 
 pub use error::Error;
 pub use packmat_simd::Target;

@@ -1,10 +1,13 @@
 //! Y = X·Wᵀ.
 
+use std::ops::Range;
+
+use packmat_codecs::trellis::TrellisMatrix;
 use packmat_simd::{Columns, Target};
 use packmat_tensor::{BlockSparse, Entry, Layout, Matrix};
 
 use crate::finish::Finish;
-use crate::{Error, Precision, dense, sparse};
+use crate::{Error, Precision, dense, sparse, trellis};
 
 /// Y = X·Wᵀ, with an optional bias and ReLU. It borrows the weights, and costs nothing to build.
 #[derive(Clone, Copy, Debug)]
@@ -19,6 +22,7 @@ pub struct Product<'a> {
 enum Weights<'a> {
     Dense(Matrix<'a>),
     Sparse(&'a BlockSparse),
+    Trellis { matrix: TrellisMatrix<'a>, first_row: usize, rows: usize },
 }
 
 impl<'a> Product<'a> {
@@ -33,12 +37,18 @@ impl<'a> Product<'a> {
         Self::with(Weights::Sparse(layer), layer.bias())
     }
 
-    /// A product with a tensor of a model, dense or block-sparse.
+    /// A product with a tensor of a model, dense, block-sparse or trellis-coded.
     pub fn of(entry: &'a Entry) -> Result<Self, Error> {
-        Ok(if entry.layout() == Layout::BlockSparse {
-            Self::sparse(entry.block_sparse()?)
-        } else {
-            Self::new(entry.matrix()?)
+        Ok(match entry.layout() {
+            Layout::BlockSparse => Self::sparse(entry.block_sparse()?),
+            Layout::Trellis => {
+                let matrix = entry.trellis()?;
+                Self::with(
+                    Weights::Trellis { matrix, first_row: 0, rows: matrix.geometry().rows },
+                    None,
+                )
+            }
+            _ => Self::new(entry.matrix()?),
         })
     }
 
@@ -76,18 +86,72 @@ impl<'a> Product<'a> {
         Self { target, ..self }
     }
 
+    /// The product with only some rows of the weights, such as one expert of a stack. A bias that
+    /// has been set is cut to the same rows.
+    ///
+    /// It fails if there are no such rows, if the bias has the wrong length, and for a block-sparse
+    /// layer.
+    pub fn slice_rows(self, rows: Range<usize>) -> Result<Self, Error> {
+        self.check_bias()?;
+        let [all, _] = self.shape();
+        if rows.start > rows.end || rows.end > all {
+            let message = format!("the rows {rows:?} are not among the matrix's {all}");
+            return Err(packmat_tensor::Error::invalid(message).into());
+        }
+        let weights = match self.weights {
+            Weights::Dense(matrix) => Weights::Dense(matrix.slice_rows(rows.clone())?),
+            Weights::Sparse(_) => {
+                let message = "a block-sparse layer cannot be cut into rows";
+                return Err(packmat_tensor::Error::unsupported(message).into());
+            }
+            Weights::Trellis { matrix, first_row, .. } => {
+                Weights::Trellis { matrix, first_row: first_row + rows.start, rows: rows.len() }
+            }
+        };
+        let finish = Finish { bias: self.finish.bias.map(|bias| &bias[rows]), ..self.finish };
+        Ok(Self { weights, finish, ..self })
+    }
+
+    /// Decodes the given rows of the weights, one after another, into `out`. Unlike the function
+    /// [`look_up_rows`], this serves an embedding in any layout.
+    ///
+    /// It fails if a row does not exist, or if `out` has the wrong length.
+    pub fn look_up_rows(&self, rows: &[u32], out: &mut [f32]) -> Result<(), Error> {
+        let [all, cols] = self.shape();
+        Error::check_length("the output", rows.len().saturating_mul(cols), out.len())?;
+        if let Some(row) = rows.iter().find(|&&row| row as usize >= all) {
+            let message = format!("row {row} is not among the matrix's {all}");
+            return Err(packmat_tensor::Error::invalid(message).into());
+        }
+        for (&row, out) in rows.iter().zip(out.chunks_mut(cols.max(1))) {
+            let row = row as usize;
+            match self.weights {
+                Weights::Dense(matrix) => matrix.row(row)?.decode(self.target, out)?,
+                Weights::Sparse(layer) => {
+                    out.fill(0.0);
+                    layer.row(row).for_each(|(col, weight)| out[col] = weight);
+                }
+                Weights::Trellis { matrix, first_row, .. } => {
+                    matrix.decode(self.target, (first_row + row) * cols, out)?
+                }
+            }
+        }
+        Ok(())
+    }
+
     /// The weights' rows and columns: the width of the output and of the input.
     pub fn shape(&self) -> [usize; 2] {
         match self.weights {
             Weights::Dense(matrix) => [matrix.rows(), matrix.cols()],
             Weights::Sparse(layer) => [layer.rows(), layer.cols()],
+            Weights::Trellis { matrix, rows, .. } => [rows, matrix.geometry().cols],
         }
     }
 
     /// Multiplies `x`, row-major `[batch, cols]`, and overwrites `y`, `[batch, rows]`.
     pub fn apply(&self, x: &[f32], y: &mut [f32]) -> Result<(), Error> {
         let [rows, cols] = self.shape();
-        Error::check_length("the bias", rows, self.finish.bias.map_or(rows, <[f32]>::len))?;
+        self.check_bias()?;
         Error::check_batch([rows, cols], x.len(), y.len())?;
         if x.is_empty() || y.is_empty() {
             y.fill(0.0);
@@ -100,8 +164,17 @@ impl<'a> Product<'a> {
                 dense::Multiply { target, matrix, precision, finish, x, y }.run()
             }
             Weights::Sparse(layer) => sparse::multiply(target, layer, finish, x, y),
+            Weights::Trellis { ref matrix, first_row, rows } => {
+                let rows = first_row..first_row + rows;
+                trellis::Multiply { target, matrix, rows, precision, finish }.run(x, y)?
+            }
         }
         Ok(())
+    }
+
+    fn check_bias(&self) -> Result<(), Error> {
+        let [rows, _] = self.shape();
+        Error::check_length("the bias", rows, self.finish.bias.map_or(rows, <[f32]>::len))
     }
 }
 
@@ -112,10 +185,5 @@ pub fn look_up_rows(
     rows: &[u32],
     out: &mut [f32],
 ) -> Result<(), Error> {
-    Error::check_length("the output", rows.len().saturating_mul(table.cols()), out.len())?;
-    rows.iter().try_for_each(|&row| table.row(row as usize).map(drop))?;
-    for (&row, out) in rows.iter().zip(out.chunks_mut(table.cols().max(1))) {
-        table.row(row as usize)?.decode(target, out)?;
-    }
-    Ok(())
+    Product::new(table).target(target).look_up_rows(rows, out)
 }

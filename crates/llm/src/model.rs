@@ -1,8 +1,8 @@
 //! The forward pass. Activations are row-major, with a row for each token.
 
 use anyhow::{Result, ensure};
-use packmat_kernels::{Precision, Product, Target, activation, look_up_rows};
-use packmat_tensor::{Matrix, Store};
+use packmat_kernels::{Precision, Product, Target, activation};
+use packmat_tensor::Store;
 
 use crate::attention::{self, Cache, Rotations};
 use crate::config::{Config, Family};
@@ -70,7 +70,8 @@ struct Layer<'a> {
 
 pub(crate) struct Model<'a> {
     pub(crate) config: &'a Config,
-    embedding: Matrix<'a>,
+    embedding: Product<'a>,
+    embedding_scale: f32,
     layers: Vec<Layer<'a>>,
     final_norm: Norm,
     output: Linear<'a>,
@@ -119,13 +120,10 @@ impl<'a> Model<'a> {
                 after_feed_forward: gemma_norm("post_feedforward_layernorm")?,
             })
         };
-        let embedding = store
-            .get("model.embed_tokens.weight")?
-            .expect_shape([config.vocabulary, dim])?
-            .matrix()?;
         Ok(Self {
             config,
-            embedding: embedding.scaled(if gemma { (dim as f32).sqrt() } else { 1.0 }),
+            embedding: linear("model.embed_tokens", [config.vocabulary, dim])?.product,
+            embedding_scale: if gemma { (dim as f32).sqrt() } else { 1.0 },
             layers: (0..config.layers.len()).map(layer).collect::<Result<_>>()?,
             final_norm: norm("model.norm", dim)?,
             output: linear(
@@ -153,7 +151,8 @@ impl<'a> Model<'a> {
             config.context
         );
         let mut x = vec![0.0; tokens.len() * config.model_dim];
-        look_up_rows(target, self.embedding, tokens, &mut x)?;
+        self.embedding.look_up_rows(tokens, &mut x)?;
+        x.iter_mut().for_each(|value| *value *= self.embedding_scale);
 
         let mut rotations = Rotations::new(positions.clone(), config.head_dim);
         for ((layer, reach), heads) in self.layers.iter().zip(&config.layers).zip(cache.layers()) {

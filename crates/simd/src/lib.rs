@@ -21,6 +21,7 @@ mod scalar;
 #[cfg(target_arch = "x86_64")]
 mod sse4;
 mod target;
+mod unrolled;
 
 #[doc(hidden)]
 pub use columns::Columns;
@@ -32,3 +33,5 @@ pub use primitives::{MAX_LANES, Simd};
 #[doc(hidden)]
 pub use target::Extras;
 pub use target::{Kernel, Target, TargetError};
+#[doc(hidden)]
+pub use unrolled::unrolled;

@@ -289,6 +289,33 @@ pub trait Simd: Copy + sealed::Sealed {
         )
     }
 
+    /// Ones in the lanes where `a < b`, and zeros in the others.
+    #[inline(always)]
+    #[doc(hidden)]
+    fn less(self, a: Self::F32, b: Self::F32) -> Self::Int {
+        from_lanes(
+            #[inline(always)]
+            |index| -i32::from(lane::<f32, _>(a, index) < lane::<f32, _>(b, index)),
+        )
+    }
+
+    /// The bits of `yes` where `mask` has ones, and those of `no` elsewhere.
+    #[inline(always)]
+    #[doc(hidden)]
+    fn select(self, mask: Self::Int, yes: Self::Int, no: Self::Int) -> Self::Int {
+        self.xor(no, self.and(mask, self.xor(yes, no)))
+    }
+
+    /// Lane `i ^ distance` in each lane `i`. `distance` is a constant power of two below `LANES`.
+    #[inline(always)]
+    #[doc(hidden)]
+    fn swap_lanes(self, a: Self::F32, distance: usize) -> Self::F32 {
+        from_lanes(
+            #[inline(always)]
+            |index| lane::<f32, _>(a, index ^ distance),
+        )
+    }
+
     /// Wrapping `a - b`.
     #[inline(always)]
     #[doc(hidden)]
@@ -338,7 +365,7 @@ pub trait Simd: Copy + sealed::Sealed {
     ///
     /// `a` is unsigned if [`BYTE_BIAS`](Self::BYTE_BIAS) is 128, and otherwise signed. `b` is signed,
     /// and must not be -128. If the target [pairs bytes](Self::PAIRS_BYTES), the sum of each even
-    /// byte of `b` and the next must be within ±128. Then nothing saturates.
+    /// byte of `b` and the next must be within ±128, or else `a` below 128. Then nothing saturates.
     #[inline(always)]
     #[doc(hidden)]
     fn dot_i8(self, a: Self::Int, b: Self::Int, sum: Self::Int) -> Self::Int {

@@ -42,6 +42,13 @@ impl Kernel for Integers {
                 .wrapping_add(i32::from(a as i16) * i32::from(b as i16))
         });
 
+        let (x, y) = (s.i32_to_f32(a), s.i32_to_f32(b));
+        lanewise(s.less(x, y), a, b, |a: i32, b| -i32::from((a as f32) < b as f32));
+        lanewise(s.select(s.splat_u8(0x35), a, b), a, b, |a: u8, b| a & 0x35 | b & !0x35);
+        for distance in (0..S::LANES.ilog2()).map(|bit| 1 << bit) {
+            let swapped = (0..S::LANES).map(|index| lanes::<f32>(x)[index ^ distance]);
+            assert!(lanes::<f32>(s.swap_lanes(x, distance)).into_iter().eq(swapped));
+        }
         lanewise(s.sub_u8(a, b), a, b, u8::wrapping_sub);
         lanewise(s.max_u8(a, b), a, b, u8::max);
         lanewise(s.sub_i32(a, b), a, b, i32::wrapping_sub);

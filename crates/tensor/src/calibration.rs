@@ -2,13 +2,17 @@
 
 use packmat_codecs::InputStatistics;
 
-use crate::{Entry, Error, Store, Target};
+use crate::{Entry, Error, ErrorKind, Store, Target};
 
-/// Statistics that make `nuq` more accurate, under the names of the matrices that they describe.
+/// Statistics that make `nuq` and the trellis codecs more accurate, under the names of the matrices that they describe.
 ///
 /// For a matrix of `cols` columns, the tensor is the mean of `x·xᵀ` over its inputs, `[cols, cols]`,
 /// or only the diagonal of that, `[cols]`. A matrix with the same inputs as another may instead
 /// have a metadata entry whose value is the other's name.
+///
+/// A matrix `NAME` may also have the scalar `NAME.sensitivity`, for
+/// [`PackOptions::bits`](crate::PackOptions::bits). It is the harm that a squared error of 1, spread
+/// over the matrix's outputs for each input, does to the model.
 #[derive(Clone, Debug)]
 pub struct Calibration(Store);
 
@@ -29,17 +33,69 @@ impl Calibration {
     }
 
     pub(crate) fn statistics(&self, matrix: &Entry) -> Result<Option<InputStatistics>, Error> {
-        let ([_, cols], found) = (matrix.shape.rows_and_cols(), self.find(&matrix.name));
-        let Some(found) = found.filter(|_| matrix.shape.count() > 0) else { return Ok(None) };
-        let statistics = match found.shape.len() {
-            1 => InputStatistics::from_mean_squares(&found.expect_shape([cols])?.to_f32()?),
-            _ => InputStatistics::from_second_moments(
-                Target::default(),
-                &found.expect_shape([cols, cols])?.to_f32()?,
-                cols,
-            ),
+        let Some(moments) = self.moments(matrix)? else { return Ok(None) };
+        let values = moments.0.to_f32()?;
+        let statistics = if moments.is_diagonal() {
+            InputStatistics::from_mean_squares(&values)
+        } else {
+            InputStatistics::from_second_moments(Target::default(), &values, moments.cols())
         };
-        // Not a codec error of the matrix, which would send the user after the wrong file.
-        statistics.map(Some).map_err(|error| found.locate(Error::invalid(error)))
+        statistics.map(Some).map_err(|error| moments.blame(error.into()))
+    }
+
+    pub(crate) fn moments(&self, matrix: &Entry) -> Result<Option<Moments<'_>>, Error> {
+        let [_, cols] = matrix.shape.rows_and_cols();
+        let found = self.find(&matrix.name).filter(|_| matrix.shape.count() > 0);
+        let checked = found.map(|found| match found.shape.len() {
+            1 => found.expect_shape([cols]),
+            _ => found.expect_shape([cols, cols]),
+        });
+        Ok(checked.transpose()?.map(Moments))
+    }
+
+    pub(crate) fn sensitivity(&self, matrix: &Entry) -> Result<Option<f64>, Error> {
+        let Ok(found) = self.0.get(&format!("{}.sensitivity", matrix.name)) else {
+            return Ok(None);
+        };
+        match found.expect_shape([])?.to_f32()?[0] {
+            sensitivity @ 0.0..f32::INFINITY => Ok(Some(sensitivity.into())),
+            other => Err(found.locate(Error::invalid(format!("{other} is no sensitivity")))),
+        }
+    }
+}
+
+/// The mean of `x·xᵀ` over one matrix's inputs, or its diagonal, in the right shape.
+#[derive(Clone, Copy)]
+pub(crate) struct Moments<'a>(&'a Entry);
+
+impl Moments<'_> {
+    fn cols(self) -> usize {
+        self.0.shape[0]
+    }
+
+    pub(crate) fn is_diagonal(self) -> bool {
+        self.0.shape.len() == 1
+    }
+
+    pub(crate) fn diagonal(self) -> Result<Vec<f32>, Error> {
+        let stride = if self.is_diagonal() { 1 } else { self.cols() + 1 };
+        let mut diagonal = vec![0.0; self.cols()];
+        for (col, term) in diagonal.chunks_mut(1).enumerate() {
+            self.0.read_f32(col * stride, term)?;
+        }
+        Ok(diagonal)
+    }
+
+    /// Fills in what is known of one row, besides its term on the diagonal.
+    pub(crate) fn read_row(self, row: usize, out: &mut [f32]) -> Result<(), Error> {
+        if self.is_diagonal() { Ok(()) } else { self.0.read_f32(row * self.cols(), out) }
+    }
+
+    /// Not as a codec error of the matrix, which would send the user after the wrong file.
+    pub(crate) fn blame(self, error: Error) -> Error {
+        match error.kind() {
+            ErrorKind::Codec(cause) => self.0.locate(Error::invalid(cause)),
+            _ => error,
+        }
     }
 }

@@ -17,7 +17,7 @@ impl Entry {
     /// fewer than 8 bits.
     #[doc(hidden)]
     pub fn is_numeric(&self) -> bool {
-        self.dtype.codec().is_some() || plain_to_f32(self.dtype, &[], &mut []).is_some()
+        self.is_real() || plain_to_f32(self.dtype, &[], &mut []).is_some()
     }
 
     /// Fills `out` with the real values from index `start` of the dense flattening on. Wider types
@@ -35,6 +35,9 @@ impl Entry {
             Content::BlockSparse(matrix) => {
                 matrix.read_dense(start, out);
                 Ok(())
+            }
+            Content::Trellis(stored) => {
+                Ok(stored.matrix()?.decode(Target::default(), start, out)?)
             }
             Content::Stored(bytes) => self.decode(&bytes[offsets], groups, start, out),
             _ if self.dtype == DType::F32 && self.scale == 1.0 => {

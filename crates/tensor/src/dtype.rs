@@ -4,7 +4,7 @@ use std::fmt;
 
 use half::{bf16, f16};
 
-use crate::{Codec, Error, Fixed};
+use crate::{Codec, Error, Fixed, Trellis};
 
 macro_rules! dtypes {
     (
@@ -19,6 +19,8 @@ macro_rules! dtypes {
             $($(#[$doc])+ $variant,)+
             /// 16-bit fixed point.
             Fixed16(Fixed<i16>),
+            /// A trellis codec. Such a tensor has the layout [`Trellis`](crate::Layout::Trellis).
+            Trellis(Trellis),
             /// One that this release does not know. Such a tensor is listed, but cannot be read.
             Unknown,
         }
@@ -30,11 +32,11 @@ macro_rules! dtypes {
                     $(Self::$codec => bits_of(Codec::$codec),)+
                     $(Self::$variant => ($bits > 0).then_some($bits),)+
                     Self::Fixed16(_) => Some(16),
-                    Self::Unknown => None,
+                    Self::Trellis(_) | Self::Unknown => None,
                 }
             }
 
-            /// The codec, for the types that kernels compute on.
+            /// The codec, for the types that kernels compute on as a [`Stream`](crate::Stream).
             pub fn codec(self) -> Option<Codec> {
                 match self {
                     $(Self::$codec => Some(Codec::$codec),)+
@@ -48,6 +50,7 @@ macro_rules! dtypes {
                     $(Self::$codec => $codec_number,)+
                     $(Self::$variant => $number,)+
                     Self::Fixed16(format) => FIXED16 + format.exponent_bits(),
+                    Self::Trellis(codec) => TRELLIS + codec.bits() as u32,
                     Self::Unknown => 0,
                 }
             }
@@ -57,6 +60,10 @@ macro_rules! dtypes {
                 match number {
                     $($codec_number => Some(Self::$codec),)+
                     $($number => Some(Self::$variant),)+
+                    TRELLIS.. => {
+                        let mut types = Trellis::ALL.iter().copied().map(Self::Trellis);
+                        types.find(|dtype| dtype.number() == number)
+                    }
                     _ => Fixed::new(number.checked_sub(FIXED16)?).ok().map(Self::Fixed16),
                 }
             }
@@ -77,6 +84,7 @@ macro_rules! dtypes {
                     $(Self::$codec => f.pad($codec_name),)+
                     $(Self::$variant => f.pad($name),)+
                     Self::Fixed16(format) => format.fmt(f),
+                    Self::Trellis(codec) => codec.fmt(f),
                     Self::Unknown => f.pad("unknown"),
                 }
             }
@@ -85,6 +93,7 @@ macro_rules! dtypes {
 }
 
 const FIXED16: u32 = 256;
+const TRELLIS: u32 = 512;
 
 // The types besides the codecs. Numbers up to 8 are gemma.cpp's.
 packmat_codecs::with_codec_table! {
@@ -138,18 +147,28 @@ fn bits_of(codec: Codec) -> Option<usize> {
 impl DType {
     /// Whether this is one of packmat's own encodings, which other formats lack.
     pub fn is_compressed(self) -> bool {
-        self.codec().map_or(matches!(self, Self::Fixed16(_)), |codec| !codec.is_standard())
+        matches!(self, Self::Fixed16(_) | Self::Trellis(_))
+            || self.codec().is_some_and(|codec| !codec.is_standard())
     }
 
-    /// The bytes that `count` values take. For strings, that is without their text.
+    /// The bytes that `count` values take. For strings, that is without their text, and for a
+    /// trellis codec without its padding and scales.
     pub fn size_of(self, count: usize) -> usize {
-        match self.codec() {
-            Some(codec) => codec.stream_bytes(count),
-            None => (count as u128 * self.bits().unwrap_or(64) as u128)
-                .div_ceil(8)
-                .try_into()
-                .unwrap_or(usize::MAX),
-        }
+        let bits = match (self, self.codec()) {
+            (_, Some(codec)) => return codec.stream_bytes(count),
+            (Self::Trellis(codec), _) => codec.bits(),
+            _ => self.bits().unwrap_or(64),
+        };
+        (count as u128 * bits as u128).div_ceil(8).try_into().unwrap_or(usize::MAX)
+    }
+
+    pub(crate) fn trellis(self) -> Option<Trellis> {
+        if let Self::Trellis(codec) = self { Some(codec) } else { None }
+    }
+
+    /// Whether its encoder has a use for statistics of the inputs.
+    pub(crate) fn takes_calibration(self) -> bool {
+        self.trellis().is_some() || self.codec().is_some_and(Codec::takes_calibration)
     }
 
     /// What the address of a [`Tensor`](crate::Tensor)'s storage must be a multiple of.

@@ -4,8 +4,11 @@ use std::fmt;
 use std::path::Path;
 use std::sync::{Arc, OnceLock};
 
+use packmat_codecs::trellis::TrellisMatrix;
+
 use crate::progress::{PIECE, ranges, report};
 use crate::tensor::{check_scale, check_size};
+use crate::trellis::StoredTrellis;
 use crate::{
     BlockSparse, Buffer, Bytes, DType, Error, ErrorKind, Matrix, Progress, Shape, SparseTensor,
     Storage, Stream, Tensor,
@@ -21,6 +24,9 @@ pub enum Layout {
     BlockSparse,
     /// Some values: a [`SparseTensor`].
     Sparse,
+    /// All of them, transformed and interleaved by a [`Trellis`](crate::Trellis) codec. They are no
+    /// [`Tensor`] or [`Matrix`], but [`Entry::read_f32`] reads them and `Product::of` multiplies them.
+    Trellis,
 }
 
 impl fmt::Display for Layout {
@@ -29,6 +35,7 @@ impl fmt::Display for Layout {
             Self::Dense => "dense",
             Self::BlockSparse => "block-sparse",
             Self::Sparse => "sparse",
+            Self::Trellis => "trellis-coded",
         })
     }
 }
@@ -44,6 +51,7 @@ pub(crate) enum Content {
     Computed(Arc<Compute>, Arc<OnceLock<Bytes>>),
     BlockSparse(Box<BlockSparse>),
     Sparse(Box<SparseTensor>),
+    Trellis(Box<StoredTrellis>),
     Unknown(Box<Unknown>),
 }
 
@@ -69,7 +77,12 @@ pub struct Entry {
 }
 
 impl Entry {
-    fn with_content(name: impl Into<String>, dtype: DType, shape: Shape, content: Content) -> Self {
+    pub(crate) fn with_content(
+        name: impl Into<String>,
+        dtype: DType,
+        shape: Shape,
+        content: Content,
+    ) -> Self {
         let source_dtype = if dtype.is_compressed() { DType::F32 } else { dtype };
         Self {
             name: Arc::from(name.into()),
@@ -157,7 +170,7 @@ impl Entry {
         shape: Shape,
         compute: impl Fn(usize, &mut [u8]) -> Result<(), Error> + Send + Sync + 'static,
     ) -> Result<Self, Error> {
-        if matches!(dtype, DType::String | DType::Unknown) {
+        if matches!(dtype, DType::String | DType::Trellis(_) | DType::Unknown) {
             let message = format!("{dtype} values cannot be computed on demand");
             return Err(Error::unsupported(message).in_tensor(name));
         }
@@ -242,6 +255,7 @@ impl Entry {
             Content::Stored(_) | Content::Computed(..) | Content::Unknown(_) => Layout::Dense,
             Content::BlockSparse(_) => Layout::BlockSparse,
             Content::Sparse(_) => Layout::Sparse,
+            Content::Trellis(_) => Layout::Trellis,
         }
     }
 
@@ -322,6 +336,13 @@ impl Entry {
         }
     }
 
+    /// The trellis-coded matrix.
+    #[doc(hidden)]
+    pub fn trellis(&self) -> Result<TrellisMatrix<'_>, Error> {
+        let Content::Trellis(stored) = &self.content else { return Err(self.not(Layout::Trellis)) };
+        stored.matrix()
+    }
+
     /// Hands `write` the stored bytes piece by piece, and at the end checks the checksum if there is one.
     pub fn for_each_piece(
         &self,
@@ -395,7 +416,9 @@ impl Entry {
                 compute(start, out).map_err(|error| self.locate(error))?
             }
             Content::Sparse(tensor) => tensor.read_dense(start, out),
-            Content::BlockSparse(_) | Content::Unknown(_) => return Err(self.not(Layout::Dense)),
+            Content::BlockSparse(_) | Content::Trellis(_) | Content::Unknown(_) => {
+                return Err(self.not(Layout::Dense));
+            }
         }
         Ok(())
     }
@@ -405,6 +428,7 @@ impl Entry {
         match &self.content {
             Content::Stored(bytes) => Some(vec![bytes]),
             Content::Unknown(unknown) => Some(vec![&unknown.bytes]),
+            Content::Trellis(stored) => Some(vec![&stored.bytes]),
             Content::Computed(..) => None,
             Content::BlockSparse(matrix) => Some(matrix.parts()),
             Content::Sparse(tensor) => {
@@ -443,7 +467,8 @@ impl Entry {
 
     /// Whether it holds real numbers that can be read as f32 and encoded anew.
     pub fn is_real(&self) -> bool {
-        self.dtype.codec().is_some() || matches!(self.dtype, DType::F64 | DType::Fixed16(_))
+        self.dtype.codec().is_some()
+            || matches!(self.dtype, DType::F64 | DType::Fixed16(_) | DType::Trellis(_))
     }
 
     fn expect_layout(&self, expected: Layout) -> Result<(), Error> {

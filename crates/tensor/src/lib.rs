@@ -20,6 +20,7 @@ mod sparse;
 mod storage;
 mod store;
 mod tensor;
+mod trellis;
 mod unpack;
 mod verify;
 mod weight_file;
@@ -37,11 +38,13 @@ pub use file::StoreWriter;
 pub use file::toc;
 pub use half::{bf16, f16};
 pub use matrix::Matrix;
-pub use pack::{Encoding, PackOptions, PackReport, Packed, Sensitive, pack};
+pub use pack::{BitsPerWeight, Encoding, PackOptions, PackReport, Packed, Sensitive, pack};
 pub use packmat_blobstore::{AtomicFile, Bytes, Error as ContainerError, Key};
 #[doc(hidden)]
 pub use packmat_blobstore::{BlobStore, Caveat, SyncedFile};
-pub use packmat_codecs::{Codec, Distortion, Error as CodecError, Fixed, FixedInt, Stream, Target};
+pub use packmat_codecs::{
+    Codec, Distortion, Error as CodecError, Fixed, FixedInt, Stream, Target, Trellis,
+};
 pub use packmat_fields::Error as RecordError;
 pub use progress::Progress;
 pub use shape::Shape;

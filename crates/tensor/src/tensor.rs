@@ -169,6 +169,11 @@ pub(crate) fn check_size(dtype: DType, shape: &Shape, bytes: &[u8]) -> Result<()
     if dtype == DType::Unknown {
         return Err(Error::unsupported("values of an unknown type cannot be read"));
     }
+    if let DType::Trellis(codec) = dtype {
+        return Err(Error::unsupported(format!(
+            "{codec} holds whole matrices, not a run of values"
+        )));
+    }
     let mut needed = dtype.size_of(shape.count());
     if let (DType::String, Some(ends)) = (dtype, bytes.get(..needed)) {
         let ends = ends.as_chunks().0.iter().map(|&end| u64::from_le_bytes(end));

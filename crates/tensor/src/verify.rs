@@ -113,7 +113,11 @@ fn examine_range(entry: &Entry, range: Range<usize>) -> Result<Counts, Error> {
     }
     with_values(range.len(), |values| {
         entry.read_f32(range.start, values)?;
-        if let Some(index) = entry.dtype.codec().and_then(|codec| codec.first_invalid(values)) {
+        let first_invalid = match entry.dtype {
+            DType::Trellis(_) => values.iter().position(|value| !value.is_finite()),
+            dtype => dtype.codec().and_then(|codec| codec.first_invalid(values)),
+        };
+        if let Some(index) = first_invalid {
             let index = range.start + index;
             let message =
                 format!("value {index} is not valid {}: the file is damaged", entry.dtype);

@@ -42,7 +42,7 @@ pub(crate) struct Apply {
 impl Apply {
     pub(crate) fn run(self) -> anyhow::Result<Report> {
         let mut store = self.reading.open_quietly(&self.file)?;
-        if names::get(&store, &self.tensor)?.dtype().codec().is_none() {
+        if !names::get(&store, &self.tensor)?.is_real() {
             store = tell(checkpoint::with_fp8_decoded(&store)?);
         }
         let mut weights = store.get(&self.tensor)?.clone();

@@ -61,6 +61,7 @@ impl Average {
             options: &options,
             output: Some(&self.output),
             for_gemma: false,
+            is_calibrated: false,
             notes,
         }
         .run()

@@ -31,7 +31,7 @@ impl Bench {
     pub(crate) fn run(self) -> anyhow::Result<Report> {
         let (store, batch) = (self.reading.open_quietly(&self.file)?, usize::from(self.batch));
         let usable = |entry: &&Entry| {
-            entry.layout() == Layout::BlockSparse
+            matches!(entry.layout(), Layout::BlockSparse | Layout::Trellis)
                 || entry.layout() == Layout::Dense && entry.dtype().codec().is_some()
         };
         let matrices: Vec<&Entry> = store

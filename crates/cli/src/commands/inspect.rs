@@ -56,6 +56,11 @@ fn sparsity(entry: &Entry) -> (Option<String>, Option<f64>) {
     }
 }
 
+/// How many columns a trellis-coded matrix has in 16 bits.
+fn kept_columns(entry: &Entry) -> Option<usize> {
+    entry.trellis().ok().map(|matrix| matrix.geometry().kept)
+}
+
 fn tensors(format: Format, store: &Store) -> anyhow::Result<Report> {
     let row = |entry: &Entry| {
         let ((block, density), source) = (sparsity(entry), entry.source_dtype());
@@ -64,6 +69,9 @@ fn tensors(format: Format, store: &Store) -> anyhow::Result<Report> {
             (entry.scale() != 1.0).then(|| format!("scale {:?}", entry.scale())),
             block.map(|block| format!("{block} blocks")),
             density.map(|density| format!("density {density:.4}")),
+            kept_columns(entry)
+                .filter(|&count| count > 0)
+                .map(|count| counted(count, "kept column")),
             entry.bias().map(|_| "with bias".into()),
         ];
         let details = details.into_iter().flatten().collect::<Vec<String>>().join(", ");
@@ -87,6 +95,7 @@ fn tensors(format: Format, store: &Store) -> anyhow::Result<Report> {
             "layout": identifier(entry.layout()),
             "block": block,
             "density": density,
+            "kept_columns": kept_columns(entry),
             "has_bias": entry.bias().is_some(),
         })
     };

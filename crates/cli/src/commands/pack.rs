@@ -2,7 +2,7 @@ use std::path::PathBuf;
 use std::str::FromStr;
 
 use packmat_formats::{Conversion, Noted, checkpoint, gemma, open_with_notes};
-use packmat_tensor::{Calibration, Density, Encoding, PackOptions, Store};
+use packmat_tensor::{BitsPerWeight, Calibration, Density, Encoding, PackOptions, Store};
 
 use super::packing::Packing;
 use crate::names;
@@ -12,7 +12,7 @@ use crate::source::{Reading, is_array, read_file};
 /// Compress weights into an .sbs file
 #[derive(clap::Args)]
 #[command(
-    after_help = "Examples:\n  packmat pack my-model/ -o model.sbs\n  packmat pack my-model/ -o small.sbs --codec nuq --tensor '*.down_proj.*=i8'"
+    after_help = "Examples:\n  packmat pack my-model/ -o model.sbs\n  packmat pack my-model/ -o small.sbs --codec nuq --tensor '*.down_proj.*=i8'\n  packmat pack my-model/ -o smallest.sbs --bits 3.5 --calibration stats.safetensors"
 )]
 pub(crate) struct Pack {
     /// A .safetensors file, a shard index, a model folder, an .sbs, an .npy, a folder of Lyra layers or an FC checkpoint
@@ -21,10 +21,13 @@ pub(crate) struct Pack {
     /// The file to write
     #[arg(short, long, value_name = "OUT.sbs", required_unless_present = "dry_run")]
     output: Option<PathBuf>,
-    /// The codec of the weight matrices: f32, f16, bf16, i8, sfp, nuq, keep, or fixed16:E for sparse layers
+    /// The codec of the weight matrices: f32, f16, bf16, i8, sfp, nuq, tcq2 to tcq5, keep, or fixed16:E for sparse layers
     /// [default: i8; sfp with --gemma; compressed, quantized and sparse tensors are kept]
     #[arg(long, value_name = "C")]
     codec: Option<Encoding>,
+    /// Mix tcq2 to tcq5 so that the weight matrices average at most this many bits, embeddings aside
+    #[arg(long, value_name = "B", conflicts_with = "codec")]
+    bits: Option<BitsPerWeight>,
     /// The codec of the tensors whose names match, with * and ?; the last match wins. With --gemma,
     /// the names are gemma.cpp's
     #[arg(long, value_name = "GLOB=C", value_parser = rule::<Encoding>)]
@@ -32,7 +35,7 @@ pub(crate) struct Pack {
     /// Make the matrices whose names match block-sparse, keeping this share of their 4x4 blocks
     #[arg(long, value_name = "GLOB=DENSITY", value_parser = rule::<Density>, conflicts_with = "gemma")]
     prune: Vec<(String, Density)>,
-    /// Input statistics that make nuq more accurate, as `packmat-llm calibrate` writes them
+    /// Input statistics that make nuq and the tcq codecs more accurate, as `packmat-llm calibrate` writes them
     #[arg(long, value_name = "STATS")]
     calibration: Option<PathBuf>,
     /// Write a Gemma 2 or 3 model that gemma.cpp loads, from a checkpoint or an older .sbs
@@ -73,11 +76,20 @@ impl Pack {
         let Conversion { store, options, .. } = &converted;
         self.check_globs(store)?;
         let output = self.output.as_deref().filter(|_| !self.dry_run);
-        Packing { store, options, output, for_gemma: self.gemma, notes }.run()
+        Packing {
+            store,
+            options,
+            output,
+            for_gemma: self.gemma,
+            is_calibrated: self.calibration.is_some(),
+            notes,
+        }
+        .run()
     }
 
     fn options(&self) -> anyhow::Result<PackOptions> {
         let mut options = self.codec.into_iter().fold(PackOptions::default(), PackOptions::codec);
+        options = self.bits.into_iter().fold(options, PackOptions::bits);
         for (glob, encoding) in &self.tensor {
             options = options.tensor(glob, *encoding);
         }

@@ -35,6 +35,11 @@ pub fn convert(source: &Store, options: &PackOptions) -> Result<Conversion, Erro
 }
 
 fn convert_unlocated(source: &Store, options: &PackOptions) -> Result<Conversion, Error> {
+    if let Some(Encoding::Trellis(_)) = options.named_codec() {
+        return Err(Error::unsupported(
+            "gemma.cpp has no trellis codecs; its smallest codec is nuq",
+        ));
+    }
     let migrated = ModelConfig::of(source)?;
     let mut notes = Vec::new();
     let (mut config, parts) = match &migrated {

@@ -21,7 +21,6 @@ mod outliers;
 mod rounding;
 #[cfg(test)]
 mod tests;
-mod unrolled;
 
 use arithmetic::{Arithmetic, Bytes, Floats, Shorts};
 use job::{Job, Unsuited, Weights};

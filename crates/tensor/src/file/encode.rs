@@ -6,7 +6,20 @@ use rayon::prelude::*;
 use super::write::Sink;
 use crate::progress::{PIECE, TASK, ranges, report};
 use crate::scratch::with_values;
-use crate::{Codec, Distortion, Entry, Error, Progress, Stream, Target};
+use crate::{Codec, DType, Distortion, Entry, Error, Progress, Stream, Target};
+
+impl Entry {
+    /// Fails unless the values are intact, and can become `dtype` with nothing left behind.
+    pub(crate) fn expect_encodable(&self, dtype: DType) -> Result<(), Error> {
+        self.expect_known()?;
+        if !self.is_real() {
+            let message = format!("{} values cannot become {dtype}", self.dtype);
+            return Err(self.locate(Error::unsupported(message)));
+        }
+        self.expect_no_bias()?;
+        self.verify_checksum()
+    }
+}
 
 pub(crate) struct Encoder<'a> {
     pub(super) entry: &'a Entry,
@@ -22,15 +35,7 @@ impl<'a> Encoder<'a> {
         codec: Codec,
         statistics: Option<InputStatistics>,
     ) -> Result<Self, Error> {
-        entry.expect_known()?;
-        if !entry.is_real() {
-            return Err(entry.locate(Error::unsupported(format!(
-                "{} values cannot become {codec}",
-                entry.dtype
-            ))));
-        }
-        entry.expect_no_bias()?;
-        entry.verify_checksum()?;
+        entry.expect_encodable(codec.into())?;
         let mut encoder = Self { entry, codec, scale: 1.0, statistics };
         if codec.is_scaled() {
             let tasks = (0..entry.shape.count().div_ceil(TASK)).into_par_iter();

@@ -16,6 +16,7 @@ const VERSION: u32 = 1;
 pub(super) const DENSE: u32 = 0;
 pub(super) const BLOCK_SPARSE: u32 = 1;
 pub(super) const SPARSE: u32 = 2;
+pub(super) const TRELLIS: u32 = 3;
 
 macro_rules! record {
     ($name:ident { $($(#[$doc:meta])* $field:ident: $type:ty),+ $(,)? }) => {
@@ -53,7 +54,7 @@ record!(TensorRecord {
     shape: Vec<u64>,
     scale: f32,
     layout: u32,
-    /// The stored blocks or values of a sparse layout.
+    /// The stored blocks or values of a sparse layout, or the kept columns of a trellis codec.
     kept: u64,
     block_height: u32,
     block_width: u32,

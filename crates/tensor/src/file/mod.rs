@@ -1,6 +1,7 @@
 //! Tensors in an `.sbs` file: gemma.cpp's `toc`, and a manifest of our own for all it cannot say.
 
 mod encode;
+mod form;
 mod manifest;
 mod read;
 pub mod toc;
@@ -8,4 +9,4 @@ mod write;
 
 pub(crate) use encode::Encoder;
 pub use write::StoreWriter;
-pub(crate) use write::check_foreign_blobs;
+pub(crate) use write::{Sink, check_foreign_blobs};

@@ -157,6 +157,14 @@ fn read_entry(record: &TensorRecord, blob: Bytes) -> Result<Entry, Error> {
             let values = Tensor::new(dtype, [kept], part(8 * kept..blob.len())?)?;
             Entry::from_sparse(name, SparseTensor::new(shape, indices, values)?)
         }
+        manifest::TRELLIS => {
+            let DType::Trellis(codec) = dtype else {
+                return Err(Error::invalid(format!(
+                    "it is trellis-coded, but its type is {dtype}"
+                )));
+            };
+            Entry::from_trellis(name, codec, shape, to_usize(record.kept), blob)?
+        }
         layout => return unknown(format!("layout {layout}")),
     };
     entry.with_scale(record.scale)?.with_source_dtype(source_dtype)

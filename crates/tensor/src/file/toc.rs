@@ -104,22 +104,18 @@ pub fn read(mut bytes: &[u8]) -> Result<Vec<Row>, Error> {
 pub(super) fn append(
     toc: &mut Vec<u8>,
     key: &str,
-    entry: &Entry,
+    shape: &Shape,
     dtype: DType,
     scale: f32,
 ) -> Result<(), Error> {
-    let count = entry.shape.count();
+    let count = shape.count();
     let known = PREFIXES.iter().any(|&(_, codec)| dtype == codec.into());
     // Types with groups count their bytes as elements.
     let elements = if dtype.bits().is_some() { count } else { dtype.size_of(count) };
-    if !known
-        || entry.layout() != crate::Layout::Dense
-        || count == 0
-        || count.max(elements) > u32::MAX as usize
-    {
+    if !known || count == 0 || count.max(elements) > u32::MAX as usize {
         return Ok(());
     }
-    let [rows, cols] = entry.shape.rows_and_cols().map(|len| len as u32);
+    let [rows, cols] = shape.rows_and_cols().map(|len| len as u32);
     let (element_bytes, elements) = (dtype.alignment() as u32, elements as u32);
     let row = Stored {
         key: key.into(),

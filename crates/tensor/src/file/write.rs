@@ -9,12 +9,12 @@ use packmat_blobstore::BlobWriter;
 use packmat_fields::Text;
 
 use super::encode::Encoder;
+use super::form::Form;
 use super::manifest::{self, BlobRecord, FileRecord, Manifest, TensorRecord, WeightFileRecord};
 use super::toc;
-use crate::entry::Content;
+use crate::trellis::TrellisPlan;
 use crate::{
-    AtomicFile, Codec, DType, Distortion, Entry, Error, Key, Layout, MAX_NAME_BYTES, Progress,
-    Store,
+    AtomicFile, Codec, Distortion, Entry, Error, Key, MAX_NAME_BYTES, Progress, Store, Trellis,
 };
 
 /// gemma.cpp gives these keys a meaning of their own.
@@ -66,9 +66,7 @@ impl<'a, W: Write> StoreWriter<'a, W> {
     pub fn add(&mut self, entry: &Entry) -> Result<(), Error> {
         entry.expect_known()?;
         let progress = self.progress;
-        self.tensor(entry, entry.dtype, entry.scale, entry.stored_bytes(), |write| {
-            entry.for_each_piece(progress, write)
-        })
+        self.tensor(entry, Form::of(entry), |write| entry.for_each_piece(progress, write))
     }
 
     /// Writes a tensor of real numbers densely with `codec`, in the caller's rayon pool, and
@@ -79,15 +77,19 @@ impl<'a, W: Write> StoreWriter<'a, W> {
 
     pub(crate) fn encode_with(&mut self, encoder: Encoder<'_>) -> Result<Distortion, Error> {
         let (entry, progress) = (encoder.entry, self.progress);
-        let dense = if entry.layout() == Layout::Dense {
-            entry.clone()
-        } else {
-            entry.decoded(entry.source_dtype)?
-        };
         let bytes = encoder.codec.stream_bytes(entry.shape.count());
-        self.tensor(&dense, encoder.codec.into(), encoder.scale, bytes, |write| {
-            encoder.run(progress, write)
-        })
+        let form = Form::dense(encoder.codec.into(), encoder.scale, bytes);
+        self.tensor(entry, form, |write| encoder.run(progress, write))
+    }
+
+    pub(crate) fn encode_trellis(
+        &mut self,
+        plan: &TrellisPlan<'_>,
+        codec: Trellis,
+    ) -> Result<Distortion, Error> {
+        let progress = self.progress;
+        let form = Form::trellis(plan.geometry(codec));
+        self.tensor(plan.entry, form, |write| plan.encode(codec, progress, write))
     }
 
     /// Writes all of `store` but its tensors: metadata, side files, the list of weight files and
@@ -133,45 +135,35 @@ impl<'a, W: Write> StoreWriter<'a, W> {
     fn tensor<T>(
         &mut self,
         entry: &Entry,
-        dtype: DType,
-        scale: f32,
-        bytes: usize,
+        form: Form,
         fill: impl FnOnce(Sink<'_>) -> Result<T, Error>,
     ) -> Result<T, Error> {
         Error::check_limit("the length of a name", entry.name.len() as u64, MAX_NAME_BYTES)?;
         if !self.names.insert(entry.name.clone()) {
             return Err(entry.locate(Error::invalid("two tensors have this name")));
         }
-        let key = match bytes {
+        let key = match form.bytes {
             0 => String::new(),
             _ if serves_as_key(&entry.name) => entry.name.to_string(),
             _ => self.generate_key(),
         };
         let (result, checksum) = self.blob(&key, fill)?;
-        toc::append(&mut self.toc, &key, entry, dtype, scale)?;
-        let (layout, kept, side, has_bias) = match &entry.content {
-            Content::BlockSparse(matrix) => (
-                manifest::BLOCK_SPARSE,
-                matrix.kept_blocks(),
-                matrix.block().side() as u32,
-                matrix.bias().is_some(),
-            ),
-            Content::Sparse(tensor) => (manifest::SPARSE, tensor.indices().len(), 0, false),
-            _ => (manifest::DENSE, 0, 0, false),
-        };
+        if form.layout == manifest::DENSE {
+            toc::append(&mut self.toc, &key, &entry.shape, form.dtype, form.scale)?;
+        }
         self.manifest.tensors.push(TensorRecord {
             name: Text(entry.name.to_string()),
             key,
             checksum,
-            dtype: dtype.number(),
+            dtype: form.dtype.number(),
             source_dtype: entry.source_dtype.number(),
             shape: entry.shape.iter().map(|&dim| dim as u64).collect(),
-            scale,
-            layout,
-            kept: kept as u64,
-            block_height: side,
-            block_width: side,
-            has_bias,
+            scale: form.scale,
+            layout: form.layout,
+            kept: form.kept as u64,
+            block_height: form.block_side as u32,
+            block_width: form.block_side as u32,
+            has_bias: form.has_bias,
         });
         Ok(result)
     }
@@ -211,7 +203,7 @@ impl<'a, W: Write> StoreWriter<'a, W> {
     }
 }
 
-pub(super) type Sink<'a> = &'a mut dyn FnMut(&[u8]) -> Result<(), Error>;
+pub(crate) type Sink<'a> = &'a mut dyn FnMut(&[u8]) -> Result<(), Error>;
 
 /// Refuses the blobs of other programs that an `.sbs` file of ours cannot list.
 pub(crate) fn check_foreign_blobs(store: &Store) -> Result<(), Error> {

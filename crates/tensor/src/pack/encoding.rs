@@ -3,7 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
-use crate::{Codec, DType, Error, Fixed};
+use crate::{Codec, DType, Error, Fixed, Trellis};
 
 /// What to store a tensor as.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -15,6 +15,14 @@ pub enum Encoding {
     Codec(Codec),
     /// `fixed16:E`, for block-sparse matrices.
     Fixed16(Fixed<i16>),
+    /// `tcq2` to `tcq5`, for dense matrices.
+    Trellis(Trellis),
+}
+
+impl From<Trellis> for Encoding {
+    fn from(codec: Trellis) -> Self {
+        Self::Trellis(codec)
+    }
 }
 
 impl From<Codec> for Encoding {
@@ -27,15 +35,17 @@ impl FromStr for Encoding {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self, Error> {
-        let known = Codec::ALL.iter().map(|codec| codec.name()).collect::<Vec<_>>().join(", ");
+        let streams = Codec::ALL.iter().map(|&codec| Self::Codec(codec));
+        let codecs = streams.chain(Trellis::ALL.iter().map(|&codec| Self::Trellis(codec)));
         let parsed = match text.strip_prefix("fixed16:") {
             Some(bits) => {
                 bits.parse().ok().and_then(|bits| Fixed::new(bits).ok()).map(Self::Fixed16)
             }
             None if text == "keep" => Some(Self::Keep),
-            None => text.parse().ok().map(Self::Codec),
+            None => codecs.clone().find(|codec| codec.to_string() == text),
         };
         parsed.ok_or_else(|| {
+            let known = codecs.map(|codec| codec.to_string()).collect::<Vec<_>>().join(", ");
             Error::invalid(format!("unknown codec {text:?}; the codecs are {known}, keep, and fixed16:E with E from 0 to 15"))
         })
     }
@@ -53,6 +63,7 @@ impl Encoding {
             Self::Keep => None,
             Self::Codec(codec) => Some(codec.into()),
             Self::Fixed16(format) => Some(DType::Fixed16(format)),
+            Self::Trellis(codec) => Some(DType::Trellis(codec)),
         }
     }
 }

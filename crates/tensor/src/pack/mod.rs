@@ -4,15 +4,18 @@ mod embedding;
 mod encoding;
 mod options;
 mod sensitive;
+mod widths;
 
 use std::io::{self, Write};
 
 pub use encoding::Encoding;
 pub use options::PackOptions;
 pub use sensitive::Sensitive;
+pub use widths::BitsPerWeight;
 
 use crate::diff::distortion;
 use crate::file::{Encoder, check_foreign_blobs};
+use crate::trellis::TrellisPlan;
 use crate::{
     Block, BlockSparse, DType, Density, Distortion, Entry, Error, Progress, Store, StoreWriter,
 };
@@ -36,6 +39,9 @@ pub struct Packed {
     /// For a token embedding: how many of its columns hardly vary, and are lost in the codec's
     /// error. If it is also the output matrix, that can harm the model more than all else.
     pub drowned_columns: usize,
+    /// Whether it got a flat codec in place of a trellis codec, because padding would have cost
+    /// more than a tenth or its rows are too long.
+    pub misfit: bool,
     pruned: bool,
 }
 
@@ -66,8 +72,11 @@ pub struct PackReport {
     pub tensors: Vec<Packed>,
     /// The size of the whole file.
     pub file_bytes: u64,
-    /// The tensors that became `nuq` without statistics, although a calibration was given.
+    /// The tensors that got `nuq` or a trellis codec without statistics, although a calibration
+    /// was given.
     pub uncalibrated: Vec<String>,
+    /// The matrices whose width [`PackOptions::bits`] chose without a measured sensitivity.
+    pub unmeasured: Vec<String>,
 }
 
 /// Writes `store` to `out` as an `.sbs` file, in pieces and in the caller's rayon pool. The bytes
@@ -78,13 +87,17 @@ pub fn pack(
     options: &PackOptions,
     progress: &dyn Progress,
 ) -> Result<PackReport, Error> {
-    let dtypes = store
+    let mut dtypes = store
         .entries()
         .iter()
         .map(|entry| options.dtype_for(entry))
         .collect::<Result<Vec<_>, _>>()?;
-    options.check(store, &dtypes)?;
+    options.check(store)?;
     check_foreign_blobs(store)?;
+    let unmeasured = match options.bits {
+        Some(bits) => widths::choose(store, options, bits, &mut dtypes, progress)?,
+        None => Vec::new(),
+    };
     let uncalibrated = options.uncalibrated(store, &dtypes)?;
     let mut writer = StoreWriter::new(Counting { out, bytes: 0 }, progress)?;
     let mut tensors = Vec::with_capacity(dtypes.len());
@@ -101,6 +114,9 @@ pub fn pack(
                 dtype.size_of(entry.shape.count()),
                 Some(writer.encode_with(Encoder::new(entry, codec, statistics)?)?),
             )
+        } else if let Some(codec) = dtype.trellis().filter(|_| dtype != entry.dtype) {
+            let plan = TrellisPlan::new(entry, codec, options.calibration.as_ref(), progress)?;
+            (plan.geometry(codec).bytes(), Some(writer.encode_trellis(&plan, codec)?))
         } else {
             writer.add(entry)?;
             (entry.stored_bytes(), None)
@@ -115,11 +131,12 @@ pub fn pack(
             spared: options.spares(entry),
             drowned_columns: distortion
                 .map_or(Ok(0), |distortion| embedding::drowned_columns(entry, distortion))?,
+            misfit: options.is_misfit(entry),
             pruned: options.prunes(entry),
         });
     }
     writer.add_attachments(store)?;
-    Ok(PackReport { tensors, file_bytes: writer.finish()?.bytes, uncalibrated })
+    Ok(PackReport { tensors, file_bytes: writer.finish()?.bytes, uncalibrated, unmeasured })
 }
 
 /// The entry pruned, or its blocks converted, if it needs either; and how many weights that clipped.

@@ -5,13 +5,17 @@ use std::collections::HashMap;
 use wildmatch::WildMatch;
 
 use super::embedding::is_embedding;
-use super::{Encoding, Sensitive};
-use crate::{BlockSparse, Calibration, Codec, DType, Density, Entry, Error, Layout, Store};
+use super::{BitsPerWeight, Encoding, Sensitive};
+use crate::{
+    BlockSparse, Calibration, Codec, DType, Density, Entry, Error, Layout, Store, Trellis, trellis,
+};
 
 /// The choices of [`pack`](crate::pack). In a glob, `*` stands for any text and `?` for one character.
 #[derive(Clone, Debug, Default)]
 pub struct PackOptions {
     codec: Option<Encoding>,
+    /// With this, `codec` is the trellis codec whose rules apply.
+    pub(super) bits: Option<BitsPerWeight>,
     overrides: Vec<(WildMatch, Encoding)>,
     /// By name, for the tensors that no override matches.
     presets: HashMap<String, Encoding>,
@@ -22,12 +26,22 @@ pub struct PackOptions {
 
 impl PackOptions {
     /// The encoding of the weight matrices. All other tensors are kept, among them the float ones
-    /// that are [`Sensitive`]. Under `nuq`, embedding and output matrices get `i8`.
+    /// that are [`Sensitive`]. Under `nuq`, embedding and output matrices get `i8`, and
+    /// under a trellis codec they get `tcq5` or `i8`. A matrix whose shape does not suit a trellis
+    /// codec gets `nuq` or `i8`, and is reported as a [`misfit`](crate::Packed::misfit).
     ///
     /// Without this, plain weight matrices get `i8`, and compressed or sparse ones are kept.
     #[must_use]
     pub fn codec(self, encoding: impl Into<Encoding>) -> Self {
-        Self { codec: Some(encoding.into()), ..self }
+        Self { codec: Some(encoding.into()), bits: None, ..self }
+    }
+
+    /// In place of one [`codec`](Self::codec), mixes the trellis codecs so that the weight matrices
+    /// take at most `bits` on average. That counts their scales, and leaves out embeddings and what
+    /// [`tensor`](Self::tensor) names. The [`Calibration`]'s sensitivities say where bits help most.
+    #[must_use]
+    pub fn bits(self, bits: BitsPerWeight) -> Self {
+        Self { bits: Some(bits), ..self.codec(bits.nearest_codec()) }
     }
 
     /// The encoding of the float tensors whose names match, whatever else applies. The last match wins.
@@ -44,7 +58,8 @@ impl PackOptions {
         self
     }
 
-    /// Statistics for the matrices that become `nuq`. The output is an ordinary stream.
+    /// Statistics for the matrices that get `nuq` or a trellis codec. They change only which values
+    /// the encoder chooses.
     #[must_use]
     pub fn calibration(self, calibration: Calibration) -> Self {
         Self { calibration: Some(calibration), ..self }
@@ -89,13 +104,12 @@ impl PackOptions {
         self.density_for(entry).is_some()
     }
 
-    /// The type that [`pack`](crate::pack) stores `entry` as.
+    /// The type that [`pack`](crate::pack) stores `entry` as. Under [`bits`](Self::bits), it may
+    /// choose another trellis codec.
     pub fn dtype_for(&self, entry: &Entry) -> Result<DType, Error> {
         entry.expect_known()?;
         let in_blocks = self.in_blocks(entry);
-        let suits = |dtype: &DType| {
-            if in_blocks { BlockSparse::holds(*dtype) } else { dtype.codec().is_some() }
-        };
+        let suits = |dtype: &DType| self.suits(entry, *dtype);
         let present = if in_blocks && !suits(&entry.dtype) { DType::F32 } else { entry.dtype };
         if let Some(encoding) = self.by_name(entry).filter(|_| entry.is_real()) {
             return match encoding.dtype() {
@@ -105,15 +119,47 @@ impl PackOptions {
         }
         Ok(match self.codec {
             _ if !self.governs(entry) => present,
-            Some(Encoding::Codec(codec))
-                if !in_blocks && !self.lone_array && is_embedding(&entry.name) =>
-            {
+            Some(Encoding::Codec(codec)) if self.is_embedding(entry) => {
                 codec.for_embeddings().into()
             }
+            Some(Encoding::Trellis(codec)) if self.is_misfit(entry) => {
+                self.instead_of(codec, entry).into()
+            }
+            Some(Encoding::Trellis(codec)) if self.is_embedding(entry) => for_embeddings(codec),
             Some(encoding) => encoding.dtype().filter(suits).unwrap_or(present),
             None if in_blocks || present.is_compressed() => present,
             None => DType::I8,
         })
+    }
+
+    fn suits(&self, entry: &Entry, dtype: DType) -> bool {
+        if self.in_blocks(entry) {
+            BlockSparse::holds(dtype)
+        } else {
+            dtype.codec().is_some() || dtype.trellis().is_some()
+        }
+    }
+
+    fn is_embedding(&self, entry: &Entry) -> bool {
+        !self.in_blocks(entry) && !self.lone_array && is_embedding(&entry.name)
+    }
+
+    /// Whether `entry` would get a trellis codec, but for its shape.
+    pub(super) fn is_misfit(&self, entry: &Entry) -> bool {
+        let Some(Encoding::Trellis(codec)) = self.codec else { return false };
+        let stays_flat = self.is_embedding(entry) && for_embeddings(codec).codec().is_some();
+        !(self.lone_array || self.in_blocks(entry) || stays_flat || trellis::suits(&entry.shape))
+            && self.governs(entry)
+    }
+
+    /// The narrowest flat codec that has as many bits.
+    fn instead_of(&self, codec: Trellis, entry: &Entry) -> Codec {
+        if codec > Trellis::Tcq4 || self.is_embedding(entry) { Codec::I8 } else { Codec::Nuq }
+    }
+
+    /// Whether `entry` counts towards the average of [`bits`](Self::bits).
+    pub(super) fn shares_bits(&self, entry: &Entry) -> bool {
+        !self.in_blocks(entry) && !self.is_embedding(entry) && self.governs(entry)
     }
 
     fn by_name(&self, entry: &Entry) -> Option<Encoding> {
@@ -144,29 +190,31 @@ impl PackOptions {
         last_match(&self.pruning, entry).filter(|_| is_float_matrix(entry))
     }
 
-    /// The `nuq` tensors that the calibration lacks. It is an error if it describes none.
+    /// The tensors that the calibration lacks and would help. It is an error if it describes none.
     pub(super) fn uncalibrated(
         &self,
         store: &Store,
         dtypes: &[DType],
     ) -> Result<Vec<String>, Error> {
         let Some(calibration) = &self.calibration else { return Ok(Vec::new()) };
-        let encoded = store.entries().iter().zip(dtypes).filter(|&(entry, &dtype)| {
-            dtype.codec().is_some_and(Codec::takes_calibration) && entry.dtype != dtype
-        });
+        let encoded = store
+            .entries()
+            .iter()
+            .zip(dtypes)
+            .filter(|&(entry, &dtype)| dtype.takes_calibration() && entry.dtype != dtype);
         let (known, unknown): (Vec<_>, Vec<_>) = encoded
             .map(|(entry, _)| entry.name.to_string())
             .partition(|name| calibration.find(name).is_some());
         if known.is_empty() {
             return Err(Error::invalid(
-                "the calibration describes no tensor that is being encoded as nuq",
+                "the calibration describes no tensor that is being encoded as nuq or with a trellis codec",
             ));
         }
         Ok(unknown)
     }
 
     /// Refuses choices that would silently do nothing.
-    pub(super) fn check(&self, store: &Store, dtypes: &[DType]) -> Result<(), Error> {
+    pub(super) fn check(&self, store: &Store) -> Result<(), Error> {
         let unmatched = |glob: &WildMatch, what: &str, eligible: fn(&Entry) -> bool| {
             let matched =
                 store.entries().iter().any(|entry| eligible(entry) && glob.matches(&entry.name));
@@ -189,15 +237,17 @@ impl PackOptions {
         else {
             return Ok(());
         };
-        let governed = |(entry, _): &(&Entry, _)| self.governs(entry);
-        let mut outcomes = store.entries().iter().zip(dtypes).filter(governed).peekable();
-        let for_embeddings = wanted.codec().map(|codec| codec.for_embeddings().into());
-        let any = outcomes.peek().is_some();
-        if any && !outcomes.any(|(_, &dtype)| dtype == wanted || Some(dtype) == for_embeddings) {
+        let mut governed = store.entries().iter().filter(|entry| self.governs(entry)).peekable();
+        if governed.peek().is_some() && !governed.any(|entry| self.suits(entry, wanted)) {
             return Err(store.locate(unsuitable(encoding)));
         }
         Ok(())
     }
+}
+
+/// What embedding and output matrices get in a model of `codec`.
+fn for_embeddings(codec: Trellis) -> DType {
+    if codec < Trellis::Tcq5 { DType::Trellis(Trellis::Tcq5) } else { DType::I8 }
 }
 
 fn last_match<T: Copy>(rules: &[(WildMatch, T)], entry: &Entry) -> Option<T> {

@@ -21,13 +21,15 @@ pub(super) struct Packing<'a> {
     pub(super) output: Option<&'a Path>,
     /// Whether `store` was converted for gemma.cpp.
     pub(super) for_gemma: bool,
+    /// Whether `options` have a calibration.
+    pub(super) is_calibrated: bool,
     /// Those of reading and converting the source.
     pub(super) notes: Vec<String>,
 }
 
 impl Packing<'_> {
     pub(super) fn run(self) -> anyhow::Result<Report> {
-        let Self { store, options, output, for_gemma, mut notes } = self;
+        let Self { store, options, output, for_gemma, is_calibrated, mut notes } = self;
         if let Some(other @ ("safetensors" | "npy" | "fcv1")) =
             output.and_then(|path| path.extension()?.to_str())
         {
@@ -46,7 +48,7 @@ impl Packing<'_> {
         drop(bar);
         let (file, packed) = outcome.map_err(with_advice)?;
 
-        let mut found = notes::on(&packed);
+        let mut found = notes::on(&packed, is_calibrated);
         let changed = packed.tensors.iter().any(|tensor| tensor.distortion.is_some());
         if changed && !for_gemma && matches!(ModelConfig::of(store), Ok(Some(_))) {
             found.push("gemma.cpp will load the result only if it is packed with --gemma".into());

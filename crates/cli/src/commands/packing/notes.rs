@@ -5,19 +5,55 @@ use std::collections::BTreeMap;
 use packmat_console::text::counted;
 use packmat_tensor::{DType, PackReport, Packed};
 
-pub(super) fn on(packed: &PackReport) -> Vec<String> {
+pub(super) fn on(packed: &PackReport, is_calibrated: bool) -> Vec<String> {
     let tensors = &packed.tensors;
-    let for_all = [uncalibrated(packed), wide(tensors), spared(tensors), requantized(tensors)];
+    let on_calibration = if is_calibrated {
+        [uncalibrated(packed), unmeasured(packed)]
+    } else {
+        [without_calibration(tensors), None]
+    };
+    let for_all = [misfits(tensors), wide(tensors), spared(tensors), requantized(tensors)];
     let for_each =
         tensors.iter().flat_map(|tensor| [clipped(tensor), wiped_out(tensor), drowned(tensor)]);
-    for_all.into_iter().chain(for_each).flatten().collect()
+    on_calibration.into_iter().chain(for_all).chain(for_each).flatten().collect()
 }
 
 fn uncalibrated(packed: &PackReport) -> Option<String> {
     let first = packed.uncalibrated.first()?;
+    let kind = if packed.tensors.iter().any(is_new_trellis) { "compressed" } else { "nuq" };
     Some(format!(
         "the calibration lacks {}, such as {first:?}",
-        counted(packed.uncalibrated.len(), "nuq tensor")
+        counted(packed.uncalibrated.len(), &format!("{kind} tensor"))
+    ))
+}
+
+fn unmeasured(packed: &PackReport) -> Option<String> {
+    let first = packed.unmeasured.first()?;
+    Some(format!(
+        "the calibration has no sensitivity for {}, such as {first:?}, so their widths are a guess; \
+         `packmat-llm calibrate` measures those",
+        counted(packed.unmeasured.len(), "tensor")
+    ))
+}
+
+fn is_new_trellis(tensor: &Packed) -> bool {
+    matches!(tensor.dtype, DType::Trellis(_)) && tensor.distortion.is_some()
+}
+
+fn without_calibration(tensors: &[Packed]) -> Option<String> {
+    let advice = "without --calibration, the trellis codecs harm a model several times as much";
+    tensors.iter().any(is_new_trellis).then(|| advice.into())
+}
+
+fn misfits(tensors: &[Packed]) -> Option<String> {
+    let misfits: Vec<&Packed> = tensors.iter().filter(|tensor| tensor.misfit).collect();
+    let Packed { source, dtype, .. } = misfits.first()?;
+    Some(format!(
+        "another codec holds {} whose rows are too long for a trellis codec, or which it would pad by \
+         more than a tenth, such as {:?} {} in {dtype}; --tensor overrides that",
+        counted(misfits.len(), "tensor"),
+        source.name(),
+        source.shape()
     ))
 }
 

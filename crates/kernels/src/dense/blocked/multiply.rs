@@ -10,7 +10,7 @@ use super::panel::{GRID_MARGIN, MAX_GRIDS, Panel, ROW_WORDS, WORD_MARGIN};
 use super::plan::{BAND, GRID_LEN, Slab, height};
 use super::upcoming::Upcoming;
 use crate::dense::arithmetic::Arithmetic;
-use crate::dense::unrolled::unrolled;
+use packmat_simd::unrolled;
 
 pub(super) struct PanelProduct<'a> {
     pub(super) panel: &'a Panel,

@@ -8,7 +8,7 @@ use packmat_simd::Simd;
 
 use super::corrections::{Correction, own_lanes};
 use crate::dense::arithmetic::Arithmetic;
-use crate::dense::unrolled::unrolled;
+use packmat_simd::unrolled;
 
 /// What some rows have added up so far, lane by lane.
 pub(super) struct Totals<S: Simd, const R: usize, const M: usize> {

@@ -3,10 +3,10 @@
 /// `(0..N).for_each(f)`, certain to be unrolled. The compiler leaves a loop with a long body as it
 /// is, and then the sums that it indexes go through memory.
 #[inline(always)]
-pub(super) fn unrolled<const N: usize>(mut f: impl FnMut(usize)) {
+pub fn unrolled<const N: usize>(mut f: impl FnMut(usize)) {
     macro_rules! calls {
         ($($index:literal)+) => {$(if const { $index < N } { f($index) })+};
     }
-    const { assert!(N <= 12) };
-    calls!(0 1 2 3 4 5 6 7 8 9 10 11);
+    const { assert!(N <= 16) };
+    calls!(0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15);
 }

@@ -1,0 +1,86 @@
+//! Matrices of 64 × 64, of which large ones are made so that their products stay in the cache.
+
+use std::ops::{Deref, DerefMut};
+
+use packmat_simd::{Extras, Kernel, Simd, Target};
+
+/// The rows and the columns of a square.
+pub(crate) const SIDE: usize = 64;
+
+#[derive(Clone)]
+#[repr(align(64))]
+pub(crate) struct Square([[f32; SIDE]; SIDE]);
+
+impl Square {
+    pub(crate) const ZERO: Self = Self([[0.0; SIDE]; SIDE]);
+
+    pub(crate) fn transpose(&mut self) {
+        for i in 0..SIDE {
+            for j in 0..i {
+                (self[i][j], self[j][i]) = (self[j][i], self[i][j]);
+            }
+        }
+    }
+
+    /// `self += aᵀ·b`.
+    pub(crate) fn add_products(&mut self, target: Target, a: &Self, b: &Self) {
+        target.run(AddProducts { sums: self, a, b });
+    }
+}
+
+impl Deref for Square {
+    type Target = [[f32; SIDE]; SIDE];
+
+    #[inline(always)]
+    fn deref(&self) -> &Self::Target {
+        &self.0
+    }
+}
+
+impl DerefMut for Square {
+    #[inline(always)]
+    fn deref_mut(&mut self) -> &mut Self::Target {
+        &mut self.0
+    }
+}
+
+struct AddProducts<'a> {
+    sums: &'a mut Square,
+    a: &'a Square,
+    b: &'a Square,
+}
+
+impl Kernel for AddProducts<'_> {
+    type Output = ();
+    const EXTRAS: Extras = Extras::Nothing;
+
+    #[inline(always)]
+    fn run<S: Simd>(self, s: S) {
+        /// A tile of sums stays in registers.
+        const ROWS: usize = 4;
+        const MOST_VECTORS: usize = 4;
+        let vectors = if S::REGISTERS >= 32 { MOST_VECTORS } else { MOST_VECTORS / 2 };
+        let Self { sums, a, b } = self;
+        for part in 0..SIDE / (vectors * S::LANES) {
+            let lane = part * vectors * S::LANES;
+            for (group, sums) in sums.as_chunks_mut::<ROWS>().0.iter_mut().enumerate() {
+                let mut tile = [[s.splat(0.0); MOST_VECTORS]; ROWS];
+                for (a, b) in a.iter().zip(b.iter()) {
+                    for row in 0..ROWS {
+                        let factor = s.splat(a[group * ROWS + row]);
+                        for vector in 0..vectors {
+                            let product = s.mul(factor, s.load(&b[lane + vector * S::LANES..]));
+                            tile[row][vector] = s.add(tile[row][vector], product);
+                        }
+                    }
+                }
+                for row in 0..ROWS {
+                    for vector in 0..vectors {
+                        let sums = &mut sums[row][lane + vector * S::LANES..];
+                        s.store(s.add(s.load(sums), tile[row][vector]), sums);
+                    }
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,118 @@
+//! Encoding a matrix, in pieces that the caller reads and shares among its threads.
+//!
+//! ```text
+//! Survey     reads all rows once, for the size of each column
+//! Columns    chooses from that the kept columns and the column scales
+//! Feedback   comes from the statistics of the inputs, transformed as the inputs will be
+//! Encoder    transforms a band of 64 rows, and searches for its numbers
+//! ```
+
+mod band;
+mod columns;
+mod moments;
+mod paths;
+mod search;
+
+use half::{bf16, f16};
+use packmat_simd::Target;
+
+pub use self::columns::{Columns, Survey};
+use super::levels::{self, Levels};
+use super::{Geometry, LINE_BYTES, Line, SEQUENCES, TILE_ROWS, Trellis, transform};
+use crate::feedback::{Feedback, SIDE, Square};
+
+/// Encodes the rows of one matrix. The bytes are the same on every target.
+pub struct Encoder<'a> {
+    /// The width.
+    pub codec: Trellis,
+    /// What was chosen for the matrix's columns.
+    pub columns: &'a Columns,
+    /// Without it, the encoder minimises the error of the scaled weights themselves.
+    pub feedback: Option<&'a Feedback>,
+}
+
+/// Some whole tiles' share of the first two parts of a matrix's bytes.
+pub struct EncodedBand {
+    /// The lines.
+    pub numbers: Vec<u8>,
+    /// The row scales and the kept weights.
+    pub row_data: Vec<u8>,
+}
+
+impl Encoder<'_> {
+    /// The rows that are encoded side by side.
+    pub const BAND_ROWS: usize = SIDE;
+
+    /// Encodes from 1 to [`BAND_ROWS`](Self::BAND_ROWS) of the rows that the survey has read.
+    pub fn encode(&self, target: Target, rows: &[f32]) -> EncodedBand {
+        let Self { codec, columns, feedback } = *self;
+        let geometry = columns.geometry(codec, rows.len() / columns.len());
+        let levels = levels::of(codec.bits());
+        let mut weights = band::transformed(target, rows, columns.len(), &columns.reciprocals());
+        let scales = scale_rows(&mut weights, levels);
+        let chosen = search::run(target, levels, feedback, &weights, geometry.rows);
+
+        let mut numbers = vec![[0; LINE_BYTES]; geometry.tiles() * geometry.tile_lines()];
+        for (tile, lines) in numbers.chunks_mut(geometry.tile_lines()).enumerate() {
+            write_numbers(geometry, &chosen, tile * TILE_ROWS, lines);
+        }
+        let mut row_data = Vec::new();
+        for (rows, scales) in rows.chunks(TILE_ROWS * columns.len()).zip(scales.chunks(TILE_ROWS)) {
+            row_data.extend(scales.iter().flat_map(|scale| scale.to_le_bytes()));
+            for kept in columns.kept() {
+                let weight = |row| rows.get(row * columns.len() + kept.col).unwrap_or(&0.0);
+                let half = |row| f16::from_f32(weight(row) / kept.factor).to_le_bytes();
+                row_data.extend((0..TILE_ROWS).flat_map(half));
+            }
+        }
+        EncodedBand { numbers: numbers.into_flattened(), row_data }
+    }
+}
+
+/// Brings each row to the size that suits the levels, and gives the scales that undo that.
+fn scale_rows(weights: &mut [Square], levels: &Levels) -> [bf16; SIDE] {
+    let cols = weights.len() * SIDE;
+    let gain = f64::from(transform::gain(cols));
+    let mut squares = [0f64; SIDE];
+    for column in weights.iter().flat_map(|square| square.iter()) {
+        for (sum, &weight) in squares.iter_mut().zip(column) {
+            *sum += f64::from(weight) * f64::from(weight);
+        }
+    }
+    let scales = squares.map(|sum| {
+        let scale = (sum / cols as f64).sqrt() / f64::from(levels.deviation) / gain;
+        bf16::from_f32(scale as f32)
+    });
+    let factors = scales.map(|scale| match scale.to_f64() {
+        0.0 => 0.0,
+        scale => (scale * gain).recip(),
+    });
+    for column in weights.iter_mut().flat_map(|square| square.iter_mut()) {
+        for (weight, factor) in column.iter_mut().zip(factors) {
+            *weight = (f64::from(*weight) * factor) as f32;
+        }
+    }
+    scales
+}
+
+/// Writes the numbers of one tile. `chosen` has the levels of the band's rows for each column.
+fn write_numbers(geometry: Geometry, chosen: &[[u8; SIDE]], first_row: usize, lines: &mut [Line]) {
+    let bits = geometry.codec.bits();
+    let levels = levels::of(bits);
+    let mut number_of_level = [0; 256];
+    for (index, level) in levels.table::<64>().into_iter().enumerate() {
+        number_of_level[usize::from(level)] = (index % levels.numbers()) as u16;
+    }
+    for (sequence, columns) in chosen.chunks(geometry.steps()).enumerate() {
+        for row in 0..TILE_ROWS.min(geometry.rows - first_row) {
+            let mut pending = 0u16;
+            for (step, column) in columns.iter().enumerate() {
+                pending = pending << bits | number_of_level[usize::from(column[first_row + row])];
+                let end = (step + 1) * bits;
+                if end % 8 < bits {
+                    lines[end / 8 - 1][SEQUENCES * row + sequence] = (pending >> (end % 8)) as u8;
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,171 @@
+//! Turning a tile's lines into levels, a vector at a time.
+//!
+//! Each byte of a vector follows one sequence. Its numbers are a stream of bits, the highest
+//! first, that goes on at the same place of the next line:
+//!
+//! ```text
+//! line 0: aaabbbcc    line 1: cdddeeef    line 2: ffggghhh      8 steps of tcq3
+//! ```
+//!
+//! A level is negated if an odd count of the numbers 1, 3, 5, … steps before it are odd. So
+//!
+//! ```text
+//! negated[t] = negated[t − 2] XOR the lowest bit of number[t − 1]
+//! ```
+//!
+//! which is Ungerboeck's code with four states. That lowest bit lies just above number `t` in the
+//! stream. So a window of one bit more than the number, XORed with one bit from two steps before,
+//! is the index into a table of all levels.
+
+use packmat_simd::{Simd, unrolled};
+
+use super::levels::{self, NEGATION};
+use super::{GROUP_STEPS, LINE_BYTES, Line, Trellis};
+
+/// Work that is compiled for each width.
+pub trait WithBits {
+    /// What the work returns.
+    type Output;
+
+    /// Does the work.
+    fn call<const BITS: usize>(self) -> Self::Output;
+}
+
+/// The state of the sequences of one *strip*: as many rows of a tile as a vector has lanes.
+#[derive(Clone, Copy)]
+pub struct Reader<S: Simd> {
+    /// Whether the even and the odd steps are negated, as far as that is known.
+    negated: [S::Int; 2],
+}
+
+impl<S: Simd> Reader<S> {
+    /// At the start of a tile.
+    #[inline(always)]
+    pub fn new(s: S) -> Self {
+        Self { negated: [s.splat_u8(0); 2] }
+    }
+
+    /// The levels of a group's next step, whose position `step` must be a constant.
+    #[inline(always)]
+    pub fn read<const BITS: usize>(
+        &mut self,
+        s: S,
+        group: &[Line; BITS],
+        strip: usize,
+        step: usize,
+    ) -> S::Int {
+        if const { BITS == 4 && !S::HAS_LOOKUP128 } {
+            self.read_and_negate(s, group, strip, step)
+        } else {
+            self.read_by_index(s, group, strip, step)
+        }
+    }
+
+    /// Here, only the bit of `negated` that lies just above a number counts.
+    #[inline(always)]
+    fn read_by_index<const BITS: usize>(
+        &mut self,
+        s: S,
+        group: &[Line; BITS],
+        strip: usize,
+        step: usize,
+    ) -> S::Int {
+        let above = s.splat_u8(1 << BITS);
+        let window = bits_through(s, group, strip, step, BITS + usize::from(step > 0));
+        // The number before a group's first has been counted by its own group, below.
+        let index = match step {
+            0 => s.select(above, self.negated[0], window),
+            _ => s.xor(window, s.and(self.negated[step % 2], above)),
+        };
+        self.negated[step % 2] = index;
+        if step == GROUP_STEPS - 1 {
+            self.negated[0] = s.xor(self.negated[0], s.shl_u32(window, BITS as u8));
+        }
+        if const { S::HAS_LOOKUP128 } {
+            s.lookup64(const { &levels::of(BITS).table() }, index)
+        } else if const { BITS < 4 } {
+            s.lookup(s.table(const { &levels::of(BITS).table() }), s.and(index, s.splat_u8(15)))
+        } else {
+            s.lookup64(const { &levels::of(BITS).table() }, s.and(index, s.splat_u8(63)))
+        }
+    }
+
+    /// For a table of 16 that holds only the levels that are not negated. Here, the bytes of
+    /// `negated` are 0 or [`NEGATION`].
+    #[inline(always)]
+    fn read_and_negate<const BITS: usize>(
+        &mut self,
+        s: S,
+        group: &[Line; BITS],
+        strip: usize,
+        step: usize,
+    ) -> S::Int {
+        const NEGATION_IF_ODD: [u8; 16] = bytemuck::must_cast([[0, NEGATION]; 8]);
+        let number = s.and(bits_through(s, group, strip, step, BITS), s.splat_u8(15));
+        let next = &mut self.negated[(step + 1) % 2];
+        *next = s.xor(*next, s.lookup(s.table(&NEGATION_IF_ODD), number));
+        let level = s.lookup(s.table(const { &levels::of(BITS).table() }), number);
+        s.xor(level, self.negated[step % 2])
+    }
+}
+
+/// The `len` bits that end with the number of `step`, at the bottom of each byte. The bits above
+/// them are arbitrary.
+#[inline(always)]
+fn bits_through<S: Simd, const BITS: usize>(
+    s: S,
+    group: &[Line; BITS],
+    strip: usize,
+    step: usize,
+    len: usize,
+) -> S::Int {
+    let end = (step + 1) * BITS;
+    let line = (end - 1) / 8;
+    let in_this_line = end - 8 * line;
+    let offset = strip * size_of::<S::Int>() % LINE_BYTES;
+    let low = s.shr_u32(s.load_int(&group[line][offset..]), 8 - in_this_line as u8);
+    if len <= in_this_line {
+        return low;
+    }
+    let high = s.shl_u32(s.load_int(&group[line - 1][offset..]), in_this_line as u8);
+    s.select(s.splat_u8((1 << in_this_line) - 1), low, high)
+}
+
+/// Reads on in one strip, through the whole groups of `lines`. The levels of each step go to
+/// `out[step][strip % STRIPS]`.
+#[inline(always)]
+pub fn read_steps<S: Simd, const STRIPS: usize>(
+    s: S,
+    codec: Trellis,
+    reader: &mut Reader<S>,
+    lines: &[Line],
+    strip: usize,
+    out: &mut [[S::Int; STRIPS]],
+) {
+    struct ReadSteps<'a, S: Simd, const STRIPS: usize> {
+        s: S,
+        reader: Reader<S>,
+        lines: &'a [Line],
+        strip: usize,
+        out: &'a mut [[S::Int; STRIPS]],
+    }
+
+    impl<S: Simd, const STRIPS: usize> WithBits for ReadSteps<'_, S, STRIPS> {
+        type Output = Reader<S>;
+
+        #[inline(always)]
+        fn call<const BITS: usize>(self) -> Reader<S> {
+            let Self { s, mut reader, lines, strip, out } = self;
+            let groups = lines.as_chunks::<BITS>().0;
+            for (group, out) in groups.iter().zip(out.as_chunks_mut::<GROUP_STEPS>().0) {
+                unrolled::<GROUP_STEPS>(
+                    #[inline(always)]
+                    |step| out[step][strip % STRIPS] = reader.read(s, group, strip, step),
+                );
+            }
+            reader
+        }
+    }
+
+    *reader = codec.with_bits(ReadSteps { s, reader: *reader, lines, strip, out });
+}

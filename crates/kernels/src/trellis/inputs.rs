@@ -1,0 +1,237 @@
+//! The inputs of a product: transformed, and rounded to planes of bytes.
+//!
+//! A word holds the four inputs that meet one step of the weights, one from each quarter of the
+//! row. Each 64 words of a plane are a [`Chunk`] with a step size of its own.
+
+use std::ops::Range;
+
+use packmat_codecs::trellis::{MIDDLE, SEQUENCES, TrellisMatrix};
+use packmat_simd::{Columns, Extras, Kernel, ROUNDER, Simd, Target};
+
+use crate::scratch::{first_items, with_scratch};
+use crate::{Precision, threads};
+
+/// The sums of this many steps are exact in f32. Their levels fit into the first-level cache.
+pub(super) const CHUNK_STEPS: usize = 64;
+const LARGEST_BYTE: f32 = 127.0;
+/// What a plane leaves over is at most half its step, and the next plane spans that.
+const PLANE_RATIO: f32 = 2.0 * LARGEST_BYTE;
+/// Between these, the steps of all planes are normal numbers, and no sum overflows.
+const LEAST_SPAN: f32 = 1e-30;
+const MOST_SPAN: f32 = 1e30;
+/// Sums count the levels from this byte. The half that is left to [`MIDDLE`] is added at the end.
+const WHOLE_MIDDLE: i32 = 64;
+/// Preparing a value takes about as long as this many products of bytes.
+const WORK_PER_VALUE: usize = 16;
+
+pub(super) fn planes_for(precision: Precision) -> usize {
+    match precision {
+        Precision::Exact => 3,
+        Precision::Fast => 2,
+        Precision::Int8 => 1,
+    }
+}
+
+/// A part of one plane.
+#[derive(Clone, Copy)]
+pub(super) struct Chunk {
+    pub(super) words: [u32; CHUNK_STEPS],
+    /// What a sum of products with the levels must start at.
+    pub(super) first_sum: i32,
+    pub(super) step: f32,
+    /// What this chunk adds to [`Inputs::offset`]. It is NaN if its values are out of range.
+    offset: f32,
+}
+
+impl Default for Chunk {
+    fn default() -> Self {
+        Self { words: [0; CHUNK_STEPS], first_sum: 0, step: 0.0, offset: 0.0 }
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Inputs {
+    /// The first chunk of every plane of every input, then the second, and so on.
+    chunks: Vec<Chunk>,
+    offsets: Vec<f32>,
+    /// For each input, its values in the kept columns times their factors.
+    kept: Vec<f32>,
+    kept_per_input: usize,
+    planes_per_input: usize,
+}
+
+impl Inputs {
+    pub(super) fn prepare(
+        &mut self,
+        target: Target,
+        matrix: &TrellisMatrix<'_>,
+        precision: Precision,
+        x: &[f32],
+    ) {
+        let geometry = matrix.geometry();
+        let batch = x.len() / geometry.cols;
+        let planes_per_input = planes_for(precision);
+        let planes = batch * planes_per_input;
+        let chunks = first_items(&mut self.chunks, geometry.steps().div_ceil(CHUNK_STEPS) * planes);
+
+        let tasks = threads::task_count(WORK_PER_VALUE * x.len()).min(batch);
+        let boundary = |task: usize| batch * task / tasks * planes_per_input;
+        threads::split(Columns::new(chunks, planes), tasks, &boundary, &|first, out| {
+            let x = &x[first / planes_per_input * geometry.cols..];
+            with_scratch(geometry.padded_cols(), |values| {
+                target.run(Prepare { matrix, x, planes_per_input, values, out });
+            });
+        });
+
+        self.offsets.clear();
+        self.offsets.resize(batch, 0.0);
+        for chunks in chunks.chunks(planes) {
+            for (offset, planes) in self.offsets.iter_mut().zip(chunks.chunks(planes_per_input)) {
+                *offset += planes.iter().map(|chunk| chunk.offset).sum::<f32>();
+            }
+        }
+        self.kept.clear();
+        for x in x.chunks(geometry.cols) {
+            self.kept.extend(matrix.kept_columns().map(|(col, factor)| x[col] * factor));
+        }
+        self.kept_per_input = geometry.kept;
+        self.planes_per_input = planes_per_input;
+    }
+
+    /// Those of all inputs.
+    #[inline(always)]
+    pub(super) fn planes(&self) -> usize {
+        self.offsets.len() * self.planes_per_input
+    }
+
+    #[inline(always)]
+    pub(super) fn planes_per_input(&self) -> usize {
+        self.planes_per_input
+    }
+
+    /// One chunk of each plane.
+    #[inline(always)]
+    pub(super) fn chunks(&self, index: usize) -> &[Chunk] {
+        &self.chunks[index * self.planes()..][..self.planes()]
+    }
+
+    /// What must be added to each of an input's sums, before the row scale.
+    #[inline(always)]
+    pub(super) fn offset(&self, input: usize) -> f32 {
+        self.offsets[input]
+    }
+
+    #[inline(always)]
+    pub(super) fn kept(&self, input: usize) -> &[f32] {
+        &self.kept[input * self.kept_per_input..][..self.kept_per_input]
+    }
+
+    /// Whether the planes stand for the input. If not, its results must be found another way.
+    pub(super) fn is_finite(&self, input: usize) -> bool {
+        self.offsets[input].is_finite()
+    }
+}
+
+struct Prepare<'a> {
+    matrix: &'a TrellisMatrix<'a>,
+    x: &'a [f32],
+    planes_per_input: usize,
+    /// Room for one transformed input.
+    values: &'a mut [f32],
+    /// A row for each chunk, and a column for each plane.
+    out: Columns<'a, Chunk>,
+}
+
+impl Kernel for Prepare<'_> {
+    type Output = ();
+    const EXTRAS: Extras = Extras::Nothing;
+
+    #[inline(always)]
+    fn run<S: Simd>(self, s: S) {
+        let Self { matrix, x, planes_per_input, values, mut out } = self;
+        let steps = matrix.geometry().steps();
+        let inputs = x.chunks(matrix.geometry().cols);
+        for (x, first_plane) in inputs.zip((0..out.width()).step_by(planes_per_input)) {
+            matrix.transform_input(s, x, values);
+            for chunk in 0..out.rows() {
+                let steps = chunk * CHUNK_STEPS..steps.min((chunk + 1) * CHUNK_STEPS);
+                let planes = &mut out.row(chunk)[first_plane..][..planes_per_input];
+                round_chunk(s, quarters(values, steps), planes);
+            }
+        }
+    }
+}
+
+/// The values of some steps.
+#[inline(always)]
+fn quarters(values: &mut [f32], steps: Range<usize>) -> [&mut [f32]; SEQUENCES] {
+    let len = values.len() / SEQUENCES;
+    let (first, rest) = values.split_at_mut(len);
+    let (second, rest) = rest.split_at_mut(len);
+    let (third, fourth) = rest.split_at_mut(len);
+    [
+        &mut first[steps.clone()],
+        &mut second[steps.clone()],
+        &mut third[steps.clone()],
+        &mut fourth[steps],
+    ]
+}
+
+#[inline(always)]
+fn round_chunk<S: Simd>(s: S, mut values: [&mut [f32]; SEQUENCES], planes: &mut [Chunk]) {
+    let span = span(s, &values);
+    let mut factor = LARGEST_BYTE / span;
+    let mut step = span / LARGEST_BYTE;
+    for plane in planes {
+        let sum = round_plane(s, &mut values, factor, &mut plane.words);
+        plane.first_sum = (sum as i32).wrapping_mul(-WHOLE_MIDDLE);
+        plane.step = step;
+        plane.offset = (WHOLE_MIDDLE as f32 - MIDDLE) * sum * step;
+        factor = PLANE_RATIO;
+        step /= PLANE_RATIO;
+    }
+}
+
+/// The magnitude that the largest byte is to stand for, or NaN if there is none.
+#[inline(always)]
+fn span<S: Simd>(s: S, values: &[&mut [f32]; SEQUENCES]) -> f32 {
+    // As integers, magnitudes keep their order and NaN is the greatest.
+    let mut largest = s.splat_u32(0);
+    for vector in 0..values[0].len() / S::LANES {
+        for quarter in values {
+            largest = s.max_i32(largest, s.as_int(s.abs(s.load(&quarter[vector * S::LANES..]))));
+        }
+    }
+    let largest = s.min(s.as_f32(largest), s.splat(MOST_SPAN));
+    match s.extremes(largest, largest) {
+        [_, MOST_SPAN] => f32::NAN,
+        [_, largest] => largest.max(LEAST_SPAN),
+    }
+}
+
+/// Rounds `values * factor` to bytes, leaves in `values` what that lost, and gives their sum.
+#[inline(always)]
+fn round_plane<S: Simd>(
+    s: S,
+    values: &mut [&mut [f32]; SEQUENCES],
+    factor: f32,
+    words: &mut [u32; CHUNK_STEPS],
+) -> f32 {
+    let mut sum = s.splat(0.0);
+    for (vector, words) in words[..values[0].len()].chunks_exact_mut(S::LANES).enumerate() {
+        let mut word = s.splat_u32(0);
+        let mut bytes = [sum; SEQUENCES];
+        for quarter in 0..SEQUENCES {
+            let values = &mut values[quarter][vector * S::LANES..];
+            let scaled = s.mul(s.load(values), s.splat(factor));
+            let rounded = s.add(scaled, s.splat(ROUNDER));
+            let shift = 8 * quarter as u8;
+            word = s.select(s.splat_u32(0xFF << shift), s.shl_u32(s.as_int(rounded), shift), word);
+            bytes[quarter] = s.sub(rounded, s.splat(ROUNDER));
+            s.store(s.sub(scaled, bytes[quarter]), values);
+        }
+        sum = s.add(sum, s.add(s.add(bytes[0], bytes[1]), s.add(bytes[2], bytes[3])));
+        s.store_int(word, words);
+    }
+    s.sum(sum)
+}

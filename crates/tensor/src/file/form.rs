@@ -1,0 +1,56 @@
+//! How a tensor's blob is to be read.
+
+use packmat_codecs::trellis::Geometry;
+
+use super::manifest;
+use crate::entry::Content;
+use crate::{DType, Entry};
+
+/// The fields of a tensor's record that depend on its encoding.
+pub(super) struct Form {
+    pub(super) dtype: DType,
+    pub(super) scale: f32,
+    pub(super) bytes: usize,
+    pub(super) layout: u32,
+    pub(super) kept: usize,
+    pub(super) block_side: usize,
+    pub(super) has_bias: bool,
+}
+
+impl Form {
+    pub(super) fn dense(dtype: DType, scale: f32, bytes: usize) -> Self {
+        Self {
+            dtype,
+            scale,
+            bytes,
+            layout: manifest::DENSE,
+            kept: 0,
+            block_side: 0,
+            has_bias: false,
+        }
+    }
+
+    pub(super) fn trellis(geometry: Geometry) -> Self {
+        let dense = Self::dense(DType::Trellis(geometry.codec), 1.0, geometry.bytes());
+        Self { layout: manifest::TRELLIS, kept: geometry.kept, ..dense }
+    }
+
+    /// That of an entry as it is.
+    pub(super) fn of(entry: &Entry) -> Self {
+        let dense = Self::dense(entry.dtype, entry.scale, entry.stored_bytes());
+        match &entry.content {
+            Content::BlockSparse(matrix) => Self {
+                layout: manifest::BLOCK_SPARSE,
+                kept: matrix.kept_blocks(),
+                block_side: matrix.block().side(),
+                has_bias: matrix.bias().is_some(),
+                ..dense
+            },
+            Content::Sparse(tensor) => {
+                Self { layout: manifest::SPARSE, kept: tensor.indices().len(), ..dense }
+            }
+            Content::Trellis(stored) => Self::trellis(stored.geometry),
+            Content::Stored(_) | Content::Computed(..) | Content::Unknown(_) => dense,
+        }
+    }
+}

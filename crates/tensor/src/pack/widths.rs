@@ -1,0 +1,158 @@
+//! Mixing the trellis codecs to fit a size.
+//!
+//! A matrix's harm is the error of its outputs times its sensitivity. All start at the narrowest
+//! width, and each further bit goes where it saves the most harm for its bytes.
+
+use std::fmt;
+use std::str::FromStr;
+
+use super::PackOptions;
+use crate::trellis::TrellisPlan;
+use crate::{DType, Entry, Error, Progress, Store, Trellis};
+
+/// An average size for [`PackOptions::bits`].
+#[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
+pub struct BitsPerWeight(f64);
+
+impl BitsPerWeight {
+    /// Fails unless `bits` is finite and above 2, which no mix of the codecs stays within.
+    pub fn new(bits: f64) -> Result<Self, Error> {
+        if bits > 2.0 && bits.is_finite() { Ok(Self(bits)) } else { Err(refusal(bits)) }
+    }
+
+    pub(super) fn nearest_codec(self) -> Trellis {
+        let is_near = |codec: &Trellis| self.0 < codec.bits() as f64 + 0.5;
+        Trellis::ALL.iter().copied().find(is_near).unwrap_or(Trellis::Tcq5)
+    }
+}
+
+impl FromStr for BitsPerWeight {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        Self::new(text.parse().map_err(|_| refusal(text))?)
+    }
+}
+
+fn refusal(bits: impl fmt::Debug) -> Error {
+    Error::invalid(format!("the bits per weight must be a number above 2, not {bits:?}"))
+}
+
+/// A matrix whose width is open.
+struct Candidate {
+    /// Its place in the store.
+    index: usize,
+    /// The narrowest first.
+    widths: Vec<Width>,
+    sensitivity: Option<f64>,
+    /// The sensitivity if each weight bore the same relative error equally well, up to a factor.
+    plain_sensitivity: f64,
+}
+
+#[derive(Clone, Copy)]
+struct Width {
+    codec: Trellis,
+    bytes: u64,
+    output_error: f64,
+}
+
+impl Candidate {
+    fn new(
+        index: usize,
+        entry: &Entry,
+        codec: Trellis,
+        options: &PackOptions,
+        progress: &dyn Progress,
+    ) -> Result<Self, Error> {
+        let calibration = options.calibration.as_ref();
+        let plan = TrellisPlan::new(entry, codec, calibration, progress)?;
+        let width = |&codec: &Trellis| {
+            let is_copied = entry.dtype == DType::Trellis(codec);
+            let bytes = if is_copied { entry.stored_bytes() } else { plan.geometry(codec).bytes() };
+            Width { codec, bytes: bytes as u64, output_error: plan.columns.output_error(codec) }
+        };
+        let output = plan.columns.output();
+        Ok(Self {
+            index,
+            widths: Trellis::ALL.iter().map(width).collect(),
+            sensitivity: calibration
+                .map_or(Ok(None), |calibration| calibration.sensitivity(entry))?,
+            plain_sensitivity: if output > 0.0 { entry.shape.count() as f64 / output } else { 0.0 },
+        })
+    }
+}
+
+/// One more bit for one matrix.
+struct Widening {
+    index: usize,
+    from: Width,
+    to: Width,
+    saved_harm: f64,
+}
+
+/// Sets the widths in `dtypes`, and names the matrices that have no sensitivity.
+pub(super) fn choose(
+    store: &Store,
+    options: &PackOptions,
+    bits: BitsPerWeight,
+    dtypes: &mut [DType],
+    progress: &dyn Progress,
+) -> Result<Vec<String>, Error> {
+    let mut candidates = Vec::new();
+    let mut weights = 0.0;
+    let mut bytes = 0;
+    for (index, entry) in store.entries().iter().enumerate() {
+        if !options.shares_bits(entry) || entry.shape.count() == 0 {
+            continue;
+        }
+        weights += entry.shape.count() as f64;
+        let Some(codec) = dtypes[index].trellis() else {
+            bytes += dtypes[index].size_of(entry.shape.count()) as u64;
+            continue;
+        };
+        let candidate = Candidate::new(index, entry, codec, options, progress)?;
+        bytes += candidate.widths[0].bytes;
+        dtypes[index] = DType::Trellis(candidate.widths[0].codec);
+        candidates.push(candidate);
+    }
+    let budget = (bits.0 * weights / 8.0) as u64;
+    if bytes > budget {
+        let least = (800.0 * bytes as f64 / weights).ceil() / 100.0;
+        let message = format!("its matrices take at least {least} bits per weight, not {}", bits.0);
+        return Err(store.locate(Error::invalid(message)));
+    }
+
+    for Widening { index, from, to, .. } in best_first(&candidates) {
+        let widened = bytes - from.bytes + to.bytes;
+        if dtypes[index] == DType::Trellis(from.codec) && widened <= budget {
+            dtypes[index] = DType::Trellis(to.codec);
+            bytes = widened;
+        }
+    }
+    let unmeasured = candidates.iter().filter(|candidate| candidate.sensitivity.is_none());
+    Ok(unmeasured.map(|candidate| store.entries()[candidate.index].name().into()).collect())
+}
+
+fn best_first(candidates: &[Candidate]) -> Vec<Widening> {
+    // This makes a plain sensitivity comparable with the measured ones.
+    let factor = |candidate: &Candidate| Some(candidate.sensitivity? / candidate.plain_sensitivity);
+    let mut factors: Vec<f64> =
+        candidates.iter().filter_map(factor).filter(|x| x.is_finite()).collect();
+    factors.sort_by(f64::total_cmp);
+    let typical_factor = factors.get(factors.len() / 2).copied().unwrap_or(1.0);
+
+    let mut widenings = Vec::new();
+    for Candidate { index, widths, sensitivity, plain_sensitivity } in candidates {
+        let sensitivity = sensitivity.unwrap_or(typical_factor * plain_sensitivity);
+        for &[from, to] in widths.array_windows() {
+            let saved_harm = sensitivity * (from.output_error - to.output_error);
+            widenings.push(Widening { index: *index, from, to, saved_harm });
+        }
+    }
+    let worth = |widening: &Widening| {
+        widening.saved_harm / widening.to.bytes.saturating_sub(widening.from.bytes).max(1) as f64
+    };
+    // The sort is stable, so a matrix that gains nothing still takes its steps in order.
+    widenings.sort_by(|a, b| worth(b).total_cmp(&worth(a)));
+    widenings
+}

@@ -1,0 +1,131 @@
+//! Encoding a matrix of any size with a trellis codec, in bands and on all threads.
+
+use std::ops::Range;
+
+use packmat_codecs::feedback::{Feedback, Task};
+use packmat_codecs::trellis::{Columns, EncodedBand, Encoder, Geometry, Survey, TrellisMatrix};
+use rayon::prelude::*;
+
+use crate::calibration::Moments;
+use crate::file::Sink;
+use crate::progress::{PIECE, ranges, report};
+use crate::{Calibration, Codec, DType, Distortion, Entry, Error, Progress, Target, Trellis};
+
+/// The transform turns a diagonal of statistics into a full matrix, whose feedback saves 7% of the
+/// error. For longer rows than this, that is not worth its memory.
+const MOST_COLS_OF_A_DIAGONAL: usize = 1 << 14;
+
+/// A matrix that has been read once, which is enough to tell its size and error at each width.
+pub(crate) struct TrellisPlan<'a> {
+    pub(crate) entry: &'a Entry,
+    pub(crate) columns: Columns,
+    moments: Option<Moments<'a>>,
+}
+
+impl<'a> TrellisPlan<'a> {
+    /// `codec` is only for messages.
+    pub(crate) fn new(
+        entry: &'a Entry,
+        codec: Trellis,
+        calibration: Option<&'a Calibration>,
+        progress: &dyn Progress,
+    ) -> Result<Self, Error> {
+        let [_, cols] = entry.shape.rows_and_cols();
+        super::check_cols(cols).map_err(|error| entry.locate(error))?;
+        entry.expect_encodable(DType::Trellis(codec))?;
+        let moments = calibration.map_or(Ok(None), |calibration| calibration.moments(entry))?;
+
+        let mut survey = Survey::new(cols);
+        for band in bands(entry) {
+            survey.add_rows(&read(entry, band)?).map_err(|error| entry.locate(error))?;
+            report(progress, 0)?;
+        }
+        let columns = match moments {
+            Some(moments) => Columns::new(&survey, Some(&moments.diagonal()?))
+                .map_err(|error| moments.blame(error.into()))?,
+            None => Columns::new(&survey, None)?,
+        };
+        Ok(Self { entry, columns, moments })
+    }
+
+    pub(crate) fn geometry(&self, codec: Trellis) -> Geometry {
+        self.columns.geometry(codec, self.entry.shape.rows_and_cols()[0])
+    }
+
+    pub(crate) fn encode(
+        &self,
+        codec: Trellis,
+        progress: &dyn Progress,
+        write: Sink<'_>,
+    ) -> Result<Distortion, Error> {
+        let mut total = Distortion::default();
+        if self.entry.shape.count() == 0 {
+            return Ok(total);
+        }
+        let feedback = self.feedback(progress)?;
+        let encoder = Encoder { codec, columns: &self.columns, feedback: feedback.as_ref() };
+        let bands: Vec<Range<usize>> = bands(self.entry).collect();
+        let at_a_time =
+            (PIECE / bands[0].len()).max(1).next_multiple_of(rayon::current_num_threads());
+        let mut row_data = Vec::new();
+        for bands in bands.chunks(at_a_time) {
+            let encode = |band: &Range<usize>| self.encode_band(&encoder, band.clone());
+            for (band, result) in bands.iter().zip(bands.par_iter().map(encode).collect::<Vec<_>>())
+            {
+                let (encoded, distortion) = result?;
+                write(&encoded.numbers)?;
+                row_data.extend(encoded.row_data);
+                total = total.merge(distortion);
+                report(progress, band.len())?;
+            }
+        }
+        write(&row_data)?;
+        write(&self.columns.to_bytes())?;
+        Ok(total)
+    }
+
+    fn feedback(&self, progress: &dyn Progress) -> Result<Option<Feedback>, Error> {
+        let [_, cols] = self.entry.shape.rows_and_cols();
+        let is_worthwhile =
+            |moments: &Moments<'_>| !moments.is_diagonal() || cols <= MOST_COLS_OF_A_DIAGONAL;
+        let Some(moments) = self.moments.filter(is_worthwhile) else { return Ok(None) };
+        let run = |tasks: Vec<Task<'_>>| {
+            tasks.into_par_iter().for_each(Task::run);
+            report(progress, 0)
+        };
+        self.columns
+            .factorisation(Target::default(), |row, out| moments.read_row(row, out))
+            .and_then(|factorisation| factorisation.finish(run))
+            .map(Some)
+            .map_err(|error| moments.blame(error))
+    }
+
+    fn encode_band(
+        &self,
+        encoder: &Encoder<'_>,
+        band: Range<usize>,
+    ) -> Result<(EncodedBand, Distortion), Error> {
+        let target = Target::default();
+        let weights = read(self.entry, band)?;
+        let encoded = encoder.encode(target, &weights);
+
+        let whole = self.geometry(encoder.codec);
+        let geometry = Geometry { rows: weights.len() / whole.cols, ..whole };
+        let bytes = [&encoded.numbers[..], &encoded.row_data, &self.columns.to_bytes()].concat();
+        let mut decoded = vec![0.0; weights.len()];
+        TrellisMatrix::new(geometry, &bytes)?.decode(target, 0, &mut decoded)?;
+        Ok((encoded, Distortion::between(target, &weights, &decoded)?))
+    }
+}
+
+/// The values of each band of rows.
+fn bands(entry: &Entry) -> impl Iterator<Item = Range<usize>> {
+    let [_, cols] = entry.shape.rows_and_cols();
+    ranges(entry.shape.count(), Encoder::BAND_ROWS * cols.max(1))
+}
+
+fn read(entry: &Entry, range: Range<usize>) -> Result<Vec<f32>, Error> {
+    let mut values = vec![0.0; range.len()];
+    entry.read_for(Codec::F32, range.start, &mut values)?;
+    Ok(values)
+}

@@ -1,0 +1,57 @@
+//! Trellis-coded matrices as entries of a model.
+
+mod encode;
+
+pub(crate) use encode::TrellisPlan;
+use packmat_codecs::trellis::{BLOCK_COLS, Geometry, MOST_COLS, TILE_ROWS, TrellisMatrix};
+
+use crate::entry::Content;
+use crate::{Bytes, DType, Entry, Error, Shape, Trellis};
+
+/// Bytes whose structure has been checked.
+#[derive(Clone)]
+pub(crate) struct StoredTrellis {
+    pub(crate) geometry: Geometry,
+    pub(crate) bytes: Bytes,
+}
+
+impl StoredTrellis {
+    pub(crate) fn matrix(&self) -> Result<TrellisMatrix<'_>, Error> {
+        Ok(TrellisMatrix::new(self.geometry, &self.bytes)?)
+    }
+}
+
+impl Entry {
+    /// Names the bytes of a trellis-coded matrix that has `kept` columns in 16 bits.
+    #[doc(hidden)]
+    pub fn from_trellis(
+        name: &str,
+        codec: Trellis,
+        shape: Shape,
+        kept: usize,
+        bytes: Bytes,
+    ) -> Result<Self, Error> {
+        let [rows, cols] = shape.rows_and_cols();
+        check_cols(cols)?;
+        let stored = StoredTrellis { geometry: Geometry { codec, rows, cols, kept }, bytes };
+        stored.matrix()?;
+        Ok(Self::with_content(
+            name,
+            DType::Trellis(codec),
+            shape,
+            Content::Trellis(Box::new(stored)),
+        ))
+    }
+}
+
+fn check_cols(cols: usize) -> Result<(), Error> {
+    Error::check_limit("the length of a trellis-coded row", cols as u64, MOST_COLS)
+}
+
+/// Whether the rows are short enough, and padding adds at most a tenth.
+pub(crate) fn suits(shape: &Shape) -> bool {
+    let [rows, cols] = shape.rows_and_cols();
+    let padded =
+        rows.next_multiple_of(TILE_ROWS) as u128 * cols.next_multiple_of(BLOCK_COLS) as u128;
+    cols <= MOST_COLS && 10 * padded <= 11 * shape.count() as u128
+}
