@@ -31,11 +31,12 @@ pub(crate) struct Cache {
 
 impl Cache {
     pub(crate) fn new(config: &Config, sequences: usize) -> Self {
-        Self {
-            layers: vec![vec![Head::default(); sequences * config.kv_heads]; config.layers.len()],
-            sequences,
-            len: 0,
-        }
+        Self { layers: vec![Head::all(config, sequences); config.layers.len()], sequences, len: 0 }
+    }
+
+    /// The memory that each token of each sequence takes.
+    pub(crate) fn bytes_per_token(config: &Config) -> usize {
+        config.layers.len() * config.kv_heads * config.head_dim * 2 * size_of::<f32>()
     }
 
     /// The positions of the next `tokens`, which the sequences share equally.
@@ -52,7 +53,7 @@ impl Cache {
 
 /// Rotary position embeddings for some positions. Layers with the same settings share their angles.
 pub(crate) struct Rotations {
-    positions: Range<usize>,
+    pub(crate) positions: Range<usize>,
     head_dim: usize,
     rope: Option<Rope>,
     sines_and_cosines: Vec<(f32, f32)>,
@@ -64,6 +65,14 @@ impl Rotations {
     }
 
     pub(crate) fn apply(&mut self, rope: Rope, x: &mut [f32], heads: usize) {
+        self.turn(rope, x, heads, 1.0);
+    }
+
+    pub(crate) fn undo(&mut self, rope: Rope, x: &mut [f32], heads: usize) {
+        self.turn(rope, x, heads, -1.0);
+    }
+
+    fn turn(&mut self, rope: Rope, x: &mut [f32], heads: usize, direction: f32) {
         let half = self.head_dim / 2;
         if self.rope != Some(rope) {
             let angles = self.positions.clone().flat_map(|at| {
@@ -81,6 +90,7 @@ impl Rotations {
                 token.chunks_mut(self.head_dim).map(|head| head.split_at_mut(half))
             {
                 for ((a, b), (sin, cos)) in first.iter_mut().zip(second).zip(rotations) {
+                    let sin = direction * sin;
                     (*a, *b) = (*a * cos - *b * sin, *b * cos + *a * sin);
                 }
             }
@@ -139,6 +149,11 @@ pub(crate) fn attend(
 }
 
 impl Head {
+    /// Those of one layer, before it has read anything.
+    pub(crate) fn all(config: &Config, sequences: usize) -> Vec<Self> {
+        vec![Self::default(); sequences * config.kv_heads]
+    }
+
     fn push(&mut self, key: &[f32], value: &[f32]) {
         let position = self.keys.len() / key.len();
         if position == self.capacity {

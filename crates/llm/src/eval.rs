@@ -10,7 +10,7 @@ use serde_json::json;
 
 use crate::Report;
 use crate::attention::Cache;
-use crate::model::{Model, unobserved};
+use crate::model::Model;
 use crate::sample::most_likely;
 use crate::source::{self, Source};
 
@@ -81,9 +81,7 @@ impl Eval {
             self.tokens,
             &config,
         )? {
-            let read = |model: &Model<'_>| {
-                model.forward(&mut Cache::new(model.config, 1), &window, &mut unobserved)
-            };
+            let read = |model: &Model<'_>| model.forward(&mut Cache::new(model.config, 1), &window);
             let hidden = models.iter().map(read).collect::<Result<Vec<_>>>()?;
             for (part, next) in window[1..].chunks(PREDICTIONS).enumerate() {
                 let predict = |(model, hidden): (&Model<'_>, &Vec<f32>)| {

@@ -14,7 +14,7 @@ use serde_json::json;
 
 use crate::Report;
 use crate::attention::Cache;
-use crate::model::{Model, unobserved};
+use crate::model::Model;
 use crate::sample::Sampler;
 use crate::source::{Source, encode};
 
@@ -73,7 +73,7 @@ impl Generate {
 
         let (start, mut cache, mut hidden) = (Instant::now(), Cache::new(&config, 1), Vec::new());
         for part in prompt.chunks(config.window()) {
-            hidden.extend(model.forward(&mut cache, part, &mut unobserved)?);
+            hidden.extend(model.forward(&mut cache, part)?);
         }
         let mut logits = model.logits(&hidden[hidden.len() - config.model_dim..])?;
         let prompt_rate = prompt.len() as f64 / start.elapsed().as_secs_f64();
@@ -112,7 +112,7 @@ impl Generate {
         let room = config.context + 1 - prompt.len();
         while tokens.len() < self.tokens.min(room) {
             if let Some(&last) = tokens.last() {
-                logits = model.logits(&model.forward(&mut cache, &[last], &mut unobserved)?)?;
+                logits = model.logits(&model.forward(&mut cache, &[last])?)?;
                 steps += 1;
             }
             let token = sampler.sample(&mut logits);

@@ -5,6 +5,7 @@ mod calibrate;
 mod config;
 mod eval;
 mod generate;
+mod layer;
 mod model;
 mod sample;
 mod source;

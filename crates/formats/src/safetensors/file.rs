@@ -116,36 +116,48 @@ pub fn write(store: &Store, mut out: impl Write, progress: &dyn Progress) -> Res
     let mut entries: Vec<&Entry> = store.entries().iter().collect();
     entries.sort_by_key(|entry| std::cmp::Reverse(entry.dtype().alignment()));
 
-    let (mut header, mut end) = (BTreeMap::new(), 0usize);
-    for entry in &entries {
-        let known =
-            TYPES.iter().find(|pair| pair.1 == entry.dtype()).filter(|_| entry.name() != METADATA);
-        let refusal = || {
-            entry.locate(Error::unsupported(format!(
+    let listed = entries.iter().map(|entry| (entry.name(), entry.dtype(), &entry.shape()[..]));
+    write_header(listed, store.metadata(), &mut out).map_err(|error| {
+        match error.tensor().map(|name| store.get(name)) {
+            Some(Ok(entry)) => entry.locate(error),
+            _ => error,
+        }
+    })?;
+    entries
+        .iter()
+        .try_for_each(|entry| entry.for_each_piece(progress, |piece| Ok(out.write_all(piece)?)))?;
+    Ok(out.flush()?)
+}
+
+/// Starts a file of tensors with these names, types and shapes. Their bytes must follow in that order.
+pub fn write_header<'a>(
+    tensors: impl IntoIterator<Item = (&'a str, DType, &'a [usize])>,
+    metadata: &BTreeMap<String, String>,
+    mut out: impl Write,
+) -> Result<(), Error> {
+    let mut header = BTreeMap::new();
+    let mut end = 0usize;
+    for (name, dtype, shape) in tensors {
+        let Some(known) = TYPES.iter().find(|pair| pair.1 == dtype).filter(|_| name != METADATA)
+        else {
+            let message = format!(
                 "safetensors cannot hold strings, or the name {METADATA}; an .fcv1 checkpoint can"
-            )))
+            );
+            return Err(Error::unsupported(message).in_tensor(name));
         };
         let start = end;
         end = end
-            .checked_add(entry.stored_bytes())
-            .ok_or_else(|| entry.locate(Error::invalid("it is too large to write")))?;
-        let info = TensorInfo {
-            dtype: known.ok_or_else(refusal)?.0,
-            shape: entry.shape().to_vec(),
-            data_offsets: (start, end),
-        };
-        header.insert(entry.name(), to_raw_value(&info).map_err(damaged)?);
+            .checked_add(dtype.size_of(shape.iter().product()))
+            .ok_or_else(|| Error::invalid("it is too large to write").in_tensor(name))?;
+        let info = TensorInfo { dtype: known.0, shape: shape.to_vec(), data_offsets: (start, end) };
+        header.insert(name, to_raw_value(&info).map_err(damaged)?);
     }
-    if !store.metadata().is_empty() {
-        header.insert(METADATA, to_raw_value(store.metadata()).map_err(damaged)?);
+    if !metadata.is_empty() {
+        header.insert(METADATA, to_raw_value(metadata).map_err(damaged)?);
     }
     let mut header = serde_json::to_vec(&header).map_err(damaged)?;
     header.resize(header.len().next_multiple_of(8), b' ');
     check_header_size(header.len() as u64)?;
     out.write_all(&(header.len() as u64).to_le_bytes())?;
-    out.write_all(&header)?;
-    entries
-        .iter()
-        .try_for_each(|entry| entry.for_each_piece(progress, |piece| Ok(out.write_all(piece)?)))?;
-    Ok(out.flush()?)
+    Ok(out.write_all(&header)?)
 }

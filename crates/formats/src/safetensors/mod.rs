@@ -9,6 +9,8 @@ mod shards;
 mod survey;
 mod write_folder;
 
+#[doc(hidden)]
+pub use file::write_header;
 pub use file::{read, write};
 pub(crate) use read_folder::{read_folder, read_index, read_lone_file};
 pub(crate) use sets::WeightSet;

@@ -1,0 +1,178 @@
+//! The backward pass of one layer.
+//!
+//! Each function here takes the gradient of a loss by the outputs of one step of the forward pass,
+//! and gives the gradient by that step's inputs.
+
+use std::collections::HashMap;
+
+use anyhow::Result;
+use packmat_kernels::{Target, activation};
+
+use super::matrices::{add, times, times_transposed, transposed};
+use crate::attention::{Rotations, soft_cap};
+use crate::layer::{Layer, Linear, Norm, Stage};
+
+/// Is shown each matrix, and the gradient by its outputs.
+pub(super) type Visitor<'a> = &'a mut dyn FnMut(&Linear<'_>, &[f32]);
+
+/// For whole sequences of `len` tokens, for which the layer got `x`.
+pub(super) fn through_layer(
+    layer: &Layer<'_>,
+    x: &[f32],
+    len: usize,
+    mut residual: Vec<f32>,
+    visit: Visitor<'_>,
+) -> Result<Vec<f32>> {
+    let mut seen = HashMap::new();
+    layer.read(&mut x.to_vec(), len, &mut |stage, values| {
+        seen.insert(stage, values.to_vec());
+        Ok(())
+    })?;
+    let mut through = |linear: &Linear<'_>, gradient: Vec<f32>| {
+        visit(linear, &gradient);
+        through_linear(linear, &gradient)
+    };
+    let maybe = |norm: &Option<Norm>, stage, gradient| match norm {
+        Some(norm) => through_norm(norm, &seen[&stage], gradient),
+        None => gradient,
+    };
+
+    let gated =
+        through(&layer.down, maybe(&layer.after_feed_forward, Stage::Down, residual.clone()))?;
+    let [gate, up] = through_gate(layer, &seen[&Stage::Gate], &seen[&Stage::Up], &gated);
+    let mut input = through(&layer.gate, gate)?;
+    add(&mut input, &through(&layer.up, up)?);
+    add(&mut residual, &through_norm(&layer.before_feed_forward, &seen[&Stage::Middle], input));
+
+    let attended =
+        through(&layer.mix, maybe(&layer.after_attention, Stage::Mixed, residual.clone()))?;
+    let operands = [Stage::Queries, Stage::Keys, Stage::Values].map(|stage| &seen[&stage][..]);
+    let [mut queries, mut keys, values] = through_attention(layer, operands, len, &attended)?;
+    let mut rotations = Rotations::new(0..len, layer.config.head_dim);
+    rotations.undo(layer.reach.rope, &mut queries, layer.config.heads);
+    rotations.undo(layer.reach.rope, &mut keys, layer.config.kv_heads);
+    let mut input = through(&layer.query, maybe(&layer.query_norm, Stage::PlainQueries, queries))?;
+    add(&mut input, &through(&layer.key, maybe(&layer.key_norm, Stage::PlainKeys, keys))?);
+    add(&mut input, &through(&layer.value, values)?);
+    add(&mut residual, &through_norm(&layer.before_attention, x, input));
+    Ok(residual)
+}
+
+pub(super) fn through_linear(linear: &Linear<'_>, gradient: &[f32]) -> Result<Vec<f32>> {
+    /// The rows of the matrix that are decoded at a time.
+    const BAND: usize = 512;
+    let [rows, cols] = linear.product.shape();
+    let mut sums = vec![0.0; gradient.len() / rows * cols];
+    for first in (0..rows).step_by(BAND) {
+        let band = first..rows.min(first + BAND);
+        let mut weights = vec![0.0; band.len() * cols];
+        linear
+            .product
+            .look_up_rows(&Vec::from_iter(band.clone().map(|row| row as u32)), &mut weights)?;
+        let part: Vec<&[f32]> = gradient.chunks(rows).map(|token| &token[band.clone()]).collect();
+        add(&mut sums, &times(&part.concat(), &weights, cols)?);
+    }
+    Ok(sums)
+}
+
+/// `x` is what the norm got.
+pub(super) fn through_norm(norm: &Norm, x: &[f32], mut gradient: Vec<f32>) -> Vec<f32> {
+    let len = norm.weights.len();
+    for (x, gradient) in x.chunks(len).zip(gradient.chunks_mut(len)) {
+        gradient.iter_mut().zip(&norm.weights).for_each(|(slope, weight)| *slope *= weight);
+        let mean_square = dot(x, x) / len as f32 + norm.epsilon;
+        let along_x = dot(x, gradient) / len as f32 / mean_square;
+        for (slope, x) in gradient.iter_mut().zip(x) {
+            *slope = (*slope - along_x * x) / mean_square.sqrt();
+        }
+    }
+    gradient
+}
+
+/// `capped` is what the cap gave.
+pub(super) fn through_cap(cap: Option<f32>, capped: &[f32], gradient: &mut [f32]) {
+    let Some(cap) = cap else { return };
+    for (slope, value) in gradient.iter_mut().zip(capped) {
+        *slope *= 1.0 - (value / cap).powi(2);
+    }
+}
+
+fn through_gate(layer: &Layer<'_>, gate: &[f32], up: &[f32], gradient: &[f32]) -> [Vec<f32>; 2] {
+    /// A difference over this distance gives the slope of any of the activations within 0.1%.
+    const NUDGE: f32 = 1.0 / 32.0;
+    let [below, activated, above] = [-NUDGE, 0.0, NUDGE].map(|nudge| {
+        let mut values: Vec<f32> = gate.iter().map(|value| value + nudge).collect();
+        layer.activate(&mut values);
+        values
+    });
+    let by_gate = |i: usize| gradient[i] * up[i] * (above[i] - below[i]) / (2.0 * NUDGE);
+    let by_up = |i: usize| gradient[i] * activated[i];
+    [(0..gate.len()).map(by_gate).collect(), (0..gate.len()).map(by_up).collect()]
+}
+
+/// The operands and the results are the queries, the keys and the values.
+fn through_attention(
+    layer: &Layer<'_>,
+    operands: [&[f32]; 3],
+    len: usize,
+    gradient: &[f32],
+) -> Result<[Vec<f32>; 3]> {
+    let config = layer.config;
+    let dim = config.head_dim;
+    let mut results = operands.map(|operand| vec![0.0; operand.len()]);
+    for first in (0..gradient.len() / (config.heads * dim)).step_by(len) {
+        for head in 0..config.heads {
+            let shared = (head / (config.heads / config.kv_heads), config.kv_heads);
+            // Where this head's part of each token lies in each operand.
+            let places = [(head, config.heads), shared, shared].map(|(head, heads)| {
+                (first..first + len).map(move |token| (token * heads + head) * dim)
+            });
+            let gather = |values: &[f32], operand: usize| -> Vec<f32> {
+                places[operand].clone().flat_map(|at| &values[at..][..dim]).copied().collect()
+            };
+            let own = [0, 1, 2].map(|operand| gather(operands[operand], operand));
+            let parts = through_head(layer, &own, &gather(gradient, 0))?;
+            for ((result, places), part) in results.iter_mut().zip(places).zip(parts) {
+                places.zip(part.chunks(dim)).for_each(|(at, part)| add(&mut result[at..], part));
+            }
+        }
+    }
+    Ok(results)
+}
+
+fn through_head(
+    layer: &Layer<'_>,
+    [queries, keys, values]: &[Vec<f32>; 3],
+    gradient: &[f32],
+) -> Result<[Vec<f32>; 3]> {
+    let config = layer.config;
+    let dim = config.head_dim;
+    let len = queries.len() / dim;
+    let mut scores = times_transposed(queries, keys, dim)?;
+    scores.iter_mut().for_each(|score| *score *= config.query_scale);
+    soft_cap(&mut scores, config.attention_cap);
+
+    let mut shares = vec![0.0; scores.len()];
+    let mut by_scores = times_transposed(gradient, values, dim)?;
+    for (token, (shares, slopes)) in
+        shares.chunks_mut(len).zip(by_scores.chunks_mut(len)).enumerate()
+    {
+        let visible = (token + 1).saturating_sub(layer.reach.window)..token + 1;
+        shares[visible.clone()].copy_from_slice(&scores[token * len..][visible.clone()]);
+        activation::softmax(Target::default(), &mut shares[visible]);
+        let mean = dot(shares, slopes);
+        for (slope, share) in slopes.iter_mut().zip(shares) {
+            *slope = *share * (*slope - mean) * config.query_scale;
+        }
+    }
+    through_cap(config.attention_cap, &scores, &mut by_scores);
+    Ok([
+        times(&by_scores, keys, dim)?,
+        times(&transposed(&by_scores, len), queries, dim)?,
+        times(&transposed(&shares, len), gradient, dim)?,
+    ])
+}
+
+fn dot(a: &[f32], b: &[f32]) -> f32 {
+    a.iter().zip(b).map(|(a, b)| a * b).sum()
+}

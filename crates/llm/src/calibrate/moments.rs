@@ -1,0 +1,87 @@
+//! The mean of `x·xᵀ` over the inputs of a matrix, or its diagonal.
+
+use anyhow::Result;
+
+use super::matrices::{add, times_transposed, transposed};
+
+/// Inputs are collected until there are this many, so that their product is an efficient one.
+const PENDING: usize = 512;
+/// The result is symmetric, so each band of this many rows is summed only up to the diagonal.
+const BAND: usize = 192;
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Detail {
+    Full,
+    Diagonal,
+}
+
+impl Detail {
+    pub(super) fn shape(self, cols: usize) -> Vec<usize> {
+        match self {
+            Self::Full => vec![cols, cols],
+            Self::Diagonal => vec![cols],
+        }
+    }
+}
+
+pub(super) struct Moments {
+    detail: Detail,
+    cols: usize,
+    sums: Vec<f32>,
+    pending: Vec<f32>,
+    count: usize,
+}
+
+impl Moments {
+    pub(super) fn new(detail: Detail, cols: usize) -> Self {
+        let sums = vec![0.0; detail.shape(cols).iter().product()];
+        Self { detail, cols, sums, pending: Vec::new(), count: 0 }
+    }
+
+    pub(super) fn add(&mut self, inputs: &[f32]) -> Result<()> {
+        self.pending.extend(inputs);
+        if self.pending.len() >= PENDING * self.cols { self.flush() } else { Ok(()) }
+    }
+
+    pub(super) fn finish(mut self) -> Result<Vec<f32>> {
+        self.flush()?;
+        let Self { detail, cols, mut sums, count, .. } = self;
+        if detail == Detail::Full {
+            for first in (0..cols).step_by(BAND) {
+                for col in 0..first {
+                    for row in first..cols.min(first + BAND) {
+                        sums[col * cols + row] = sums[row * cols + col];
+                    }
+                }
+            }
+        }
+        sums.iter_mut().for_each(|sum| *sum /= count as f32);
+        Ok(sums)
+    }
+
+    fn flush(&mut self) -> Result<()> {
+        let cols = self.cols;
+        let count = self.pending.len() / cols;
+        if count == 0 {
+            return Ok(());
+        }
+        let columns = transposed(&self.pending, cols);
+        self.pending.clear();
+        self.count += count;
+        if self.detail == Detail::Diagonal {
+            for (sum, column) in self.sums.iter_mut().zip(columns.chunks(count)) {
+                *sum += column.iter().map(|x| x * x).sum::<f32>();
+            }
+            return Ok(());
+        }
+        for (first, sums) in (0..).step_by(BAND).zip(self.sums.chunks_mut(BAND * cols)) {
+            let end = cols.min(first + BAND);
+            let so_far = &columns[..end * count];
+            let products = times_transposed(&so_far[first * count..], so_far, count)?;
+            for (sums, products) in sums.chunks_mut(cols).zip(products.chunks(end)) {
+                add(sums, products);
+            }
+        }
+        Ok(())
+    }
+}
