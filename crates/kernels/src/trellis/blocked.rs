@@ -1,7 +1,7 @@
 //! Many planes: the levels of one chunk are read into a panel in the first-level cache, and then
 //! multiplied with all the planes, a few at a time.
 
-use packmat_codecs::trellis::{GROUP_STEPS, Reader, read_steps};
+use packmat_codecs::trellis::{GROUP_STEPS, LINE_BYTES, Line, Reader, TILE_ROWS, read_steps};
 use packmat_simd::{Extras, Kernel, Simd, Target};
 
 use super::inputs::{CHUNK_STEPS, Chunk};
@@ -44,7 +44,8 @@ impl WithStrips for Blocked<'_> {
         let panel: &mut [[S::Int; STRIPS]] = bytemuck::cast_slice_mut(panel).as_chunks_mut().0;
         let totals: &mut [[S::F32; STRIPS]] =
             &mut bytemuck::cast_slice_mut(totals).as_chunks_mut().0[..inputs.planes()];
-        let chunk_lines = CHUNK_STEPS / GROUP_STEPS * geometry.codec.bits();
+        let step_bytes = LINE_BYTES / GROUP_STEPS * geometry.codec.bits();
+        let chunk_lines = CHUNK_STEPS * step_bytes / LINE_BYTES;
         let chunk_count = geometry.steps().div_ceil(CHUNK_STEPS);
 
         for pass in Pass::<STRIPS>::all::<S>(outputs.tiles()) {
@@ -52,16 +53,18 @@ impl WithStrips for Blocked<'_> {
             totals.fill([s.splat(0.0); STRIPS]);
             let mut readers = [Reader::new(s); STRIPS];
             for chunk in 0..chunk_count {
-                let panel = &mut panel[..CHUNK_STEPS.min(geometry.steps() - chunk * CHUNK_STEPS)];
+                let levels = &mut panel[..CHUNK_STEPS.min(geometry.steps() - chunk * CHUNK_STEPS)];
+                let mut sources: [&[Line]; STRIPS] = [&[]; STRIPS];
                 for (strip, reader) in readers.iter_mut().enumerate() {
-                    let lines = &matrix.lines(pass.source(strip))[chunk * chunk_lines..];
-                    read_steps(s, geometry.codec, reader, lines, strip, panel);
+                    sources[strip] = &matrix.lines(pass.source(strip))[chunk * chunk_lines..];
+                    read_steps(s, geometry.codec, reader, sources[strip], strip, levels);
                 }
+                let mut panel = Panel { levels, sources, step_bytes, turn: 0 };
                 let chunks = inputs.chunks(chunk);
                 let mut done = 0;
                 while done < chunks.len() {
                     let first = done;
-                    done += multiply_some(s, panel, &chunks[first..], &mut totals[first..]);
+                    done += panel.multiply_some(s, &chunks[first..], &mut totals[first..]);
                     // At once, so that the stores go out while the next planes are multiplied.
                     if chunk + 1 == chunk_count {
                         let planes = inputs.planes_per_input();
@@ -73,41 +76,57 @@ impl WithStrips for Blocked<'_> {
     }
 }
 
-/// Multiplies as many planes as have room in the registers, and tells how many.
-#[inline(always)]
-fn multiply_some<S: Simd, const STRIPS: usize>(
-    s: S,
-    panel: &[[S::Int; STRIPS]],
-    chunks: &[Chunk],
-    totals: &mut [[S::F32; STRIPS]],
-) -> usize {
-    const fn fit<S: Simd, const STRIPS: usize>(planes: usize) -> bool {
-        let for_products = if S::PAIRS_BYTES { 2 } else { 0 };
-        (planes + 1) * STRIPS + 1 + for_products <= S::REGISTERS
-    }
-    if const { fit::<S, STRIPS>(6) } && chunks.len() >= 6 && chunks.len() != 8 {
-        multiply_planes::<S, STRIPS, 6>(s, panel, chunks, totals)
-    } else if const { fit::<S, STRIPS>(4) } && chunks.len() >= 4 {
-        multiply_planes::<S, STRIPS, 4>(s, panel, chunks, totals)
-    } else if const { fit::<S, STRIPS>(2) } && chunks.len() >= 2 {
-        multiply_planes::<S, STRIPS, 2>(s, panel, chunks, totals)
-    } else {
-        multiply_planes::<S, STRIPS, 1>(s, panel, chunks, totals)
-    }
+/// The levels of one chunk.
+struct Panel<'a, S: Simd, const STRIPS: usize> {
+    levels: &'a [[S::Int; STRIPS]],
+    /// The lines that they came from. Those of the next panel follow, and are fetched meanwhile.
+    sources: [&'a [Line]; STRIPS],
+    step_bytes: usize,
+    /// The strip whose source is fetched next.
+    turn: usize,
 }
 
-#[inline(always)]
-fn multiply_planes<S: Simd, const STRIPS: usize, const PLANES: usize>(
-    s: S,
-    panel: &[[S::Int; STRIPS]],
-    chunks: &[Chunk],
-    totals: &mut [[S::F32; STRIPS]],
-) -> usize {
-    let chunks = &chunks.as_chunks().0[0];
-    let mut sums = Sums::<S, STRIPS, PLANES>::new(s, chunks);
-    for (step, &levels) in (0..CHUNK_STEPS).zip(panel) {
-        sums.add_step(s, levels, chunks, step);
+impl<S: Simd, const STRIPS: usize> Panel<'_, S, STRIPS> {
+    /// Multiplies as many planes as have room in the registers, and tells how many.
+    #[inline(always)]
+    fn multiply_some(&mut self, s: S, chunks: &[Chunk], totals: &mut [[S::F32; STRIPS]]) -> usize {
+        // Eight go faster as twice four than as six and two.
+        if const { Self::has_room_for(6) } && chunks.len() >= 6 && chunks.len() != 8 {
+            self.multiply::<6>(s, chunks, totals)
+        } else if const { Self::has_room_for(4) } && chunks.len() >= 4 {
+            self.multiply::<4>(s, chunks, totals)
+        } else if const { Self::has_room_for(2) } && chunks.len() >= 2 {
+            self.multiply::<2>(s, chunks, totals)
+        } else {
+            self.multiply::<1>(s, chunks, totals)
+        }
     }
-    sums.add_to(s, chunks, &mut totals.as_chunks_mut().0[0]);
-    PLANES
+
+    const fn has_room_for(planes: usize) -> bool {
+        let for_operands = STRIPS + 1;
+        let for_products = if S::PAIRS_BYTES { 2 } else { 0 };
+        planes * STRIPS + for_operands + for_products <= S::REGISTERS
+    }
+
+    #[inline(always)]
+    fn multiply<const PLANES: usize>(
+        &mut self,
+        s: S,
+        chunks: &[Chunk],
+        totals: &mut [[S::F32; STRIPS]],
+    ) -> usize {
+        let fetched =
+            [self.turn, self.turn + 1].map(|strip| self.sources[strip % STRIPS].as_flattened());
+        self.turn += fetched.len();
+        let chunks = &chunks.as_chunks().0[0];
+        let mut sums = Sums::<S, STRIPS, PLANES>::new(s, chunks);
+        for (step, &levels) in (0..CHUNK_STEPS).zip(self.levels) {
+            for source in fetched.iter().take(STRIPS * S::LANES / TILE_ROWS) {
+                s.prefetch_far(source, (self.levels.len() + step) * self.step_bytes);
+            }
+            sums.add_step(s, levels, chunks, step);
+        }
+        sums.add_to(s, chunks, &mut totals.as_chunks_mut().0[0]);
+        PLANES
+    }
 }
