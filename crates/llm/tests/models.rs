@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
 
 use packmat_formats::gemma;
-use packmat_tensor::{Bytes, Codec, PackOptions, Store, pack};
+use packmat_tensor::{Bytes, Calibration, Codec, PackOptions, Store, Trellis, pack};
 use serde_json::{Value, json};
 
 fn llm(folder: &Path, arguments: &[&str]) -> Output {
@@ -134,6 +134,31 @@ fn settings_are_read_as_transformers_reads_them() {
         let error = logit_error(folder.path(), "model.sbs", &tokens, &expected);
         assert!(error < 1e-4, "{}: {error:e}", case["changes"]);
     }
+}
+
+#[test]
+fn a_calibrated_trellis_model_runs_as_its_decoded_weights_do() {
+    let folder = tempfile::tempdir().unwrap();
+    let folder = folder.path();
+    let (checkpoint, tokens) = tiny(1, &json!({}));
+    write(folder, &checkpoint, &exact());
+    report(folder, &["calibrate", "model.sbs", "--samples", "2", "-o", "stats.safetensors"]);
+    let options = PackOptions::default()
+        .calibration(Calibration::new(open(folder.join("stats.safetensors"))))
+        .tensor("*_proj.weight", Trellis::Tcq3)
+        .tensor("*embed*", Trellis::Tcq5);
+    write(folder, &checkpoint, &options);
+    std::fs::rename(folder.join("model.sbs"), folder.join("trellis.sbs")).unwrap();
+
+    write(folder, &open(folder.join("trellis.sbs")), &exact());
+    let ids = tokens.iter().map(Value::to_string).collect::<Vec<_>>().join(",");
+    report(
+        folder,
+        &["generate", "model.sbs", "--ids", &ids, "--tokens", "1", "--logits", "f32.npy"],
+    );
+    let expected = open(folder.join("f32.npy")).entries()[0].to_f32().unwrap();
+    let error = logit_error(folder, "trellis.sbs", &tokens, &expected);
+    assert!(error < 1e-4, "{error:e}");
 }
 
 #[test]

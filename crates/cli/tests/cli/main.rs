@@ -12,6 +12,7 @@ mod reports;
 mod sensitive;
 #[path = "../../../formats/tests/formats/tflite.rs"]
 mod tflite;
+mod trellis;
 
 use std::path::PathBuf;
 use std::process::Command;

@@ -5,17 +5,18 @@ use packmat_blobstore::BlobWriter;
 use packmat_formats::gemma::{self, ModelConfig, ReadOptions};
 use packmat_formats::{edgetpu, fcp, lyra, npy, safetensors};
 use packmat_kernels::{Precision, Product};
-use packmat_tensor::{BlobStore, Bytes, DType, PackOptions, Shape, Store};
+use packmat_tensor::{BlobStore, Bytes, DType, Entry, PackOptions, Shape, Store, Trellis};
 
 /// Its name, and a function that tells whether the bytes opened.
 pub(crate) type Parser = (&'static str, fn(&[u8]) -> bool);
 
-pub(crate) const PARSERS: [Parser; 9] = [
+pub(crate) const PARSERS: [Parser; 10] = [
     ("container", container),
     ("fields", fields),
     ("records", records),
     ("config", config),
     ("sparse", sparse),
+    ("trellis", trellis),
     ("edgetpu", edgetpu),
     ("checkpoint", checkpoint),
     ("lyra", lyra),
@@ -113,6 +114,17 @@ fn sparse(bytes: &[u8]) -> bool {
     bytes.split_first().is_some_and(|(&which, blob)| {
         with_blob(SPARSE_KEYS[usize::from(which) % SPARSE_KEYS.len()], blob)
     })
+}
+
+/// Five bytes give the width, the rows, the kept columns and the columns.
+fn trellis(bytes: &[u8]) -> bool {
+    let &[width, rows, kept, low, high, ref blob @ ..] = bytes else { return false };
+    let codec = Trellis::ALL[usize::from(width) % Trellis::ALL.len()];
+    let shape = Shape::new([rows.into(), u16::from_le_bytes([low, high]).into()]).unwrap();
+    Entry::from_trellis("w", codec, shape, kept.into(), Bytes::new(blob.to_vec()))
+        .and_then(|entry| Store::default().with_entries([entry]))
+        .map(use_store)
+        .is_ok()
 }
 
 fn config(bytes: &[u8]) -> bool {

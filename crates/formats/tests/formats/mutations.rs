@@ -6,7 +6,7 @@ use std::path::Path;
 
 use packmat_tensor::{
     BlobStore, Block, BlockSparse, Bytes, Codec, DType, Encoding, Entry, Fixed, Key, Matrix,
-    PackOptions, SparseTensor, Store, Tensor,
+    PackOptions, SparseTensor, Store, Tensor, Trellis,
 };
 use rand::{Rng, SeedableRng, rngs::SmallRng, seq::IndexedRandom};
 
@@ -103,6 +103,42 @@ fn a_file_of_format_version_1_opens_whole() {
     assert!(*packed(&stored, &PackOptions::default().codec(Encoding::Keep)) == *EVERY_KIND);
 }
 
+/// The shape of the matrices in `trellis.sbs`, which have the names of their codecs.
+const TRELLIS_SHAPE: [usize; 2] = [17, 200];
+
+#[test]
+fn a_file_of_trellis_coded_matrices_opens_whole() {
+    let [rows, cols] = TRELLIS_SHAPE;
+    // One column is large enough to be kept.
+    let value = |i: usize| (i * i % 251) as f32 * if i % cols == 9 { 0.03 } else { 0.001 };
+    let values: Vec<f32> = (0..rows * cols).map(value).collect();
+    if std::env::var_os("WRITE").is_some() {
+        let mut options = PackOptions::default();
+        let mut store = Store::default();
+        for &codec in Trellis::ALL {
+            options = options.tensor(codec.name(), codec);
+            store
+                .insert(Entry::new(
+                    codec.name(),
+                    Tensor::from_values(TRELLIS_SHAPE, values.clone()).unwrap(),
+                ))
+                .unwrap();
+        }
+        fs::write(data("trellis.sbs"), &*packed(&store, &options)).unwrap();
+    }
+    let stored = Store::open(data("trellis.sbs")).unwrap();
+    stored.verify(&()).unwrap();
+    for &codec in Trellis::ALL {
+        let entry = stored.get(codec.name()).unwrap();
+        assert_eq!(
+            (entry.dtype(), &entry.shape()[..]),
+            (DType::Trellis(codec), &TRELLIS_SHAPE[..])
+        );
+        let errors = entry.to_f32().unwrap().into_iter().zip(&values).map(|(a, b)| (a - b).abs());
+        assert!(errors.fold(0.0, f32::max) < 0.8 / (1 << codec.bits()) as f32, "{codec}");
+    }
+}
+
 fn seeds(parser: &str) -> Vec<Vec<u8>> {
     let files = |folder: &str| {
         fs::read_dir(data(folder))
@@ -136,6 +172,14 @@ fn seeds(parser: &str) -> Vec<Vec<u8>> {
         }
         "sparse" => {
             (0..).zip(SPARSE_KEYS).map(|(which, key)| [vec![which], blob(key)].concat()).collect()
+        }
+        "trellis" => {
+            let file = BlobStore::new(Bytes::new(fs::read(data("trellis.sbs")).unwrap())).unwrap();
+            let [rows, cols] = TRELLIS_SHAPE.map(|size| size as u8);
+            let seed = |(width, codec): (u8, &Trellis)| {
+                [&[width, rows, 1, cols, 0][..], &file.get(codec.name()).unwrap()].concat()
+            };
+            (0..).zip(Trellis::ALL).map(seed).collect()
         }
         "edgetpu" => {
             tflite::sample_layers().iter().map(|layer| tflite::model(&[layer], &[0])).collect()

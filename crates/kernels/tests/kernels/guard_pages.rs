@@ -5,9 +5,11 @@ use packmat_kernels::aggregate::{RunningSum, WeightedMean};
 use packmat_kernels::reduce::{Accumulation, dot, sum, sum_of_squares};
 use packmat_kernels::{FixedProduct, Precision, Product, Target, activation, look_up_rows};
 use packmat_relayout::{ElementSize, Layout, Quantization};
-use packmat_tensor::{Block, BlockSparse, Bytes, Codec, DType, Entry, Fixed, Matrix, Stream};
+use packmat_tensor::{
+    Block, BlockSparse, Bytes, Codec, DType, Entry, Fixed, Matrix, Stream, Trellis,
+};
 
-use crate::gaussian;
+use crate::{gaussian, trellis};
 
 /// A multiple of every page size.
 const GUARD: usize = 1 << 16;
@@ -101,6 +103,26 @@ fn codecs_reductions_and_dense_products() {
                 x[cols - 1] = 1e4;
                 let y = third.copy(&vec![f32::NAN; batch * rows], at_end);
                 Product::new(matrix).precision(precision).target(target).apply(x, y).unwrap();
+                assert!(y.iter().all(|y| y.is_finite()));
+            }
+        }
+    });
+}
+
+#[test]
+fn trellis_products() {
+    at_both_ends(|target, at_end, [first, second, _]| {
+        for (&codec, [rows, cols]) in
+            Trellis::ALL.iter().zip([[1, 3], [17, 67], [3, 257], [16, 64]])
+        {
+            let (geometry, bytes) = trellis::random_bytes(codec, rows, cols);
+            let entry = trellis::entry_of(geometry, fenced_bytes(&bytes, at_end));
+            let product = Product::of(&entry).unwrap().target(target);
+            product.look_up_rows(&[rows as u32 - 1], first.copy(&vec![0.0; cols], at_end)).unwrap();
+            for batch in [1, 3] {
+                let x = first.copy(&vec![1.0; batch * cols], at_end);
+                let y = second.copy(&vec![f32::NAN; batch * rows], at_end);
+                product.apply(x, y).unwrap();
                 assert!(y.iter().all(|y| y.is_finite()));
             }
         }

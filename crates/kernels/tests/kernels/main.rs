@@ -8,6 +8,7 @@ mod dense;
 mod guard_pages;
 mod reductions;
 mod sparse;
+mod trellis;
 
 use rand::{Rng, SeedableRng, rngs::SmallRng};
 use rand_distr::StandardNormal;

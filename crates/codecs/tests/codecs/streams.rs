@@ -1,10 +1,11 @@
-//! Every codec on every target, against gemma.cpp's outputs and against plain definitions.
+//! The flat codecs, against gemma.cpp's outputs and against plain definitions.
 
 use packmat_codecs::{Codec, Distortion, Encoded, Error, Fixed, Stream, Target};
 use rand::{Rng, SeedableRng, rngs::SmallRng};
-use rand_distr::StandardNormal;
 use safetensors::SafeTensors;
 use serde_json::Value;
+
+use crate::{bits, gaussian, squared_error};
 
 const LOSSY: [Codec; 3] = [Codec::I8, Codec::Sfp, Codec::Nuq];
 
@@ -14,19 +15,6 @@ fn data(name: &str) -> Vec<u8> {
 
 fn floats(bytes: &[u8]) -> Vec<f32> {
     bytes.chunks(4).map(bytemuck::pod_read_unaligned).collect()
-}
-
-fn bits(values: &[f32]) -> Vec<u32> {
-    values.iter().map(|x| x.to_bits()).collect()
-}
-
-fn squared_error(a: &[f32], b: &[f32]) -> f64 {
-    a.iter().zip(b).map(|(&a, &b)| (f64::from(a) - f64::from(b)).powi(2)).sum()
-}
-
-fn gaussian(len: usize, deviation: f32) -> Vec<f32> {
-    let mut rng = SmallRng::seed_from_u64(len as u64);
-    (0..len).map(|_| deviation * rng.sample::<f32, _>(StandardNormal)).collect()
 }
 
 /// Encodes on every target, which must all write the same bytes, and decodes.

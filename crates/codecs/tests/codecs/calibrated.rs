@@ -1,0 +1,97 @@
+//! Encoding with statistics of the inputs.
+
+use packmat_codecs::{Codec, Error, InputStatistics, Target, Trellis};
+
+use crate::trellis::Coded;
+
+const ROWS: usize = 9;
+/// Long enough for both stages of the transform and for distant feedback, and with padding.
+const COLS: usize = 200;
+
+/// Nearly Gaussian values, made from integers so that they are the same on every machine.
+fn values(len: usize, seed: u64) -> Vec<f32> {
+    let mut state = seed;
+    let mut next = || {
+        state = state.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
+        (state >> 54) as f32 / 1024.0 - 0.5
+    };
+    (0..len).map(|_| (next() + next() + next()) / 16.0).collect()
+}
+
+/// Those of inputs that resemble their neighbours, and of which a few are far larger than the rest.
+fn moments() -> Vec<f32> {
+    let size = |col: usize| if col % 83 == 7 { 100.0 } else { 1.0 + (col % 5) as f32 / 4.0 };
+    let likeness = |distance: usize| 1.0 - distance.min(100) as f32 / 100.0;
+    let term = |i: usize, j: usize| size(i) * size(j) * likeness(i.abs_diff(j));
+    (0..COLS * COLS).map(|index| term(index / COLS, index % COLS)).collect()
+}
+
+/// The sum of `e·S·eᵀ` over the rows' errors `e`.
+fn output_error(weights: &[f32], decoded: &[f32], moments: &[f32]) -> f64 {
+    let errors = Vec::from_iter(weights.iter().zip(decoded).map(|(&a, &b)| f64::from(a - b)));
+    let of_row = |errors: &[f64]| -> f64 {
+        let dot = |row: &[f32]| row.iter().zip(errors).map(|(&s, e)| f64::from(s) * e).sum::<f64>();
+        moments.chunks(COLS).zip(errors).map(|(row, error)| dot(row) * error).sum()
+    };
+    errors.chunks(COLS).map(of_row).sum()
+}
+
+fn fingerprint(bytes: &[u8]) -> u64 {
+    bytes.iter().fold(0, |sum: u64, &byte| sum.wrapping_mul(1_000_003).wrapping_add(byte.into()))
+}
+
+#[test]
+fn correlations_lower_the_error_of_the_outputs() {
+    let (weights, full) = (values(ROWS * COLS, 1), moments());
+    let mut diagonal = vec![0.0; full.len()];
+    (0..full.len()).step_by(COLS + 1).for_each(|index| diagonal[index] = full[index]);
+    let [without, with_diagonal, with_all] =
+        [None, Some(&diagonal[..]), Some(&full[..])].map(|known| {
+            let coded =
+                Coded::new(Target::default(), Trellis::Tcq3, &weights, COLS, known).unwrap();
+            output_error(&weights, &coded.decoded(), &full)
+        });
+    assert!(with_diagonal < without / 10.0, "{with_diagonal} against {without}");
+    assert!(with_all < with_diagonal / 3.0, "{with_all} against {with_diagonal}");
+}
+
+#[test]
+fn every_target_writes_the_same_bytes() {
+    /// One run sees only the targets of one architecture, so these tie them all together. A change
+    /// to an encoder may change them.
+    const FINGERPRINTS: [u64; 5] = [
+        11230444247568706659,
+        7074294351148893069,
+        2994496992916559442,
+        11621702684680274174,
+        13996015958109479632,
+    ];
+    let (weights, moments) = (values(ROWS * COLS, 2), moments());
+    for target in Target::supported() {
+        let trellis = |codec, moments| Coded::new(target, codec, &weights, COLS, moments).unwrap();
+        let statistics = InputStatistics::from_second_moments(target, &moments, COLS).unwrap();
+        let mut nuq = vec![0; Codec::Nuq.stream_bytes(weights.len())];
+        statistics.encode_nuq(target, &weights, 1.0, &mut nuq).unwrap();
+        let fingerprints = [
+            trellis(Trellis::Tcq2, None).bytes,
+            trellis(Trellis::Tcq3, Some(&moments[..])).bytes,
+            trellis(Trellis::Tcq4, None).bytes,
+            trellis(Trellis::Tcq5, Some(&moments[..])).bytes,
+            nuq,
+        ]
+        .map(|bytes| fingerprint(&bytes));
+        assert_eq!(fingerprints, FINGERPRINTS, "{target}");
+    }
+}
+
+#[test]
+fn statistics_that_no_inputs_could_have_are_refused() {
+    let weights = values(ROWS * COLS, 3);
+    for (index, bad) in [(0, -1.0), (0, f32::INFINITY), (COLS, f32::NAN), (COLS, 1e6)] {
+        let mut moments = moments();
+        moments[index] = bad;
+        moments[index / COLS] = bad;
+        let outcome = Coded::new(Target::default(), Trellis::Tcq4, &weights, COLS, Some(&moments));
+        assert!(matches!(outcome, Err(Error::Statistics)), "{bad}");
+    }
+}
