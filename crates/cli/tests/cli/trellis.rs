@@ -116,9 +116,9 @@ fn the_default_rules_choose_other_codecs_and_say_so() {
         ],
     );
     desk.notes_all("pack in -o m.sbs --codec tcq2", &["3 tensors", "\"narrow\"", "--calibration"]);
-    assert_eq!(desk.types("m.sbs"), "tcq5 tcq2 nuq nuq nuq tcq2");
+    assert_eq!(desk.types("m.sbs"), "tcq3 tcq2 nuq nuq nuq tcq2");
     desk.run("pack in -o m.sbs --codec tcq5 --tensor narrow=tcq3");
-    assert_eq!(desk.types("m.sbs"), "i8 tcq5 tcq3 i8 i8 tcq5");
+    assert_eq!(desk.types("m.sbs"), "tcq5 tcq5 tcq3 i8 i8 tcq5");
     desk.run("unpack m.sbs -o back");
     desk.fails("pack in --dry-run --tensor long=tcq3", &["\"long\"", "65537", "65536"]);
     desk.fails(
@@ -136,7 +136,7 @@ fn bits_go_to_the_most_sensitive_matrices() {
     desk.save("in", entries);
     let all_moments =
         || ["a", "b", "c", "embed_tokens.weight"].map(|name| moments(name, 256)).into_iter();
-    let measured = [sensitivity("a", 1.0), sensitivity("b", 256.0), sensitivity("c", 16.0)];
+    let measured = [sensitivity("a", 1.0), sensitivity("b", 256.0), sensitivity("c", 8.0)];
     desk.save("stats", all_moments().chain(measured));
     desk.save("moments", all_moments());
 
@@ -181,6 +181,6 @@ fn gemma_cpp_cannot_have_them() {
     let model = concat!(env!("CARGO_MANIFEST_DIR"), "/../llm/tests/data/tiny_gemma3_bf16.sbs");
     desk.write("gemma.sbs", std::fs::read(model).unwrap());
     for choice in ["--codec tcq4", "--bits 4", "--tensor gating*=tcq4"] {
-        desk.fails(&format!("pack gemma.sbs --dry-run --gemma {choice}"), &["gemma.cpp", "tcq4"]);
+        desk.fails(&format!("pack gemma.sbs --dry-run --gemma {choice}"), &["gemma.cpp", "trellis"]);
     }
 }

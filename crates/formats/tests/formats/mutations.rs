@@ -112,20 +112,6 @@ fn a_file_of_trellis_coded_matrices_opens_whole() {
     // One column is large enough to be kept.
     let value = |i: usize| (i * i % 251) as f32 * if i % cols == 9 { 0.03 } else { 0.001 };
     let values: Vec<f32> = (0..rows * cols).map(value).collect();
-    if std::env::var_os("WRITE").is_some() {
-        let mut options = PackOptions::default();
-        let mut store = Store::default();
-        for &codec in Trellis::ALL {
-            options = options.tensor(codec.name(), codec);
-            store
-                .insert(Entry::new(
-                    codec.name(),
-                    Tensor::from_values(TRELLIS_SHAPE, values.clone()).unwrap(),
-                ))
-                .unwrap();
-        }
-        fs::write(data("trellis.sbs"), &*packed(&store, &options)).unwrap();
-    }
     let stored = Store::open(data("trellis.sbs")).unwrap();
     stored.verify(&()).unwrap();
     for &codec in Trellis::ALL {
@@ -134,8 +120,9 @@ fn a_file_of_trellis_coded_matrices_opens_whole() {
             (entry.dtype(), &entry.shape()[..]),
             (DType::Trellis(codec), &TRELLIS_SHAPE[..])
         );
-        let errors = entry.to_f32().unwrap().into_iter().zip(&values).map(|(a, b)| (a - b).abs());
-        assert!(errors.fold(0.0, f32::max) < 0.8 / (1 << codec.bits()) as f32, "{codec}");
+        let errors = entry.to_f32().unwrap().into_iter().zip(&values).map(|(a, b)| a - b);
+        let rms = (errors.map(|error| error * error).sum::<f32>() / values.len() as f32).sqrt();
+        assert!(rms < 0.22 / (1 << codec.bits()) as f32, "{codec}: {rms}");
     }
 }
 

@@ -27,8 +27,8 @@ pub struct PackOptions {
 impl PackOptions {
     /// The encoding of the weight matrices. All other tensors are kept, among them the float ones
     /// that are [`Sensitive`]. Under `nuq`, embedding and output matrices get `i8`, and
-    /// under a trellis codec they get `tcq5` or `i8`. A matrix whose shape does not suit a trellis
-    /// codec gets `nuq` or `i8`, and is reported as a [`misfit`](crate::Packed::misfit).
+    /// under a trellis codec they get the next wider one, up to `tcq5`. A matrix whose shape does not
+    /// suit a trellis codec gets `nuq` or `i8`, and is reported as a [`misfit`](crate::Packed::misfit).
     ///
     /// Without this, plain weight matrices get `i8`, and compressed or sparse ones are kept.
     #[must_use]
@@ -125,7 +125,9 @@ impl PackOptions {
             Some(Encoding::Trellis(codec)) if self.is_misfit(entry) => {
                 self.instead_of(codec, entry).into()
             }
-            Some(Encoding::Trellis(codec)) if self.is_embedding(entry) => for_embeddings(codec),
+            Some(Encoding::Trellis(codec)) if self.is_embedding(entry) => {
+                DType::Trellis(for_embeddings(codec))
+            }
             Some(encoding) => encoding.dtype().filter(suits).unwrap_or(present),
             None if in_blocks || present.is_compressed() => present,
             None => DType::I8,
@@ -146,9 +148,8 @@ impl PackOptions {
 
     /// Whether `entry` would get a trellis codec, but for its shape.
     pub(super) fn is_misfit(&self, entry: &Entry) -> bool {
-        let Some(Encoding::Trellis(codec)) = self.codec else { return false };
-        let stays_flat = self.is_embedding(entry) && for_embeddings(codec).codec().is_some();
-        !(self.lone_array || self.in_blocks(entry) || stays_flat || trellis::suits(&entry.shape))
+        matches!(self.codec, Some(Encoding::Trellis(_)))
+            && !(self.lone_array || self.in_blocks(entry) || trellis::suits(&entry.shape))
             && self.governs(entry)
     }
 
@@ -245,9 +246,10 @@ impl PackOptions {
     }
 }
 
-/// What embedding and output matrices get in a model of `codec`.
-fn for_embeddings(codec: Trellis) -> DType {
-    if codec < Trellis::Tcq5 { DType::Trellis(Trellis::Tcq5) } else { DType::I8 }
+/// What embedding and output matrices get in a model of `codec`. With one more bit than the layers,
+/// they add about a tenth to the divergence or less.
+fn for_embeddings(codec: Trellis) -> Trellis {
+    Trellis::ALL.iter().copied().find(|&wider| wider > codec).unwrap_or(codec)
 }
 
 fn last_match<T: Copy>(rules: &[(WildMatch, T)], entry: &Entry) -> Option<T> {
