@@ -8,6 +8,7 @@ mod install;
 mod model;
 mod peers;
 mod race_table;
+mod scatter;
 mod shell;
 mod targets;
 
@@ -37,7 +38,7 @@ enum Task {
     },
     /// Race ggml, ik_llama.cpp, candle, OpenBLAS, gemm, sprs and ndarray
     BenchPeers(peers::BenchPeers),
-    /// Measure each codec's size, quality and speed on a real model, beside llama.cpp
+    /// Measure each codec's size, quality and speed on a real model, beside the best ggml types
     BenchCodecs(codecs::BenchCodecs),
     /// Install the command and use each library from outside the checkout
     CheckInstall,

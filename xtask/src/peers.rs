@@ -127,6 +127,12 @@ impl Peers {
     }
 }
 
+/// The environment that holds every contender to a number of threads.
+pub(crate) fn thread_variables(threads: usize) -> [(String, String); 4] {
+    ["RAYON", "CANDLE", "OPENBLAS", "OMP"]
+        .map(|library| (format!("{library}_NUM_THREADS"), threads.to_string()))
+}
+
 pub(crate) fn measurements(command: &mut Command) -> Result<Vec<Value>> {
     command.read()?.lines().map(|line| Ok(serde_json::from_str(line)?)).collect()
 }
@@ -138,11 +144,8 @@ impl BenchPeers {
         for threads in self.threads {
             for [rows, cols] in SHAPES {
                 eprintln!("racing {rows}×{cols}, threads: {threads}");
-                let variables = ["RAYON", "CANDLE", "OPENBLAS", "OMP"]
-                    .map(|library| (format!("{library}_NUM_THREADS"), threads.to_string()));
-                lines.extend(measurements(
-                    peers.command(&format!("products {rows} {cols}")).envs(variables),
-                )?);
+                let mut race = peers.command(&format!("products {rows} {cols}"));
+                lines.extend(measurements(race.envs(thread_variables(threads)))?);
             }
         }
         lines.extend(measurements(&mut peers.command("others"))?);

@@ -16,8 +16,8 @@ static void start() { ggml_free(ggml_init({0, nullptr, true})); }
 // Its interleaved layouts are types of their own, which are quantized to directly.
 static ggml_backend_buffer_type_t repacking_buffer() { return nullptr; }
 
-static void encode_and_decode(ggml_type type, float *values, char *encoded, size_t rows, size_t cols) {
-  ggml_quantize_chunk(type, values, encoded, 0, rows, cols, nullptr, nullptr);
+static void encode_and_decode(ggml_type type, float *values, char *encoded, size_t rows, size_t cols, const float *importance) {
+  ggml_quantize_chunk(type, values, encoded, 0, rows, cols, importance, nullptr);
   // A name that ends in _r8 says that 8 rows are interleaved, and decoded together.
   const char *suffix = strstr(ggml_type_name(type), "_r");
   size_t together = suffix ? atoi(suffix + 2) : 1;
@@ -46,12 +46,21 @@ static ggml_backend_buffer_type_t repacking_buffer() {
   return nullptr;
 }
 
-static void encode_and_decode(ggml_type type, float *values, char *encoded, size_t rows, size_t cols) {
-  ggml_quantize_chunk(type, values, encoded, 0, rows, cols, nullptr);
+static void encode_and_decode(ggml_type type, float *values, char *encoded, size_t rows, size_t cols, const float *importance) {
+  ggml_quantize_chunk(type, values, encoded, 0, rows, cols, importance);
   ggml_get_type_traits(type)->to_float(encoded, values, rows * cols);
 }
 
 #endif
+
+static ggml_type type_called(const char *name) {
+  start();
+  for (int number = 0; number < GGML_TYPE_COUNT; ++number) {
+    const char *candidate = ggml_type_name(ggml_type(number));
+    if (candidate && !strcasecmp(candidate, name)) return ggml_type(number);
+  }
+  GGML_ABORT("no type is called %s", name);
+}
 
 static ggml_context *context_for(size_t tensors) {
   return ggml_init({tensors * ggml_tensor_overhead() + ggml_graph_overhead_custom(2 * tensors, false), nullptr, true});
@@ -75,29 +84,35 @@ extern "C" {
 
 int shim_has_avx512() { return ggml_cpu_has_avx512(); }
 
+// The length of a row must be a multiple of this.
+size_t shim_block_length(const char *type_name) { return ggml_blck_size(type_called(type_name)); }
+
+size_t shim_row_bytes(const char *type_name, size_t cols) { return ggml_row_size(type_called(type_name), cols); }
+
+// Replaces `values` with what they decode to. `importance` has a value for each column.
+void shim_round_trip(const char *type_name, float *values, size_t rows, size_t cols, const float *importance) {
+  ggml_type type = type_called(type_name);
+  std::vector<char> encoded(rows * ggml_row_size(type, cols));
+  encode_and_decode(type, values, encoded.data(), rows, cols, importance);
+}
+
 void shim_free_weights(Weights *weights) {
   ggml_backend_buffer_free(weights->buffer);
   ggml_free(weights->context);
   delete weights;
 }
 
-// At least `bytes` of copies of a matrix, or null if this type cannot hold or repack it.
+// Copies of a matrix, or null if this type cannot repack it.
 // `values` are replaced with what they decode to.
-Weights *shim_weights(const char *type_name, bool repack, float *values, size_t rows, size_t cols, size_t bytes, size_t *count, size_t *bytes_each) {
-  start();
-  int number = 0;
-  while (number < GGML_TYPE_COUNT && (!ggml_type_name(ggml_type(number)) || strcasecmp(ggml_type_name(ggml_type(number)), type_name))) ++number;
-  if (number == GGML_TYPE_COUNT) GGML_ABORT("no type is called %s", type_name);
-  auto type = ggml_type(number);
+Weights *shim_weights(const char *type_name, bool repack, float *values, size_t rows, size_t cols, size_t count) {
+  ggml_type type = type_called(type_name);
   auto buffer_type = repack ? repacking_buffer() : ggml_backend_cpu_buffer_type();
-  if (cols % ggml_blck_size(type) || !buffer_type) return nullptr;
+  if (!buffer_type) return nullptr;
   std::vector<char> encoded(rows * ggml_row_size(type, cols));
-  encode_and_decode(type, values, encoded.data(), rows, cols);
+  encode_and_decode(type, values, encoded.data(), rows, cols, nullptr);
 
-  *bytes_each = encoded.size();
-  *count = (bytes + encoded.size() - 1) / encoded.size();
-  auto *weights = new Weights{context_for(*count), nullptr, {}};
-  for (size_t i = 0; i < *count; ++i) weights->copies.push_back(ggml_new_tensor_2d(weights->context, type, cols, rows));
+  auto *weights = new Weights{context_for(count), nullptr, {}};
+  for (size_t i = 0; i < count; ++i) weights->copies.push_back(ggml_new_tensor_2d(weights->context, type, cols, rows));
   weights->buffer = ggml_backend_alloc_ctx_tensors_from_buft(weights->context, buffer_type);
   if (repack && !weights->copies[0]->extra) return shim_free_weights(weights), nullptr;
   for (auto *copy : weights->copies) ggml_backend_tensor_set(copy, encoded.data(), 0, encoded.size());

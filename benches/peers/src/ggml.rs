@@ -1,23 +1,27 @@
-//! The products of ggml and of ik_llama.cpp, through `shim/products.cpp`.
+//! The types and products of ggml and of ik_llama.cpp, through `shim/products.cpp`.
 
 use std::ffi::{CString, c_char, c_void};
-use std::time::Duration;
+use std::fmt;
 
-use packmat_benches::best_seconds;
-use packmat_benches::inputs::COLD_BYTES;
-
-use crate::contenders::{BUDGET, Contender};
+use crate::contenders::Round;
 use crate::shim::{Fork, Shim};
 
+type BlockLength = unsafe extern "C" fn(kind: *const c_char) -> usize;
+type RowBytes = unsafe extern "C" fn(kind: *const c_char, cols: usize) -> usize;
+type RoundTrip = unsafe extern "C" fn(
+    kind: *const c_char,
+    values: *mut f32,
+    rows: usize,
+    cols: usize,
+    importance: *const f32,
+);
 type NewWeights = unsafe extern "C" fn(
     kind: *const c_char,
     repack: bool,
     values: *mut f32,
     rows: usize,
     cols: usize,
-    bytes: usize,
-    count: &mut usize,
-    bytes_each: &mut usize,
+    copies: usize,
 ) -> *mut c_void;
 type NewGraph = unsafe extern "C" fn(
     weights: *mut c_void,
@@ -30,38 +34,134 @@ type NewGraph = unsafe extern "C" fn(
 type WithHandle = unsafe extern "C" fn(*mut c_void);
 type Finish = unsafe extern "C" fn(graph: *mut c_void, y: *mut f32);
 
-const LLAMA_TYPES: [&str; 6] = ["F16", "Q8_0", "Q4_0", "Q4_K", "IQ4_NL", "IQ4_XS"];
-const IK_TYPES: [&str; 14] = [
-    "BF16_R16",
-    "Q8_0",
-    "Q8_0_R8",
-    "Q8_K_R8",
-    "Q8_K_R16",
-    "Q8_KV_R8",
-    "Q4_0",
-    "Q4_0_R8",
-    "Q4_K",
-    "Q4_K_R4",
-    "IQ4_NL_R4",
-    "IQ4_XS",
-    "IQ4_XS_R8",
-    "IQ4_KS_R4",
-];
-
-/// Every type of both libraries that can hold the matrix, in every layout.
-pub fn contenders(shape: [usize; 2], weights: &[f32]) -> Vec<Contender> {
-    let as_stored = LLAMA_TYPES.map(|kind| (Fork::Llama, kind, false));
-    let repacked = LLAMA_TYPES.map(|kind| (Fork::Llama, kind, true));
-    // ik_llama.cpp multiplies this type only with AVX-512's own instructions.
-    let runs = |kind: &&str| *kind != "BF16_R16" || Fork::Ik.load().has_avx512();
-    let ik = IK_TYPES.into_iter().filter(runs).map(|kind| (Fork::Ik, kind, false));
-    let all = as_stored.into_iter().chain(repacked).chain(ik);
-    all.filter_map(|(fork, kind, repack)| contender(fork, kind, repack, shape, weights)).collect()
+/// One library's type of weights.
+#[derive(Clone, Copy)]
+pub struct Kind {
+    pub fork: Fork,
+    pub name: &'static str,
 }
 
-struct Weights {
+impl Kind {
+    fn c_name(self) -> CString {
+        CString::new(self.name).unwrap()
+    }
+
+    /// The length of a row must be a multiple of this.
+    pub fn block_length(self) -> usize {
+        let name = self.c_name();
+        // SAFETY: the name ends in NUL.
+        unsafe { self.fork.load().function::<BlockLength>("shim_block_length")(name.as_ptr()) }
+    }
+
+    pub fn row_bytes(self, cols: usize) -> usize {
+        let name = self.c_name();
+        // SAFETY: the name ends in NUL.
+        unsafe { self.fork.load().function::<RowBytes>("shim_row_bytes")(name.as_ptr(), cols) }
+    }
+
+    pub fn bits_per_weight(self, cols: usize) -> f64 {
+        8.0 * self.row_bytes(cols) as f64 / cols as f64
+    }
+
+    /// Replaces `values` with what they decode to. `importance` has a value for each column.
+    pub fn round_trip(self, values: &mut [f32], importance: &[f32]) {
+        let (name, cols) = (self.c_name(), importance.len());
+        assert!(values.len().is_multiple_of(cols) && cols.is_multiple_of(self.block_length()));
+        // SAFETY: the sizes were just checked.
+        unsafe {
+            self.fork.load().function::<RoundTrip>("shim_round_trip")(
+                name.as_ptr(),
+                values.as_mut_ptr(),
+                values.len() / cols,
+                cols,
+                importance.as_ptr(),
+            )
+        }
+    }
+}
+
+/// A type as it lies in memory.
+#[derive(Clone, Copy)]
+pub struct Layout {
+    pub kind: Kind,
+    /// llama.cpp interleaves the rows of some types when it loads them.
+    repacked: bool,
+}
+
+impl Layout {
+    pub fn stored(fork: Fork, name: &'static str) -> Self {
+        Self { kind: Kind { fork, name }, repacked: false }
+    }
+
+    pub fn repacked(name: &'static str) -> Self {
+        Self { repacked: true, ..Self::stored(Fork::Llama, name) }
+    }
+}
+
+impl fmt::Display for Layout {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}{}", self.kind.name, if self.repacked { " repacked" } else { "" })
+    }
+}
+
+/// Copies of one matrix.
+pub struct Weights {
     shim: Shim,
     handle: *mut c_void,
+    shape: [usize; 2],
+    copies: usize,
+}
+
+impl Weights {
+    /// At least `bytes` of copies, if the layout can hold the shape. `values` are replaced with
+    /// what they decode to.
+    pub fn new(
+        layout: Layout,
+        shape @ [rows, cols]: [usize; 2],
+        values: &mut [f32],
+        bytes: usize,
+    ) -> Option<Self> {
+        assert_eq!(values.len(), rows * cols);
+        if !cols.is_multiple_of(layout.kind.block_length()) {
+            return None;
+        }
+        let (shim, name) = (layout.kind.fork.load(), layout.kind.c_name());
+        let copies = bytes.div_ceil(rows * layout.kind.row_bytes(cols));
+        // SAFETY: the sizes were just checked.
+        let handle = unsafe {
+            shim.function::<NewWeights>("shim_weights")(
+                name.as_ptr(),
+                layout.repacked,
+                values.as_mut_ptr(),
+                rows,
+                cols,
+                copies,
+            )
+        };
+        (!handle.is_null()).then(|| Self { shim, handle, shape, copies })
+    }
+
+    pub fn copies(&self) -> usize {
+        self.copies
+    }
+
+    pub fn graph(&self, round: Round<'_>) -> Graph<'_> {
+        assert!(round.x.len() == round.batch * self.shape[1] && round.distinct <= self.copies);
+        // SAFETY: the sizes were just checked, and the graph borrows the weights.
+        let handle = unsafe {
+            self.shim.function::<NewGraph>("shim_graph")(
+                self.handle,
+                round.x.as_ptr(),
+                round.batch,
+                round.products,
+                round.distinct,
+                rayon::current_num_threads() as i32,
+            )
+        };
+        // SAFETY: that is its type.
+        let run = *unsafe { self.shim.function::<WithHandle>("shim_run") };
+        Graph { weights: self, handle, run, batch: round.batch }
+    }
 }
 
 impl Drop for Weights {
@@ -71,62 +171,24 @@ impl Drop for Weights {
     }
 }
 
-fn contender(
-    fork: Fork,
-    kind: &str,
-    repack: bool,
-    [rows, cols]: [usize; 2],
-    weights: &[f32],
-) -> Option<Contender> {
-    let shim = fork.load();
-    let name = CString::new(kind).unwrap();
-    let mut decoded = weights[..rows * cols].to_vec();
-    let mut copies = 0;
-    let mut bytes_each = 0;
-    // SAFETY: `decoded` holds `rows * cols` values.
-    let handle = unsafe {
-        shim.function::<NewWeights>("shim_weights")(
-            name.as_ptr(),
-            repack,
-            decoded.as_mut_ptr(),
-            rows,
-            cols,
-            COLD_BYTES,
-            &mut copies,
-            &mut bytes_each,
-        )
-    };
-    let weights = (!handle.is_null()).then(|| Weights { shim, handle })?;
-    Some(Contender {
-        library: fork.name(),
-        kind: format!("{kind}{}", if repack { " repacked" } else { "" }),
-        bits: 8.0 * bytes_each as f64 / (rows * cols) as f64,
-        bound: Contender::PEER_BOUND,
-        copies,
-        decoded,
-        run: Box::new(move |round, y| {
-            let weights = &weights;
-            let threads = rayon::current_num_threads() as i32;
-            assert!(round.x.len() == round.batch * cols && y.len() == round.batch * rows);
-            assert!(round.distinct <= copies);
-            // SAFETY: the sizes were just checked, and the graph is used only until it is finished.
-            let seconds = unsafe {
-                let graph = shim.function::<NewGraph>("shim_graph")(
-                    weights.handle,
-                    round.x.as_ptr(),
-                    round.batch,
-                    round.products,
-                    round.distinct,
-                    threads,
-                );
-                let run = shim.function::<WithHandle>("shim_run");
-                let seconds = best_seconds(BUDGET, || run(graph));
-                shim.function::<Finish>("shim_finish")(graph, y.as_mut_ptr());
-                seconds
-            };
-            // OpenMP's threads spin on for a while, and would slow the next contender.
-            std::thread::sleep(Duration::from_millis(if threads > 1 { 10 } else { 0 }));
-            seconds
-        }),
-    })
+/// A round of products, ready to run.
+pub struct Graph<'a> {
+    weights: &'a Weights,
+    handle: *mut c_void,
+    run: WithHandle,
+    batch: usize,
+}
+
+impl Graph<'_> {
+    pub fn run(&self) {
+        // SAFETY: only `finish` frees the graph, and that consumes it.
+        unsafe { (self.run)(self.handle) }
+    }
+
+    /// Frees the graph, and leaves its last product in `y`.
+    pub fn finish(self, y: &mut [f32]) {
+        assert_eq!(y.len(), self.batch * self.weights.shape[0]);
+        // SAFETY: the size was just checked.
+        unsafe { self.weights.shim.function::<Finish>("shim_finish")(self.handle, y.as_mut_ptr()) }
+    }
 }

@@ -5,6 +5,8 @@
 mod contenders;
 mod generation;
 mod ggml;
+mod ggml_contenders;
+mod model;
 mod others;
 mod products;
 mod shim;
@@ -15,6 +17,10 @@ fn main() {
         ["products", rows, cols] => products::race([rows, cols].map(|size| size.parse().unwrap())),
         ["others"] => others::race(),
         ["generation", model] => generation::llama_cpp(model.as_ref()),
+        ["tokens", ref files @ ..] => model::race(files),
+        ["decoded", kind, model, statistics, output] => {
+            model::write_decoded(kind, model.as_ref(), statistics.as_ref(), output.as_ref())
+        }
         _ => panic!("run `cargo xtask bench-peers`"),
     }
 }

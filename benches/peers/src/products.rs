@@ -10,7 +10,7 @@ use packmat_kernels::Target;
 use serde_json::json;
 
 use crate::contenders::{self, BUDGET, Contender, Round};
-use crate::ggml;
+use crate::ggml_contenders;
 use crate::shim::Fork;
 
 /// Contenders take turns, so that a slow moment of the machine does not single one out.
@@ -25,7 +25,7 @@ fn contenders(shape: [usize; 2]) -> Vec<Contender> {
     let weights = gaussian(shape[0] * shape[1], 0.02);
     let mut all: Vec<Contender> =
         packmat_benches::codecs().flat_map(|codec| contenders::packmat(codec, shape, &weights)).collect();
-    all.extend(ggml::contenders(shape, &weights));
+    all.extend(ggml_contenders::all(shape, &weights));
     // candle and gemm choose their instructions at run time, so they cannot be held to fewer.
     if Target::supported().next() == Some(Target::default()) {
         all.extend(
@@ -41,11 +41,11 @@ fn contenders(shape: [usize; 2]) -> Vec<Contender> {
     all
 }
 
-/// Relative RMS against f64 on the contender's own decoded weights.
-fn error(contender: &Contender, [rows, cols]: [usize; 2], x: &[f32], y: &[f32]) -> f64 {
+/// Relative RMS against f64 on the first rows of a contender's own decoded weights.
+pub fn error(decoded: &[f32], [rows, cols]: [usize; 2], x: &[f32], y: &[f32]) -> f64 {
     let (mut noise, mut signal) = (0.0, 0.0);
     for (x, y) in x.chunks(cols).zip(y.chunks(rows)).rev().take(8) {
-        for (weights, &got) in contender.decoded.chunks(cols).zip(y) {
+        for (weights, &got) in decoded.chunks(cols).zip(y) {
             let exact: f64 =
                 weights.iter().zip(x).map(|(&w, &x)| f64::from(w) * f64::from(x)).sum();
             (noise, signal) = (noise + (f64::from(got) - exact).powi(2), signal + exact * exact);
@@ -88,7 +88,7 @@ fn take_turn(
     let start = Instant::now();
     let seconds = (contender.run)(Round { x, batch, products, distinct }, y);
     if score.spent.is_zero() {
-        score.error = error(contender, shape, x, y);
+        score.error = error(&contender.decoded, shape, x, y);
     }
     score.spent += start.elapsed();
     score.weights_per_second =

@@ -1,6 +1,7 @@
 //! Loads the libraries that `cargo xtask bench-peers` builds from `shim/`.
 
 use std::path::PathBuf;
+use std::sync::OnceLock;
 
 use libloading::{Library, Symbol};
 
@@ -20,6 +21,11 @@ impl Fork {
     }
 
     pub fn load(self) -> Shim {
+        static LOADED: [OnceLock<Shim>; 2] = [const { OnceLock::new() }; 2];
+        *LOADED[self as usize].get_or_init(|| self.open())
+    }
+
+    fn open(self) -> Shim {
         let builds = std::env::var_os("PEER_BUILDS").expect("run `cargo xtask bench-peers`");
         let folder = match self {
             Self::Llama => "llama",
