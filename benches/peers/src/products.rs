@@ -23,8 +23,9 @@ const CHECKED_ROWS: usize = 192;
 
 fn contenders(shape: [usize; 2]) -> Vec<Contender> {
     let weights = gaussian(shape[0] * shape[1], 0.02);
-    let mut all: Vec<Contender> =
-        packmat_benches::codecs().flat_map(|codec| contenders::packmat(codec, shape, &weights)).collect();
+    let mut all: Vec<Contender> = packmat_benches::codecs()
+        .flat_map(|codec| contenders::packmat(codec, shape, &weights))
+        .collect();
     all.extend(ggml_contenders::all(shape, &weights));
     // candle and gemm choose their instructions at run time, so they cannot be held to fewer.
     if Target::supported().next() == Some(Target::default()) {

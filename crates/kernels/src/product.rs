@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use packmat_codecs::trellis::TrellisMatrix;
-use packmat_simd::{Columns, Target};
+use packmat_simd::{Columns, Core, Target};
 use packmat_tensor::{BlockSparse, Entry, Layout, Matrix};
 
 use crate::finish::Finish;
@@ -166,7 +166,8 @@ impl<'a> Product<'a> {
             Weights::Sparse(layer) => sparse::multiply(target, layer, finish, x, y),
             Weights::Trellis { ref matrix, first_row, rows } => {
                 let rows = first_row..first_row + rows;
-                trellis::Multiply { target, matrix, rows, precision, finish }.run(x, y)?
+                let core = Core::detect();
+                trellis::Multiply { target, core, matrix, rows, precision, finish }.run(x, y)?
             }
         }
         Ok(())

@@ -79,6 +79,12 @@ impl<const VNNI: bool> Simd for Avx2<VNNI> {
             let pairs = _mm256_maddubs_epi16(a, b);
             _mm256_add_epi32(sum, _mm256_madd_epi16(pairs, _mm256_set1_epi16(1)))
         };
+        dot_i8_twice(a: [I; 2], b: [I; 2], sum: I) -> I = if const { VNNI } {
+            _mm256_dpbusd_avx_epi32(_mm256_dpbusd_avx_epi32(sum, a[0], b[0]), a[1], b[1])
+        } else {
+            let fours = _mm256_add_epi16(_mm256_maddubs_epi16(a[0], b[0]), _mm256_maddubs_epi16(a[1], b[1]));
+            _mm256_add_epi32(sum, _mm256_madd_epi16(fours, _mm256_set1_epi16(1)))
+        };
         halve_u32(v: [I; 2]) -> I = {
             let half = _mm256_set1_epi32(0xFFFF);
             let packed = _mm256_packus_epi32(_mm256_and_si256(v[0], half), _mm256_and_si256(v[1], half));
@@ -141,8 +147,13 @@ impl<const VNNI: bool> Simd for Avx2<VNNI> {
     }
 
     #[inline(always)]
+    fn lookup32(self, table: &[u8; 32], indices: I) -> I {
+        sse4::lookup_by_shuffles(self, table, indices)
+    }
+
+    #[inline(always)]
     fn lookup64(self, table: &[u8; 64], indices: I) -> I {
-        sse4::lookup64_by_shuffles(self, table, indices)
+        sse4::lookup_by_shuffles(self, table, indices)
     }
 
     #[inline(always)]

@@ -114,6 +114,12 @@ impl<const VNNI: bool> Simd for Avx512<VNNI> {
             let pairs = _mm512_maddubs_epi16(a, b);
             _mm512_add_epi32(sum, _mm512_madd_epi16(pairs, _mm512_set1_epi16(1)))
         };
+        dot_i8_twice(a: [I; 2], b: [I; 2], sum: I) -> I = if const { VNNI } {
+            _mm512_dpbusd_epi32(_mm512_dpbusd_epi32(sum, a[0], b[0]), a[1], b[1])
+        } else {
+            let fours = _mm512_add_epi16(_mm512_maddubs_epi16(a[0], b[0]), _mm512_maddubs_epi16(a[1], b[1]));
+            _mm512_add_epi32(sum, _mm512_madd_epi16(fours, _mm512_set1_epi16(1)))
+        };
         halve_u32(v: [I; 2]) -> I = _mm512_permutex2var_epi16(v[0], cast(EVEN_HALVES), v[1]);
         mul_sign_i8(a: I, b: I) -> I = {
             let kept = _mm512_maskz_mov_epi8(_mm512_test_epi8_mask(b, b), a);
@@ -194,12 +200,17 @@ impl<const VNNI: bool> Simd for Avx512<VNNI> {
     }
 
     #[inline(always)]
+    fn lookup32(self, table: &[u8; 32], indices: I) -> I {
+        sse4::lookup_by_shuffles(self, table, indices)
+    }
+
+    #[inline(always)]
     fn lookup64(self, table: &[u8; 64], indices: I) -> I {
         if const { VNNI } {
             // SAFETY: the intrinsic asks only for CPU features, and at this level `self` proves those.
             unsafe { _mm512_permutexvar_epi8(indices, read(table)) }
         } else {
-            sse4::lookup64_by_shuffles(self, table, indices)
+            sse4::lookup_by_shuffles(self, table, indices)
         }
     }
 

@@ -66,6 +66,7 @@ impl<const DOT: bool> Simd for Neon<DOT> {
             cast(vpadalq_s16(cast(sum), pairs))
         };
         halve_u32(v: [I; 2]) -> I = cast(vuzp1q_u16(cast(v[0]), cast(v[1])));
+        lookup32(table: &[u8; 32], indices: I) -> I = vqtbl2q_u8(read(table), indices);
         lookup64(table: &[u8; 64], indices: I) -> I = vqtbl4q_u8(read(table), indices);
         mul_sign_i8(a: I, b: I) -> I = vmulq_u8(a, vsubq_u8(vcltzq_s8(cast(b)), vcgtzq_s8(cast(b))));
         add_i32(a: I, b: I) -> I = cast(vaddq_u32(cast(a), cast(b)));

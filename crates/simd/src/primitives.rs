@@ -375,6 +375,17 @@ pub trait Simd: Copy + sealed::Sealed {
         })
     }
 
+    /// [`dot_i8`](Self::dot_i8) twice, with every byte of `a` from 0 to 127.
+    ///
+    /// A target that [pairs bytes](Self::PAIRS_BYTES) adds the four products of each half of a lane
+    /// in 16 bits. There, the positive ones among their bytes of `b` must add up to at most 258, and
+    /// so must the magnitudes of the negative ones.
+    #[inline(always)]
+    #[doc(hidden)]
+    fn dot_i8_twice(self, a: [Self::Int; 2], b: [Self::Int; 2], sum: Self::Int) -> Self::Int {
+        self.dot_i8(a[1], b[1], self.dot_i8(a[0], b[0], sum))
+    }
+
     /// Interleaves the bytes of `a` and `b`: the lower half of each segment, then the upper.
     #[inline(always)]
     #[doc(hidden)]
@@ -435,6 +446,13 @@ pub trait Simd: Copy + sealed::Sealed {
     #[doc(hidden)]
     fn join_halves(self, low: Self::Int, high: Self::Int) -> Self::Int {
         from_lanes(|index| lane::<u8, _>(if index < 2 * Self::LANES { low } else { high }, index))
+    }
+
+    /// `table[i]` for each byte `i`, which must be below 32.
+    #[inline(always)]
+    #[doc(hidden)]
+    fn lookup32(self, table: &[u8; 32], indices: Self::Int) -> Self::Int {
+        look_up_each(table, indices)
     }
 
     /// `table[i]` for each byte `i`, which must be below 64.

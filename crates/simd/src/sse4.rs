@@ -67,6 +67,10 @@ impl Simd for Sse4 {
             let pairs = _mm_maddubs_epi16(a, b);
             _mm_add_epi32(sum, _mm_madd_epi16(pairs, _mm_set1_epi16(1)))
         };
+        dot_i8_twice(a: [I; 2], b: [I; 2], sum: I) -> I = {
+            let fours = _mm_add_epi16(_mm_maddubs_epi16(a[0], b[0]), _mm_maddubs_epi16(a[1], b[1]));
+            _mm_add_epi32(sum, _mm_madd_epi16(fours, _mm_set1_epi16(1)))
+        };
         halve_u32(v: [I; 2]) -> I = {
             let half = _mm_set1_epi32(0xFFFF);
             _mm_packus_epi32(_mm_and_si128(v[0], half), _mm_and_si128(v[1], half))
@@ -130,8 +134,13 @@ impl Simd for Sse4 {
     }
 
     #[inline(always)]
+    fn lookup32(self, table: &[u8; 32], indices: I) -> I {
+        lookup_by_shuffles(self, table, indices)
+    }
+
+    #[inline(always)]
     fn lookup64(self, table: &[u8; 64], indices: I) -> I {
-        lookup64_by_shuffles(self, table, indices)
+        lookup_by_shuffles(self, table, indices)
     }
 
     #[inline(always)]
@@ -140,19 +149,23 @@ impl Simd for Sse4 {
     }
 }
 
-/// [`Simd::lookup64`] from x86's byte shuffle, which gives 0 for a negative index. Each quarter of
-/// the table is looked up as its difference from the quarter before, so the XOR of those that an
-/// index reaches is its own entry.
+/// A long table from x86's byte shuffle, which gives 0 for a negative index. Each 16 entries are
+/// looked up as their difference from the 16 before, so the XOR of the parts that an index reaches
+/// is its own entry.
 #[inline(always)]
-pub(crate) fn lookup64_by_shuffles<S>(s: S, table: &[u8; 64], indices: S::Int) -> S::Int
+pub(crate) fn lookup_by_shuffles<S, const LEN: usize>(
+    s: S,
+    table: &[u8; LEN],
+    indices: S::Int,
+) -> S::Int
 where
     S: Simd<Table = <S as Simd>::Int>,
 {
-    let quarters = table.as_chunks().0;
-    let mut found = s.lookup(s.table(&quarters[0]), indices);
-    for quarter in 1..4 {
-        let difference = s.xor(s.table(&quarters[quarter]), s.table(&quarters[quarter - 1]));
-        let within = s.sub_u8(indices, s.splat_u8(16 * quarter as u8));
+    let parts = table.as_chunks().0;
+    let mut found = s.lookup(s.table(&parts[0]), indices);
+    for part in 1..parts.len() {
+        let difference = s.xor(s.table(&parts[part]), s.table(&parts[part - 1]));
+        let within = s.sub_u8(indices, s.splat_u8(16 * part as u8));
         found = s.xor(found, s.lookup(difference, within));
     }
     found

@@ -69,6 +69,18 @@ impl Kernel for Integers {
             let pairs = a.to_le_bytes().into_iter().zip(b.to_le_bytes());
             a.wrapping_add(pairs.map(|(a, b)| first(a) * i32::from(b as i8)).sum())
         });
+        let levels = [a, b].map(|bytes| s.and(bytes, s.splat_u8(127)));
+        let halved = [b, a].map(|bytes| {
+            s.load_int(&lanes::<i8>(bytes).into_iter().map(|byte| byte / 2).collect::<Vec<_>>())
+        });
+        let largest = [s.splat_u8(127); 2];
+        let at_the_limit = |sign: i8| [64, 65].map(|byte| s.splat_u8((sign * byte) as u8));
+        for (levels, inputs) in
+            [(levels, halved), (largest, at_the_limit(1)), (largest, at_the_limit(-1))]
+        {
+            let in_turn = s.dot_i8(levels[1], inputs[1], s.dot_i8(levels[0], inputs[0], a));
+            assert_eq!(lanes::<i32>(s.dot_i8_twice(levels, inputs, a)), lanes::<i32>(in_turn));
+        }
         let low_halves = lanes::<u32>([a, b]).into_iter().map(|word| word as u16);
         assert!(lanes::<u16>(s.halve_u32([a, b])).into_iter().eq(low_halves));
         let repeated = s.repeat_32_bytes(bytes.first_chunk().unwrap());
@@ -77,6 +89,10 @@ impl Kernel for Integers {
         assert!(
             lanes::<u8>(scattered).iter().eq(bytes.chunks(16).step_by(3).flatten().take(width))
         );
+        let table = bytes.last_chunk().unwrap();
+        lanewise(s.lookup32(table, s.and(a, s.splat_u8(31))), a, b, |a: u8, _| {
+            table[usize::from(a & 31)]
+        });
         let table = bytes.last_chunk().unwrap();
         lanewise(s.lookup64(table, s.and(a, s.splat_u8(63))), a, b, |a: u8, _| {
             table[usize::from(a & 63)]

@@ -103,9 +103,8 @@ impl Speeds {
             })
             .collect();
         let kinds = layouts.chunk_by(|a, b| a.kind == b.kind);
-        let by_speed = |a: &&PeerLayout, b: &&PeerLayout| {
-            a.tokens_per_second.total_cmp(&b.tokens_per_second)
-        };
+        let by_speed =
+            |a: &&PeerLayout, b: &&PeerLayout| a.tokens_per_second.total_cmp(&b.tokens_per_second);
         kinds.filter_map(|layouts| layouts.iter().copied().max_by(by_speed)).collect()
     }
 }

@@ -181,6 +181,9 @@ fn gemma_cpp_cannot_have_them() {
     let model = concat!(env!("CARGO_MANIFEST_DIR"), "/../llm/tests/data/tiny_gemma3_bf16.sbs");
     desk.write("gemma.sbs", std::fs::read(model).unwrap());
     for choice in ["--codec tcq4", "--bits 4", "--tensor gating*=tcq4"] {
-        desk.fails(&format!("pack gemma.sbs --dry-run --gemma {choice}"), &["gemma.cpp", "trellis"]);
+        desk.fails(
+            &format!("pack gemma.sbs --dry-run --gemma {choice}"),
+            &["gemma.cpp", "trellis"],
+        );
     }
 }

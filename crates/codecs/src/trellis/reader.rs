@@ -54,7 +54,7 @@ impl<S: Simd> Reader<S> {
         strip: usize,
         step: usize,
     ) -> S::Int {
-        if const { BITS == 4 && !S::HAS_LOOKUP128 } {
+        if const { BITS >= 4 && !S::HAS_LOOKUP128 } {
             self.read_and_negate(s, group, strip, step)
         } else {
             self.read_by_index(s, group, strip, step)
@@ -83,15 +83,13 @@ impl<S: Simd> Reader<S> {
         }
         if const { S::HAS_LOOKUP128 } {
             s.lookup64(const { &levels::of(BITS).table() }, index)
-        } else if const { BITS < 4 } {
-            s.lookup(s.table(const { &levels::of(BITS).table() }), s.and(index, s.splat_u8(15)))
         } else {
-            s.lookup64(const { &levels::of(BITS).table() }, s.and(index, s.splat_u8(63)))
+            s.lookup(s.table(const { &levels::of(BITS).table() }), s.and(index, s.splat_u8(15)))
         }
     }
 
-    /// For a table of 16 that holds only the levels that are not negated. Here, the bytes of
-    /// `negated` are 0 or [`NEGATION`].
+    /// Where long tables are slow, the table holds only the levels that are not negated. Here, the
+    /// bytes of `negated` are 0 or [`NEGATION`].
     #[inline(always)]
     fn read_and_negate<const BITS: usize>(
         &mut self,
@@ -101,10 +99,15 @@ impl<S: Simd> Reader<S> {
         step: usize,
     ) -> S::Int {
         const NEGATION_IF_ODD: [u8; 16] = bytemuck::must_cast([[0, NEGATION]; 8]);
-        let number = s.and(bits_through(s, group, strip, step, BITS), s.splat_u8(15));
+        let window = bits_through(s, group, strip, step, BITS);
+        let low_bits = s.and(window, s.splat_u8(15));
         let next = &mut self.negated[(step + 1) % 2];
-        *next = s.xor(*next, s.lookup(s.table(&NEGATION_IF_ODD), number));
-        let level = s.lookup(s.table(const { &levels::of(BITS).table() }), number);
+        *next = s.xor(*next, s.lookup(s.table(&NEGATION_IF_ODD), low_bits));
+        let level = if const { BITS == 4 } {
+            s.lookup(s.table(const { &levels::of(BITS).table() }), low_bits)
+        } else {
+            s.lookup32(const { &levels::of(BITS).table() }, s.and(window, s.splat_u8(31)))
+        };
         s.xor(level, self.negated[step % 2])
     }
 }

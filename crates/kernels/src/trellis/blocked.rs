@@ -90,8 +90,10 @@ impl<S: Simd, const STRIPS: usize> Panel<'_, S, STRIPS> {
     /// Multiplies as many planes as have room in the registers, and tells how many.
     #[inline(always)]
     fn multiply_some(&mut self, s: S, chunks: &[Chunk], totals: &mut [[S::F32; STRIPS]]) -> usize {
-        // Eight go faster as twice four than as six and two.
-        if const { Self::has_room_for(6) } && chunks.len() >= 6 && chunks.len() != 8 {
+        // Eight go faster as twice four than as six and two. And it takes two turns to fetch the
+        // whole of the next panel.
+        let prefers_four = chunks.len() == 8 || chunks.len() == 6 && self.turn == 0;
+        if const { Self::has_room_for(6) } && chunks.len() >= 6 && !prefers_four {
             self.multiply::<6>(s, chunks, totals)
         } else if const { Self::has_room_for(4) } && chunks.len() >= 4 {
             self.multiply::<4>(s, chunks, totals)
@@ -103,9 +105,9 @@ impl<S: Simd, const STRIPS: usize> Panel<'_, S, STRIPS> {
     }
 
     const fn has_room_for(planes: usize) -> bool {
-        let for_operands = STRIPS + 1;
-        let for_products = if S::PAIRS_BYTES { 2 } else { 0 };
-        planes * STRIPS + for_operands + for_products <= S::REGISTERS
+        // Two steps at a time need two of each operand, and two for their products.
+        let for_operands = if S::PAIRS_BYTES { 2 * STRIPS + 4 } else { STRIPS + 1 };
+        planes * STRIPS + for_operands <= S::REGISTERS
     }
 
     #[inline(always)]
@@ -120,11 +122,20 @@ impl<S: Simd, const STRIPS: usize> Panel<'_, S, STRIPS> {
         self.turn += fetched.len();
         let chunks = &chunks.as_chunks().0[0];
         let mut sums = Sums::<S, STRIPS, PLANES>::new(s, chunks);
-        for (step, &levels) in (0..CHUNK_STEPS).zip(self.levels) {
-            for source in fetched.iter().take(STRIPS * S::LANES / TILE_ROWS) {
-                s.prefetch_far(source, (self.levels.len() + step) * self.step_bytes);
-            }
-            sums.add_step(s, levels, chunks, step);
+        for (pair, levels) in (0..CHUNK_STEPS / 2).zip(self.levels.as_chunks::<2>().0) {
+            sums.add_pair(
+                s,
+                chunks,
+                pair,
+                #[inline(always)]
+                |which| {
+                    let ahead = self.levels.len() + 2 * pair + which;
+                    for source in fetched.iter().take(STRIPS * S::LANES / TILE_ROWS) {
+                        s.prefetch_far(source, ahead * self.step_bytes);
+                    }
+                    levels[which]
+                },
+            );
         }
         sums.add_to(s, chunks, &mut totals.as_chunks_mut().0[0]);
         PLANES

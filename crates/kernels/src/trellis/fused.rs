@@ -1,16 +1,17 @@
 //! A few planes: each vector of levels is multiplied as it is read, and never stored.
 
-use packmat_codecs::trellis::{GROUP_STEPS, Line, Reader, WithBits};
-use packmat_simd::{Extras, Kernel, Simd, Target, unrolled};
+use std::sync::atomic::{Ordering, compiler_fence};
+
+use packmat_codecs::trellis::{GROUP_STEPS, Line, Reader, TILE_ROWS, WithBits};
+use packmat_simd::{Core, Extras, Kernel, Simd, Target, unrolled};
 
 use super::inputs::CHUNK_STEPS;
 use super::outputs::Outputs;
 use super::pass::{Pass, Sums, WithStrips};
 
 const MOST_PLANES: usize = 4;
+const GROUP_PAIRS: usize = GROUP_STEPS / 2;
 const CHUNK_GROUPS: usize = CHUNK_STEPS / GROUP_STEPS;
-/// How far ahead of its reading each stream is fetched.
-const PREFETCH_BYTES: usize = 1024;
 
 /// With few and short registers, the other route is as fast.
 const fn has_room(lanes: usize, registers: usize) -> bool {
@@ -21,27 +22,41 @@ pub(super) fn takes(target: Target, planes: usize) -> bool {
     planes <= MOST_PLANES && has_room(target.lanes(), target.registers())
 }
 
-pub(super) fn multiply(target: Target, outputs: Outputs<'_>) {
-    struct Dispatch<'a>(Target, Outputs<'a>);
+pub(super) fn multiply(target: Target, core: Core, outputs: Outputs<'_>) {
+    struct Dispatch<'a>(Target, Core, Outputs<'a>);
 
     impl WithBits for Dispatch<'_> {
         type Output = ();
 
         fn call<const BITS: usize>(self) {
-            let Self(target, outputs) = self;
+            let Self(target, core, outputs) = self;
             match outputs.inputs.planes() {
-                1 => target.run(Fused::<BITS, 1>(outputs)),
-                2 => target.run(Fused::<BITS, 2>(outputs)),
-                3 => target.run(Fused::<BITS, 3>(outputs)),
-                _ => target.run(Fused::<BITS, MOST_PLANES>(outputs)),
+                1 => target.run(Fused::<BITS, 1> { core, outputs }),
+                2 => target.run(Fused::<BITS, 2> { core, outputs }),
+                3 => target.run(Fused::<BITS, 3> { core, outputs }),
+                _ => target.run(Fused::<BITS, MOST_PLANES> { core, outputs }),
             }
         }
     }
 
-    outputs.matrix.geometry().codec.with_bits(Dispatch(target, outputs));
+    outputs.matrix.geometry().codec.with_bits(Dispatch(target, core, outputs));
 }
 
-struct Fused<'a, const BITS: usize, const PLANES: usize>(Outputs<'a>);
+struct Fused<'a, const BITS: usize, const PLANES: usize> {
+    core: Core,
+    outputs: Outputs<'a>,
+}
+
+impl<const BITS: usize, const PLANES: usize> Fused<'_, BITS, PLANES> {
+    const WAITS_FOR_MEMORY: bool = BITS > 2 && PLANES < MOST_PLANES;
+
+    /// Zen 4's own prefetcher does best with one stream, and with requests only just ahead. Four
+    /// streams, or asking further ahead, each cost that core up to a fifth of its speed.
+    #[inline(always)]
+    fn reads_plainly(&self) -> bool {
+        Self::WAITS_FOR_MEMORY && self.core == Core::Zen3Or4
+    }
+}
 
 impl<const BITS: usize, const PLANES: usize> Kernel for Fused<'_, BITS, PLANES> {
     type Output = ();
@@ -49,7 +64,9 @@ impl<const BITS: usize, const PLANES: usize> Kernel for Fused<'_, BITS, PLANES> 
 
     #[inline(always)]
     fn run<S: Simd>(self, s: S) {
-        if const { has_room(S::LANES, S::REGISTERS) } {
+        if const { S::LANES == TILE_ROWS && Self::WAITS_FOR_MEMORY } && self.reads_plainly() {
+            self.call::<S, 1>(s);
+        } else if const { has_room(S::LANES, S::REGISTERS) } {
             self.call_for(s);
         }
     }
@@ -58,7 +75,8 @@ impl<const BITS: usize, const PLANES: usize> Kernel for Fused<'_, BITS, PLANES> 
 impl<const BITS: usize, const PLANES: usize> WithStrips for Fused<'_, BITS, PLANES> {
     #[inline(always)]
     fn call<S: Simd, const STRIPS: usize>(self, s: S) {
-        let Self(mut outputs) = self;
+        let prefetch_bytes = if self.reads_plainly() { 256 } else { 1024 };
+        let mut outputs = self.outputs;
         let Outputs { matrix, inputs, .. } = outputs;
         let groups = matrix.geometry().steps() / GROUP_STEPS;
         for pass in Pass::<STRIPS>::all::<S>(outputs.tiles()) {
@@ -67,32 +85,23 @@ impl<const BITS: usize, const PLANES: usize> WithStrips for Fused<'_, BITS, PLAN
             for strip in 0..STRIPS {
                 sources[strip] = &matrix.lines(pass.source(strip)).as_chunks().0[..groups];
             }
-            let mut readers = [Reader::new(s); STRIPS];
+            let mut streams =
+                Streams { sources, readers: [Reader::new(s); STRIPS], prefetch_bytes };
             let mut totals = [[s.splat(0.0); STRIPS]; PLANES];
             for chunk in 0..groups.div_ceil(CHUNK_GROUPS) {
                 let chunks = &inputs.chunks(chunk).as_chunks().0[0];
                 let mut sums = Sums::<S, STRIPS, PLANES>::new(s, chunks);
                 for group in chunk * CHUNK_GROUPS..groups.min((chunk + 1) * CHUNK_GROUPS) {
-                    for strip in 0..STRIPS {
-                        if Pass::<STRIPS>::row_in_tile::<S>(strip) == 0 {
-                            for line in &sources[strip][group] {
-                                s.prefetch(line, PREFETCH_BYTES);
-                            }
-                        }
-                    }
-                    unrolled::<GROUP_STEPS>(
+                    let first_pair = group % CHUNK_GROUPS * GROUP_PAIRS;
+                    unrolled::<GROUP_PAIRS>(
                         #[inline(always)]
-                        |step| {
-                            let mut levels = [s.splat_u32(0); STRIPS];
-                            for strip in 0..STRIPS {
-                                levels[strip] =
-                                    readers[strip].read(s, &sources[strip][group], strip, step);
-                            }
-                            sums.add_step(
+                        |pair| {
+                            sums.add_pair(
                                 s,
-                                levels,
                                 chunks,
-                                group % CHUNK_GROUPS * GROUP_STEPS + step,
+                                first_pair + pair,
+                                #[inline(always)]
+                                |which| streams.read(s, group, 2 * pair + which),
                             );
                         },
                     );
@@ -101,5 +110,34 @@ impl<const BITS: usize, const PLANES: usize> WithStrips for Fused<'_, BITS, PLAN
             }
             outputs.write(s, &pass, &totals, 0..PLANES / inputs.planes_per_input());
         }
+    }
+}
+
+/// The lines that the strips of a pass read, in groups.
+struct Streams<'a, S: Simd, const STRIPS: usize, const BITS: usize> {
+    sources: [&'a [[Line; BITS]]; STRIPS],
+    readers: [Reader<S>; STRIPS],
+    /// How far ahead of its reading each source is fetched.
+    prefetch_bytes: usize,
+}
+
+impl<S: Simd, const STRIPS: usize, const BITS: usize> Streams<'_, S, STRIPS, BITS> {
+    /// The levels of the next step, whose place in its group must be a constant. The first number
+    /// of each line asks for a line further on.
+    #[inline(always)]
+    fn read(&mut self, s: S, group: usize, step: usize) -> [S::Int; STRIPS] {
+        let (line, bit) = (step * BITS / 8, step * BITS % 8);
+        if bit < BITS {
+            for source in self.sources.iter().step_by(TILE_ROWS / S::LANES) {
+                s.prefetch(&source[group][line], self.prefetch_bytes);
+            }
+            // Or the compiler gathers a group's requests into one burst, which stalls the core.
+            compiler_fence(Ordering::SeqCst);
+        }
+        let mut levels = [s.splat_u32(0); STRIPS];
+        for (strip, reader) in self.readers.iter_mut().enumerate() {
+            levels[strip] = reader.read(s, &self.sources[strip][group], strip, step);
+        }
+        levels
     }
 }

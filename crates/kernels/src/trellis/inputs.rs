@@ -14,8 +14,8 @@ use crate::{Precision, threads};
 /// The sums of this many steps are exact in f32. Their levels fit into the first-level cache.
 pub(super) const CHUNK_STEPS: usize = 64;
 const LARGEST_BYTE: f32 = 127.0;
-/// What a plane leaves over is at most half its step, and the next plane spans that.
-const PLANE_RATIO: f32 = 2.0 * LARGEST_BYTE;
+/// [`Simd::dot_i8_twice`] permits 2 more than this, which rounding can add.
+const LARGEST_FOUR: f32 = 256.0;
 /// Between these, the steps of all planes are normal numbers, and no sum overflows.
 const LEAST_SPAN: f32 = 1e-30;
 const MOST_SPAN: f32 = 1e30;
@@ -79,7 +79,8 @@ impl Inputs {
         threads::split(Columns::new(chunks, planes), tasks, &boundary, &|first, out| {
             let x = &x[first / planes_per_input * geometry.cols..];
             with_scratch(geometry.padded_cols(), |values| {
-                target.run(Prepare { matrix, x, planes_per_input, values, out });
+                let adds_fours = target.pairs_bytes();
+                target.run(Prepare { matrix, x, planes_per_input, adds_fours, values, out });
             });
         });
 
@@ -136,6 +137,8 @@ struct Prepare<'a> {
     matrix: &'a TrellisMatrix<'a>,
     x: &'a [f32],
     planes_per_input: usize,
+    /// Whether the product adds the terms of two quarters and two steps in 16 bits.
+    adds_fours: bool,
     /// Room for one transformed input.
     values: &'a mut [f32],
     /// A row for each chunk, and a column for each plane.
@@ -148,7 +151,7 @@ impl Kernel for Prepare<'_> {
 
     #[inline(always)]
     fn run<S: Simd>(self, s: S) {
-        let Self { matrix, x, planes_per_input, values, mut out } = self;
+        let Self { matrix, x, planes_per_input, adds_fours, values, mut out } = self;
         let steps = matrix.geometry().steps();
         let inputs = x.chunks(matrix.geometry().cols);
         for (x, first_plane) in inputs.zip((0..out.width()).step_by(planes_per_input)) {
@@ -156,7 +159,7 @@ impl Kernel for Prepare<'_> {
             for chunk in 0..out.rows() {
                 let steps = chunk * CHUNK_STEPS..steps.min((chunk + 1) * CHUNK_STEPS);
                 let planes = &mut out.row(chunk)[first_plane..][..planes_per_input];
-                round_chunk(s, quarters(values, steps), planes);
+                round_chunk(s, quarters(values, steps), adds_fours, planes);
             }
         }
     }
@@ -178,35 +181,57 @@ fn quarters(values: &mut [f32], steps: Range<usize>) -> [&mut [f32]; SEQUENCES] 
 }
 
 #[inline(always)]
-fn round_chunk<S: Simd>(s: S, mut values: [&mut [f32]; SEQUENCES], planes: &mut [Chunk]) {
-    let span = span(s, &values);
-    let mut factor = LARGEST_BYTE / span;
-    let mut step = span / LARGEST_BYTE;
+fn round_chunk<S: Simd>(
+    s: S,
+    mut values: [&mut [f32]; SEQUENCES],
+    adds_fours: bool,
+    planes: &mut [Chunk],
+) {
+    let mut step = 1.0;
+    let mut least_span = LEAST_SPAN;
     for plane in planes {
-        let sum = round_plane(s, &mut values, factor, &mut plane.words);
+        let span = span(s, &values, adds_fours, least_span);
+        let sum = round_plane(s, &mut values, LARGEST_BYTE / span, &mut plane.words);
+        step *= span / LARGEST_BYTE;
         plane.first_sum = (sum as i32).wrapping_mul(-WHOLE_MIDDLE);
         plane.step = step;
         plane.offset = (WHOLE_MIDDLE as f32 - MIDDLE) * sum * step;
-        factor = PLANE_RATIO;
-        step /= PLANE_RATIO;
+        // The values are now what this plane left over, in its steps.
+        least_span = 0.5;
     }
 }
 
 /// The magnitude that the largest byte is to stand for, or NaN if there is none.
 #[inline(always)]
-fn span<S: Simd>(s: S, values: &[&mut [f32]; SEQUENCES]) -> f32 {
+fn span<S: Simd>(s: S, values: &[&mut [f32]; SEQUENCES], adds_fours: bool, least: f32) -> f32 {
     // As integers, magnitudes keep their order and NaN is the greatest.
     let mut largest = s.splat_u32(0);
     for vector in 0..values[0].len() / S::LANES {
-        for quarter in values {
-            largest = s.max_i32(largest, s.as_int(s.abs(s.load(&quarter[vector * S::LANES..]))));
+        for [first, second] in values.as_chunks().0 {
+            let a = s.load(&first[vector * S::LANES..]);
+            let b = s.load(&second[vector * S::LANES..]);
+            largest = s.max_i32(largest, s.max_i32(s.as_int(s.abs(a)), s.as_int(s.abs(b))));
+            if adds_fours {
+                largest = s.max_i32(largest, s.as_int(span_of_fours(s, a, b)));
+            }
         }
     }
     let largest = s.min(s.as_f32(largest), s.splat(MOST_SPAN));
     match s.extremes(largest, largest) {
         [_, MOST_SPAN] => f32::NAN,
-        [_, largest] => largest.max(LEAST_SPAN),
+        [_, largest] => largest.max(least),
     }
+}
+
+/// The span at which those of one sign, among two neighbouring lanes of `a` and `b`, add up to at
+/// most [`LARGEST_FOUR`]. For values like a bell curve, it is seldom above their largest.
+#[inline(always)]
+fn span_of_fours<S: Simd>(s: S, a: S::F32, b: S::F32) -> S::F32 {
+    let (sums, magnitudes) = (s.add(a, b), s.add(s.abs(a), s.abs(b)));
+    let sums = s.add(sums, s.swap_lanes(sums, 1));
+    let magnitudes = s.add(magnitudes, s.swap_lanes(magnitudes, 1));
+    // The values of the weaker sign cancel, and the others count twice.
+    s.mul(s.add(magnitudes, s.abs(sums)), s.splat(LARGEST_BYTE / LARGEST_FOUR / 2.0))
 }
 
 /// Rounds `values * factor` to bytes, leaves in `values` what that lost, and gives their sum.

@@ -6,7 +6,7 @@
 //! holds what those before it left over.
 //!
 //! The lanes of a vector are rows of the weights, and inputs are broadcast four bytes at a time.
-//! Nothing is summed across lanes, and the integer sums are the same on every target.
+//! Nothing is summed across lanes.
 //!
 //! ```text
 //! transform the inputs, and round them to planes                                   inputs
@@ -27,7 +27,7 @@ use std::ops::Range;
 use inputs::Inputs;
 use outputs::Outputs;
 use packmat_codecs::trellis::{TILE_ROWS, TrellisMatrix};
-use packmat_simd::{Columns, Target};
+use packmat_simd::{Columns, Core, Target};
 
 use crate::finish::Finish;
 use crate::scratch::{with_scratch, with_spare};
@@ -41,6 +41,7 @@ const TASK_ROWS: usize = 4 * TILE_ROWS;
 
 pub(crate) struct Multiply<'a> {
     pub(crate) target: Target,
+    pub(crate) core: Core,
     pub(crate) matrix: &'a TrellisMatrix<'a>,
     /// The rows of the matrix that give the output.
     pub(crate) rows: Range<usize>,
@@ -71,7 +72,7 @@ impl Multiply<'_> {
     }
 
     fn multiply(&self, inputs: &Inputs, y: &mut [f32]) {
-        let Self { target, matrix, ref rows, finish, .. } = *self;
+        let Self { target, core, matrix, ref rows, finish, .. } = *self;
         let tasks = threads::task_count(inputs.planes() * rows.len() * matrix.geometry().cols);
         let boundary = |task: usize| {
             let even = rows.len() * task / tasks + rows.start % TILE_ROWS;
@@ -88,7 +89,7 @@ impl Multiply<'_> {
                 out,
             };
             if fused::takes(target, inputs.planes()) {
-                fused::multiply(target, outputs);
+                fused::multiply(target, core, outputs);
             } else {
                 blocked::multiply(target, outputs);
             }
@@ -110,5 +111,36 @@ impl Multiply<'_> {
             self.finish.apply_to_row(0, y);
             Ok(())
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use packmat_codecs::trellis::{Geometry, Trellis};
+    use rand::{Rng, SeedableRng, rngs::SmallRng};
+
+    use super::*;
+
+    /// The other tests reach only the choices for the core that they run on.
+    #[test]
+    fn results_do_not_depend_on_the_core() {
+        let mut rng = SmallRng::seed_from_u64(0);
+        let geometry = Geometry { codec: Trellis::Tcq4, rows: 90, cols: 320, kept: 0 };
+        // As scales, any two of these bytes are an ordinary number.
+        let bytes: Vec<u8> = (0..geometry.bytes()).map(|_| rng.random_range(0x38..0x48)).collect();
+        let matrix = &TrellisMatrix::new(geometry, &bytes).unwrap();
+        let x: Vec<f32> = (0..geometry.cols).map(|_| rng.random_range(-1.0..1.0)).collect();
+        for target in Target::supported() {
+            for &precision in Precision::ALL {
+                let [on_zen, on_others] = [Core::Zen3Or4, Core::Other].map(|core| {
+                    let (rows, finish) = (3..geometry.rows, Finish { bias: None, relu: false });
+                    let mut y = vec![f32::NAN; rows.len()];
+                    let multiply = Multiply { target, core, matrix, rows, precision, finish };
+                    multiply.run(&x, &mut y).unwrap();
+                    y
+                });
+                assert_eq!(on_zen, on_others, "{precision} on {target}");
+            }
+        }
     }
 }

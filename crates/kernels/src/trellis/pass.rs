@@ -84,14 +84,46 @@ impl<S: Simd, const STRIPS: usize, const PLANES: usize> Sums<S, STRIPS, PLANES> 
         Self(sums)
     }
 
+    /// Adds the steps `2 * pair` and `2 * pair + 1`, whose levels are `read(0)` and `read(1)`.
     #[inline(always)]
-    pub(super) fn add_step(
+    pub(super) fn add_pair(
         &mut self,
         s: S,
-        levels: [S::Int; STRIPS],
+        chunks: &[Chunk; PLANES],
+        pair: usize,
+        mut read: impl FnMut(usize) -> [S::Int; STRIPS],
+    ) {
+        if const { S::PAIRS_BYTES } {
+            self.add_together(s, [read(0), read(1)], chunks, 2 * pair);
+        } else {
+            // One at a time takes fewer registers.
+            self.add_step(s, read(0), chunks, 2 * pair);
+            self.add_step(s, read(1), chunks, 2 * pair + 1);
+        }
+    }
+
+    #[inline(always)]
+    fn add_together(
+        &mut self,
+        s: S,
+        [first, second]: [[S::Int; STRIPS]; 2],
         chunks: &[Chunk; PLANES],
         step: usize,
     ) {
+        unrolled::<PLANES>(
+            #[inline(always)]
+            |plane| {
+                let words = &chunks[plane].words;
+                let inputs = [s.splat_u32(words[step]), s.splat_u32(words[step + 1])];
+                for (strip, sum) in self.0[plane].iter_mut().enumerate() {
+                    *sum = s.dot_i8_twice([first[strip], second[strip]], inputs, *sum);
+                }
+            },
+        );
+    }
+
+    #[inline(always)]
+    fn add_step(&mut self, s: S, levels: [S::Int; STRIPS], chunks: &[Chunk; PLANES], step: usize) {
         unrolled::<PLANES>(
             #[inline(always)]
             |plane| {

@@ -151,6 +151,22 @@ fn the_bound_for_any_operands_holds() {
 }
 
 #[test]
+fn the_highest_levels_and_equal_inputs_do_not_overflow() {
+    let geometry = Geometry { codec: Trellis::Tcq3, rows: 1, cols: 64, kept: 0 };
+    let ones = bf16::ONE.to_le_bytes().repeat(16 + 64);
+    // Two odd numbers negate all the zeros that follow, which makes those the highest level.
+    let lines = [vec![1 << 5 | 1 << 2; 64], vec![0; 5 * 64]].concat();
+    let weights = entry_of(geometry, Bytes::new([lines, ones].concat()));
+    for sign in [1.0, -1.0] {
+        // The transform turns this into equal values.
+        let mut x = [0.0; 64];
+        x[0] = sign;
+        check(&weights, &x);
+        check(&weights, &x.repeat(5));
+    }
+}
+
+#[test]
 fn ranges_of_rows_with_bias_and_relu() {
     let (rows, cols) = (75, 64);
     let (weights, bias) = (random(Trellis::Tcq5, rows, cols), gaussian(rows, 1.0, 6));
