@@ -241,6 +241,30 @@ fn int8_adds_little_to_the_divergence_of_smollm2() {
 
 #[test]
 #[ignore = "needs PACKMAT_MODELS and PACKMAT_REFERENCE"]
+fn a_short_calibration_halves_the_divergence_of_tcq4() {
+    let (model, reference) = smollm2_and_reference();
+    let folder = tempfile::tempdir().unwrap();
+    let folder = folder.path();
+    let store = open(model);
+    write(folder, &store, &PackOptions::default().codec(Codec::Bf16));
+    std::fs::rename(folder.join("model.sbs"), folder.join("exact.sbs")).unwrap();
+    let [read, judged] = ["lm/calibration.txt", "lm/eval.txt"].map(|text| reference.join(text));
+    let calibrate = ["calibrate", "exact.sbs", "-o", "stats", "--tokens", "1024", "--text"];
+    report(folder, &[&calibrate[..], &[read.to_str().unwrap()]].concat());
+
+    let plain = PackOptions::default().codec(Trellis::Tcq4);
+    let calibrated = plain.clone().calibration(Calibration::new(open(folder.join("stats"))));
+    let [plain, calibrated] = [plain, calibrated].map(|options| {
+        write(folder, &store, &options);
+        let eval = ["eval", "model.sbs", "--baseline", "exact.sbs", "--tokens", "512", "--text"];
+        let arguments = [&eval[..], &[judged.to_str().unwrap(), "--precision", "int8"]].concat();
+        report(folder, &arguments)["kl"].as_f64().unwrap()
+    });
+    assert!(calibrated < 0.06 && calibrated < plain / 2.0, "{calibrated} against {plain}");
+}
+
+#[test]
+#[ignore = "needs PACKMAT_MODELS and PACKMAT_REFERENCE"]
 fn smollm2_matches_transformers() {
     let (model, reference) = smollm2_and_reference();
     let folder = tempfile::tempdir().unwrap();

@@ -4,7 +4,8 @@ use packmat_codecs::InputStatistics;
 
 use crate::{Entry, Error, ErrorKind, Store, Target};
 
-/// Statistics that make `nuq` and the trellis codecs more accurate, under the names of the matrices that they describe.
+/// Statistics that make `nuq` and the trellis codecs more accurate, under the names of the
+/// matrices that they describe.
 ///
 /// For a matrix of `cols` columns, the tensor is the mean of `x·xᵀ` over its inputs, `[cols, cols]`,
 /// or only the diagonal of that, `[cols]`. A matrix with the same inputs as another may instead

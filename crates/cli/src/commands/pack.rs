@@ -66,6 +66,16 @@ impl Pack {
         if let Some(path) = &self.tokenizer {
             store.insert_file("tokenizer.model", read_file(path)?);
         }
+        let is_for_trellis =
+            self.bits.is_some() || matches!(self.codec, Some(Encoding::Trellis(_)));
+        if is_for_trellis && !self.gemma && gemma::ModelConfig::of(&store)?.is_some() {
+            // gemma.cpp cannot read the result anyway, and its stacked matrices could not be split
+            // once they are trellis-coded.
+            store = gemma::to_hugging_face(&store)?;
+            notes.push(
+                "gemma.cpp has no trellis codecs, so the tensors get Hugging Face's names".into(),
+            );
+        }
         let mut converted = checkpoint::for_packing(&store, &self.options()?)?;
         drop(store);
         notes.append(&mut converted.notes);

@@ -160,6 +160,28 @@ fn bits_go_to_the_most_sensitive_matrices() {
 }
 
 #[test]
+fn bits_are_not_spent_where_they_do_little() {
+    let desk = Desk::new();
+    let matrices = ["a", "b", "c"].map(|name| noise(name, &[128, 256]));
+    desk.save("in", matrices.clone());
+    desk.save("misfit", matrices.into_iter().chain([noise("narrow", &[256, 100])]));
+    desk.run("pack misfit -o m.sbs --bits 4.5");
+    assert_eq!(desk.types("m.sbs"), "tcq4 tcq4 tcq4 nuq");
+    desk.run("pack misfit -o m.sbs --bits 6");
+    assert_eq!(desk.types("m.sbs"), "tcq5 tcq5 tcq5 i8");
+
+    desk.run("pack in -o m.sbs --codec tcq3");
+    desk.run("pack m.sbs -o again.sbs --bits 5");
+    assert!(desk.read("again.sbs") == desk.read("m.sbs"));
+
+    let all_moments = ["a", "b", "c"].map(|name| moments(name, 256));
+    desk.save("stats", all_moments.into_iter().chain([sensitivity("a", 0.0)]));
+    desk.run("pack in -o m.sbs --bits 3.6 --calibration stats");
+    assert_eq!(desk.types("m.sbs"), "tcq2 tcq4 tcq4");
+    desk.fails("pack in --dry-run --bits 3.6 --tensor *=tcq2", &["no weight matrix"]);
+}
+
+#[test]
 fn bad_weights_and_statistics_are_named() {
     let desk = Desk::new();
     desk.save("in", [noise("w", &[16, 64])]);
@@ -180,10 +202,20 @@ fn gemma_cpp_cannot_have_them() {
     let desk = Desk::new();
     let model = concat!(env!("CARGO_MANIFEST_DIR"), "/../llm/tests/data/tiny_gemma3_bf16.sbs");
     desk.write("gemma.sbs", std::fs::read(model).unwrap());
-    for choice in ["--codec tcq4", "--bits 4", "--tensor gating*=tcq4"] {
-        desk.fails(
-            &format!("pack gemma.sbs --dry-run --gemma {choice}"),
-            &["gemma.cpp", "trellis"],
-        );
+    for (choice, refused) in
+        [("--codec tcq4", "trellis"), ("--bits 4", "trellis"), ("--tensor gating*=tcq4", "tcq4")]
+    {
+        desk.fails(&format!("pack gemma.sbs --dry-run --gemma {choice}"), &["gemma.cpp", refused]);
     }
+
+    desk.notes_all("pack gemma.sbs -o m.sbs --codec tcq4", &["Hugging Face's names"]);
+    let query = "model.layers.0.self_attn.q_proj.weight";
+    assert_eq!(desk.open("m.sbs").get(query).unwrap().dtype().to_string(), "tcq4");
+
+    // Keys and values are interleaved by head, so they have to be decoded to be told apart.
+    desk.run("pack gemma.sbs -o m.sbs --codec keep --tensor qkv2_w*=tcq5");
+    desk.run("unpack m.sbs --hf -o rounded/");
+    desk.run("unpack gemma.sbs --hf -o original/");
+    let snr = desk.json("diff original rounded")["mean_snr_db"].as_f64().unwrap();
+    assert!((25.0..30.0).contains(&snr), "{snr}");
 }

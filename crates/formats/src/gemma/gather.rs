@@ -1,13 +1,13 @@
 //! Tensors that are made of runs of other tensors, on demand.
 
-use packmat_tensor::{Codec, DType, Entry, Shape};
+use packmat_tensor::{Codec, DType, Entry, Layout, Shape};
 
 use crate::Error;
 
 /// A tensor of `dims` whose run `i`, of `run` values, is the source and position `place(i)`.
 ///
 /// The stored bytes are copied where that is possible. Where runs would cut groups, or the sources
-/// differ in type or scale, the result is their values as f32.
+/// are trellis-coded or differ in type or scale, the result is their values as f32.
 pub(super) fn gather(
     name: &str,
     dims: [usize; 2],
@@ -23,7 +23,7 @@ pub(super) fn gather(
         .all(|source| (source.dtype(), source.scale()) == (first.dtype(), first.scale()));
     let whole_groups = (runs == 1 || run.is_multiple_of(group))
         && (0..runs).all(|i| place(i).1.is_multiple_of(group));
-    let sources: Vec<Entry> = if alike && whole_groups {
+    let sources: Vec<Entry> = if alike && whole_groups && first.layout() == Layout::Dense {
         sources.iter().map(|&source| source.clone()).collect()
     } else {
         sources.iter().map(|source| source.decoded(DType::F32)).collect::<Result<_, _>>()?

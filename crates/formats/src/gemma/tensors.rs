@@ -195,9 +195,8 @@ impl Anatomy {
 /// Also checks the checksum, which a tensor gathered from this one could not.
 fn weights<'a>(store: &'a Store, name: &str, dims: &[usize]) -> Result<&'a Entry, Error> {
     let entry = store.get(name)?.expect_shape(dims)?;
-    if entry.layout() != Layout::Dense
-        || entry.dtype().codec().is_none() && entry.dtype() != DType::F64
-    {
+    let is_float = entry.dtype().codec().is_some() || entry.dtype() == DType::F64;
+    if !(entry.layout() == Layout::Dense && is_float || entry.layout() == Layout::Trellis) {
         let message = format!(
             "it is {} {}: the checkpoint is already quantized; use the original weights",
             entry.layout(),

@@ -128,7 +128,7 @@ impl Inputs {
     }
 
     /// Whether the planes stand for the input. If not, its results must be found another way.
-    pub(super) fn is_finite(&self, input: usize) -> bool {
+    pub(super) fn is_in_range(&self, input: usize) -> bool {
         self.offsets[input].is_finite()
     }
 }
@@ -156,10 +156,16 @@ impl Kernel for Prepare<'_> {
         let inputs = x.chunks(matrix.geometry().cols);
         for (x, first_plane) in inputs.zip((0..out.width()).step_by(planes_per_input)) {
             matrix.transform_input(s, x, values);
+            let mut largest_step = 0f32;
             for chunk in 0..out.rows() {
                 let steps = chunk * CHUNK_STEPS..steps.min((chunk + 1) * CHUNK_STEPS);
                 let planes = &mut out.row(chunk)[first_plane..][..planes_per_input];
                 round_chunk(s, quarters(values, steps), adds_fours, planes);
+                largest_step = largest_step.max(planes[0].step);
+            }
+            // Below the least span, the steps are too coarse for the input.
+            if largest_step < 2.0 * LEAST_SPAN / LARGEST_BYTE && x.iter().any(|&x| x != 0.0) {
+                out.row(0)[first_plane].offset = f32::NAN;
             }
         }
     }

@@ -62,7 +62,7 @@ impl Multiply<'_> {
                 self.multiply(inputs, y);
                 for (input, (x, y)) in x.chunks(cols).zip(y.chunks_mut(self.rows.len())).enumerate()
                 {
-                    if !inputs.is_finite(input) {
+                    if !inputs.is_in_range(input) {
                         self.multiply_decoded(x, y)?;
                     }
                 }
@@ -96,7 +96,8 @@ impl Multiply<'_> {
         });
     }
 
-    /// The transform would spread one infinity over its neighbours, and turn every result into NaN.
+    /// For an input that is huge, tiny or not finite. The transform would spread one infinity over
+    /// its neighbours, and turn every result into NaN.
     #[cold]
     fn multiply_decoded(&self, x: &[f32], y: &mut [f32]) -> Result<(), Error> {
         with_scratch(TILE_ROWS * x.len(), |weights| {

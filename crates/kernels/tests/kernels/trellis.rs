@@ -99,7 +99,7 @@ fn outliers_and_extreme_magnitudes() {
         x[col] = outlier;
         check(&weights, &x);
     }
-    for deviation in [0.0, 1e-24, 1e27, 1e33] {
+    for deviation in [0.0, 1e-35, 1e-30, 1e-24, 1e27, 1e33] {
         check(&weights, &gaussian(320, deviation, 4));
     }
 }

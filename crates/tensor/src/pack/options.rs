@@ -105,7 +105,7 @@ impl PackOptions {
     }
 
     /// The type that [`pack`](crate::pack) stores `entry` as. Under [`bits`](Self::bits), it may
-    /// choose another trellis codec.
+    /// choose another width.
     pub fn dtype_for(&self, entry: &Entry) -> Result<DType, Error> {
         entry.expect_known()?;
         let in_blocks = self.in_blocks(entry);
@@ -153,9 +153,10 @@ impl PackOptions {
             && self.governs(entry)
     }
 
-    /// The narrowest flat codec that has as many bits.
+    /// The narrowest flat codec that has as many bits. A mix starts from the narrowest of all.
     fn instead_of(&self, codec: Trellis, entry: &Entry) -> Codec {
-        if codec > Trellis::Tcq4 || self.is_embedding(entry) { Codec::I8 } else { Codec::Nuq }
+        let is_wide = codec > Trellis::Tcq4 && self.bits.is_none();
+        if is_wide || self.is_embedding(entry) { Codec::I8 } else { Codec::Nuq }
     }
 
     /// Whether `entry` counts towards the average of [`bits`](Self::bits).
@@ -246,8 +247,8 @@ impl PackOptions {
     }
 }
 
-/// What embedding and output matrices get in a model of `codec`. With one more bit than the layers,
-/// they add about a tenth to the divergence or less.
+/// What embedding and output matrices get in a model of `codec`. With one more bit than the layers
+/// they add about a tenth to the divergence, and with as many bits about a fifth.
 fn for_embeddings(codec: Trellis) -> Trellis {
     Trellis::ALL.iter().copied().find(|&wider| wider > codec).unwrap_or(codec)
 }

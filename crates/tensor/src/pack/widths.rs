@@ -66,15 +66,23 @@ impl Candidate {
     ) -> Result<Self, Error> {
         let calibration = options.calibration.as_ref();
         let plan = TrellisPlan::new(entry, codec, calibration, progress)?;
-        let width = |&codec: &Trellis| {
-            let is_copied = entry.dtype == DType::Trellis(codec);
-            let bytes = if is_copied { entry.stored_bytes() } else { plan.geometry(codec).bytes() };
-            Width { codec, bytes: bytes as u64, output_error: plan.columns.output_error(codec) }
-        };
+        // A matrix that is trellis-coded already can be copied, and no wider codec is better.
+        let stored = entry.dtype.trellis();
+        let is_narrower = |&&codec: &&Trellis| stored.is_none_or(|stored| codec < stored);
+        let encoded = Trellis::ALL.iter().filter(is_narrower).map(|&codec| Width {
+            codec,
+            bytes: plan.geometry(codec).bytes() as u64,
+            output_error: plan.columns.output_error(codec),
+        });
+        let copied = stored.map(|codec| Width {
+            codec,
+            bytes: entry.stored_bytes() as u64,
+            output_error: 0.0,
+        });
         let output = plan.columns.output();
         Ok(Self {
             index,
-            widths: Trellis::ALL.iter().map(width).collect(),
+            widths: encoded.chain(copied).collect(),
             sensitivity: calibration
                 .map_or(Ok(None), |calibration| calibration.sensitivity(entry))?,
             plain_sensitivity: if output > 0.0 { entry.shape.count() as f64 / output } else { 0.0 },
@@ -99,6 +107,7 @@ pub(super) fn choose(
     progress: &dyn Progress,
 ) -> Result<Vec<String>, Error> {
     let mut candidates = Vec::new();
+    let mut misfits = Vec::new();
     let mut weights = 0.0;
     let mut bytes = 0;
     for (index, entry) in store.entries().iter().enumerate() {
@@ -108,12 +117,16 @@ pub(super) fn choose(
         weights += entry.shape.count() as f64;
         let Some(codec) = dtypes[index].trellis() else {
             bytes += dtypes[index].size_of(entry.shape.count()) as u64;
+            misfits.push(index);
             continue;
         };
         let candidate = Candidate::new(index, entry, codec, options, progress)?;
         bytes += candidate.widths[0].bytes;
         dtypes[index] = DType::Trellis(candidate.widths[0].codec);
         candidates.push(candidate);
+    }
+    if weights == 0.0 {
+        return Err(store.locate(Error::invalid("it has no weight matrix whose bits are open")));
     }
     let budget = (bits.0 * weights / 8.0) as u64;
     if bytes > budget {
@@ -129,6 +142,16 @@ pub(super) fn choose(
             bytes = widened;
         }
     }
+    // With 4.5 bits these are accurate already, so they get only what is left.
+    for index in misfits {
+        let entry = &store.entries()[index];
+        let size = |dtype: DType| dtype.size_of(entry.shape.count()) as u64;
+        let widened = bytes - size(dtypes[index]) + size(DType::I8);
+        if entry.dtype != dtypes[index] && widened <= budget {
+            dtypes[index] = DType::I8;
+            bytes = widened;
+        }
+    }
     let unmeasured = candidates.iter().filter(|candidate| candidate.sensitivity.is_none());
     Ok(unmeasured.map(|candidate| store.entries()[candidate.index].name().into()).collect())
 }
@@ -137,7 +160,7 @@ fn best_first(candidates: &[Candidate]) -> Vec<Widening> {
     // This makes a plain sensitivity comparable with the measured ones.
     let factor = |candidate: &Candidate| Some(candidate.sensitivity? / candidate.plain_sensitivity);
     let mut factors: Vec<f64> =
-        candidates.iter().filter_map(factor).filter(|x| x.is_finite()).collect();
+        candidates.iter().filter_map(factor).filter(|factor| factor.is_normal()).collect();
     factors.sort_by(f64::total_cmp);
     let typical_factor = factors.get(factors.len() / 2).copied().unwrap_or(1.0);
 

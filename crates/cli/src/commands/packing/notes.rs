@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use packmat_codecs::trellis::MOST_COLS;
 use packmat_console::text::counted;
 use packmat_tensor::{DType, PackReport, Packed};
 
@@ -41,16 +42,21 @@ fn is_new_trellis(tensor: &Packed) -> bool {
 }
 
 fn without_calibration(tensors: &[Packed]) -> Option<String> {
-    let advice = "without --calibration, the trellis codecs harm a model several times as much";
+    let advice = "without the statistics of `pack --calibration`, the trellis codecs harm a model several times as much";
     tensors.iter().any(is_new_trellis).then(|| advice.into())
 }
 
 fn misfits(tensors: &[Packed]) -> Option<String> {
     let misfits: Vec<&Packed> = tensors.iter().filter(|tensor| tensor.misfit).collect();
     let Packed { source, dtype, .. } = misfits.first()?;
+    let cause = if source.shape().rows_and_cols()[1] > MOST_COLS {
+        format!("its rows have more than {MOST_COLS} values")
+    } else {
+        "padding would add more than a tenth; --tensor overrides that".into()
+    };
     Some(format!(
-        "another codec holds {} whose rows are too long for a trellis codec, or which it would pad by \
-         more than a tenth, such as {:?} {} in {dtype}; --tensor overrides that",
+        "the trellis codecs do not suit the shape of {}; for example, {:?} {} gets {dtype}, because \
+         {cause}",
         counted(misfits.len(), "tensor"),
         source.name(),
         source.shape()
