@@ -33,18 +33,28 @@ use crate::Error;
 /// input's largest magnitude and `W` is that of the row of weights; for `i8` and `nuq`, it is the
 /// largest that the row's groups can hold. This covers rows of up to 65,536 values, as long as `W`
 /// is above 1e-30 before the tensor's scale and the products neither overflow nor underflow.
+///
+/// # Trellis-coded weights
+///
+/// These are never rounded again. The input is transformed, and written as three bytes for each
+/// value, or two, or one. The transform spreads an outlier over its neighbours, so the second column
+/// holds only if the outlier meets weights of ordinary size, or if its column is kept. For any
+/// operands, each result is within `e * (T * Σ|l| + Σ|k * x|)` of the true one. There, `T` is the
+/// transformed input's largest magnitude, `l` are the row's levels times its scale, and `k` are its
+/// kept weights.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Precision {
-    /// f32 throughout.
+    /// As exact as f32.
     #[default]
     Exact,
     /// Operands may be rounded to 16-bit integers. This speeds up `i8` and `nuq` from a batch of 1,
-    /// unless their rows are short, and the other codecs from a batch of about 20.
+    /// unless their rows are short. So it does the trellis codecs, and the others from a batch of
+    /// about 20.
     Fast,
     /// Operands may be rounded to 8-bit integers, which is faster again. In a batch of up to about
-    /// 12 that applies only to `i8` and `nuq`. The gain is greatest on the targets that have a dot
-    /// product of bytes: `avx512vnni`, `avxvnni` and `neondot`.
+    /// 12 that applies only to `i8`, `nuq` and the trellis codecs. The gain is greatest on the targets
+    /// that have a dot product of bytes: `avx512vnni`, `avxvnni` and `neondot`.
     Int8,
 }
 
