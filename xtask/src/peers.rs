@@ -133,8 +133,11 @@ pub(crate) fn thread_variables(threads: usize) -> [(String, String); 4] {
         .map(|library| (format!("{library}_NUM_THREADS"), threads.to_string()))
 }
 
+/// The lines of JSON. Some of the peers' quantizers print remarks between them.
 pub(crate) fn measurements(command: &mut Command) -> Result<Vec<Value>> {
-    command.read()?.lines().map(|line| Ok(serde_json::from_str(line)?)).collect()
+    let output = command.read()?;
+    let lines = output.lines().filter(|line| line.starts_with('{'));
+    lines.map(|line| Ok(serde_json::from_str(line)?)).collect()
 }
 
 impl BenchPeers {

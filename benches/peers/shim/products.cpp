@@ -67,7 +67,8 @@ static ggml_context *context_for(size_t tensors) {
 }
 
 struct Weights {
-  ggml_context *context;
+  // The tensors live here, not in a context, of which ik_llama.cpp has too few for a whole race.
+  std::vector<char> memory;
   ggml_backend_buffer_t buffer;
   std::vector<ggml_tensor *> copies;
 };
@@ -98,7 +99,6 @@ void shim_round_trip(const char *type_name, float *values, size_t rows, size_t c
 
 void shim_free_weights(Weights *weights) {
   ggml_backend_buffer_free(weights->buffer);
-  ggml_free(weights->context);
   delete weights;
 }
 
@@ -111,9 +111,11 @@ Weights *shim_weights(const char *type_name, bool repack, float *values, size_t 
   std::vector<char> encoded(rows * ggml_row_size(type, cols));
   encode_and_decode(type, values, encoded.data(), rows, cols, nullptr);
 
-  auto *weights = new Weights{context_for(count), nullptr, {}};
-  for (size_t i = 0; i < count; ++i) weights->copies.push_back(ggml_new_tensor_2d(weights->context, type, cols, rows));
-  weights->buffer = ggml_backend_alloc_ctx_tensors_from_buft(weights->context, buffer_type);
+  auto *weights = new Weights{std::vector<char>(count * ggml_tensor_overhead()), nullptr, {}};
+  ggml_context *context = ggml_init({weights->memory.size(), weights->memory.data(), true});
+  for (size_t i = 0; i < count; ++i) weights->copies.push_back(ggml_new_tensor_2d(context, type, cols, rows));
+  weights->buffer = ggml_backend_alloc_ctx_tensors_from_buft(context, buffer_type);
+  ggml_free(context);
   if (repack && !weights->copies[0]->extra) return shim_free_weights(weights), nullptr;
   for (auto *copy : weights->copies) ggml_backend_tensor_set(copy, encoded.data(), 0, encoded.size());
   return weights;

@@ -7,6 +7,8 @@ use std::sync::LazyLock;
 pub enum Core {
     /// AMD's family 19h. Zen 4 runs a 512-bit instruction as two halves.
     Zen3Or4,
+    /// AMD's family 1Ah.
+    Zen5,
     /// Any other.
     Other,
 }
@@ -26,7 +28,11 @@ fn ask_the_cpu() -> Core {
     let [vendor, version] = [0, 1].map(|leaf| unsafe { std::arch::x86_64::__cpuid(leaf) });
     let is_amd = vendor.ebx.to_le_bytes() == *b"Auth";
     let family = (version.eax >> 8 & 0xF) + (version.eax >> 20 & 0xFF);
-    if is_amd && family == 0x19 { Core::Zen3Or4 } else { Core::Other }
+    match family {
+        0x19 if is_amd => Core::Zen3Or4,
+        0x1A if is_amd => Core::Zen5,
+        _ => Core::Other,
+    }
 }
 
 #[cfg(not(target_arch = "x86_64"))]

@@ -224,10 +224,11 @@ impl Bench {
         let PeerLayout { kind, library, tokens_per_second } = best;
         eprintln!("judging {kind}");
         let arguments = format!("decoded {kind} {BASELINE} {STATISTICS} decoded.sbs");
+        let report = peers::measurements(&mut self.peers(&arguments))?.pop().unwrap_or_default();
         Ok(Row {
             label: kind.clone(),
             family: if library == "ggml" { Family::Llama } else { Family::Ik },
-            bits: number(&self.peers(&arguments).read_json()?["bits"])?,
+            bits: number(&report["bits"])?,
             divergences: self.divergences("decoded.sbs")?,
             products: *tokens_per_second,
             generation: speeds.generation.get(kind).copied(),

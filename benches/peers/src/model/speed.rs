@@ -1,6 +1,7 @@
 //! The race of all the products that one token takes.
 
 use std::collections::BTreeMap;
+use std::slice;
 use std::time::Duration;
 
 use packmat_benches::best_seconds;
@@ -79,6 +80,16 @@ impl Group {
     }
 }
 
+/// The best time for one product with every matrix.
+fn seconds_for(groups: &[Group], budget: Duration) -> f64 {
+    let graphs: Vec<_> = groups.iter().map(|group| group.weights.graph(group.round())).collect();
+    let seconds = best_seconds(budget, || graphs.iter().for_each(|graph| graph.run()));
+    for (graph, group) in graphs.into_iter().zip(groups) {
+        graph.finish(&mut vec![0.0; group.shape[0]]);
+    }
+    seconds
+}
+
 fn theirs(peer: Peer, layout: Layout, model: &Store) -> Option<Runner> {
     let mut counts = BTreeMap::<_, usize>::new();
     for matrix in multiplied(model) {
@@ -88,21 +99,14 @@ fn theirs(peer: Peer, layout: Layout, model: &Store) -> Option<Runner> {
         if !is_embedding {
             return Group::new(layout, peer.joined(shape), count);
         }
-        // Of its library's layouts for the embedding, the last that works is the fastest.
         let mut layouts = EMBEDDING.layouts();
         layouts.retain(|other| other.kind.fork == layout.kind.fork);
-        layouts.into_iter().rev().find_map(|layout| Group::new(layout, shape, count))
+        let groups = layouts.into_iter().filter_map(|layout| Group::new(layout, shape, count));
+        let timed = groups.map(|group| (seconds_for(slice::from_ref(&group), 8 * BUDGET), group));
+        timed.min_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, fastest)| fastest)
     };
     let groups: Vec<Group> = counts.into_iter().map(group).collect::<Option<_>>()?;
-    let run = move || {
-        let graphs: Vec<_> =
-            groups.iter().map(|group| group.weights.graph(group.round())).collect();
-        let seconds = best_seconds(BUDGET, || graphs.iter().for_each(|graph| graph.run()));
-        for (graph, group) in graphs.into_iter().zip(&groups) {
-            graph.finish(&mut vec![0.0; group.shape[0]]);
-        }
-        seconds
-    };
+    let run = move || seconds_for(&groups, BUDGET);
     let description = json!({
         "kind": peer.kind.name,
         "library": peer.kind.fork.name(),

@@ -50,11 +50,17 @@ struct Fused<'a, const BITS: usize, const PLANES: usize> {
 impl<const BITS: usize, const PLANES: usize> Fused<'_, BITS, PLANES> {
     const WAITS_FOR_MEMORY: bool = BITS > 2 && PLANES < MOST_PLANES;
 
-    /// Zen 4's own prefetcher does best with one stream, and with requests only just ahead. Four
-    /// streams, or asking further ahead, each cost that core up to a fifth of its speed.
+    /// How far ahead each of so many streams is asked for. A wrong choice here, or of the number of
+    /// streams, costs up to a fifth of the speed.
     #[inline(always)]
-    fn reads_plainly(&self) -> bool {
-        Self::WAITS_FOR_MEMORY && self.core == Core::Zen3Or4
+    fn prefetch_bytes(&self, streams: usize) -> usize {
+        match self.core {
+            // Its own prefetcher does best with one stream, and with requests only just ahead.
+            Core::Zen3Or4 if Self::WAITS_FOR_MEMORY => 256,
+            // It does best with two streams, and with this much on its way in all.
+            Core::Zen5 => 10240 / streams,
+            _ => 1024,
+        }
     }
 }
 
@@ -64,8 +70,11 @@ impl<const BITS: usize, const PLANES: usize> Kernel for Fused<'_, BITS, PLANES> 
 
     #[inline(always)]
     fn run<S: Simd>(self, s: S) {
-        if const { S::LANES == TILE_ROWS && Self::WAITS_FOR_MEMORY } && self.reads_plainly() {
+        // Where a strip is a whole tile, each is a stream of its own.
+        if const { S::LANES == TILE_ROWS && Self::WAITS_FOR_MEMORY } && self.core == Core::Zen3Or4 {
             self.call::<S, 1>(s);
+        } else if const { S::LANES == TILE_ROWS && BITS > 2 } && self.core == Core::Zen5 {
+            self.call::<S, 2>(s);
         } else if const { has_room(S::LANES, S::REGISTERS) } {
             self.call_for(s);
         }
@@ -75,7 +84,7 @@ impl<const BITS: usize, const PLANES: usize> Kernel for Fused<'_, BITS, PLANES> 
 impl<const BITS: usize, const PLANES: usize> WithStrips for Fused<'_, BITS, PLANES> {
     #[inline(always)]
     fn call<S: Simd, const STRIPS: usize>(self, s: S) {
-        let prefetch_bytes = if self.reads_plainly() { 256 } else { 1024 };
+        let prefetch_bytes = self.prefetch_bytes(STRIPS * S::LANES / TILE_ROWS);
         let mut outputs = self.outputs;
         let Outputs { matrix, inputs, .. } = outputs;
         let groups = matrix.geometry().steps() / GROUP_STEPS;

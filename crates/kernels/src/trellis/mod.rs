@@ -133,14 +133,16 @@ mod tests {
         let x: Vec<f32> = (0..geometry.cols).map(|_| rng.random_range(-1.0..1.0)).collect();
         for target in Target::supported() {
             for &precision in Precision::ALL {
-                let [on_zen, on_others] = [Core::Zen3Or4, Core::Other].map(|core| {
-                    let (rows, finish) = (3..geometry.rows, Finish { bias: None, relu: false });
-                    let mut y = vec![f32::NAN; rows.len()];
-                    let multiply = Multiply { target, core, matrix, rows, precision, finish };
-                    multiply.run(&x, &mut y).unwrap();
-                    y
-                });
-                assert_eq!(on_zen, on_others, "{precision} on {target}");
+                let [on_zen4, on_zen5, on_others] =
+                    [Core::Zen3Or4, Core::Zen5, Core::Other].map(|core| {
+                        let (rows, finish) = (3..geometry.rows, Finish { bias: None, relu: false });
+                        let mut y = vec![f32::NAN; rows.len()];
+                        let multiply = Multiply { target, core, matrix, rows, precision, finish };
+                        multiply.run(&x, &mut y).unwrap();
+                        y
+                    });
+                assert_eq!(on_zen4, on_others, "{precision} on {target}");
+                assert_eq!(on_zen5, on_others, "{precision} on {target}");
             }
         }
     }

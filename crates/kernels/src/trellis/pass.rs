@@ -1,8 +1,8 @@
 //! The tiles that are multiplied at once, and their sums in registers.
 //!
 //! A *strip* is the rows of a tile that one vector holds. A pass takes several strips, so that they
-//! share each broadcast input and hide each other's latencies: four tiles with 16 lanes, and all
-//! the strips of one tile with fewer.
+//! share each broadcast input and hide each other's latencies: up to four tiles with 16 lanes, and
+//! all the strips of one tile with fewer.
 
 use std::ops::Range;
 
