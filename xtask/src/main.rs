@@ -46,14 +46,20 @@ enum Task {
     Fuzz(fuzz::Fuzz),
 }
 
+fn test_slow() -> anyhow::Result<()> {
+    let models = model::download_all()?;
+    let run = |arguments| cargo(arguments).env("PACKMAT_MODELS", &models).run();
+    run("test --workspace --tests -- --ignored --skip smollm2")?;
+    // Unoptimised, a whole model takes fifteen times as long. These packages share the demo's build.
+    run("test --release --package packmat --package packmat-llm --test models -- --ignored")
+}
+
 fn main() -> anyhow::Result<()> {
     match Task::parse() {
         Task::Demo(model) => model.demo(),
         Task::TestTargets(task) => task.run(),
         Task::CheckAssembly => assembly::check_native(),
-        Task::TestSlow => cargo("test --workspace --tests -- --ignored")
-            .env("PACKMAT_MODELS", model::download_all()?)
-            .run(),
+        Task::TestSlow => test_slow(),
         Task::BenchTargets { filter, json } => {
             cargo("run --release --quiet --package packmat-benches --")
                 .args(filter)

@@ -241,7 +241,7 @@ fn int8_adds_little_to_the_divergence_of_smollm2() {
 
 #[test]
 #[ignore = "needs PACKMAT_MODELS and PACKMAT_REFERENCE"]
-fn a_short_calibration_halves_the_divergence_of_tcq4() {
+fn a_short_calibration_halves_the_divergence_of_smollm2_in_tcq4() {
     let (model, reference) = smollm2_and_reference();
     let folder = tempfile::tempdir().unwrap();
     let folder = folder.path();
