@@ -46,11 +46,14 @@ enum Task {
     Fuzz(fuzz::Fuzz),
 }
 
+/// The tests that run a whole model take fifteen times as long in a debug build, so they get a
+/// release build. They have `smollm2` in their names, and must be in `crates/llm/tests/models.rs`:
+/// elsewhere, neither command would run them.
 fn test_slow() -> anyhow::Result<()> {
     let models = model::download_all()?;
     let run = |arguments| cargo(arguments).env("PACKMAT_MODELS", &models).run();
     run("test --workspace --tests -- --ignored --skip smollm2")?;
-    // Unoptimised, a whole model takes fifteen times as long. These packages share the demo's build.
+    // With both packages, cargo reuses the demo's build.
     run("test --release --package packmat --package packmat-llm --test models -- --ignored")
 }
 
