@@ -38,8 +38,11 @@ pub fn mapped_copies(
     plain.insert(Entry::new("w", Tensor::from_values(shape, weights.to_vec()).unwrap())).unwrap();
     let mut file = Vec::new();
     pack(&plain, &mut file, &PackOptions::default().tensor("w", codec), &()).unwrap();
-    let entry = Store::from_bytes(Bytes::new(file)).unwrap().entries()[0].clone();
+    mapped_copies_of(&Store::from_bytes(Bytes::new(file)).unwrap().entries()[0], bytes)
+}
 
+/// The same for a matrix that is encoded already.
+pub fn mapped_copies_of(entry: &Entry, bytes: usize) -> Store {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("weights.sbs");
     let mut writer = StoreWriter::create(&path).unwrap();

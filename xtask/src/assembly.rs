@@ -90,6 +90,7 @@ fn has_call(body: &[Instruction<'_>]) -> bool {
 fn must_be_inlined(name: &str) -> bool {
     name.contains("core_arch") && !name.contains("xgetbv")
         || name.contains("primitives::Simd")
+        || name.contains("strided::Strided")
         || ["Format>", "Decoder>", "InOrder>"]
             .iter()
             .any(|role| name.contains(&format!("vector::{role}")))

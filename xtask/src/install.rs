@@ -11,7 +11,7 @@ use crate::shell::{Run, cargo, command, root, target_dir};
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 const LIBRARIES: [&str; 8] =
     ["simd", "blobstore", "fields", "codecs", "tensor", "kernels", "relayout", "formats"];
-const FEATURES: [&str; 7] = ["", "safetensors", "npy", "gemma", "lyra", "edgetpu", "fcp"];
+const FEATURES: [&str; 8] = ["", "safetensors", "gguf", "npy", "gemma", "lyra", "edgetpu", "fcp"];
 /// All that the small crates may depend on directly.
 const ALLOWED: [(&str, &[&str]); 3] = [
     ("blobstore", &["memmap2", "rayon", "tempfile", "thiserror"]),
@@ -147,6 +147,8 @@ pub(crate) fn check() -> Result<()> {
             .args([feature, "--", "--deny", "warnings"])
             .run()?;
     }
-    println!("each feature of packmat-formats builds by itself");
+    cargo("clippy --quiet --package packmat-kernels --no-default-features -- --deny warnings")
+        .run()?;
+    println!("each feature of packmat-formats builds by itself, and packmat-kernels without any");
     Ok(())
 }

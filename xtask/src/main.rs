@@ -4,7 +4,9 @@ mod assembly;
 mod chart;
 mod codecs;
 mod fuzz;
+mod gguf_race;
 mod install;
+mod llama_cpp;
 mod model;
 mod peers;
 mod race_table;
@@ -38,10 +40,14 @@ enum Task {
     },
     /// Race ggml, ik_llama.cpp, candle, OpenBLAS, gemm, sprs and ndarray
     BenchPeers(peers::BenchPeers),
+    /// Race ggml and ik_llama.cpp on the types of GGUF files
+    BenchGguf(gguf_race::BenchGguf),
     /// Measure each codec's size, quality and speed on a real model, beside the best ggml types
     BenchCodecs(codecs::BenchCodecs),
     /// Install the command and use each library from outside the checkout
     CheckInstall,
+    /// Have llama.cpp load, tokenize and run the GGUF files that packmat writes
+    CheckLlamaCpp(llama_cpp::CheckLlamaCpp),
     /// Fuzz each parser; needs cargo-fuzz
     Fuzz(fuzz::Fuzz),
 }
@@ -70,8 +76,10 @@ fn main() -> anyhow::Result<()> {
                 .run()
         }
         Task::BenchPeers(task) => task.run(),
+        Task::BenchGguf(task) => task.run(),
         Task::BenchCodecs(task) => task.run(),
         Task::CheckInstall => install::check(),
+        Task::CheckLlamaCpp(task) => task.run(),
         Task::Fuzz(task) => task.run(),
     }
 }

@@ -7,7 +7,7 @@ use anyhow::Result;
 
 use crate::shell::{Run, build_release, command, target_dir};
 
-const DEMO: &str = "HuggingFaceTB/SmolLM2-135M-Instruct";
+pub(crate) const DEMO: &str = "HuggingFaceTB/SmolLM2-135M-Instruct";
 const OTHERS: [&str; 2] = ["openai-community/gpt2", "sentence-transformers/all-MiniLM-L6-v2"];
 
 #[derive(clap::Args)]
@@ -32,14 +32,14 @@ impl Model {
         let mut generate = command(programs.join("packmat-llm"), "generate --tokens 16");
         let generated = generate.arg(packed).args(["--prompt", "The capital of France is"]).run();
         if generated.is_err() && self.model.is_some() {
-            println!("No sentence from this model: packmat-llm runs the Llama family and Gemma.");
+            println!("No sentence from this model: packmat-llm runs Llama, Qwen and Gemma.");
             return Ok(());
         }
         generated
     }
 }
 
-fn download(name: &str) -> Result<PathBuf> {
+pub(crate) fn download(name: &str) -> Result<PathBuf> {
     let folder = target_dir().join("models").join(name);
     fs::create_dir_all(&folder)?;
     for file in ["config.json", "tokenizer.json", "tokenizer_config.json", "model.safetensors"] {

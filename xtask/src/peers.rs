@@ -11,7 +11,7 @@ use crate::shell::{Run, cargo, command, require, root, target_dir};
 
 const MANIFEST: &str = "--manifest-path benches/peers/Cargo.toml";
 /// Rows and columns: Gemma 2 2B's largest matrix, and SmolLM2's two.
-const SHAPES: [[usize; 2]; 3] = [[9216, 2304], [1536, 576], [576, 1536]];
+pub(crate) const SHAPES: [[usize; 2]; 3] = [[9216, 2304], [1536, 576], [576, 1536]];
 
 #[derive(clap::Args)]
 pub(crate) struct BenchPeers {

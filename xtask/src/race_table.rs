@@ -33,11 +33,11 @@ impl Heat {
 }
 
 #[derive(Deserialize)]
-struct Product {
+pub(crate) struct Product {
     shape: [usize; 2],
     threads: usize,
-    batch: usize,
-    library: String,
+    pub(crate) batch: usize,
+    pub(crate) library: String,
     kind: String,
     bits: f64,
     weights_per_second: f64,
@@ -50,7 +50,7 @@ impl Product {
     }
 
     /// G weights/s for a small batch, and GOP/s for a large one.
-    fn speed(&self) -> f64 {
+    pub(crate) fn speed(&self) -> f64 {
         self.weights_per_second / 1e9 * if self.batch <= 4 { 1.0 } else { 2.0 * self.batch as f64 }
     }
 }

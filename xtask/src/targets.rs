@@ -84,7 +84,7 @@ impl Machine {
             if name.starts_with("formats") {
                 // Of the formats' tests only these run vector code, and Bochs is too slow for Lyra's.
                 command
-                    .args(["edgetpu::"])
+                    .args(["edgetpu::", "gguf::decoding::"])
                     .args((!matches!(self, Self::Bochs(_))).then_some("lyra::real"));
                 command.args(reference().map(|_| "--include-ignored"));
             }

@@ -97,6 +97,11 @@ void shim_round_trip(const char *type_name, float *values, size_t rows, size_t c
   encode_and_decode(type, values, encoded.data(), rows, cols, importance);
 }
 
+// `encoded` has room for the rows. `values` are replaced with what they decode to.
+void shim_encode(const char *type_name, float *values, size_t rows, size_t cols, char *encoded) {
+  encode_and_decode(type_called(type_name), values, encoded, rows, cols, nullptr);
+}
+
 void shim_free_weights(Weights *weights) {
   ggml_backend_buffer_free(weights->buffer);
   delete weights;

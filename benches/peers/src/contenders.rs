@@ -41,13 +41,17 @@ impl Contender {
 }
 
 pub fn packmat(codec: Encoding, shape: [usize; 2], weights: &[f32]) -> Vec<Contender> {
-    let store: Store = mapped_copies(codec, shape, weights, COLD_BYTES);
+    packmat_on(codec, &mapped_copies(codec, shape, weights, COLD_BYTES), Precision::ALL)
+}
+
+/// `store` holds copies of one matrix.
+pub fn packmat_on(codec: Encoding, store: &Store, precisions: &[Precision]) -> Vec<Contender> {
     let contender = |&precision: &Precision| {
         let (store, first) = (store.clone(), &store.entries()[0]);
         Contender {
             library: "packmat",
             kind: label(codec, precision),
-            bits: 8.0 * first.stored_bytes() as f64 / weights.len() as f64,
+            bits: 8.0 * first.stored_bytes() as f64 / first.shape().count() as f64,
             bound: match precision {
                 Precision::Exact => 1e-6,
                 Precision::Fast => 1e-3,
@@ -69,7 +73,7 @@ pub fn packmat(codec: Encoding, shape: [usize; 2], weights: &[f32]) -> Vec<Conte
             }),
         }
     };
-    Precision::ALL.iter().map(contender).collect()
+    precisions.iter().map(contender).collect()
 }
 
 pub fn candle(dtype: GgmlDType, [rows, cols]: [usize; 2], weights: &[f32]) -> Option<Contender> {

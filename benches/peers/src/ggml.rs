@@ -15,6 +15,13 @@ type RoundTrip = unsafe extern "C" fn(
     cols: usize,
     importance: *const f32,
 );
+type Encode = unsafe extern "C" fn(
+    kind: *const c_char,
+    values: *mut f32,
+    rows: usize,
+    cols: usize,
+    encoded: *mut u8,
+);
 type NewWeights = unsafe extern "C" fn(
     kind: *const c_char,
     repack: bool,
@@ -61,6 +68,26 @@ impl Kind {
 
     pub fn bits_per_weight(self, cols: usize) -> f64 {
         8.0 * self.row_bytes(cols) as f64 / cols as f64
+    }
+
+    /// The bytes of some rows.
+    pub fn encode(self, values: &[f32], cols: usize) -> Vec<u8> {
+        assert!(values.len().is_multiple_of(cols) && cols.is_multiple_of(self.block_length()));
+        let name = self.c_name();
+        let rows = values.len() / cols;
+        let mut values = values.to_vec();
+        let mut encoded = vec![0; rows * self.row_bytes(cols)];
+        // SAFETY: the sizes were just checked.
+        unsafe {
+            self.fork.load().function::<Encode>("shim_encode")(
+                name.as_ptr(),
+                values.as_mut_ptr(),
+                rows,
+                cols,
+                encoded.as_mut_ptr(),
+            );
+        }
+        encoded
     }
 
     /// Replaces `values` with what they decode to. `importance` has a value for each column.

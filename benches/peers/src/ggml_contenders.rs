@@ -38,7 +38,7 @@ pub fn all(shape: [usize; 2], weights: &[f32]) -> Vec<Contender> {
     layouts.filter_map(|layout| contender(layout, shape, weights)).collect()
 }
 
-fn contender(layout: Layout, [rows, cols]: [usize; 2], values: &[f32]) -> Option<Contender> {
+pub fn contender(layout: Layout, [rows, cols]: [usize; 2], values: &[f32]) -> Option<Contender> {
     let mut decoded = values[..rows * cols].to_vec();
     let weights = Weights::new(layout, [rows, cols], &mut decoded, COLD_BYTES)?;
     Some(Contender {

@@ -9,17 +9,24 @@ mod ggml_contenders;
 mod model;
 mod others;
 mod products;
+mod same_blocks;
 mod shim;
 
 fn main() {
     let arguments: Vec<String> = std::env::args().skip(1).collect();
     match arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
         ["products", rows, cols] => products::race([rows, cols].map(|size| size.parse().unwrap())),
+        ["blocks", name, rows, cols] => {
+            same_blocks::race(name, [rows, cols].map(|side| side.parse().unwrap()))
+        }
         ["others"] => others::race(),
         ["generation", model] => generation::llama_cpp(model.as_ref()),
         ["tokens", ref files @ ..] => model::race(files),
         ["decoded", kind, model, statistics, output] => {
             model::write_decoded(kind, model.as_ref(), statistics.as_ref(), output.as_ref())
+        }
+        ["outputs", kind, model, statistics, ours, held_out] => {
+            model::compare_outputs(kind, [model, statistics, ours, held_out].map(AsRef::as_ref))
         }
         _ => panic!("run `cargo xtask bench-peers`"),
     }

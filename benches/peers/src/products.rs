@@ -36,9 +36,6 @@ fn contenders(shape: [usize; 2]) -> Vec<Contender> {
         );
         all.extend(contenders::f32_libraries(shape, &weights));
     }
-    all.iter_mut().for_each(|contender| {
-        contender.decoded = contender.decoded[..CHECKED_ROWS * shape[1]].to_vec()
-    });
     all
 }
 
@@ -96,42 +93,56 @@ fn take_turn(
         score.weights_per_second.max((products * rows * cols) as f64 / seconds);
 }
 
-pub fn race(shape @ [rows, cols]: [usize; 2]) {
-    let all = contenders(shape);
+/// Times the contenders at one batch, and prints their results. `after_turn` may measure a limit.
+pub fn heat(
+    all: &[Contender],
+    shape @ [rows, cols]: [usize; 2],
+    batch: usize,
+    mut after_turn: impl FnMut(),
+) {
+    let x = activations(batch, cols);
+    let mut y = vec![0.0; batch * rows];
+    let mut scores = vec![Score::default(); all.len()];
+    for turn in 0..TURNS {
+        for (contender, score) in all.iter().zip(&mut scores) {
+            if turn < LEAST_TURNS || score.spent < ALLOWANCE {
+                take_turn(contender, shape, &x, &mut y, score);
+            }
+        }
+        after_turn();
+    }
+    for (contender, Score { weights_per_second, error, .. }) in all.iter().zip(scores) {
+        let Contender { library, kind, bits, bound, .. } = contender;
+        if error.is_nan() || error > *bound {
+            // ik_llama.cpp accepts some shapes that it then does not multiply.
+            assert_ne!(*library, "packmat", "{kind} is off by {error:e} at batch {batch}");
+            eprintln!("left out: {library} {kind} is off by {error:e} at batch {batch}");
+            continue;
+        }
+        let product = json!({
+            "shape": shape, "threads": rayon::current_num_threads(), "batch": batch, "library": library,
+            "kind": kind, "bits": bits, "weights_per_second": weights_per_second, "error": error,
+        });
+        println!("{}", json!({ "product": product }));
+    }
+}
+
+/// Frees the decoded weights that no check needs.
+pub fn keep_checked_rows(all: &mut [Contender], cols: usize) {
+    for contender in all {
+        contender.decoded = contender.decoded[..CHECKED_ROWS * cols].to_vec();
+    }
+}
+
+pub fn race(shape: [usize; 2]) {
+    let mut all = contenders(shape);
+    keep_checked_rows(&mut all, shape[1]);
     let threads = rayon::current_num_threads();
     let cold = aligned(&vec![1u8; COLD_BYTES]);
     let mut bandwidth = 0f64;
-    for batch in [1, 4, 32, 256] {
-        let x = activations(batch, cols);
-        let mut y = vec![0.0; batch * rows];
-        let mut scores = vec![Score::default(); all.len()];
-        for turn in 0..TURNS {
-            for (contender, score) in all.iter().zip(&mut scores) {
-                if turn < LEAST_TURNS || score.spent < ALLOWANCE {
-                    take_turn(contender, shape, &x, &mut y, score);
-                }
-            }
-            if batch == 1 {
-                bandwidth = bandwidth.max(read_bandwidth(&cold));
-            }
-        }
-        for (
-            Contender { library, kind, bits, bound, .. },
-            Score { weights_per_second, error, .. },
-        ) in all.iter().zip(scores)
-        {
-            if error.is_nan() || error > *bound {
-                // ik_llama.cpp accepts some shapes that it then does not multiply.
-                assert_ne!(*library, "packmat", "{kind} is off by {error:e} at batch {batch}");
-                eprintln!("left out: {library} {kind} is off by {error:e} at batch {batch}");
-                continue;
-            }
-            let product = json!({
-                "shape": shape, "threads": threads, "batch": batch, "library": library, "kind": kind, "bits": bits,
-                "weights_per_second": weights_per_second, "error": error,
-            });
-            println!("{}", json!({ "product": product }));
-        }
+    heat(&all, shape, 1, || bandwidth = bandwidth.max(read_bandwidth(&cold)));
+    for batch in [4, 32, 256] {
+        heat(&all, shape, batch, || ());
     }
     let target = Target::default();
     let machine = json!({

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::{Codec, Trellis};
+use crate::{Codec, Ggml, Trellis};
 
 /// Values that cannot be encoded, or slices that do not fit each other.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
@@ -57,6 +57,21 @@ pub enum Error {
     /// A trellis-coded matrix lists a column twice, out of order, or outside itself.
     #[error("its list of kept columns is damaged")]
     KeptColumns,
+    /// One of ggml's types that is only listed and copied.
+    #[error("packmat lists and copies {0} tensors, but cannot read their values")]
+    Opaque(Ggml),
+    /// One of ggml's types that is only read.
+    #[error("packmat reads {0}, but does not write it; of ggml's block types it writes {names}", names = Ggml::written_names())]
+    NotWritten(Ggml),
+    /// Rows that end inside a block.
+    #[error("rows of {cols} values cannot be {codec}, which has blocks of {len}", len = codec.block_len())]
+    #[non_exhaustive]
+    PartialBlock {
+        /// The type.
+        codec: Ggml,
+        /// The length of a row.
+        cols: usize,
+    },
     /// A range that lies outside a stream.
     #[error("the range {range:?} is not inside {len} values")]
     Range {

@@ -1,6 +1,6 @@
 #![doc = include_str!("../README.md")]
 
-#[cfg(feature = "gemma")]
+#[cfg(any(feature = "gemma", feature = "gguf"))]
 #[doc(hidden)]
 pub mod chat;
 #[cfg(feature = "safetensors")]
@@ -9,9 +9,13 @@ pub mod checkpoint;
 pub mod edgetpu;
 #[cfg(feature = "fcp")]
 pub mod fcp;
+#[cfg(any(feature = "gemma", feature = "gguf"))]
+mod gather;
 #[cfg(feature = "gemma")]
 pub mod gemma;
-#[cfg(any(feature = "safetensors", feature = "gemma"))]
+#[cfg(feature = "gguf")]
+pub mod gguf;
+#[cfg(any(feature = "safetensors", feature = "gemma", feature = "gguf"))]
 #[doc(hidden)]
 pub mod json;
 #[cfg(feature = "lyra")]
@@ -23,9 +27,12 @@ mod open;
 mod recognize;
 #[cfg(feature = "safetensors")]
 pub mod safetensors;
+#[cfg(feature = "gguf")]
+#[doc(hidden)]
+pub mod transformer;
 
 pub use noted::{Conversion, Noted};
-pub use open::{OpenOptions, open, open_with_notes};
+pub use open::{OpenOptions, open, open_calibration, open_with_notes};
 pub use packmat_tensor as tensor;
 pub use packmat_tensor::{Error, ErrorKind};
 pub use recognize::Format;

@@ -32,7 +32,7 @@ pub struct Conversion {
 }
 
 /// Names for a note. It shows so many that only a stray collection of files is cut short.
-#[cfg(feature = "safetensors")]
+#[cfg(any(feature = "safetensors", feature = "gguf"))]
 pub(crate) fn listed(names: &[impl AsRef<str>]) -> String {
     const SHOWN: usize = 100;
     let shown: Vec<&str> = names.iter().take(SHOWN).map(AsRef::as_ref).collect();

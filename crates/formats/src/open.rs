@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use packmat_tensor::{Bytes, Store};
+use packmat_tensor::{Bytes, Calibration, Store};
 
 use crate::{Error, Format, Noted};
 
@@ -45,6 +45,26 @@ pub fn open_with_notes(path: impl AsRef<Path>, options: &OpenOptions) -> Result<
     Ok(Noted { store: store.located(path), notes })
 }
 
+/// Opens the statistics of a model's inputs: packmat's own, or one of llama.cpp's importance matrices.
+/// They serve the model both under Hugging Face's names and under llama.cpp's.
+pub fn open_calibration(
+    path: impl AsRef<Path>,
+    options: &OpenOptions,
+) -> Result<Calibration, Error> {
+    let path = path.as_ref();
+    let opened = open(path, options);
+    #[cfg(feature = "gguf")]
+    let opened = opened
+        .or_else(|error| {
+            // This form has no magic, so it can only be tried.
+            let legacy =
+                options.load(path).and_then(|file| crate::gguf::read_legacy_imatrix(&file));
+            legacy.map(|store| store.located(path)).or(Err(error))
+        })
+        .and_then(crate::gguf::statistics_under_all_names);
+    opened.map(Calibration::new)
+}
+
 fn read(format: Format, path: &Path, options: &OpenOptions) -> Result<Noted, Error> {
     Ok(match format {
         #[cfg(feature = "gemma")]
@@ -57,6 +77,8 @@ fn read(format: Format, path: &Path, options: &OpenOptions) -> Result<Noted, Err
         Format::ShardIndex => crate::safetensors::read_index(path, options)?,
         #[cfg(feature = "safetensors")]
         Format::ModelFolder => crate::safetensors::read_folder(path, options)?,
+        #[cfg(feature = "gguf")]
+        Format::Gguf => crate::gguf::open(path, options)?.into(),
         #[cfg(feature = "npy")]
         Format::Npy => {
             let name = path.file_stem().unwrap_or_default().to_string_lossy();

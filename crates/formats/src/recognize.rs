@@ -30,6 +30,8 @@ pub enum Format {
     Tflite,
     /// A Federated Compute checkpoint.
     FcCheckpoint,
+    /// A GGUF file, or one part of a split one.
+    Gguf,
 }
 
 impl fmt::Display for Format {
@@ -43,6 +45,7 @@ impl fmt::Display for Format {
             Self::LyraFolder => "lyra layers",
             Self::Tflite => "tflite",
             Self::FcCheckpoint => "fc checkpoint",
+            Self::Gguf => "gguf",
         })
     }
 }
@@ -81,6 +84,7 @@ impl Format {
             }
             () if has("pytorch_model.bin") || has("pytorch_model.bin.index.json") => PICKLES_ONLY,
             () if holds(folder, 3, is_safetensors) => return Ok(Self::ModelFolder),
+            () if any(&[".gguf"]) => "the folder holds GGUF files; give one of them",
             () if holds(folder, 2, is_pickle) => PICKLES_ONLY,
             () => "the folder holds no .safetensors files and no Lyra layers",
         };
@@ -115,8 +119,9 @@ impl Format {
             }
             () if at(0, b"\x1F\x8B\x08") => "it is a gzip or tar.gz archive; extract it first",
             () if at(257, b"ustar") => "it is a tar archive; extract it first",
-            () if at(0, b"GGUF") => {
-                "it is a GGUF file, which packmat does not read; use the model's safetensors files"
+            () if at(0, b"GGUF") => return Ok(Self::Gguf),
+            () if [b"lmgg", b"fmgg", b"tjgg"].iter().any(|magic| at(0, *magic)) => {
+                "it is in one of the formats that ggml had before GGUF; use the model's GGUF file"
             }
             () if bytes.len() < 9 => {
                 return Err(
@@ -128,14 +133,20 @@ impl Format {
             }
             () if text.starts_with('{') => return Ok(Self::ShardIndex),
             () => {
-                "its format is unknown; packmat reads safetensors, .sbs, .npy, Lyra, Edge TPU and FC checkpoint files"
+                "its format is unknown; packmat reads safetensors, GGUF, .sbs, .npy, Lyra, Edge TPU and FC checkpoint files"
             }
         };
         Err(Error::unsupported(mistake))
     }
 
     /// Fails, saying what the bytes are instead, unless they are of this format.
-    #[cfg(any(feature = "safetensors", feature = "npy", feature = "edgetpu", feature = "fcp"))]
+    #[cfg(any(
+        feature = "safetensors",
+        feature = "gguf",
+        feature = "npy",
+        feature = "edgetpu",
+        feature = "fcp"
+    ))]
     pub(crate) fn expect(self, bytes: &[u8]) -> Result<(), Error> {
         let found = Self::of_bytes(bytes)?;
         if found == self {
@@ -182,8 +193,9 @@ fn with_hub_hint(path: &Path, error: io::Error) -> io::Error {
         Some((owner, name)) => is_name(owner) && is_name(name) && !Path::new(owner).exists(),
         None => is_name(&text) && !text.contains('.'),
     };
-    let is_file =
-        [".sbs", ".safetensors", ".npy", ".json"].iter().any(|ending| text.ends_with(ending));
+    let is_file = [".sbs", ".safetensors", ".gguf", ".npy", ".json"]
+        .iter()
+        .any(|ending| text.ends_with(ending));
     if error.kind() != io::ErrorKind::NotFound || !is_id || is_file {
         return error;
     }

@@ -5,6 +5,9 @@ pub mod aggregate;
 mod dense;
 mod error;
 mod finish;
+#[cfg(feature = "gguf")]
+mod ggml;
+mod outliers;
 mod precision;
 mod product;
 pub mod reduce;

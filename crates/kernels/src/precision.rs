@@ -71,6 +71,16 @@ impl Precision {
         }
     }
 
+    /// For weights that are multiplied as bytes in any case: the bytes that each input value is
+    /// written as. Each holds what those before it left over.
+    pub(crate) fn planes(self) -> usize {
+        match self {
+            Self::Exact => 3,
+            Self::Fast => 2,
+            Self::Int8 => 1,
+        }
+    }
+
     /// The name that [`FromStr`] accepts: `exact`, `fast` or `int8`.
     pub fn name(self) -> &'static str {
         match self {

@@ -2,6 +2,8 @@
 
 use std::ops::Range;
 
+#[cfg(feature = "gguf")]
+use packmat_codecs::ggml::GgmlMatrix;
 use packmat_codecs::trellis::TrellisMatrix;
 use packmat_simd::{Columns, Core, Target};
 use packmat_tensor::{BlockSparse, Entry, Layout, Matrix};
@@ -22,7 +24,13 @@ pub struct Product<'a> {
 enum Weights<'a> {
     Dense(Matrix<'a>),
     Sparse(&'a BlockSparse),
-    Trellis { matrix: TrellisMatrix<'a>, first_row: usize, rows: usize },
+    Trellis {
+        matrix: TrellisMatrix<'a>,
+        first_row: usize,
+        rows: usize,
+    },
+    #[cfg(feature = "gguf")]
+    Ggml(GgmlMatrix<'a>),
 }
 
 impl<'a> Product<'a> {
@@ -38,6 +46,9 @@ impl<'a> Product<'a> {
     }
 
     /// A product with a tensor of a model, dense, block-sparse or trellis-coded.
+    ///
+    /// It fails for tensors that hold no real numbers, and for those of ggml's types that are only
+    /// listed and copied. ggml's other types need the feature `gguf`, which is on by default.
     pub fn of(entry: &'a Entry) -> Result<Self, Error> {
         Ok(match entry.layout() {
             Layout::BlockSparse => Self::sparse(entry.block_sparse()?),
@@ -48,7 +59,16 @@ impl<'a> Product<'a> {
                     None,
                 )
             }
-            _ => Self::new(entry.matrix()?),
+            _ => match entry.ggml()? {
+                None => Self::new(entry.matrix()?),
+                #[cfg(feature = "gguf")]
+                Some(matrix) => Self::with(Weights::Ggml(matrix), None),
+                #[cfg(not(feature = "gguf"))]
+                Some(_) => {
+                    let message = "ggml's types need the feature `gguf` of packmat-kernels";
+                    return Err(entry.locate(packmat_tensor::Error::unsupported(message)).into());
+                }
+            },
         })
     }
 
@@ -107,6 +127,8 @@ impl<'a> Product<'a> {
             Weights::Trellis { matrix, first_row, .. } => {
                 Weights::Trellis { matrix, first_row: first_row + rows.start, rows: rows.len() }
             }
+            #[cfg(feature = "gguf")]
+            Weights::Ggml(matrix) => Weights::Ggml(matrix.slice_rows(rows.clone())),
         };
         let finish = Finish { bias: self.finish.bias.map(|bias| &bias[rows]), ..self.finish };
         Ok(Self { weights, finish, ..self })
@@ -134,6 +156,8 @@ impl<'a> Product<'a> {
                 Weights::Trellis { matrix, first_row, .. } => {
                     matrix.decode(self.target, (first_row + row) * cols, out)?
                 }
+                #[cfg(feature = "gguf")]
+                Weights::Ggml(matrix) => matrix.decode(self.target, row * cols, out)?,
             }
         }
         Ok(())
@@ -145,6 +169,8 @@ impl<'a> Product<'a> {
             Weights::Dense(matrix) => [matrix.rows(), matrix.cols()],
             Weights::Sparse(layer) => [layer.rows(), layer.cols()],
             Weights::Trellis { matrix, rows, .. } => [rows, matrix.geometry().cols],
+            #[cfg(feature = "gguf")]
+            Weights::Ggml(matrix) => matrix.shape(),
         }
     }
 
@@ -168,6 +194,10 @@ impl<'a> Product<'a> {
                 let rows = first_row..first_row + rows;
                 let core = Core::detect();
                 trellis::Multiply { target, core, matrix, rows, precision, finish }.run(x, y)?
+            }
+            #[cfg(feature = "gguf")]
+            Weights::Ggml(matrix) => {
+                crate::ggml::Multiply { target, matrix, precision, finish }.run(x, y)
             }
         }
         Ok(())

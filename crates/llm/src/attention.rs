@@ -7,7 +7,7 @@ use packmat_kernels::{Product, Target, activation};
 use packmat_tensor::Matrix;
 use rayon::prelude::*;
 
-use crate::config::{Config, Rope};
+use packmat_formats::transformer::{Config, Pairs, Rope};
 
 /// Tokens attend in groups of this many, and rows of scores are padded to a multiple of it.
 const GROUP: usize = 64;
@@ -55,43 +55,61 @@ impl Cache {
 pub(crate) struct Rotations {
     pub(crate) positions: Range<usize>,
     head_dim: usize,
+    pairs: Pairs,
     rope: Option<Rope>,
     sines_and_cosines: Vec<(f32, f32)>,
 }
 
 impl Rotations {
-    pub(crate) fn new(positions: Range<usize>, head_dim: usize) -> Self {
-        Self { positions, head_dim, rope: None, sines_and_cosines: Vec::new() }
+    pub(crate) fn new(positions: Range<usize>, config: &Config) -> Self {
+        let Config { head_dim, pairs, .. } = *config;
+        Self { positions, head_dim, pairs, rope: None, sines_and_cosines: Vec::new() }
     }
 
-    pub(crate) fn apply(&mut self, rope: Rope, x: &mut [f32], heads: usize) {
+    pub(crate) fn apply(&mut self, rope: &Rope, x: &mut [f32], heads: usize) {
         self.turn(rope, x, heads, 1.0);
     }
 
-    pub(crate) fn undo(&mut self, rope: Rope, x: &mut [f32], heads: usize) {
+    /// The transpose of [`apply`](Self::apply), which takes a gradient back through it.
+    pub(crate) fn undo(&mut self, rope: &Rope, x: &mut [f32], heads: usize) {
         self.turn(rope, x, heads, -1.0);
     }
 
-    fn turn(&mut self, rope: Rope, x: &mut [f32], heads: usize, direction: f32) {
-        let half = self.head_dim / 2;
-        if self.rope != Some(rope) {
-            let angles = self.positions.clone().flat_map(|at| {
-                (0..half)
-                    .map(move |i| at as f64 / rope.stretch / rope.base.powf(i as f64 / half as f64))
-            });
-            self.sines_and_cosines =
-                angles.map(|angle| (angle.sin() as f32, angle.cos() as f32)).collect();
-            self.rope = Some(rope);
+    fn prepare(&mut self, rope: &Rope) {
+        let frequencies = rope.frequencies(self.head_dim);
+        let gain = rope.gain();
+        let angles = self
+            .positions
+            .clone()
+            .flat_map(|at| frequencies.iter().map(move |frequency| at as f64 * frequency));
+        self.sines_and_cosines = angles
+            .map(|angle| ((gain * angle.sin()) as f32, (gain * angle.cos()) as f32))
+            .collect();
+        self.rope = Some(rope.clone());
+    }
+
+    fn turn(&mut self, rope: &Rope, x: &mut [f32], heads: usize, direction: f32) {
+        if self.rope.as_ref() != Some(rope) {
+            self.prepare(rope);
         }
+        let half = self.head_dim / 2;
+        let turn_pair = |((a, b), (sin, cos)): ((&mut f32, &mut f32), &(f32, f32))| {
+            let sin = direction * sin;
+            (*a, *b) = (*a * cos - *b * sin, *b * cos + *a * sin);
+        };
         for (token, rotations) in
             x.chunks_mut(heads * self.head_dim).zip(self.sines_and_cosines.chunks(half).cycle())
         {
-            for (first, second) in
-                token.chunks_mut(self.head_dim).map(|head| head.split_at_mut(half))
-            {
-                for ((a, b), (sin, cos)) in first.iter_mut().zip(second).zip(rotations) {
-                    let sin = direction * sin;
-                    (*a, *b) = (*a * cos - *b * sin, *b * cos + *a * sin);
+            for head in token.chunks_mut(self.head_dim) {
+                match self.pairs {
+                    Pairs::Halves => {
+                        let (first, second) = head.split_at_mut(half);
+                        first.iter_mut().zip(second).zip(rotations).for_each(turn_pair);
+                    }
+                    Pairs::Neighbours => {
+                        let pairs = head.as_chunks_mut().0.iter_mut().map(|[a, b]| (a, b));
+                        pairs.zip(rotations).for_each(turn_pair);
+                    }
                 }
             }
         }
@@ -109,7 +127,7 @@ pub(crate) fn soft_cap(values: &mut [f32], cap: Option<f32>) {
 /// Adds the keys and values to `heads`, and gives what the queries gather from those.
 pub(crate) fn attend(
     config: &Config,
-    window: usize,
+    window: Option<usize>,
     heads: &mut [Head],
     positions: Range<usize>,
     inputs: [&[f32]; 3],
@@ -175,13 +193,14 @@ impl Head {
     fn attend(
         &self,
         config: &Config,
-        window: usize,
+        window: Option<usize>,
         positions: Range<usize>,
         queries: &[f32],
         out: &mut [f32],
     ) -> Result<()> {
-        let (dim, earliest) =
-            (config.head_dim, |position: usize| (position + 1).saturating_sub(window));
+        let (dim, earliest) = (config.head_dim, |position: usize| {
+            (position + 1).saturating_sub(window.unwrap_or(usize::MAX))
+        });
         let seen = earliest(positions.start) / GROUP * GROUP..positions.end;
         let (rows, padded) = (queries.len() / dim, seen.len().next_multiple_of(GROUP));
         let keys = Matrix::new(&self.keys[seen.start * dim..seen.end * dim], seen.len(), dim)?;

@@ -16,7 +16,7 @@ use crate::Report;
 use crate::attention::Cache;
 use crate::model::Model;
 use crate::sample::Sampler;
-use crate::source::{Source, encode};
+use crate::source::{self, Source, encode};
 
 /// Continue a prompt
 #[derive(clap::Args)]
@@ -72,7 +72,7 @@ impl Generate {
         );
 
         let (start, mut cache, mut hidden) = (Instant::now(), Cache::new(&config, 1), Vec::new());
-        for part in prompt.chunks(config.window()) {
+        for part in prompt.chunks(source::window(&config)) {
             hidden.extend(model.forward(&mut cache, part)?);
         }
         let mut logits = model.logits(&hidden[hidden.len() - config.model_dim..])?;

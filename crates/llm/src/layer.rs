@@ -5,19 +5,20 @@ use packmat_kernels::{Precision, Product, Target, activation};
 use packmat_tensor::Store;
 
 use crate::attention::{self, Head, Rotations};
-use crate::config::{Config, Family, Reach};
+use packmat_formats::transformer::{self, Config, Reach};
 
 /// A matrix that stays compressed in the file.
 pub(crate) struct Linear<'a> {
     pub(crate) name: &'a str,
     pub(crate) product: Product<'a>,
+    bias: Option<Vec<f32>>,
 }
 
 impl Linear<'_> {
     pub(crate) fn apply(&self, x: &[f32]) -> Result<Vec<f32>> {
         let [rows, cols] = self.product.shape();
         let mut y = vec![0.0; x.len() / cols * rows];
-        self.product.apply(x, &mut y)?;
+        self.bias.as_ref().map_or(self.product, |bias| self.product.bias(bias)).apply(x, &mut y)?;
         Ok(y)
     }
 }
@@ -51,15 +52,29 @@ pub(crate) struct Loader<'a> {
 }
 
 impl<'a> Loader<'a> {
-    pub(crate) fn linear(&self, name: &str, shape: [usize; 2]) -> Result<Linear<'a>> {
-        let entry = self.store.get(&format!("{name}.weight"))?.expect_shape(shape)?;
-        Ok(Linear { name: entry.name(), product: Product::of(entry)?.precision(self.precision) })
+    pub(crate) fn linear(
+        &self,
+        name: &str,
+        shape: [usize; 2],
+        has_bias: bool,
+    ) -> Result<Linear<'a>> {
+        let entry =
+            transformer::tensor(self.store, &format!("{name}.weight"))?.expect_shape(shape)?;
+        Ok(Linear {
+            name: entry.name(),
+            product: Product::of(entry)?.precision(self.precision),
+            bias: has_bias.then(|| self.vector(&format!("{name}.bias"), shape[0])).transpose()?,
+        })
+    }
+
+    fn vector(&self, name: &str, len: usize) -> Result<Vec<f32>> {
+        Ok(transformer::tensor(self.store, name)?.expect_shape([len])?.to_f32()?)
     }
 
     pub(crate) fn norm(&self, name: &str, len: usize) -> Result<Norm> {
-        let stored = self.store.get(&format!("{name}.weight"))?.expect_shape([len])?.to_f32()?;
+        let stored = self.vector(&format!("{name}.weight"), len)?;
         // Gemma stores each weight's difference from 1.
-        let base = f32::from(self.config.family != Family::Llama);
+        let base = f32::from(self.config.family.is_gemma());
         let weights = stored.iter().map(|weight| weight + base).collect();
         Ok(Norm { weights, epsilon: self.config.epsilon })
     }
@@ -93,7 +108,7 @@ pub(crate) type Observer<'a> = &'a mut dyn FnMut(Stage, &[f32]) -> Result<()>;
 
 pub(crate) struct Layer<'a> {
     pub(crate) config: &'a Config,
-    pub(crate) reach: Reach,
+    pub(crate) reach: &'a Reach,
     pub(crate) before_attention: Norm,
     pub(crate) query: Linear<'a>,
     pub(crate) key: Linear<'a>,
@@ -112,32 +127,34 @@ pub(crate) struct Layer<'a> {
 impl<'a> Layer<'a> {
     pub(crate) fn new(loader: &Loader<'a>, index: usize) -> Result<Self> {
         let config = loader.config;
-        let Config { family, model_dim: dim, hidden_dim: hidden, head_dim, .. } = *config;
-        let is_gemma = family != Family::Llama;
+        let Config { family, model_dim: dim, hidden_dim: hidden, head_dim, biases, .. } = *config;
+        let is_gemma = family.is_gemma();
         let queries = config.heads * head_dim;
         let keys = config.kv_heads * head_dim;
-        let linear = |name, shape| loader.linear(&format!("model.layers.{index}.{name}"), shape);
+        let linear = |name, shape, has_bias| {
+            loader.linear(&format!("model.layers.{index}.{name}"), shape, has_bias)
+        };
         let norm = |name: &str, len| loader.norm(&format!("model.layers.{index}.{name}"), len);
-        let head_norm = |name| (family == Family::Gemma3).then(|| norm(name, head_dim)).transpose();
+        let head_norm = |name| family.has_head_norms().then(|| norm(name, head_dim)).transpose();
         let gemma_norm = |name| is_gemma.then(|| norm(name, dim)).transpose();
         Ok(Self {
             config,
-            reach: config.layers[index],
+            reach: &config.layers[index],
             before_attention: norm("input_layernorm", dim)?,
-            query: linear("self_attn.q_proj", [queries, dim])?,
-            key: linear("self_attn.k_proj", [keys, dim])?,
-            value: linear("self_attn.v_proj", [keys, dim])?,
+            query: linear("self_attn.q_proj", [queries, dim], biases.attention_inputs)?,
+            key: linear("self_attn.k_proj", [keys, dim], biases.attention_inputs)?,
+            value: linear("self_attn.v_proj", [keys, dim], biases.attention_inputs)?,
             query_norm: head_norm("self_attn.q_norm")?,
             key_norm: head_norm("self_attn.k_norm")?,
-            mix: linear("self_attn.o_proj", [dim, queries])?,
+            mix: linear("self_attn.o_proj", [dim, queries], biases.attention_output)?,
             after_attention: gemma_norm("post_attention_layernorm")?,
             before_feed_forward: norm(
                 if is_gemma { "pre_feedforward_layernorm" } else { "post_attention_layernorm" },
                 dim,
             )?,
-            gate: linear("mlp.gate_proj", [hidden, dim])?,
-            up: linear("mlp.up_proj", [hidden, dim])?,
-            down: linear("mlp.down_proj", [dim, hidden])?,
+            gate: linear("mlp.gate_proj", [hidden, dim], biases.feed_forward)?,
+            up: linear("mlp.up_proj", [hidden, dim], biases.feed_forward)?,
+            down: linear("mlp.down_proj", [dim, hidden], biases.feed_forward)?,
             after_feed_forward: gemma_norm("post_feedforward_layernorm")?,
         })
     }
@@ -167,8 +184,8 @@ impl<'a> Layer<'a> {
         let mut queries =
             maybe(&self.query_norm, shown(Stage::PlainQueries, self.query.apply(&input)?)?)?;
         let mut keys = maybe(&self.key_norm, shown(Stage::PlainKeys, self.key.apply(&input)?)?)?;
-        rotations.apply(reach.rope, &mut queries, config.heads);
-        rotations.apply(reach.rope, &mut keys, config.kv_heads);
+        rotations.apply(&reach.rope, &mut queries, config.heads);
+        rotations.apply(&reach.rope, &mut keys, config.kv_heads);
         let queries = shown(Stage::Queries, queries)?;
         let keys = shown(Stage::Keys, keys)?;
         let values = shown(Stage::Values, self.value.apply(&input)?)?;
@@ -198,13 +215,12 @@ impl<'a> Layer<'a> {
     /// As [`forward`](Self::forward), for whole sequences of `len` tokens and without a cache.
     pub(crate) fn read(&self, x: &mut [f32], len: usize, observe: Observer<'_>) -> Result<()> {
         let mut heads = Head::all(self.config, x.len() / self.config.model_dim / len);
-        self.forward(x, &mut heads, &mut Rotations::new(0..len, self.config.head_dim), observe)
+        self.forward(x, &mut heads, &mut Rotations::new(0..len, self.config), observe)
     }
 
     pub(crate) fn activate(&self, gate: &mut [f32]) {
-        match self.config.family {
-            Family::Llama => activation::silu(Target::default(), gate),
-            Family::Gemma2 | Family::Gemma3 => activation::gelu(Target::default(), gate),
-        }
+        let function =
+            if self.config.family.is_gemma() { activation::gelu } else { activation::silu };
+        function(Target::default(), gate);
     }
 }

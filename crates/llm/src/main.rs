@@ -2,7 +2,6 @@
 
 mod attention;
 mod calibrate;
-mod config;
 mod eval;
 mod generate;
 mod layer;

@@ -5,8 +5,8 @@ use packmat_kernels::Precision;
 use packmat_tensor::Store;
 
 use crate::attention::{self, Cache, Rotations};
-use crate::config::{Config, Family};
 use crate::layer::{Layer, Linear, Loader, Norm};
+use packmat_formats::transformer::Config;
 
 pub(crate) struct Model<'a> {
     pub(crate) config: &'a Config,
@@ -24,10 +24,14 @@ impl<'a> Model<'a> {
         let layers = (0..config.layers.len()).map(|index| Layer::new(&loader, index));
         Ok(Self {
             config,
-            embedding: loader.linear(EMBEDDING, table)?,
+            embedding: loader.linear(EMBEDDING, table, false)?,
             layers: layers.collect::<Result<_>>()?,
             final_norm: loader.norm("model.norm", config.model_dim)?,
-            output: loader.linear(if config.tied_output { EMBEDDING } else { "lm_head" }, table)?,
+            output: loader.linear(
+                if config.tied_output { EMBEDDING } else { "lm_head" },
+                table,
+                false,
+            )?,
         })
     }
 
@@ -37,7 +41,7 @@ impl<'a> Model<'a> {
         let positions = cache.advance(tokens.len());
         let context = self.config.context;
         ensure!(positions.end <= context, "the model's context holds only {context} tokens");
-        let mut rotations = Rotations::new(positions, self.config.head_dim);
+        let mut rotations = Rotations::new(positions, self.config);
         for (layer, heads) in self.layers.iter().zip(cache.layers()) {
             layer.forward(&mut x, heads, &mut rotations, &mut |_, _| Ok(()))?;
         }
@@ -52,7 +56,7 @@ impl<'a> Model<'a> {
         }
         let mut x = vec![0.0; tokens.len() * model_dim];
         self.embedding.product.look_up_rows(tokens, &mut x)?;
-        if family != Family::Llama {
+        if family.is_gemma() {
             x.iter_mut().for_each(|value| *value *= (model_dim as f32).sqrt());
         }
         Ok(x)

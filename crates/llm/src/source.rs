@@ -5,16 +5,17 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow};
-use packmat_formats::gemma;
+use packmat_console::text::note;
+use packmat_formats::{gemma, gguf};
 use packmat_tensor::Store;
 use tokenizers::Tokenizer;
 
-use crate::config::Config;
+use packmat_formats::transformer::Config;
 
 #[derive(clap::Args)]
 pub(crate) struct Source {
-    /// A packed model or a model folder with its config.json, or a Gemma 2 or 3 file of gemma.cpp
-    #[arg(value_name = "MODEL.sbs")]
+    /// A GGUF file, a packed model or a model folder with its config.json, or a Gemma 2 or 3 file of gemma.cpp
+    #[arg(value_name = "MODEL")]
     model: PathBuf,
     /// The tokenizer, if the model's file has none
     #[arg(long, value_name = "tokenizer.json")]
@@ -24,12 +25,23 @@ pub(crate) struct Source {
 /// The tensors under Hugging Face's names, and their config.
 pub(crate) fn open(path: &Path) -> Result<(Store, Config)> {
     let mut store = packmat_formats::open(path, &Default::default())?;
+    if gguf::Metadata::of(&store)?.is_some() {
+        let (noted, config) = gguf::in_place(&store)?;
+        noted.notes.iter().for_each(|text| note(text));
+        return Ok((noted.store, config));
+    }
     store.verify_checksums()?;
     if gemma::ModelConfig::of(&store)?.is_some() {
         store = gemma::to_hugging_face(&store)?;
     }
     let config = Config::of(&store).with_context(|| path.display().to_string())?;
+    config.notes.iter().for_each(|text| note(text));
     Ok((store, config))
+}
+
+/// The tokens that a model reads at a time.
+pub(crate) fn window(config: &Config) -> usize {
+    config.context.min(512)
 }
 
 fn text(bytes: &[u8]) -> Result<&str> {
@@ -120,7 +132,7 @@ pub(crate) fn windows(
     let tokens = first_tokens(tokenizer, path, count)?;
     let text = tokens.strip_prefix(&start[..]).unwrap_or(&tokens);
     let windows =
-        text[..count.min(text.len())].chunks(config.window().saturating_sub(start.len()).max(1));
+        text[..count.min(text.len())].chunks(window(config).saturating_sub(start.len()).max(1));
     let windows: Vec<_> =
         windows.map(|window| [&start, window].concat()).filter(|window| window.len() > 1).collect();
     anyhow::ensure!(!windows.is_empty(), "{}: it has fewer than two tokens", path.display());

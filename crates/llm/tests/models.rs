@@ -1,48 +1,14 @@
 //! Whole models against the logits of Hugging Face Transformers.
 
+mod common;
+
 use std::path::{Path, PathBuf};
-use std::process::{Command, Output};
+use std::process::Output;
 
+use common::{llm, logit_error, open, read_json, report, write, write_gguf};
 use packmat_formats::gemma;
-use packmat_tensor::{Bytes, Calibration, Codec, PackOptions, Store, Trellis, pack};
+use packmat_tensor::{Bytes, Calibration, Codec, Encoding, Ggml, PackOptions, Store, Trellis};
 use serde_json::{Value, json};
-
-fn llm(folder: &Path, arguments: &[&str]) -> Output {
-    Command::new(env!("CARGO_BIN_EXE_packmat-llm"))
-        .current_dir(folder)
-        .args(arguments)
-        .arg("--json")
-        .output()
-        .unwrap()
-}
-
-fn report(folder: &Path, arguments: &[&str]) -> Value {
-    let output = llm(folder, arguments);
-    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-    serde_json::from_slice(&output.stdout).unwrap()
-}
-
-fn open(path: PathBuf) -> Store {
-    packmat_formats::open(path, &Default::default()).unwrap()
-}
-
-fn write(folder: &Path, store: &Store, options: &PackOptions) {
-    pack(store, std::fs::File::create(folder.join("model.sbs")).unwrap(), options, &()).unwrap();
-}
-
-fn read_json(path: PathBuf) -> Value {
-    serde_json::from_slice(&std::fs::read(path).unwrap()).unwrap()
-}
-
-/// The relative RMS error of the last logits after `tokens`.
-fn logit_error(folder: &Path, model: &str, tokens: &[Value], expected: &[f32]) -> f32 {
-    let ids = tokens.iter().map(Value::to_string).collect::<Vec<_>>().join(",");
-    report(folder, &["generate", model, "--ids", &ids, "--tokens", "1", "--logits", "logits.npy"]);
-    let logits = open(folder.join("logits.npy")).entries()[0].to_f32().unwrap();
-    let pairs = || logits[logits.len() - expected.len()..].iter().zip(expected);
-    (pairs().map(|(a, b)| (a - b).powi(2)).sum::<f32>() / pairs().map(|(_, b)| b * b).sum::<f32>())
-        .sqrt()
-}
 
 #[test]
 fn tiny_gemma_models_match_transformers() {
@@ -241,7 +207,7 @@ fn int8_adds_little_to_the_divergence_of_smollm2() {
 
 #[test]
 #[ignore = "needs PACKMAT_MODELS and PACKMAT_REFERENCE"]
-fn a_short_calibration_halves_the_divergence_of_smollm2_in_tcq4() {
+fn a_short_calibration_halves_the_divergence_of_smollm2_in_4_bits() {
     let (model, reference) = smollm2_and_reference();
     let folder = tempfile::tempdir().unwrap();
     let folder = folder.path();
@@ -252,15 +218,26 @@ fn a_short_calibration_halves_the_divergence_of_smollm2_in_tcq4() {
     let calibrate = ["calibrate", "exact.sbs", "-o", "stats", "--tokens", "1024", "--text"];
     report(folder, &[&calibrate[..], &[read.to_str().unwrap()]].concat());
 
-    let plain = PackOptions::default().codec(Trellis::Tcq4);
-    let calibrated = plain.clone().calibration(Calibration::new(open(folder.join("stats"))));
-    let [plain, calibrated] = [plain, calibrated].map(|options| {
-        write(folder, &store, &options);
-        let eval = ["eval", "model.sbs", "--baseline", "exact.sbs", "--tokens", "512", "--text"];
-        let arguments = [&eval[..], &[judged.to_str().unwrap(), "--precision", "int8"]].concat();
-        report(folder, &arguments)["kl"].as_f64().unwrap()
-    });
-    assert!(calibrated < 0.06 && calibrated < plain / 2.0, "{calibrated} against {plain}");
+    type Write = fn(&Path, &Store, &PackOptions);
+    let cases: [(Encoding, Write, &str); 2] = [
+        (Trellis::Tcq4.into(), write, "model.sbs"),
+        (Ggml::IQ4_NL.into(), write_gguf, "model.gguf"),
+    ];
+    for (codec, write, file) in cases {
+        let plain = PackOptions::default().codec(codec);
+        let calibrated = plain.clone().calibration(Calibration::new(open(folder.join("stats"))));
+        let [plain, calibrated] = [plain, calibrated].map(|options| {
+            write(folder, &store, &options);
+            let eval = ["eval", file, "--baseline", "exact.sbs", "--tokens", "512", "--text"];
+            let arguments =
+                [&eval[..], &[judged.to_str().unwrap(), "--precision", "int8"]].concat();
+            report(folder, &arguments)["kl"].as_f64().unwrap()
+        });
+        assert!(
+            calibrated < 0.06 && calibrated < plain / 2.0,
+            "{codec}: {calibrated} against {plain}"
+        );
+    }
 }
 
 #[test]

@@ -85,6 +85,15 @@ impl<const VNNI: bool> Simd for Avx2<VNNI> {
             let fours = _mm256_add_epi16(_mm256_maddubs_epi16(a[0], b[0]), _mm256_maddubs_epi16(a[1], b[1]));
             _mm256_add_epi32(sum, _mm256_madd_epi16(fours, _mm256_set1_epi16(1)))
         };
+        dot_i8_in_pairs(a: I, b: I, sum: I) -> I = _mm256_add_epi16(sum, _mm256_maddubs_epi16(a, b));
+        transpose_segments(v: [I; 4]) -> [I; 4] = {
+            let (ab_low, ab_high) = (_mm256_unpacklo_epi32(v[0], v[1]), _mm256_unpackhi_epi32(v[0], v[1]));
+            let (cd_low, cd_high) = (_mm256_unpacklo_epi32(v[2], v[3]), _mm256_unpackhi_epi32(v[2], v[3]));
+            [
+                _mm256_unpacklo_epi64(ab_low, cd_low), _mm256_unpackhi_epi64(ab_low, cd_low),
+                _mm256_unpacklo_epi64(ab_high, cd_high), _mm256_unpackhi_epi64(ab_high, cd_high),
+            ]
+        };
         halve_u32(v: [I; 2]) -> I = {
             let half = _mm256_set1_epi32(0xFFFF);
             let packed = _mm256_packus_epi32(_mm256_and_si256(v[0], half), _mm256_and_si256(v[1], half));

@@ -120,6 +120,15 @@ impl<const VNNI: bool> Simd for Avx512<VNNI> {
             let fours = _mm512_add_epi16(_mm512_maddubs_epi16(a[0], b[0]), _mm512_maddubs_epi16(a[1], b[1]));
             _mm512_add_epi32(sum, _mm512_madd_epi16(fours, _mm512_set1_epi16(1)))
         };
+        dot_i8_in_pairs(a: I, b: I, sum: I) -> I = _mm512_add_epi16(sum, _mm512_maddubs_epi16(a, b));
+        transpose_segments(v: [I; 4]) -> [I; 4] = {
+            let (ab_low, ab_high) = (_mm512_unpacklo_epi32(v[0], v[1]), _mm512_unpackhi_epi32(v[0], v[1]));
+            let (cd_low, cd_high) = (_mm512_unpacklo_epi32(v[2], v[3]), _mm512_unpackhi_epi32(v[2], v[3]));
+            [
+                _mm512_unpacklo_epi64(ab_low, cd_low), _mm512_unpackhi_epi64(ab_low, cd_low),
+                _mm512_unpacklo_epi64(ab_high, cd_high), _mm512_unpackhi_epi64(ab_high, cd_high),
+            ]
+        };
         halve_u32(v: [I; 2]) -> I = _mm512_permutex2var_epi16(v[0], cast(EVEN_HALVES), v[1]);
         mul_sign_i8(a: I, b: I) -> I = {
             let kept = _mm512_maskz_mov_epi8(_mm512_test_epi8_mask(b, b), a);

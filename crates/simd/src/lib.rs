@@ -20,6 +20,7 @@ mod primitives;
 mod scalar;
 #[cfg(target_arch = "x86_64")]
 mod sse4;
+mod strided;
 mod target;
 mod unrolled;
 
@@ -30,6 +31,8 @@ pub use cpu::Core;
 #[doc(hidden)]
 pub use primitives::ROUNDER;
 pub use primitives::{MAX_LANES, Simd};
+#[doc(hidden)]
+pub use strided::Strided;
 #[doc(hidden)]
 pub use target::Extras;
 pub use target::{Kernel, Target, TargetError};

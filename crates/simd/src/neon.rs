@@ -65,6 +65,15 @@ impl<const DOT: bool> Simd for Neon<DOT> {
             let pairs = vpaddq_s16(vmull_s8(vget_low_s8(a), vget_low_s8(b)), vmull_high_s8(a, b));
             cast(vpadalq_s16(cast(sum), pairs))
         };
+        transpose_segments(v: [I; 4]) -> [I; 4] = {
+            let [a, b, c, d]: [uint32x4_t; 4] = cast(v);
+            let (ac_low, ac_high) = (vzip1q_u32(a, c), vzip2q_u32(a, c));
+            let (bd_low, bd_high) = (vzip1q_u32(b, d), vzip2q_u32(b, d));
+            cast([
+                vzip1q_u32(ac_low, bd_low), vzip2q_u32(ac_low, bd_low),
+                vzip1q_u32(ac_high, bd_high), vzip2q_u32(ac_high, bd_high),
+            ])
+        };
         halve_u32(v: [I; 2]) -> I = cast(vuzp1q_u16(cast(v[0]), cast(v[1])));
         lookup32(table: &[u8; 32], indices: I) -> I = vqtbl2q_u8(read(table), indices);
         lookup64(table: &[u8; 64], indices: I) -> I = vqtbl4q_u8(read(table), indices);

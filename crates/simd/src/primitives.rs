@@ -386,6 +386,38 @@ pub trait Simd: Copy + sealed::Sealed {
         self.dot_i8(a[1], b[1], self.dot_i8(a[0], b[0], sum))
     }
 
+    /// Adds to each i16 of `sum`, wrapping, the two products of the bytes in its place. Every byte
+    /// of `a` is from 0 to 127, and `b` is signed. It is for a target that [pairs bytes](Self::PAIRS_BYTES).
+    #[inline(always)]
+    #[doc(hidden)]
+    fn dot_i8_in_pairs(self, a: Self::Int, b: Self::Int, sum: Self::Int) -> Self::Int {
+        let product = |byte| i16::from(lane::<i8, _>(a, byte)) * i16::from(lane::<i8, _>(b, byte));
+        from_lanes(|index| {
+            lane::<i16, _>(sum, index).wrapping_add(product(2 * index) + product(2 * index + 1))
+        })
+    }
+
+    /// Byte `byte` of each u32 lane, in all four bytes of that lane.
+    #[inline(always)]
+    #[doc(hidden)]
+    fn repeat_byte(self, a: Self::Int, byte: usize) -> Self::Int {
+        from_lanes(
+            #[inline(always)]
+            |index| lane::<u8, _>(a, index / 4 * 4 + byte),
+        )
+    }
+
+    /// Transposes the u32 values of four vectors as a 4 × 4 matrix in each segment. It needs at
+    /// least four lanes.
+    #[inline(always)]
+    #[doc(hidden)]
+    fn transpose_segments(self, vectors: [Self::Int; 4]) -> [Self::Int; 4] {
+        from_lanes(|index| {
+            let (vector, place) = (index / Self::LANES, index % Self::LANES);
+            lane::<u32, _>(vectors[place % 4], place / 4 * 4 + vector)
+        })
+    }
+
     /// Interleaves the bytes of `a` and `b`: the lower half of each segment, then the upper.
     #[inline(always)]
     #[doc(hidden)]

@@ -71,6 +71,15 @@ impl Simd for Sse4 {
             let fours = _mm_add_epi16(_mm_maddubs_epi16(a[0], b[0]), _mm_maddubs_epi16(a[1], b[1]));
             _mm_add_epi32(sum, _mm_madd_epi16(fours, _mm_set1_epi16(1)))
         };
+        dot_i8_in_pairs(a: I, b: I, sum: I) -> I = _mm_add_epi16(sum, _mm_maddubs_epi16(a, b));
+        transpose_segments(v: [I; 4]) -> [I; 4] = {
+            let (ab_low, ab_high) = (_mm_unpacklo_epi32(v[0], v[1]), _mm_unpackhi_epi32(v[0], v[1]));
+            let (cd_low, cd_high) = (_mm_unpacklo_epi32(v[2], v[3]), _mm_unpackhi_epi32(v[2], v[3]));
+            [
+                _mm_unpacklo_epi64(ab_low, cd_low), _mm_unpackhi_epi64(ab_low, cd_low),
+                _mm_unpacklo_epi64(ab_high, cd_high), _mm_unpackhi_epi64(ab_high, cd_high),
+            ]
+        };
         halve_u32(v: [I; 2]) -> I = {
             let half = _mm_set1_epi32(0xFFFF);
             _mm_packus_epi32(_mm_and_si128(v[0], half), _mm_and_si128(v[1], half))

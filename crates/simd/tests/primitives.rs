@@ -1,7 +1,7 @@
 //! Every primitive of every target against plain arithmetic on its lanes.
 
 use bytemuck::{Pod, pod_read_unaligned};
-use packmat_simd::{Columns, Extras, Kernel, Simd, Target, TargetError};
+use packmat_simd::{Columns, Extras, Kernel, Simd, Strided, Target, TargetError};
 
 fn lanes<T: Pod>(vector: impl Pod) -> Vec<T> {
     bytemuck::bytes_of(&vector).chunks(size_of::<T>()).map(pod_read_unaligned).collect()
@@ -49,6 +49,11 @@ impl Kernel for Integers {
             let swapped = (0..S::LANES).map(|index| lanes::<f32>(x)[index ^ distance]);
             assert!(lanes::<f32>(s.swap_lanes(x, distance)).into_iter().eq(swapped));
         }
+        lanewise(s.repeat_byte(a, 2), a, b, |a: [u8; 4], _| [a[2]; 4]);
+        let small = s.and(a, s.splat_u8(127));
+        lanewise(s.dot_i8_in_pairs(small, b, b), small, b, |a: i16, b| {
+            b.wrapping_add((a >> 8) * (b >> 8) + i16::from(a as i8) * i16::from(b as i8))
+        });
         lanewise(s.sub_u8(a, b), a, b, u8::wrapping_sub);
         lanewise(s.max_u8(a, b), a, b, u8::max);
         lanewise(s.sub_i32(a, b), a, b, i32::wrapping_sub);
@@ -219,6 +224,30 @@ impl Kernel for Floats {
         lanewise(s.mul_add_f64(x, y, x), x, y, |x: f64, y| x * y + x);
         assert_eq!(s.sum_f64(x), s.sum(a).into());
     }
+}
+
+struct Records;
+
+impl Kernel for Records {
+    type Output = ();
+
+    fn run<S: Simd>(self, s: S) {
+        const LEN: usize = 21;
+        let bytes: Vec<u8> = (0..LEN * S::LANES).map(|index| (index * 7 % 113) as u8).collect();
+        let records = Strided::new(s, &bytes, LEN).part(2, 19);
+        for (word, vector) in records.words(3).into_iter().enumerate() {
+            let expected = bytes.chunks(LEN).flat_map(|record| &record[5 + 4 * word..][..4]);
+            assert!(lanes::<u8>(vector).iter().eq(expected));
+        }
+        let halves: Vec<u8> =
+            bytes.chunks(LEN).flat_map(|record| [record[19], record[20]]).collect();
+        assert_eq!(lanes::<f32>(records.f16(17)), lanes::<f32>(s.load_f16(&halves)));
+    }
+}
+
+#[test]
+fn records_are_read_into_lanes() {
+    Target::supported().for_each(|target| target.run(Records));
 }
 
 #[test]

@@ -1,11 +1,14 @@
 //! Input statistics for the matrices of a model.
 
 use packmat_codecs::InputStatistics;
+use packmat_codecs::feedback::Task;
+use rayon::prelude::*;
 
-use crate::{Entry, Error, ErrorKind, Store, Target};
+use crate::progress::report;
+use crate::{Entry, Error, ErrorKind, Progress, Store, Target};
 
-/// Statistics that make `nuq` and the trellis codecs more accurate, under the names of the
-/// matrices that they describe.
+/// Statistics that make `nuq`, the trellis codecs and ggml's types more accurate, under the names of
+/// the matrices that they describe.
 ///
 /// For a matrix of `cols` columns, the tensor is the mean of `x·xᵀ` over its inputs, `[cols, cols]`,
 /// or only the diagonal of that, `[cols]`. A matrix with the same inputs as another may instead
@@ -33,15 +36,25 @@ impl Calibration {
         self.0.get(name).ok().or_else(|| self.0.get(self.0.metadata().get(name)?).ok())
     }
 
-    pub(crate) fn statistics(&self, matrix: &Entry) -> Result<Option<InputStatistics>, Error> {
+    pub(crate) fn statistics(
+        &self,
+        matrix: &Entry,
+        progress: &dyn Progress,
+    ) -> Result<Option<InputStatistics>, Error> {
         let Some(moments) = self.moments(matrix)? else { return Ok(None) };
         let values = moments.0.to_f32()?;
         let statistics = if moments.is_diagonal() {
-            InputStatistics::from_mean_squares(&values)
+            InputStatistics::from_mean_squares(&values).map_err(Error::from)
         } else {
-            InputStatistics::from_second_moments(Target::default(), &values, moments.cols())
+            let run = |tasks: Vec<Task<'_>>| run_stage(tasks, progress);
+            InputStatistics::from_second_moments_in_tasks(
+                Target::default(),
+                &values,
+                moments.cols(),
+                run,
+            )
         };
-        statistics.map(Some).map_err(|error| moments.blame(error.into()))
+        statistics.map(Some).map_err(|error| moments.blame(error))
     }
 
     pub(crate) fn moments(&self, matrix: &Entry) -> Result<Option<Moments<'_>>, Error> {
@@ -63,6 +76,12 @@ impl Calibration {
             other => Err(found.locate(Error::invalid(format!("{other} is no sensitivity")))),
         }
     }
+}
+
+/// Runs one stage of a factorisation on all threads.
+pub(crate) fn run_stage(tasks: Vec<Task<'_>>, progress: &dyn Progress) -> Result<(), Error> {
+    tasks.into_par_iter().for_each(Task::run);
+    report(progress, 0)
 }
 
 /// The mean of `x·xᵀ` over one matrix's inputs, or its diagonal, in the right shape.

@@ -5,12 +5,13 @@ use std::ops::Range;
 
 use bytemuck::pod_read_unaligned;
 use half::f16;
+use packmat_codecs::ggml::GgmlMatrix;
 use rayon::prelude::*;
 
 use crate::entry::Content;
 use crate::progress::TASK;
 use crate::scratch::{with_bytes, with_values};
-use crate::{Codec, DType, Entry, Error, Layout, Stream, Target, fp8};
+use crate::{DType, Entry, Error, Layout, Stream, Target, fp8};
 
 impl Entry {
     /// Whether [`read_f32`](Self::read_f32) works: not for strings, complex numbers, or floats of
@@ -27,8 +28,8 @@ impl Entry {
         if end > count {
             return Err(self.locate(packmat_codecs::Error::Range { range: start..end, len: count }));
         }
-        self.expect_known()?;
-        let group = self.dtype.codec().map_or(1, Codec::group_len);
+        self.expect_readable()?;
+        let group = self.dtype.group_len();
         let groups = start / group * group..end.next_multiple_of(group).min(count);
         let offsets = self.dtype.size_of(groups.start)..self.dtype.size_of(groups.end);
         match &self.content {
@@ -58,6 +59,11 @@ impl Entry {
         start: usize,
         out: &mut [f32],
     ) -> Result<(), Error> {
+        let skipped = start - groups.start;
+        if let DType::Ggml(codec) = self.dtype {
+            let blocks = GgmlMatrix::new(codec, bytes, [1, groups.len()], self.scale)?;
+            return Ok(blocks.decode(Target::default(), skipped, out)?);
+        }
         let Some(codec) = self.dtype.codec() else {
             let unreadable = || {
                 self.locate(Error::unsupported(format!("{} cannot be read as numbers", self.dtype)))
@@ -65,17 +71,16 @@ impl Entry {
             return plain_to_f32(self.dtype, bytes, out).ok_or_else(unreadable);
         };
         let stream = Stream::new(codec, bytes, groups.len())?.with_scale(self.scale);
-        let skipped = start - groups.start;
         Ok(stream.slice(skipped..skipped + out.len())?.decode(Target::default(), out)?)
     }
 
-    /// Like [`read_f32`](Self::read_f32), for values that `codec` will round again.
+    /// Like [`read_f32`](Self::read_f32), for values that `dtype` will round again.
     ///
     /// An f64 that fell on a tie of the codec would then be rounded the wrong way. So one that f32
     /// cannot hold gets the neighbour whose last bit is odd, which is never a tie.
     pub(crate) fn read_for(
         &self,
-        codec: Codec,
+        dtype: DType,
         start: usize,
         out: &mut [f32],
     ) -> Result<(), Error> {
@@ -86,10 +91,10 @@ impl Entry {
         let exact = self.read_exactly(start..start + out.len())?;
         for (index, (value, (wide, _))) in (start..).zip(out.iter_mut().zip(exact)) {
             if wide.is_finite() != value.is_finite() {
-                let message = format!("value {index} is {wide:e}, which is too large for {codec}");
+                let message = format!("value {index} is {wide:e}, which is too large for {dtype}");
                 return Err(self.locate(Error::invalid(message)));
             }
-            if codec != Codec::F32 && value.to_bits().is_multiple_of(2) {
+            if dtype != DType::F32 && value.to_bits().is_multiple_of(2) {
                 match wide.partial_cmp(&f64::from(*value)) {
                     Some(Ordering::Less) => *value = value.next_down(),
                     Some(Ordering::Greater) => *value = value.next_up(),
@@ -114,7 +119,7 @@ impl Entry {
     /// The same values, dense and as `dtype`, decoded on demand. Real numbers can become f16,
     /// bf16, f32 or f64; other types only stay as they are. Checksums are not consulted.
     pub fn decoded(&self, dtype: DType) -> Result<Self, Error> {
-        self.expect_known()?;
+        self.expect_readable()?;
         let source = self.clone();
         let unchanged = dtype == self.dtype && self.scale == 1.0 && !dtype.is_compressed();
         match self.layout() {
@@ -162,8 +167,8 @@ impl Entry {
 
     fn read_as(&self, dtype: DType, start: usize, out: &mut [u8]) -> Result<(), Error> {
         with_values(out.len() / dtype.size_of(1), |values| {
-            match dtype.codec() {
-                Some(codec @ (Codec::F16 | Codec::Bf16)) => self.read_for(codec, start, values)?,
+            match dtype {
+                DType::F16 | DType::Bf16 => self.read_for(dtype, start, values)?,
                 _ => self.read_f32(start, values)?,
             }
             let Some(codec) = dtype.codec() else {

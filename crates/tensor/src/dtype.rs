@@ -4,7 +4,7 @@ use std::fmt;
 
 use half::{bf16, f16};
 
-use crate::{Codec, Error, Fixed, Trellis};
+use crate::{Codec, Error, Fixed, Ggml, Trellis};
 
 macro_rules! dtypes {
     (
@@ -21,6 +21,8 @@ macro_rules! dtypes {
             Fixed16(Fixed<i16>),
             /// A trellis codec. Such a tensor has the layout [`Trellis`](crate::Layout::Trellis).
             Trellis(Trellis),
+            /// One of ggml's block types. Such a tensor is dense, and its rows are whole blocks.
+            Ggml(Ggml),
             /// One that this release does not know. Such a tensor is listed, but cannot be read.
             Unknown,
         }
@@ -32,7 +34,7 @@ macro_rules! dtypes {
                     $(Self::$codec => bits_of(Codec::$codec),)+
                     $(Self::$variant => ($bits > 0).then_some($bits),)+
                     Self::Fixed16(_) => Some(16),
-                    Self::Trellis(_) | Self::Unknown => None,
+                    Self::Trellis(_) | Self::Ggml(_) | Self::Unknown => None,
                 }
             }
 
@@ -51,6 +53,7 @@ macro_rules! dtypes {
                     $(Self::$variant => $number,)+
                     Self::Fixed16(format) => FIXED16 + format.exponent_bits(),
                     Self::Trellis(codec) => TRELLIS + codec.bits() as u32,
+                    Self::Ggml(codec) => GGML + codec.id(),
                     Self::Unknown => 0,
                 }
             }
@@ -60,7 +63,8 @@ macro_rules! dtypes {
                 match number {
                     $($codec_number => Some(Self::$codec),)+
                     $($number => Some(Self::$variant),)+
-                    TRELLIS.. => {
+                    GGML.. => Ggml::from_id(number - GGML).map(Self::Ggml),
+                    TRELLIS..GGML => {
                         let mut types = Trellis::ALL.iter().copied().map(Self::Trellis);
                         types.find(|dtype| dtype.number() == number)
                     }
@@ -85,6 +89,7 @@ macro_rules! dtypes {
                     $(Self::$variant => f.pad($name),)+
                     Self::Fixed16(format) => format.fmt(f),
                     Self::Trellis(codec) => codec.fmt(f),
+                    Self::Ggml(codec) => codec.fmt(f),
                     Self::Unknown => f.pad("unknown"),
                 }
             }
@@ -94,6 +99,7 @@ macro_rules! dtypes {
 
 const FIXED16: u32 = 256;
 const TRELLIS: u32 = 512;
+const GGML: u32 = 1024;
 
 // The types besides the codecs. Numbers up to 8 are gemma.cpp's.
 packmat_codecs::with_codec_table! {
@@ -145,9 +151,9 @@ fn bits_of(codec: Codec) -> Option<usize> {
 }
 
 impl DType {
-    /// Whether this is one of packmat's own encodings, which other formats lack.
+    /// Whether this is one of packmat's own encodings or of ggml's, which safetensors and NumPy lack.
     pub fn is_compressed(self) -> bool {
-        matches!(self, Self::Fixed16(_) | Self::Trellis(_))
+        matches!(self, Self::Fixed16(_) | Self::Trellis(_) | Self::Ggml(_))
             || self.codec().is_some_and(|codec| !codec.is_standard())
     }
 
@@ -156,6 +162,7 @@ impl DType {
     pub fn size_of(self, count: usize) -> usize {
         let bits = match (self, self.codec()) {
             (_, Some(codec)) => return codec.stream_bytes(count),
+            (Self::Ggml(codec), _) => return codec.bytes_for(count),
             (Self::Trellis(codec), _) => codec.bits(),
             _ => self.bits().unwrap_or(64),
         };
@@ -166,9 +173,19 @@ impl DType {
         if let Self::Trellis(codec) = self { Some(codec) } else { None }
     }
 
+    /// The values that are stored together. Dense bytes can be cut at multiples of this.
+    #[doc(hidden)]
+    pub fn group_len(self) -> usize {
+        match self {
+            Self::Ggml(codec) => codec.block_len(),
+            _ => self.codec().map_or(1, Codec::group_len),
+        }
+    }
+
     /// Whether its encoder has a use for statistics of the inputs.
     pub(crate) fn takes_calibration(self) -> bool {
-        self.trellis().is_some() || self.codec().is_some_and(Codec::takes_calibration)
+        matches!(self, Self::Trellis(_) | Self::Ggml(_))
+            || self.codec().is_some_and(Codec::takes_calibration)
     }
 
     /// What the address of a [`Tensor`](crate::Tensor)'s storage must be a multiple of.
@@ -182,7 +199,12 @@ impl DType {
 
     pub(crate) fn require_codec(self) -> Result<Codec, Error> {
         self.codec().ok_or_else(|| {
-            Error::unsupported(format!("it is {self}, which kernels do not compute on"))
+            Error::unsupported(match self {
+                Self::Ggml(_) => {
+                    format!("it is {self}, which is no stream; use `Product::of` or `read_f32`")
+                }
+                _ => format!("it is {self}, which kernels do not compute on"),
+            })
         })
     }
 }

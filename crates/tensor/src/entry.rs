@@ -4,10 +4,11 @@ use std::fmt;
 use std::path::Path;
 use std::sync::{Arc, OnceLock};
 
+use packmat_codecs::ggml::GgmlMatrix;
 use packmat_codecs::trellis::TrellisMatrix;
 
 use crate::progress::{PIECE, ranges, report};
-use crate::tensor::{check_scale, check_size};
+use crate::tensor::{check_rows, check_scale, check_size};
 use crate::trellis::StoredTrellis;
 use crate::{
     BlockSparse, Buffer, Bytes, DType, Error, ErrorKind, Matrix, Progress, Shape, SparseTensor,
@@ -161,6 +162,16 @@ impl Entry {
         Err(self.locate(Error::unsupported(format!("its {what} is unknown; upgrade packmat"))))
     }
 
+    /// Fails, and says why, if the values cannot be read: their type is unknown, or is one of ggml's
+    /// that are only listed and copied.
+    #[doc(hidden)]
+    pub fn expect_readable(&self) -> Result<(), Error> {
+        match self.dtype {
+            DType::Ggml(codec) => codec.layout().map(drop).map_err(|error| self.locate(error)),
+            _ => self.expect_known(),
+        }
+    }
+
     /// Names dense values that are made on demand, so that a model can be transformed without
     /// being in memory. `compute(start, out)` fills `out` with the bytes of the values from `start`
     /// on. Both ends lie between bytes and between groups, or at the end of the tensor.
@@ -174,6 +185,7 @@ impl Entry {
             let message = format!("{dtype} values cannot be computed on demand");
             return Err(Error::unsupported(message).in_tensor(name));
         }
+        check_rows(dtype, &shape).map_err(|error| error.in_tensor(name))?;
         Ok(Self::with_content(
             name,
             dtype,
@@ -197,10 +209,12 @@ impl Entry {
                 self.locate(ErrorKind::WrongShape { expected: shape, found: self.shape.clone() })
             );
         }
+        check_rows(self.dtype, &shape).map_err(|error| self.locate(error))?;
         Ok(Self { shape, ..self })
     }
 
-    /// Sets what the decoded values are multiplied by. Only dense types with a codec have a scale.
+    /// Sets what the decoded values are multiplied by. Only dense types with a codec, and ggml's,
+    /// have a scale.
     pub fn with_scale(self, scale: f32) -> Result<Self, Error> {
         if scale != 1.0 {
             self.expect_layout(Layout::Dense)?;
@@ -343,6 +357,15 @@ impl Entry {
         stored.matrix()
     }
 
+    /// The matrix of [`Shape::rows_and_cols`], if the type is one of ggml's.
+    #[doc(hidden)]
+    pub fn ggml(&self) -> Result<Option<GgmlMatrix<'_>>, Error> {
+        let DType::Ggml(codec) = self.dtype else { return Ok(None) };
+        GgmlMatrix::new(codec, self.dense_bytes()?, self.shape.rows_and_cols(), self.scale)
+            .map(Some)
+            .map_err(|error| self.locate(error))
+    }
+
     /// Hands `write` the stored bytes piece by piece, and at the end checks the checksum if there is one.
     pub fn for_each_piece(
         &self,
@@ -397,7 +420,7 @@ impl Entry {
         self.expect_known()?;
         let step = match self.dtype.bits() {
             Some(bits) => 8 >> bits.trailing_zeros().min(3),
-            None => self.dtype.codec().map_or(1, |codec| codec.group_len()),
+            None => self.dtype.group_len(),
         };
         let (offset, all) = (self.dtype.size_of(start), self.dtype.size_of(self.shape.count()));
         let end = offset.saturating_add(out.len());
@@ -465,10 +488,14 @@ impl Entry {
         self.bias().map_or(Ok(()), |_| Err(self.locate(Error::unsupported(advice))))
     }
 
-    /// Whether it holds real numbers that can be read as f32 and encoded anew.
+    /// Whether it holds real numbers. Those can be read as f32 and encoded anew, unless their type is
+    /// one of [ggml's](crate::Ggml) that are only listed and copied.
     pub fn is_real(&self) -> bool {
         self.dtype.codec().is_some()
-            || matches!(self.dtype, DType::F64 | DType::Fixed16(_) | DType::Trellis(_))
+            || matches!(
+                self.dtype,
+                DType::F64 | DType::Fixed16(_) | DType::Trellis(_) | DType::Ggml(_)
+            )
     }
 
     fn expect_layout(&self, expected: Layout) -> Result<(), Error> {

@@ -38,12 +38,14 @@ pub use file::StoreWriter;
 pub use file::toc;
 pub use half::{bf16, f16};
 pub use matrix::Matrix;
+#[doc(hidden)]
+pub use pack::PackPlan;
 pub use pack::{BitsPerWeight, Encoding, PackOptions, PackReport, Packed, Sensitive, pack};
 pub use packmat_blobstore::{AtomicFile, Bytes, Error as ContainerError, Key};
 #[doc(hidden)]
 pub use packmat_blobstore::{BlobStore, Caveat, SyncedFile};
 pub use packmat_codecs::{
-    Codec, Distortion, Error as CodecError, Fixed, FixedInt, Stream, Target, Trellis,
+    Codec, Distortion, Error as CodecError, Fixed, FixedInt, Ggml, Stream, Target, Trellis,
 };
 pub use packmat_fields::Error as RecordError;
 pub use progress::Progress;

@@ -39,7 +39,7 @@ impl<S: Storage> Tensor<S> {
         Self::new(T::DTYPE, shape, values)
     }
 
-    /// Sets what the decoded values are multiplied by. Only types with a codec have a scale.
+    /// Sets what the decoded values are multiplied by. Only types with a codec, and ggml's, have a scale.
     pub fn with_scale(self, scale: f32) -> Result<Self, Error> {
         check_scale(self.dtype, scale)?;
         Ok(Self { scale, ..self })
@@ -174,6 +174,7 @@ pub(crate) fn check_size(dtype: DType, shape: &Shape, bytes: &[u8]) -> Result<()
             "{codec} holds whole matrices, not a run of values"
         )));
     }
+    check_rows(dtype, shape)?;
     let mut needed = dtype.size_of(shape.count());
     if let (DType::String, Some(ends)) = (dtype, bytes.get(..needed)) {
         let ends = ends.as_chunks().0.iter().map(|&end| u64::from_le_bytes(end));
@@ -191,8 +192,14 @@ pub(crate) fn check_size(dtype: DType, shape: &Shape, bytes: &[u8]) -> Result<()
     Ok(())
 }
 
+pub(crate) fn check_rows(dtype: DType, shape: &Shape) -> Result<(), Error> {
+    let [_, cols] = shape.rows_and_cols();
+    if let DType::Ggml(codec) = dtype { Ok(codec.check_cols(cols)?) } else { Ok(()) }
+}
+
 pub(crate) fn check_scale(dtype: DType, scale: f32) -> Result<(), Error> {
-    let allowed = scale == 1.0 || scale.is_finite() && dtype.codec().is_some();
+    let has_scale = dtype.codec().is_some() || matches!(dtype, DType::Ggml(_));
+    let allowed = scale == 1.0 || scale.is_finite() && has_scale;
     if allowed {
         Ok(())
     } else {

@@ -72,7 +72,7 @@ impl Store {
 
 fn examine_values(entry: &Entry, progress: &dyn Progress) -> Result<Counts, Error> {
     let counts = match &entry.content {
-        Content::Unknown(_) => Counts::default(),
+        _ if entry.expect_readable().is_err() => Counts::default(),
         Content::BlockSparse(matrix) => {
             let weights =
                 (0..matrix.rows()).flat_map(|row| matrix.row(row)).map(|(_, weight)| weight);

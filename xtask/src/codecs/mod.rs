@@ -1,5 +1,6 @@
 //! What each codec costs a real model, beside the peers' best types.
 
+mod gguf;
 mod report;
 mod variants;
 
@@ -35,6 +36,9 @@ pub(crate) struct BenchCodecs {
     /// Draw the chart into this SVG file
     #[arg(long, value_name = "FILE")]
     chart: Option<PathBuf>,
+    /// Judge our GGUF files instead, beside the same types from ggml's quantizers
+    #[arg(long, conflicts_with = "chart")]
+    gguf: bool,
 }
 
 impl BenchCodecs {
@@ -50,7 +54,14 @@ impl BenchCodecs {
             texts,
         };
         let calibration_text = self.calibration_text.map(std::path::absolute).transpose()?;
-        bench.pack(self.model.folder()?, calibration_text)?;
+        bench.calibrate(self.model.folder()?, calibration_text)?;
+        if self.gguf {
+            return bench.judge_gguf();
+        }
+        for variant in &VARIANTS {
+            let arguments = variant.pack_arguments();
+            bench.tool("packmat", &format!("pack {BASELINE} {arguments}")).read()?;
+        }
 
         let speeds = Speeds { generation: bench.generation()?, products: bench.products()? };
         let ours = VARIANTS.iter().map(|variant| bench.our_row(variant, &speeds));
@@ -134,7 +145,7 @@ impl Bench {
         command
     }
 
-    fn pack(&self, source: PathBuf, calibration_text: Option<PathBuf>) -> Result<()> {
+    fn calibrate(&self, source: PathBuf, calibration_text: Option<PathBuf>) -> Result<()> {
         self.tool("packmat", &format!("pack --codec keep -o {BASELINE}")).arg(source).read()?;
         let start = Instant::now();
         let mut calibrate =
@@ -144,10 +155,6 @@ impl Bench {
         }
         calibrate.read()?;
         println!("Calibrating took {:.0} s.\n", start.elapsed().as_secs_f64());
-        for variant in &VARIANTS {
-            let arguments = variant.pack_arguments();
-            self.tool("packmat", &format!("pack {BASELINE} {arguments}")).read()?;
-        }
         Ok(())
     }
 

@@ -2,24 +2,27 @@
 
 use std::path::Path;
 
-use packmat_tensor::{Encoding, Entry, PackOptions, Store, Tensor, pack};
+use packmat_tensor::{Encoding, Entry, Error, PackOptions, Store, Tensor, pack};
 use rayon::prelude::*;
 use serde_json::json;
 
-use super::{EMBEDDING, PEERS, Peer, is_embedding, is_matrix};
+use super::{EMBEDDING, Peer, is_embedding, is_matrix, peer_called};
+
+pub(super) fn statistics_of<'a>(statistics: &'a Store, matrix: &Entry) -> Result<&'a Entry, Error> {
+    statistics.get(statistics.metadata().get(matrix.name()).map_or(matrix.name(), String::as_str))
+}
 
 /// The mean square of each of a matrix's inputs, which the peers call an importance matrix.
 fn importance(statistics: &Store, matrix: &Entry) -> Vec<f32> {
-    let name = statistics.metadata().get(matrix.name()).map_or(matrix.name(), String::as_str);
     let [_, cols] = matrix.shape().rows_and_cols();
-    match statistics.get(name) {
+    match statistics_of(statistics, matrix) {
         Ok(moments) => moments.to_f32().unwrap().into_iter().step_by(cols + 1).collect(),
         Err(_) if is_embedding(matrix) => vec![1.0; cols],
         Err(error) => panic!("{error}"),
     }
 }
 
-fn round_trip(peer: Peer, matrix: &Entry, statistics: &Store) -> Entry {
+pub(super) fn round_trip(peer: Peer, matrix: &Entry, statistics: &Store) -> Entry {
     let shape = matrix.shape().rows_and_cols();
     let importance = importance(statistics, matrix).repeat(peer.joined(shape)[1] / shape[1]);
     let mut values = matrix.to_f32().unwrap();
@@ -29,7 +32,7 @@ fn round_trip(peer: Peer, matrix: &Entry, statistics: &Store) -> Entry {
 
 /// Also prints the bits that the type takes for each weight of the layers.
 pub fn write_decoded(kind: &str, model: &Path, statistics: &Path, output: &Path) {
-    let peer = PEERS.into_iter().find(|peer| peer.kind.name == kind).expect("a type of the race");
+    let peer = peer_called(kind);
     let model = Store::open(model).unwrap();
     let statistics = packmat_formats::open(statistics, &Default::default()).unwrap();
     let decode = |entry: &Entry| match entry {

@@ -4,9 +4,11 @@
 //! model could not use them at all. Embeddings get 8 bits from every contender.
 
 mod decoded;
+mod outputs;
 mod speed;
 
 pub use decoded::write_decoded;
+pub use outputs::compare_outputs;
 use packmat_tensor::Entry;
 pub use speed::race;
 
@@ -44,6 +46,18 @@ const PEERS: [Peer; 15] = [
     peer(Llama, "Q2_K", Some("Q2_K_R4")),
     peer(Ik, "IQ2_KT", None),
 ];
+
+/// Types that packmat writes, and that are not raced on the whole model.
+const FURTHER_TYPES: [Peer; 3] =
+    [peer(Llama, "Q6_K", None), peer(Llama, "Q5_0", None), peer(Llama, "IQ4_NL", None)];
+
+fn peer_called(name: &str) -> Peer {
+    PEERS
+        .into_iter()
+        .chain(FURTHER_TYPES)
+        .find(|peer| peer.kind.name == name)
+        .expect("a known type")
+}
 
 impl Peer {
     /// Every way in which either library multiplies this type.

@@ -1,9 +1,10 @@
 use std::path::PathBuf;
 
+use packmat_formats::{Conversion, gguf};
 use packmat_kernels::aggregate::average;
 use packmat_tensor::{Codec, Encoding, PackOptions};
 
-use super::packing::Packing;
+use super::packing::{Packing, Reader};
 use crate::report::Report;
 use crate::source::{Reading, is_array};
 
@@ -16,8 +17,8 @@ pub(crate) struct Average {
     /// Models with the same tensors, in any format that pack reads
     #[arg(value_name = "MODEL", required = true, num_args = 2..)]
     models: Vec<PathBuf>,
-    /// The file to write
-    #[arg(short, long, value_name = "OUT.sbs")]
+    /// The file to write, as for pack
+    #[arg(short, long, value_name = "OUT")]
     output: PathBuf,
     /// A positive weight for each model [default: all equal]
     #[arg(long, value_name = "W,...", value_delimiter = ',', allow_hyphen_values = true, value_parser = weight)]
@@ -48,19 +49,25 @@ impl Average {
                 self.models.len()
             ));
         }
-        let (models, notes) = self.reading.open_alike(&self.models)?;
-        let mean = average(&models.iter().zip(weights).collect::<Vec<_>>())?;
+        let (models, mut notes) = self.reading.open_alike(&self.models)?;
+        let mut mean = average(&models.iter().zip(weights).collect::<Vec<_>>())?;
         // With very many tensors, the models' lists of them are worth freeing.
         drop(models);
         let mut options = PackOptions::default().codec(self.codec.unwrap_or(Codec::F32.into()));
         if self.codec.is_some() && is_array(&self.models[0]) {
             options = options.lone_array();
         }
+        let reader = Reader::of(Some(&self.output));
+        if reader == Reader::LlamaCpp {
+            let more;
+            Conversion { store: mean, options, notes: more, .. } = gguf::convert(&mean, &options)?;
+            notes.extend(more);
+        }
         Packing {
             store: &mean,
             options: &options,
             output: Some(&self.output),
-            for_gemma: false,
+            reader,
             is_calibrated: false,
             notes,
         }

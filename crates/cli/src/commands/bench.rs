@@ -33,6 +33,7 @@ impl Bench {
         let usable = |entry: &&Entry| {
             matches!(entry.layout(), Layout::BlockSparse | Layout::Trellis)
                 || entry.layout() == Layout::Dense && entry.dtype().codec().is_some()
+                || matches!(entry.ggml(), Ok(Some(_)))
         };
         let matrices: Vec<&Entry> = store
             .entries()

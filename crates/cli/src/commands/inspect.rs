@@ -2,7 +2,7 @@ use std::path::PathBuf;
 
 use packmat_console::text::{counted, note};
 use packmat_formats::edgetpu::{self, Layer};
-use packmat_formats::{Format, gemma::ModelConfig};
+use packmat_formats::{Format, gemma::ModelConfig, gguf};
 use packmat_tensor::{Entry, Store, WeightFile};
 use serde_json::{Value, json};
 
@@ -111,7 +111,12 @@ fn tensors(format: Format, store: &Store) -> anyhow::Result<Report> {
         .flatten()
         .unwrap_or_default();
     let settings = gemma_config.as_object().or(config.as_object()).into_iter().flatten();
-    let files: Vec<_> = store.files().map(|(name, len)| (name.to_owned(), len)).collect();
+    let keys = gguf_keys(store)?;
+    let has_type = |key: &str| keys.iter().any(|(typed, _)| typed == key);
+    // In a GGUF file, that side file is only packmat's way to carry the keys.
+    let files =
+        store.files().filter(|&(name, _)| format != Format::Gguf || name != gguf::METADATA_FILE);
+    let files: Vec<_> = files.map(|(name, len)| (name.to_owned(), len)).collect();
     let blobs: Vec<_> = store.blobs().map(|(key, len)| (key.to_string(), len)).collect();
     let sizes = |list: &[(String, usize)]| {
         list.iter().map(|(name, len)| [name.clone(), size(*len as u64)]).collect::<Vec<_>>()
@@ -125,7 +130,15 @@ fn tensors(format: Format, store: &Store) -> anyhow::Result<Report> {
         table(["tensor", "codec", "shape", "size", ""], store.entries().iter().map(row)),
         table(
             ["metadata", ""],
-            store.metadata().iter().map(|(key, value)| [key.clone(), value.clone()]),
+            store
+                .metadata()
+                .iter()
+                .filter(|(key, _)| !has_type(key))
+                .map(|(key, value)| [key.clone(), value.clone()]),
+        ),
+        table(
+            ["key", "type", ""],
+            keys.iter().map(|(key, value)| [key.clone(), gguf_type(value), shortened(value)]),
         ),
         table(
             ["weight file", "prefix"],
@@ -142,6 +155,7 @@ fn tensors(format: Format, store: &Store) -> anyhow::Result<Report> {
         ),
     ]);
     let weight_file = |file: &WeightFile| json!({ "name": file.path, "prefix": file.prefix, "metadata": file.metadata });
+    let typed = |(key, value): &(String, gguf::Value)| json!({ "key": key, "type": gguf_type(value), "value": value });
     let json = json!({
         "format": identifier(format),
         "values": store.value_count(),
@@ -152,8 +166,31 @@ fn tensors(format: Format, store: &Store) -> anyhow::Result<Report> {
         "blobs": sizes_json(&blobs),
         "config": config,
         "gemma_config": gemma_config,
+        "gguf_metadata": keys.iter().map(typed).collect::<Vec<_>>(),
     });
     Report::with_tensors(text, &json, store.entries().iter().map(tensor))
+}
+
+fn gguf_keys(store: &Store) -> anyhow::Result<Vec<(String, gguf::Value)>> {
+    let metadata = gguf::Metadata::of(store)?.unwrap_or_default();
+    Ok(metadata.keys().filter_map(|key| Some((key.to_owned(), metadata.get(key)?))).collect())
+}
+
+fn gguf_type(value: &gguf::Value) -> String {
+    match value {
+        gguf::Value::Array(array) => format!("[{}]", array.item_type_name()),
+        _ => value.type_name().into(),
+    }
+}
+
+/// A chat template would fill the screen.
+fn shortened(value: &gguf::Value) -> String {
+    const SHOWN: usize = 160;
+    let text = value.to_string();
+    match text.char_indices().nth(SHOWN) {
+        Some((end, _)) => format!("{}… ({} bytes in all)", &text[..end], text.len()),
+        None => text,
+    }
 }
 
 /// A list of equal things, such as a model's layers, is shown once.

@@ -1,41 +1,45 @@
 use std::path::PathBuf;
 use std::str::FromStr;
 
-use packmat_formats::{Conversion, Noted, checkpoint, gemma, open_with_notes};
-use packmat_tensor::{BitsPerWeight, Calibration, Density, Encoding, PackOptions, Store};
+use packmat_formats::{
+    Conversion, Noted, checkpoint, gemma, gguf, open_calibration, open_with_notes,
+};
+use packmat_tensor::{BitsPerWeight, Density, Encoding, PackOptions, Store};
 
-use super::packing::Packing;
+use super::packing::{Packing, Reader};
 use crate::names;
 use crate::report::Report;
 use crate::source::{Reading, is_array, read_file};
 
-/// Compress weights into an .sbs file
+/// Compress weights into an .sbs or a GGUF file
 #[derive(clap::Args)]
 #[command(
-    after_help = "Examples:\n  packmat pack my-model/ -o model.sbs\n  packmat pack my-model/ -o small.sbs --codec nuq --tensor '*.down_proj.*=i8'\n  packmat pack my-model/ -o smallest.sbs --bits 3.5 --calibration stats.safetensors"
+    after_help = "Examples:\n  packmat pack my-model/ -o model.sbs\n  packmat pack my-model/ -o small.sbs --codec nuq --tensor '*.down_proj.*=i8'\n  packmat pack my-model/ -o smallest.sbs --bits 3.5 --calibration stats.safetensors\n  packmat pack my-model/ -o model.gguf --codec q4_k"
 )]
 pub(crate) struct Pack {
-    /// A .safetensors file, a shard index, a model folder, an .sbs, an .npy, a folder of Lyra layers or an FC checkpoint
+    /// A .safetensors file, a shard index, a model folder, a GGUF file, an .sbs, an .npy, a folder of Lyra layers or an FC checkpoint
     #[arg(value_name = "SRC")]
     source: PathBuf,
-    /// The file to write
-    #[arg(short, long, value_name = "OUT.sbs", required_unless_present = "dry_run")]
+    /// The file to write: a GGUF file if its name ends in .gguf, and otherwise an .sbs file
+    #[arg(short, long, value_name = "OUT", required_unless_present = "dry_run")]
     output: Option<PathBuf>,
-    /// The codec of the weight matrices: f32, f16, bf16, i8, sfp, nuq, tcq2 to tcq5, keep, or fixed16:E for sparse layers
-    /// [default: i8; sfp with --gemma; compressed, quantized and sparse tensors are kept]
+    /// The codec of the weight matrices: f32, f16, bf16, i8, sfp, nuq, tcq2 to tcq5, keep, fixed16:E for sparse layers,
+    /// or ggml's q8_0, q6_k, q5_k, q5_0, q4_k, q4_0, iq4_nl or iq4_xs
+    /// [default: i8; q8_0 in a GGUF file; sfp with --gemma; compressed, quantized and sparse tensors are kept]
     #[arg(long, value_name = "C")]
     codec: Option<Encoding>,
     /// Mix tcq2 to tcq5 so that the weight matrices average at most this many bits, embeddings aside
     #[arg(long, value_name = "B", conflicts_with = "codec")]
     bits: Option<BitsPerWeight>,
-    /// The codec of the tensors whose names match, with * and ?; the last match wins. With --gemma,
-    /// the names are gemma.cpp's
+    /// The codec of the tensors whose names match, with * and ?; the last match wins. In a model
+    /// for gemma.cpp or llama.cpp, the names are that program's
     #[arg(long, value_name = "GLOB=C", value_parser = rule::<Encoding>)]
     tensor: Vec<(String, Encoding)>,
     /// Make the matrices whose names match block-sparse, keeping this share of their 4x4 blocks
     #[arg(long, value_name = "GLOB=DENSITY", value_parser = rule::<Density>, conflicts_with = "gemma")]
     prune: Vec<(String, Density)>,
-    /// Input statistics that make nuq and the tcq codecs more accurate, as `packmat-llm calibrate` writes them
+    /// Input statistics that make nuq, the tcq codecs and ggml's types more accurate: those of
+    /// `packmat-llm calibrate`, or an importance matrix of llama.cpp
     #[arg(long, value_name = "STATS")]
     calibration: Option<PathBuf>,
     /// Write a Gemma 2 or 3 model that gemma.cpp loads, from a checkpoint or an older .sbs
@@ -66,9 +70,36 @@ impl Pack {
         if let Some(path) = &self.tokenizer {
             store.insert_file("tokenizer.model", read_file(path)?);
         }
+        let reader = match Reader::of(self.output.as_deref()) {
+            Reader::LlamaCpp if self.gemma => {
+                crate::wrong_usage("--gemma writes an .sbs file, not a GGUF file")
+            }
+            _ if self.gemma => Reader::GemmaCpp,
+            reader => reader,
+        };
+        let mut converted = self.convert(store, reader, &mut notes)?;
+        notes.append(&mut converted.notes);
+        let Conversion { store, options, .. } = &converted;
+        self.check_globs(store)?;
+        let output = self.output.as_deref().filter(|_| !self.dry_run);
+        Packing { store, options, output, reader, is_calibrated: self.calibration.is_some(), notes }
+            .run()
+    }
+
+    fn convert(
+        &self,
+        mut store: Store,
+        reader: Reader,
+        notes: &mut Vec<String>,
+    ) -> anyhow::Result<Conversion> {
+        let options = self.options()?;
+        if reader == Reader::LlamaCpp {
+            return Ok(gguf::convert(&store, &options)?);
+        }
         let is_for_trellis =
             self.bits.is_some() || matches!(self.codec, Some(Encoding::Trellis(_)));
-        if is_for_trellis && !self.gemma && gemma::ModelConfig::of(&store)?.is_some() {
+        if is_for_trellis && reader == Reader::Packmat && gemma::ModelConfig::of(&store)?.is_some()
+        {
             // gemma.cpp cannot read the result anyway, and its stacked matrices could not be split
             // once they are trellis-coded.
             store = gemma::to_hugging_face(&store)?;
@@ -76,25 +107,12 @@ impl Pack {
                 "gemma.cpp has no trellis codecs, so the tensors get Hugging Face's names".into(),
             );
         }
-        let mut converted = checkpoint::for_packing(&store, &self.options()?)?;
-        drop(store);
-        notes.append(&mut converted.notes);
-        if self.gemma {
-            converted = gemma::convert(&converted.store, &converted.options)?;
+        let mut converted = checkpoint::for_packing(&store, &options)?;
+        if reader == Reader::GemmaCpp {
             notes.append(&mut converted.notes);
+            converted = gemma::convert(&converted.store, &converted.options)?;
         }
-        let Conversion { store, options, .. } = &converted;
-        self.check_globs(store)?;
-        let output = self.output.as_deref().filter(|_| !self.dry_run);
-        Packing {
-            store,
-            options,
-            output,
-            for_gemma: self.gemma,
-            is_calibrated: self.calibration.is_some(),
-            notes,
-        }
-        .run()
+        Ok(converted)
     }
 
     fn options(&self) -> anyhow::Result<PackOptions> {
@@ -107,7 +125,7 @@ impl Pack {
             options = options.prune(glob, *density);
         }
         if let Some(path) = &self.calibration {
-            options = options.calibration(Calibration::new(self.reading.open_quietly(path)?));
+            options = options.calibration(open_calibration(path, &self.reading.options())?);
         }
         Ok(if is_array(&self.source) { options.lone_array() } else { options })
     }

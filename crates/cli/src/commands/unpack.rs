@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use packmat_console::output::StagedFile;
 use packmat_console::signals::Deferral;
 use packmat_console::text::{counted, note, visible};
-use packmat_formats::{checkpoint, fcp, gemma, npy, safetensors};
+use packmat_formats::{checkpoint, fcp, gemma, gguf, npy, safetensors};
 use packmat_tensor::{DType, Store};
 use serde_json::json;
 
@@ -17,7 +17,7 @@ use crate::source::{Reading, tell};
 /// Decode a file, with the original names, shapes and types
 #[derive(clap::Args)]
 #[command(
-    after_help = "Examples:\n  packmat unpack model.sbs -o restored/\n  packmat unpack model.sbs -o model.safetensors --dtype f32"
+    after_help = "Examples:\n  packmat unpack model.sbs -o restored/\n  packmat unpack model.sbs -o model.safetensors --dtype f32\n  packmat unpack model.gguf --hf -o folder/"
 )]
 pub(crate) struct Unpack {
     /// An .sbs file, or anything else that pack reads
@@ -30,7 +30,7 @@ pub(crate) struct Unpack {
     /// [default: each one's original type]
     #[arg(long)]
     dtype: Option<Float>,
-    /// Turn a gemma.cpp model back into Hugging Face's names and layout
+    /// Turn a model of gemma.cpp or llama.cpp back into Hugging Face's names, layout, config and tokenizer
     #[arg(long)]
     hf: bool,
     /// In a folder, cut the weights into shards of about this size, such as 5GB; a tensor is never cut
@@ -106,12 +106,12 @@ impl Unpack {
             _ if output.is_dir() || output.to_string_lossy().ends_with(std::path::is_separator) => {
                 Destination::Folder
             }
-            Some("sbs") => crate::wrong_usage("unpack does not write .sbs files; use pack"),
-            Some(other @ ("npz" | "gguf" | "pt" | "pth" | "onnx" | "h5" | "tflite")) => {
-                crate::wrong_usage(format!(
-                    "unpack does not write .{other} files; use .safetensors"
-                ))
+            Some(packed @ ("sbs" | "gguf")) => {
+                crate::wrong_usage(format!("unpack does not write .{packed} files; use pack"))
             }
+            Some(other @ ("npz" | "pt" | "pth" | "onnx" | "h5" | "tflite")) => crate::wrong_usage(
+                format!("unpack does not write .{other} files; use .safetensors"),
+            ),
             Some("fcv1") => Destination::Checkpoint,
             Some("npy") => Destination::Array,
             _ => Destination::Safetensors,
@@ -121,8 +121,13 @@ impl Unpack {
     /// The tensors and side files as they are to be written.
     fn decoded(&self, destination: Destination) -> anyhow::Result<Store> {
         let mut store = self.reading.open(&self.file)?;
-        if self.hf {
+        let is_gguf = gguf::Metadata::of(&store)?.is_some();
+        if self.hf && is_gguf {
+            store = tell(gguf::to_hugging_face(&store)?);
+        } else if self.hf {
             store = gemma::to_hugging_face(&store)?;
+        } else if is_gguf && store.get("token_embd.weight").is_ok() {
+            note("the tensors keep llama.cpp's names and layout; add --hf for Hugging Face's");
         } else if matches!(gemma::ModelConfig::of(&store), Ok(Some(_))) {
             note("the tensors keep gemma.cpp's names and layout; add --hf for Hugging Face's");
         }

@@ -23,8 +23,9 @@ impl Verify {
         let store = self.reading.open(&self.file)?;
         let non_finite = store.examine(&Bar::new(store.value_count())?)?;
         packmat_formats::gemma::ModelConfig::of(&store)?;
-        if let Some(error) = store.entries().iter().find_map(|entry| entry.expect_known().err()) {
-            note(&format!("values of an unknown type cannot be checked, as in {error}"));
+        if let Some(error) = store.entries().iter().find_map(|entry| entry.expect_readable().err())
+        {
+            note(&format!("values that cannot be read are not checked, as in {error}"));
         }
 
         let tensors = store.entries().len();

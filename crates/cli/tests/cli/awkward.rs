@@ -142,7 +142,7 @@ fn what_is_not_weights_is_called_by_its_name() {
         (b"\n<!DOCTYPE html>", "HTML"),
         (b"PK\x03\x04\0\0\0\0\0\0", "zip"),
         (b"\x1F\x8B\x08\0\0\0\0\0\0\x03", "tar.gz"),
-        (b"GGUF\x03\0\0\0\0\0", "GGUF"),
+        (b"tjgg\x03\0\0\0\0\0", "before GGUF"),
         (b"", "empty"),
         (b"SBS\n\xFF\xFF\xFF\xFF\x10\0\0\0\0\0\0\0", "limit"),
         (b"\0\0\0\0\0\0\0\x40{}", "limit"),

@@ -3,6 +3,7 @@
 mod awkward;
 mod commands;
 mod folders;
+mod gguf;
 #[cfg(unix)]
 mod large;
 mod quantized;

@@ -13,11 +13,15 @@
 //! All sums run in a fixed order and are never fused, so every target gets the same results.
 
 mod factorisation;
+mod rounding;
 mod square;
+mod statistics;
 
 pub use factorisation::{Factorisation, Task};
 use packmat_simd::Target;
+pub(crate) use rounding::Rounder;
 pub(crate) use square::{SIDE, Square};
+pub use statistics::InputStatistics;
 
 /// The blocks whose errors an encoder adds up itself: a column's own, and the one before.
 const NEAR_BLOCKS: usize = 2;
@@ -44,6 +48,14 @@ impl Feedback {
         let mut squares = self.shares[col / SIDE].iter().rev();
         let mut next = || squares.next().map_or(&[0.0; SIDE], |square| &square[col % SIDE]);
         Column { cost: self.costs[col], own_block: next(), block_before: next() }
+    }
+
+    /// All the squares as [`Square::add_products`] wants them.
+    fn into_transposed_shares(mut self) -> Vec<Vec<Square>> {
+        for squares in &mut self.shares {
+            squares.iter_mut().rev().take(NEAR_BLOCKS).for_each(Square::transpose);
+        }
+        self.shares
     }
 
     /// The shares that the columns of `block` take of all errors but those nearby. `errors` has a

@@ -7,12 +7,16 @@ use packmat_simd::{Extras, Kernel, Simd, Target};
 /// The rows and the columns of a square.
 pub(crate) const SIDE: usize = 64;
 
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 #[repr(align(64))]
 pub(crate) struct Square([[f32; SIDE]; SIDE]);
 
 impl Square {
     pub(crate) const ZERO: Self = Self([[0.0; SIDE]; SIDE]);
+
+    pub(crate) fn from_fn(value: impl Fn(usize, usize) -> f32) -> Self {
+        Self(std::array::from_fn(|row| std::array::from_fn(|col| value(row, col))))
+    }
 
     pub(crate) fn transpose(&mut self) {
         for i in 0..SIDE {

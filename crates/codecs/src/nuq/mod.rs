@@ -10,8 +10,7 @@ use packmat_simd::{Extras, Kernel, Simd, Target};
 
 use crate::definition::{Definition, Validation};
 use crate::vector::{Format, Geometry};
-use crate::{Codec, Error, largest_magnitude, sfp};
-pub use calibrated::InputStatistics;
+use crate::{Codec, Error, InputStatistics, largest_magnitude, sfp};
 use fit::Fitter;
 
 const GROUP: usize = 256;

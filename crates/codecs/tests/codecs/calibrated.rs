@@ -1,6 +1,7 @@
 //! Encoding with statistics of the inputs.
 
-use packmat_codecs::{Codec, Error, InputStatistics, Target, Trellis};
+use packmat_codecs::ggml::GgmlMatrix;
+use packmat_codecs::{Codec, Error, Ggml, InputStatistics, Target, Trellis};
 
 use crate::trellis::Coded;
 
@@ -19,21 +20,22 @@ fn values(len: usize, seed: u64) -> Vec<f32> {
 }
 
 /// Those of inputs that resemble their neighbours, and of which a few are far larger than the rest.
-fn moments() -> Vec<f32> {
+fn moments(cols: usize) -> Vec<f32> {
     let size = |col: usize| if col % 83 == 7 { 100.0 } else { 1.0 + (col % 5) as f32 / 4.0 };
     let likeness = |distance: usize| 1.0 - distance.min(100) as f32 / 100.0;
     let term = |i: usize, j: usize| size(i) * size(j) * likeness(i.abs_diff(j));
-    (0..COLS * COLS).map(|index| term(index / COLS, index % COLS)).collect()
+    (0..cols * cols).map(|index| term(index / cols, index % cols)).collect()
 }
 
 /// The sum of `e·S·eᵀ` over the rows' errors `e`.
 fn output_error(weights: &[f32], decoded: &[f32], moments: &[f32]) -> f64 {
+    let cols = moments.len().isqrt();
     let errors = Vec::from_iter(weights.iter().zip(decoded).map(|(&a, &b)| f64::from(a - b)));
     let of_row = |errors: &[f64]| -> f64 {
         let dot = |row: &[f32]| row.iter().zip(errors).map(|(&s, e)| f64::from(s) * e).sum::<f64>();
-        moments.chunks(COLS).zip(errors).map(|(row, error)| dot(row) * error).sum()
+        moments.chunks(cols).zip(errors).map(|(row, error)| dot(row) * error).sum()
     };
-    errors.chunks(COLS).map(of_row).sum()
+    errors.chunks(cols).map(of_row).sum()
 }
 
 fn fingerprint(bytes: &[u8]) -> u64 {
@@ -42,7 +44,7 @@ fn fingerprint(bytes: &[u8]) -> u64 {
 
 #[test]
 fn correlations_lower_the_error_of_the_outputs() {
-    let (weights, full) = (values(ROWS * COLS, 1), moments());
+    let (weights, full) = (values(ROWS * COLS, 1), moments(COLS));
     let mut diagonal = vec![0.0; full.len()];
     (0..full.len()).step_by(COLS + 1).for_each(|index| diagonal[index] = full[index]);
     let [without, with_diagonal, with_all] =
@@ -66,7 +68,7 @@ fn every_target_writes_the_same_bytes() {
         11621702684680274174,
         13996015958109479632,
     ];
-    let (weights, moments) = (values(ROWS * COLS, 2), moments());
+    let (weights, moments) = (values(ROWS * COLS, 2), moments(COLS));
     for target in Target::supported() {
         let trellis = |codec, moments| Coded::new(target, codec, &weights, COLS, moments).unwrap();
         let statistics = InputStatistics::from_second_moments(target, &moments, COLS).unwrap();
@@ -85,10 +87,43 @@ fn every_target_writes_the_same_bytes() {
 }
 
 #[test]
+fn feedback_helps_ggmls_types_and_every_target_writes_the_same_blocks() {
+    const FINGERPRINT: u64 = 0;
+    const COLS: usize = 256;
+    let weights = values(3 * COLS, 4);
+    let moments = moments(COLS);
+    let mean_squares: Vec<f32> = moments.iter().copied().step_by(COLS + 1).collect();
+    for target in Target::supported() {
+        let diagonal = InputStatistics::from_mean_squares(&mean_squares).unwrap();
+        let full = InputStatistics::from_second_moments(target, &moments, COLS).unwrap();
+        let mut all_bytes = Vec::new();
+        for &codec in Ggml::WRITTEN {
+            let [without, with_diagonal, with_all] =
+                [None, Some(&diagonal), Some(&full)].map(|known| {
+                    let mut bytes = vec![0; codec.bytes_for(weights.len())];
+                    codec.encode(target, known, &weights, &mut bytes).unwrap();
+                    let mut decoded = vec![0.0; weights.len()];
+                    GgmlMatrix::new(codec, &bytes, [3, COLS], 1.0)
+                        .unwrap()
+                        .decode(target, 0, &mut decoded)
+                        .unwrap();
+                    all_bytes.extend(bytes);
+                    output_error(&weights, &decoded, &moments)
+                });
+            assert!(
+                with_all < without.min(with_diagonal) / 2.0,
+                "{codec}: {without}, {with_diagonal}, {with_all}"
+            );
+        }
+        assert_eq!(fingerprint(&all_bytes), FINGERPRINT, "{target}");
+    }
+}
+
+#[test]
 fn statistics_that_no_inputs_could_have_are_refused() {
     let weights = values(ROWS * COLS, 3);
     for (index, bad) in [(0, -1.0), (0, f32::INFINITY), (COLS, f32::NAN), (COLS, 1e6)] {
-        let mut moments = moments();
+        let mut moments = moments(COLS);
         moments[index] = bad;
         moments[index / COLS] = bad;
         let outcome = Coded::new(Target::default(), Trellis::Tcq4, &weights, COLS, Some(&moments));

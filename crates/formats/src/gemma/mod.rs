@@ -2,7 +2,6 @@
 
 mod config;
 mod convert;
-mod gather;
 mod hf_config;
 mod nuq_layout;
 mod read;

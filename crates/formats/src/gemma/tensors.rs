@@ -2,11 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use packmat_tensor::{DType, Entry, Layout, Store};
+use packmat_tensor::{Entry, Layout, Store};
 
-use super::gather::{gather, rows};
 use super::stock::{Family, Sizes, Stock};
 use crate::Error;
+use crate::gather::{gather, rows};
 
 const EMBEDDING: &str = "c_embedding";
 const KEYS_AND_VALUES: &str = "qkv2_w";
@@ -195,8 +195,7 @@ impl Anatomy {
 /// Also checks the checksum, which a tensor gathered from this one could not.
 fn weights<'a>(store: &'a Store, name: &str, dims: &[usize]) -> Result<&'a Entry, Error> {
     let entry = store.get(name)?.expect_shape(dims)?;
-    let is_float = entry.dtype().codec().is_some() || entry.dtype() == DType::F64;
-    if !(entry.layout() == Layout::Dense && is_float || entry.layout() == Layout::Trellis) {
+    if !(entry.is_real() && matches!(entry.layout(), Layout::Dense | Layout::Trellis)) {
         let message = format!(
             "it is {} {}: the checkpoint is already quantized; use the original weights",
             entry.layout(),

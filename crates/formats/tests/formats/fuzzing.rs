@@ -3,20 +3,21 @@
 
 use packmat_blobstore::BlobWriter;
 use packmat_formats::gemma::{self, ModelConfig, ReadOptions};
-use packmat_formats::{edgetpu, fcp, lyra, npy, safetensors};
+use packmat_formats::{edgetpu, fcp, gguf, lyra, npy, safetensors};
 use packmat_kernels::{Precision, Product};
 use packmat_tensor::{BlobStore, Bytes, DType, Entry, PackOptions, Shape, Store, Trellis};
 
 /// Its name, and a function that tells whether the bytes opened.
 pub(crate) type Parser = (&'static str, fn(&[u8]) -> bool);
 
-pub(crate) const PARSERS: [Parser; 10] = [
+pub(crate) const PARSERS: [Parser; 11] = [
     ("container", container),
     ("fields", fields),
     ("records", records),
     ("config", config),
     ("sparse", sparse),
     ("trellis", trellis),
+    ("gguf", gguf),
     ("edgetpu", edgetpu),
     ("checkpoint", checkpoint),
     ("lyra", lyra),
@@ -125,6 +126,24 @@ fn trellis(bytes: &[u8]) -> bool {
         .and_then(|entry| Store::default().with_entries([entry]))
         .map(use_store)
         .is_ok()
+}
+
+fn gguf(bytes: &[u8]) -> bool {
+    let Ok(store) = gguf::read(Bytes::new(bytes.to_vec())) else { return false };
+    let metadata = gguf::Metadata::of(&store).unwrap().unwrap();
+    assert!(metadata.keys().all(|key| metadata.get(key).is_some()));
+    let checkpoint = gguf::to_hugging_face(&store).map(|noted| noted.store);
+    for source in checkpoint.iter().chain([&store]) {
+        let mut file = Vec::new();
+        let write = |converted: packmat_formats::Conversion| {
+            gguf::pack(&converted.store, &mut file, &converted.options, &())
+        };
+        if gguf::convert(source, &PackOptions::default()).and_then(write).is_ok() {
+            gguf::read(Bytes::new(file)).unwrap();
+        }
+    }
+    use_store(store);
+    true
 }
 
 fn config(bytes: &[u8]) -> bool {

@@ -4,6 +4,7 @@ mod edgetpu;
 mod fcp;
 mod fuzzing;
 mod gemma;
+mod gguf;
 mod lyra;
 mod mutations;
 mod tflite;

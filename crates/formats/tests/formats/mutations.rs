@@ -168,6 +168,7 @@ fn seeds(parser: &str) -> Vec<Vec<u8>> {
             };
             (0..).zip(Trellis::ALL).map(seed).collect()
         }
+        "gguf" => crate::gguf::small_files(),
         "edgetpu" => {
             tflite::sample_layers().iter().map(|layer| tflite::model(&[layer], &[0])).collect()
         }

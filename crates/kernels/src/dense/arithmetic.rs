@@ -6,8 +6,9 @@
 use packmat_codecs::vector::{Element, Format, InOrder};
 use packmat_simd::{Extras, Simd};
 
-use super::job::{Finiteness, Unsuited};
+use super::job::Finiteness;
 use super::rounding::{BYTE, Rounding};
+use crate::outliers::Unsuited;
 
 pub(super) trait Arithmetic {
     type Element: Element;

@@ -8,11 +8,6 @@ use packmat_tensor::Matrix;
 use crate::finish::Finish;
 use crate::threads;
 
-/// The operands cannot be rounded well: one is not finite, a sum overflowed, or the inputs have
-/// too many outliers. The outputs hold anything.
-#[derive(Debug)]
-pub(super) struct Unsuited;
-
 /// A matrix as positions in a stream, whose format the caller knows.
 #[derive(Clone, Copy)]
 pub(super) struct Weights<'a> {

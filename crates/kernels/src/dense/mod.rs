@@ -17,13 +17,12 @@ mod blocked;
 mod fused;
 mod job;
 mod legs;
-mod outliers;
 mod rounding;
 #[cfg(test)]
 mod tests;
 
 use arithmetic::{Arithmetic, Bytes, Floats, Shorts};
-use job::{Job, Unsuited, Weights};
+use job::{Job, Weights};
 use legs::{Circumstances, Integers, Leg, Route};
 use packmat_codecs::vector::{Decoder, Format, WithFormat};
 use packmat_simd::Target;
@@ -31,6 +30,7 @@ use packmat_tensor::Matrix;
 
 use crate::Precision;
 use crate::finish::Finish;
+use crate::outliers::Unsuited;
 
 pub(crate) struct Multiply<'a> {
     pub(crate) target: Target,

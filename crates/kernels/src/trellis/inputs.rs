@@ -24,14 +24,6 @@ const WHOLE_MIDDLE: i32 = 64;
 /// Preparing a value takes about as long as this many products of bytes.
 const WORK_PER_VALUE: usize = 16;
 
-pub(super) fn planes_for(precision: Precision) -> usize {
-    match precision {
-        Precision::Exact => 3,
-        Precision::Fast => 2,
-        Precision::Int8 => 1,
-    }
-}
-
 /// A part of one plane.
 #[derive(Clone, Copy)]
 pub(super) struct Chunk {
@@ -70,7 +62,7 @@ impl Inputs {
     ) {
         let geometry = matrix.geometry();
         let batch = x.len() / geometry.cols;
-        let planes_per_input = planes_for(precision);
+        let planes_per_input = precision.planes();
         let planes = batch * planes_per_input;
         let chunks = first_items(&mut self.chunks, geometry.steps().div_ceil(CHUNK_STEPS) * planes);
 

@@ -54,7 +54,7 @@ impl Multiply<'_> {
     pub(crate) fn run(&self, x: &[f32], y: &mut [f32]) -> Result<(), Error> {
         let cols = self.matrix.geometry().cols;
         let batch = x.len() / cols;
-        let slabs = batch.div_ceil(MOST_PLANES / inputs::planes_for(self.precision));
+        let slabs = batch.div_ceil(MOST_PLANES / self.precision.planes());
         let slab = batch.div_ceil(slabs);
         with_spare(|inputs: &mut Inputs| {
             for (x, y) in x.chunks(slab * cols).zip(y.chunks_mut(slab * self.rows.len())) {

@@ -130,6 +130,31 @@ fn trellis_products() {
 }
 
 #[test]
+#[cfg(feature = "gguf")]
+fn ggml_products() {
+    for codec in crate::ggml::readable() {
+        // Whole bands are read in place, and the other rows are copied first.
+        for shape @ [rows, cols] in [[64, codec.block_len()], [3, codec.block_len()]] {
+            let bytes = crate::ggml::random_bytes(codec, shape);
+            at_both_ends(|target, at_end, [first, second, _]| {
+                let entry = crate::ggml::entry_of(codec, shape, fenced_bytes(&bytes, at_end));
+                let product =
+                    Product::of(&entry).unwrap().target(target).precision(Precision::Int8);
+                product
+                    .look_up_rows(&[0, rows as u32 - 1], first.copy(&vec![0.0; 2 * cols], at_end))
+                    .unwrap();
+                for batch in [1, 5] {
+                    let x = first.copy(&vec![1.0; batch * cols], at_end);
+                    let y = second.copy(&vec![f32::NAN; batch * rows], at_end);
+                    product.apply(x, y).unwrap();
+                    assert!(y.iter().all(|y| y.is_finite()));
+                }
+            });
+        }
+    }
+}
+
+#[test]
 fn activations() {
     use activation::{exp, gelu, sigmoid, silu, softmax, tanh};
     at_both_ends(|target, at_end, [first, second, third]| {

@@ -4,12 +4,16 @@ mod activations;
 mod aggregates;
 mod bounds;
 mod dense;
+#[cfg(feature = "gguf")]
+mod ggml;
 #[cfg(unix)]
 mod guard_pages;
 mod reductions;
 mod sparse;
 mod trellis;
 
+use packmat_kernels::{Product, Target};
+use packmat_tensor::Entry;
 use rand::{Rng, SeedableRng, rngs::SmallRng};
 use rand_distr::StandardNormal;
 
@@ -31,6 +35,33 @@ fn relative_rms(got: &[f32], expected: &[f64]) -> f64 {
     let noise: f64 =
         got.iter().zip(expected).map(|(&got, expected)| (f64::from(got) - expected).powi(2)).sum();
     (noise / expected.iter().map(|x| x * x).sum::<f64>().max(f64::MIN_POSITIVE)).sqrt()
+}
+
+fn results(product: Product<'_>, x: &[f32]) -> Vec<f32> {
+    let [rows, cols] = product.shape();
+    let mut y = vec![f32::NAN; x.len() / cols * rows];
+    product.apply(x, &mut y).unwrap();
+    y
+}
+
+#[track_caller]
+fn check_results(product: Product<'_>, x: &[f32], expected: &[f64]) {
+    for target in Target::supported() {
+        for (precision, bound) in dense::MODES {
+            let y = results(product.target(target).precision(precision), x);
+            let (error, batch) = (relative_rms(&y, expected), x.len() / product.shape()[1]);
+            assert!(
+                error <= bound,
+                "{product:?}, batch {batch}, {precision} on {target}: {error:e}"
+            );
+        }
+    }
+}
+
+#[track_caller]
+fn check_product(weights: &Entry, x: &[f32]) {
+    let expected = plain_product(x, &weights.to_f32().unwrap(), weights.shape()[1]);
+    check_results(Product::of(weights).unwrap(), x, &expected);
 }
 
 fn in_pool<T: Send>(threads: usize, work: impl FnOnce() -> T + Send) -> T {

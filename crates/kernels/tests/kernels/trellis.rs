@@ -5,8 +5,9 @@ use packmat_kernels::{Precision, Product, Target};
 use packmat_tensor::{Bytes, Entry, Shape, Trellis, bf16, f16};
 use rand::{Rng, SeedableRng, rngs::SmallRng};
 
-use crate::dense::MODES;
-use crate::{gaussian, in_pool, plain_product, relative_rms};
+use crate::{
+    check_product, check_results, gaussian, in_pool, plain_product, relative_rms, results,
+};
 
 /// A matrix that keeps its first and its last column, laid out as docs/codecs.md says.
 pub(crate) fn random_bytes(codec: Trellis, rows: usize, cols: usize) -> (Geometry, Vec<u8>) {
@@ -39,39 +40,12 @@ fn random(codec: Trellis, rows: usize, cols: usize) -> Entry {
     entry_of(geometry, Bytes::new(bytes))
 }
 
-fn results(product: Product<'_>, x: &[f32]) -> Vec<f32> {
-    let [rows, cols] = product.shape();
-    let mut y = vec![f32::NAN; x.len() / cols * rows];
-    product.apply(x, &mut y).unwrap();
-    y
-}
-
-#[track_caller]
-fn check_results(product: Product<'_>, x: &[f32], expected: &[f64]) {
-    for target in Target::supported() {
-        for (precision, bound) in MODES {
-            let y = results(product.target(target).precision(precision), x);
-            let (error, batch) = (relative_rms(&y, expected), x.len() / product.shape()[1]);
-            assert!(
-                error <= bound,
-                "{product:?}, batch {batch}, {precision} on {target}: {error:e}"
-            );
-        }
-    }
-}
-
-#[track_caller]
-fn check(weights: &Entry, x: &[f32]) {
-    let expected = plain_product(x, &weights.to_f32().unwrap(), weights.shape()[1]);
-    check_results(Product::of(weights).unwrap(), x, &expected);
-}
-
 #[test]
 fn every_width_at_every_count_of_planes() {
     for &codec in Trellis::ALL {
         let weights = random(codec, 17, 300);
         for batch in 1..=5 {
-            check(&weights, &gaussian(batch * 300, 1.0, 1));
+            check_product(&weights, &gaussian(batch * 300, 1.0, 1));
         }
     }
 }
@@ -87,7 +61,7 @@ fn shapes_and_batches_across_every_tile() {
         (5, 5, 260),
         (12, 9000, 1),
     ] {
-        check(&random(Trellis::Tcq3, rows, cols), &gaussian(batch * cols, 1.0, 2));
+        check_product(&random(Trellis::Tcq3, rows, cols), &gaussian(batch * cols, 1.0, 2));
     }
 }
 
@@ -97,10 +71,10 @@ fn outliers_and_extreme_magnitudes() {
     for (col, outlier) in [(0, 1e5), (100, 1e5), (100, 50.0)] {
         let mut x = gaussian(320, 1.0, 3);
         x[col] = outlier;
-        check(&weights, &x);
+        check_product(&weights, &x);
     }
     for deviation in [0.0, 1e-35, 1e-30, 1e-24, 1e27, 1e33] {
-        check(&weights, &gaussian(320, deviation, 4));
+        check_product(&weights, &gaussian(320, deviation, 4));
     }
 }
 
@@ -161,8 +135,8 @@ fn the_highest_levels_and_equal_inputs_do_not_overflow() {
         // The transform turns this into equal values.
         let mut x = [0.0; 64];
         x[0] = sign;
-        check(&weights, &x);
-        check(&weights, &x.repeat(5));
+        check_product(&weights, &x);
+        check_product(&weights, &x.repeat(5));
     }
 }
 

@@ -48,9 +48,9 @@ pub(super) fn through_layer(
         through(&layer.mix, maybe(&layer.after_attention, Stage::Mixed, residual.clone()))?;
     let operands = [Stage::Queries, Stage::Keys, Stage::Values].map(|stage| &seen[&stage][..]);
     let [mut queries, mut keys, values] = through_attention(layer, operands, len, &attended)?;
-    let mut rotations = Rotations::new(0..len, layer.config.head_dim);
-    rotations.undo(layer.reach.rope, &mut queries, layer.config.heads);
-    rotations.undo(layer.reach.rope, &mut keys, layer.config.kv_heads);
+    let mut rotations = Rotations::new(0..len, layer.config);
+    rotations.undo(&layer.reach.rope, &mut queries, layer.config.heads);
+    rotations.undo(&layer.reach.rope, &mut keys, layer.config.kv_heads);
     let mut input = through(&layer.query, maybe(&layer.query_norm, Stage::PlainQueries, queries))?;
     add(&mut input, &through(&layer.key, maybe(&layer.key_norm, Stage::PlainKeys, keys))?);
     add(&mut input, &through(&layer.value, values)?);
@@ -157,7 +157,8 @@ fn through_head(
     for (token, (shares, slopes)) in
         shares.chunks_mut(len).zip(by_scores.chunks_mut(len)).enumerate()
     {
-        let visible = (token + 1).saturating_sub(layer.reach.window)..token + 1;
+        let visible =
+            (token + 1).saturating_sub(layer.reach.window.unwrap_or(usize::MAX))..token + 1;
         shares[visible.clone()].copy_from_slice(&scores[token * len..][visible.clone()]);
         activation::softmax(Target::default(), &mut shares[visible]);
         let mean = dot(shares, slopes);

@@ -130,7 +130,7 @@ impl Statistics<'_> {
         let in_layers =
             self.model.layers.iter().flat_map(Layer::products).map(|(_, matrices)| matrices);
         for matrices in in_layers.chain([vec![&self.model.output]]) {
-            let Linear { name, product } = matrices[0];
+            let Linear { name, product, .. } = matrices[0];
             tensors.push((name.to_string(), self.detail.shape(product.shape()[1])));
             sharers.extend(matrices[1..].iter().map(|other| (other.name.into(), name.to_string())));
         }

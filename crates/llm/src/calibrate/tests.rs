@@ -11,8 +11,8 @@ use super::backward::through_layer;
 use super::moments::{Detail, Moments};
 use super::{samples, sensitivity};
 use crate::attention::Cache;
-use crate::config::Config;
 use crate::model::Model;
+use packmat_formats::transformer::Config;
 
 fn tiny_models() -> [(Store, Config); 2] {
     let data = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/data");

@@ -7,6 +7,6 @@ mod read;
 pub mod toc;
 mod write;
 
-pub(crate) use encode::Encoder;
+pub(crate) use encode::{Encoder, Flat};
 pub use write::StoreWriter;
 pub(crate) use write::{Sink, check_foreign_blobs};

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use packmat_blobstore::BlobWriter;
 use packmat_fields::Text;
 
-use super::encode::Encoder;
+use super::encode::{Encoder, Flat};
 use super::form::Form;
 use super::manifest::{self, BlobRecord, FileRecord, Manifest, TensorRecord, WeightFileRecord};
 use super::toc;
@@ -72,13 +72,13 @@ impl<'a, W: Write> StoreWriter<'a, W> {
     /// Writes a tensor of real numbers densely with `codec`, in the caller's rayon pool, and
     /// tells what that lost.
     pub fn encode(&mut self, entry: &Entry, codec: Codec) -> Result<Distortion, Error> {
-        self.encode_with(Encoder::new(entry, codec, None)?)
+        self.encode_with(Encoder::new(entry, Flat::Stream(codec), None)?)
     }
 
     pub(crate) fn encode_with(&mut self, encoder: Encoder<'_>) -> Result<Distortion, Error> {
         let (entry, progress) = (encoder.entry, self.progress);
-        let bytes = encoder.codec.stream_bytes(entry.shape.count());
-        let form = Form::dense(encoder.codec.into(), encoder.scale, bytes);
+        let dtype = encoder.codec.dtype();
+        let form = Form::dense(dtype, encoder.scale, dtype.size_of(entry.shape.count()));
         self.tensor(entry, form, |write| encoder.run(progress, write))
     }
 

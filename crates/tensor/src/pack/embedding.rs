@@ -17,8 +17,9 @@ fn parts(name: &str) -> impl Iterator<Item = &str> {
 
 /// By the names that common architectures use.
 pub(super) fn is_embedding(name: &str) -> bool {
-    let is_known =
-        |part: &str| part.contains("embed") || ["wte", "wpe", "lm_head", "shared"].contains(&part);
+    let is_known = |part: &str| {
+        part.contains("embed") || ["token_embd", "wte", "wpe", "lm_head", "shared"].contains(&part)
+    };
     parts(name).eq(["output", "weight"]) || parts(name).any(is_known)
 }
 

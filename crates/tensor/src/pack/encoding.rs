@@ -3,7 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
-use crate::{Codec, DType, Error, Fixed, Trellis};
+use crate::{Codec, DType, Error, Fixed, Ggml, Trellis};
 
 /// What to store a tensor as.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -17,6 +17,15 @@ pub enum Encoding {
     Fixed16(Fixed<i16>),
     /// `tcq2` to `tcq5`, for dense matrices.
     Trellis(Trellis),
+    /// One of ggml's block types, by its name in either case. These are written: `q8_0`, `q6_k`,
+    /// `q5_k`, `q5_0`, `q4_k`, `q4_0`, `iq4_nl` and `iq4_xs`.
+    Ggml(Ggml),
+}
+
+impl From<Ggml> for Encoding {
+    fn from(codec: Ggml) -> Self {
+        Self::Ggml(codec)
+    }
 }
 
 impl From<Trellis> for Encoding {
@@ -35,6 +44,9 @@ impl FromStr for Encoding {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self, Error> {
+        if let Some(codec) = ggml_named(text) {
+            return Ok(codec.check_written().map(|()| codec.into())?);
+        }
         let streams = Codec::ALL.iter().map(|&codec| Self::Codec(codec));
         let codecs = streams.chain(Trellis::ALL.iter().map(|&codec| Self::Trellis(codec)));
         let parsed = match text.strip_prefix("fixed16:") {
@@ -42,13 +54,24 @@ impl FromStr for Encoding {
                 bits.parse().ok().and_then(|bits| Fixed::new(bits).ok()).map(Self::Fixed16)
             }
             None if text == "keep" => Some(Self::Keep),
-            None => codecs.clone().find(|codec| codec.to_string() == text),
+            None => codecs.clone().find(|codec| codec.is_called(text)),
         };
         parsed.ok_or_else(|| {
+            let recipe = text.strip_suffix(['s', 'm', 'l', 'S', 'M', 'L']);
+            if let Some(base) = recipe.and_then(|rest| ggml_named(rest.strip_suffix('_')?)) {
+                return Error::invalid(format!(
+                    "{text} is one of llama.cpp's mixtures of types; packmat gives all matrices one type, such as {base}"
+                ));
+            }
+            let codecs = codecs.chain(Ggml::WRITTEN.iter().map(|&codec| Self::Ggml(codec)));
             let known = codecs.map(|codec| codec.to_string()).collect::<Vec<_>>().join(", ");
             Error::invalid(format!("unknown codec {text:?}; the codecs are {known}, keep, and fixed16:E with E from 0 to 15"))
         })
     }
+}
+
+fn ggml_named(name: &str) -> Option<Ggml> {
+    Ggml::ALL.iter().copied().find(|codec| codec.name().eq_ignore_ascii_case(name))
 }
 
 impl fmt::Display for Encoding {
@@ -58,12 +81,21 @@ impl fmt::Display for Encoding {
 }
 
 impl Encoding {
+    /// ggml has the standard floats too, and writes their names in upper case.
+    fn is_called(self, name: &str) -> bool {
+        match self {
+            Self::Codec(codec) if codec.is_standard() => codec.name().eq_ignore_ascii_case(name),
+            _ => self.to_string() == name,
+        }
+    }
+
     pub(super) fn dtype(self) -> Option<DType> {
         match self {
             Self::Keep => None,
             Self::Codec(codec) => Some(codec.into()),
             Self::Fixed16(format) => Some(DType::Fixed16(format)),
             Self::Trellis(codec) => Some(DType::Trellis(codec)),
+            Self::Ggml(codec) => Some(DType::Ggml(codec)),
         }
     }
 }

@@ -2,7 +2,9 @@
 
 mod embedding;
 mod encoding;
+mod ggml;
 mod options;
+mod plan;
 mod sensitive;
 mod widths;
 
@@ -10,11 +12,12 @@ use std::io::{self, Write};
 
 pub use encoding::Encoding;
 pub use options::PackOptions;
+pub use plan::PackPlan;
 pub use sensitive::Sensitive;
 pub use widths::BitsPerWeight;
 
 use crate::diff::distortion;
-use crate::file::{Encoder, check_foreign_blobs};
+use crate::file::check_foreign_blobs;
 use crate::trellis::TrellisPlan;
 use crate::{
     Block, BlockSparse, DType, Density, Distortion, Entry, Error, Progress, Store, StoreWriter,
@@ -40,7 +43,8 @@ pub struct Packed {
     /// error. If it is also the output matrix, that can harm the model more than all else.
     pub drowned_columns: usize,
     /// Whether it got a flat codec in place of a trellis codec, because padding would have cost
-    /// more than a tenth or its rows are too long.
+    /// more than a tenth or its rows are too long; or another type in place of one of ggml's,
+    /// because its rows are not whole blocks of that.
     pub misfit: bool,
     pruned: bool,
 }
@@ -72,8 +76,8 @@ pub struct PackReport {
     pub tensors: Vec<Packed>,
     /// The size of the whole file.
     pub file_bytes: u64,
-    /// The tensors that got `nuq` or a trellis codec without statistics, although a calibration
-    /// was given.
+    /// The tensors that got `nuq`, a trellis codec or one of ggml's types without statistics,
+    /// although a calibration was given.
     pub uncalibrated: Vec<String>,
     /// The matrices whose width [`PackOptions::bits`] chose without a measured sensitivity.
     pub unmeasured: Vec<String>,
@@ -87,56 +91,29 @@ pub fn pack(
     options: &PackOptions,
     progress: &dyn Progress,
 ) -> Result<PackReport, Error> {
-    let mut dtypes = store
-        .entries()
-        .iter()
-        .map(|entry| options.dtype_for(entry))
-        .collect::<Result<Vec<_>, _>>()?;
-    options.check(store)?;
     check_foreign_blobs(store)?;
-    let unmeasured = match options.bits {
-        Some(bits) => widths::choose(store, options, bits, &mut dtypes, progress)?,
-        None => Vec::new(),
-    };
-    let uncalibrated = options.uncalibrated(store, &dtypes)?;
+    let plan = PackPlan::new(store, options, progress)?;
     let mut writer = StoreWriter::new(Counting { out, bytes: 0 }, progress)?;
-    let mut tensors = Vec::with_capacity(dtypes.len());
-    for (entry, dtype) in store.entries().iter().zip(dtypes) {
+    let mut tensors = Vec::with_capacity(store.entries().len());
+    for (entry, dtype) in plan.tensors() {
         let blocks = in_new_blocks(entry, dtype, options.density_for(entry))?;
         let (bytes, distortion) = if let Some((sparse, _)) = &blocks {
             writer.add(sparse)?;
             (sparse.stored_bytes(), Some(distortion(entry, sparse, &())?))
-        } else if let Some(codec) = dtype.codec().filter(|_| dtype != entry.dtype) {
-            let calibration = options.calibration.as_ref().filter(|_| codec.takes_calibration());
-            let statistics =
-                calibration.map_or(Ok(None), |calibration| calibration.statistics(entry))?;
-            (
-                dtype.size_of(entry.shape.count()),
-                Some(writer.encode_with(Encoder::new(entry, codec, statistics)?)?),
-            )
+        } else if let Some(encoder) = plan.flat_encoder(entry, dtype)? {
+            (dtype.size_of(entry.shape.count()), Some(writer.encode_with(encoder)?))
         } else if let Some(codec) = dtype.trellis().filter(|_| dtype != entry.dtype) {
-            let plan = TrellisPlan::new(entry, codec, options.calibration.as_ref(), progress)?;
-            (plan.geometry(codec).bytes(), Some(writer.encode_trellis(&plan, codec)?))
+            let trellis = TrellisPlan::new(entry, codec, options.calibration.as_ref(), progress)?;
+            (trellis.geometry(codec).bytes(), Some(writer.encode_trellis(&trellis, codec)?))
         } else {
             writer.add(entry)?;
             (entry.stored_bytes(), None)
         };
         let clipped = blocks.map_or(0, |(_, clipped)| clipped);
-        tensors.push(Packed {
-            source: entry.clone(),
-            dtype,
-            bytes,
-            distortion,
-            clipped,
-            spared: options.spares(entry),
-            drowned_columns: distortion
-                .map_or(Ok(0), |distortion| embedding::drowned_columns(entry, distortion))?,
-            misfit: options.is_misfit(entry),
-            pruned: options.prunes(entry),
-        });
+        tensors.push(Packed { clipped, ..plan.packed(entry, dtype, bytes, distortion)? });
     }
     writer.add_attachments(store)?;
-    Ok(PackReport { tensors, file_bytes: writer.finish()?.bytes, uncalibrated, unmeasured })
+    Ok(plan.report(tensors, writer.finish()?.bytes))
 }
 
 /// The entry pruned, or its blocks converted, if it needs either; and how many weights that clipped.

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use wildmatch::WildMatch;
 
 use super::embedding::is_embedding;
-use super::{BitsPerWeight, Encoding, Sensitive};
+use super::{BitsPerWeight, Encoding, Sensitive, ggml};
 use crate::{
     BlockSparse, Calibration, Codec, DType, Density, Entry, Error, Layout, Store, Trellis, trellis,
 };
@@ -29,6 +29,9 @@ impl PackOptions {
     /// that are [`Sensitive`]. Under `nuq`, embedding and output matrices get `i8`, and
     /// under a trellis codec they get the next wider one, up to `tcq5`. A matrix whose shape does not
     /// suit a trellis codec gets `nuq` or `i8`, and is reported as a [`misfit`](crate::Packed::misfit).
+    ///
+    /// Under one of ggml's types, embedding and output matrices get at least `q6_k`. A matrix whose
+    /// rows are not whole blocks gets the nearest type that holds them, and is a misfit too.
     ///
     /// Without this, plain weight matrices get `i8`, and compressed or sparse ones are kept.
     #[must_use]
@@ -58,8 +61,8 @@ impl PackOptions {
         self
     }
 
-    /// Statistics for the matrices that get `nuq` or a trellis codec. They change only which values
-    /// the encoder chooses.
+    /// Statistics for the matrices that get `nuq`, a trellis codec or one of ggml's types. They change
+    /// only which values the encoder chooses.
     #[must_use]
     pub fn calibration(self, calibration: Calibration) -> Self {
         Self { calibration: Some(calibration), ..self }
@@ -107,6 +110,17 @@ impl PackOptions {
     /// The type that [`pack`](crate::pack) stores `entry` as. Under [`bits`](Self::bits), it may
     /// choose another width.
     pub fn dtype_for(&self, entry: &Entry) -> Result<DType, Error> {
+        match self.wanted_dtype(entry)? {
+            DType::Ggml(codec) if DType::Ggml(codec) != entry.dtype => {
+                codec.check_written()?;
+                Ok(ggml::nearest_that_holds(codec, entry))
+            }
+            dtype => Ok(dtype),
+        }
+    }
+
+    /// The same, whether or not the rows are whole blocks of it.
+    fn wanted_dtype(&self, entry: &Entry) -> Result<DType, Error> {
         entry.expect_known()?;
         let in_blocks = self.in_blocks(entry);
         let suits = |dtype: &DType| self.suits(entry, *dtype);
@@ -122,11 +136,14 @@ impl PackOptions {
             Some(Encoding::Codec(codec)) if self.is_embedding(entry) => {
                 codec.for_embeddings().into()
             }
-            Some(Encoding::Trellis(codec)) if self.is_misfit(entry) => {
+            Some(Encoding::Trellis(codec)) if self.is_trellis_misfit(entry) => {
                 self.instead_of(codec, entry).into()
             }
             Some(Encoding::Trellis(codec)) if self.is_embedding(entry) => {
                 DType::Trellis(for_embeddings(codec))
+            }
+            Some(Encoding::Ggml(codec)) if self.is_embedding(entry) => {
+                DType::Ggml(ggml::for_embeddings(codec))
             }
             Some(encoding) => encoding.dtype().filter(suits).unwrap_or(present),
             None if in_blocks || present.is_compressed() => present,
@@ -138,7 +155,7 @@ impl PackOptions {
         if self.in_blocks(entry) {
             BlockSparse::holds(dtype)
         } else {
-            dtype.codec().is_some() || dtype.trellis().is_some()
+            dtype.codec().is_some() || matches!(dtype, DType::Trellis(_) | DType::Ggml(_))
         }
     }
 
@@ -146,8 +163,12 @@ impl PackOptions {
         !self.in_blocks(entry) && !self.lone_array && is_embedding(&entry.name)
     }
 
-    /// Whether `entry` would get a trellis codec, but for its shape.
+    /// Whether `entry` would get another type, but for its shape.
     pub(super) fn is_misfit(&self, entry: &Entry) -> bool {
+        self.is_trellis_misfit(entry) || self.wanted_dtype(entry).ok() != self.dtype_for(entry).ok()
+    }
+
+    fn is_trellis_misfit(&self, entry: &Entry) -> bool {
         matches!(self.codec, Some(Encoding::Trellis(_)))
             && !(self.lone_array || self.in_blocks(entry) || trellis::suits(&entry.shape))
             && self.governs(entry)
@@ -209,7 +230,7 @@ impl PackOptions {
             .partition(|name| calibration.find(name).is_some());
         if known.is_empty() {
             return Err(Error::invalid(
-                "the calibration describes no tensor that is being encoded as nuq or with a trellis codec",
+                "the calibration describes no tensor that is being encoded as nuq or with a trellis codec, or in one of ggml's block types",
             ));
         }
         Ok(unknown)

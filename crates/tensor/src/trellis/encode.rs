@@ -2,14 +2,14 @@
 
 use std::ops::Range;
 
-use packmat_codecs::feedback::{Feedback, Task};
+use packmat_codecs::feedback::Feedback;
 use packmat_codecs::trellis::{Columns, EncodedBand, Encoder, Geometry, Survey, TrellisMatrix};
 use rayon::prelude::*;
 
-use crate::calibration::Moments;
+use crate::calibration::{Moments, run_stage};
 use crate::file::Sink;
 use crate::progress::{PIECE, ranges, report};
-use crate::{Calibration, Codec, DType, Distortion, Entry, Error, Progress, Target, Trellis};
+use crate::{Calibration, DType, Distortion, Entry, Error, Progress, Target, Trellis};
 
 /// The transform turns a diagonal of statistics into a full matrix, whose feedback saves 7% of the
 /// error. For longer rows than this, that is not worth its memory.
@@ -89,13 +89,9 @@ impl<'a> TrellisPlan<'a> {
         let is_worthwhile =
             |moments: &Moments<'_>| !moments.is_diagonal() || cols <= MOST_COLS_OF_A_DIAGONAL;
         let Some(moments) = self.moments.filter(is_worthwhile) else { return Ok(None) };
-        let run = |tasks: Vec<Task<'_>>| {
-            tasks.into_par_iter().for_each(Task::run);
-            report(progress, 0)
-        };
         self.columns
             .factorisation(Target::default(), |row, out| moments.read_row(row, out))
-            .and_then(|factorisation| factorisation.finish(run))
+            .and_then(|factorisation| factorisation.finish(|tasks| run_stage(tasks, progress)))
             .map(Some)
             .map_err(|error| moments.blame(error))
     }
@@ -126,6 +122,6 @@ fn bands(entry: &Entry) -> impl Iterator<Item = Range<usize>> {
 
 fn read(entry: &Entry, range: Range<usize>) -> Result<Vec<f32>, Error> {
     let mut values = vec![0.0; range.len()];
-    entry.read_for(Codec::F32, range.start, &mut values)?;
+    entry.read_for(DType::F32, range.start, &mut values)?;
     Ok(values)
 }

@@ -1,26 +1,48 @@
-//! Writing an `.sbs` file and reporting on it, for `pack` and `average`.
+//! Writing an `.sbs` or a GGUF file and reporting on it, for `pack` and `average`.
 
 mod notes;
 mod summary;
 
+use std::io::Write;
 use std::path::Path;
 
 use packmat_console::output::StagedFile;
 use packmat_console::text::note;
 use packmat_formats::gemma::ModelConfig;
+use packmat_formats::gguf;
 use packmat_tensor::{Error, ErrorKind, PackOptions, Store, pack};
 
 use crate::output::Output;
 use crate::progress::Bar;
 use crate::report::Report;
 
+/// The program that a file is made for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Reader {
+    Packmat,
+    GemmaCpp,
+    LlamaCpp,
+}
+
+impl Reader {
+    /// As far as the file's name tells.
+    pub(super) fn of(output: Option<&Path>) -> Self {
+        let extension = output.and_then(Path::extension);
+        if extension.is_some_and(|extension| extension.eq_ignore_ascii_case("gguf")) {
+            Self::LlamaCpp
+        } else {
+            Self::Packmat
+        }
+    }
+}
+
 pub(super) struct Packing<'a> {
     pub(super) store: &'a Store,
     pub(super) options: &'a PackOptions,
     /// Without one it is a dry run.
     pub(super) output: Option<&'a Path>,
-    /// Whether `store` was converted for gemma.cpp.
-    pub(super) for_gemma: bool,
+    /// What `store` was converted for.
+    pub(super) reader: Reader,
     /// Whether `options` have a calibration.
     pub(super) is_calibrated: bool,
     /// Those of reading and converting the source.
@@ -29,7 +51,7 @@ pub(super) struct Packing<'a> {
 
 impl Packing<'_> {
     pub(super) fn run(self) -> anyhow::Result<Report> {
-        let Self { store, options, output, for_gemma, is_calibrated, mut notes } = self;
+        let Self { store, options, output, reader, is_calibrated, mut notes } = self;
         if let Some(other @ ("safetensors" | "npy" | "fcv1")) =
             output.and_then(|path| path.extension()?.to_str())
         {
@@ -40,17 +62,21 @@ impl Packing<'_> {
         // These come first, since they may be a reason to stop a long run.
         notes.iter().for_each(|text| note(text));
         let bar = Bar::new(store.value_count())?;
+        let write = |out: &mut dyn Write| match reader {
+            Reader::LlamaCpp => gguf::pack(store, out, options, &bar),
+            Reader::Packmat | Reader::GemmaCpp => pack(store, out, options, &bar),
+        };
         let outcome = match output {
-            Some(path) => StagedFile::write(path, |file| pack(store, file, options, &bar))
+            Some(path) => StagedFile::write(path, |file| write(file))
                 .map(|(file, packed)| (Some(file), packed)),
-            None => pack(store, std::io::sink(), options, &bar).map(|packed| (None, packed)),
+            None => write(&mut std::io::sink()).map(|packed| (None, packed)),
         };
         drop(bar);
         let (file, packed) = outcome.map_err(with_advice)?;
 
         let mut found = notes::on(&packed, is_calibrated);
         let changed = packed.tensors.iter().any(|tensor| tensor.distortion.is_some());
-        if changed && !for_gemma && matches!(ModelConfig::of(store), Ok(Some(_))) {
+        if changed && reader == Reader::Packmat && matches!(ModelConfig::of(store), Ok(Some(_))) {
             found.push("gemma.cpp will load the result only if it is packed with --gemma".into());
         }
         found.iter().for_each(|text| note(text));

@@ -13,7 +13,13 @@ pub(super) fn on(packed: &PackReport, is_calibrated: bool) -> Vec<String> {
     } else {
         [without_calibration(tensors), None]
     };
-    let for_all = [misfits(tensors), wide(tensors), spared(tensors), requantized(tensors)];
+    let for_all = [
+        trellis_misfits(tensors),
+        block_misfits(tensors),
+        wide(tensors),
+        spared(tensors),
+        requantized(tensors),
+    ];
     let for_each =
         tensors.iter().flat_map(|tensor| [clipped(tensor), wiped_out(tensor), drowned(tensor)]);
     on_calibration.into_iter().chain(for_all).chain(for_each).flatten().collect()
@@ -21,7 +27,9 @@ pub(super) fn on(packed: &PackReport, is_calibrated: bool) -> Vec<String> {
 
 fn uncalibrated(packed: &PackReport) -> Option<String> {
     let first = packed.uncalibrated.first()?;
-    let kind = if packed.tensors.iter().any(is_new_trellis) { "compressed" } else { "nuq" };
+    let is_other =
+        |tensor: &Packed| is_new_trellis(tensor) || matches!(tensor.dtype, DType::Ggml(_));
+    let kind = if packed.tensors.iter().any(is_other) { "compressed" } else { "nuq" };
     Some(format!(
         "the calibration lacks {}, such as {first:?}",
         counted(packed.uncalibrated.len(), &format!("{kind} tensor"))
@@ -46,8 +54,37 @@ fn without_calibration(tensors: &[Packed]) -> Option<String> {
     tensors.iter().any(is_new_trellis).then(|| advice.into())
 }
 
-fn misfits(tensors: &[Packed]) -> Option<String> {
-    let misfits: Vec<&Packed> = tensors.iter().filter(|tensor| tensor.misfit).collect();
+/// These are what a matrix gets in place of a trellis codec, and never in place of one of ggml's types.
+fn is_stream(tensor: &Packed) -> bool {
+    matches!(tensor.dtype, DType::Nuq | DType::I8)
+}
+
+fn block_misfits(tensors: &[Packed]) -> Option<String> {
+    let mut by_type = BTreeMap::<String, Vec<&Packed>>::new();
+    for tensor in tensors.iter().filter(|tensor| tensor.misfit && !is_stream(tensor)) {
+        by_type.entry(tensor.dtype.to_string()).or_default().push(tensor);
+    }
+    let describe = |(dtype, tensors): (&String, &Vec<&Packed>)| {
+        let source = &tensors[0].source;
+        let [_, cols] = source.shape().rows_and_cols();
+        format!(
+            "{dtype} for {}, such as {:?} with rows of {cols}",
+            counted(tensors.len(), "tensor"),
+            source.name()
+        )
+    };
+    let kinds: Vec<String> = by_type.iter().map(describe).collect();
+    (!kinds.is_empty()).then(|| {
+        format!(
+            "rows that are not whole blocks of their type get the nearest one that holds them: {}",
+            kinds.join("; ")
+        )
+    })
+}
+
+fn trellis_misfits(tensors: &[Packed]) -> Option<String> {
+    let misfits: Vec<&Packed> =
+        tensors.iter().filter(|tensor| tensor.misfit && is_stream(tensor)).collect();
     let Packed { source, dtype, .. } = misfits.first()?;
     let cause = if source.shape().rows_and_cols()[1] > MOST_COLS {
         format!("its rows have more than {MOST_COLS} values")

@@ -9,8 +9,7 @@ use super::panel::{GRID_MARGIN, ROW_GRIDS, ROW_WORDS, Rows, WORD_MARGIN};
 use super::plan::{GRID_LEN, Plan, Slab, within};
 use super::rounded::{LINE, LINES, Operand, Round, padded, pieces};
 use crate::dense::arithmetic::Arithmetic;
-use crate::dense::job::Unsuited;
-use crate::dense::outliers::{Outliers, Tolerance, copy_ordinary};
+use crate::outliers::{Outliers, Tolerance, Unsuited, copy_ordinary};
 use crate::scratch::{Words, with_spare};
 
 /// An outlier's column costs a strip about as much as this many exact columns.

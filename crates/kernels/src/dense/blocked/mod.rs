@@ -51,7 +51,8 @@ pub(super) use source::Source;
 use upcoming::Upcoming;
 
 use super::arithmetic::Arithmetic;
-use super::job::{Finiteness, Job, Unsuited, Weights};
+use super::job::{Finiteness, Job, Weights};
+use crate::outliers::Unsuited;
 use crate::scratch::{Words, first_items, with_spare};
 use crate::threads;
 

@@ -12,8 +12,8 @@ use packmat_simd::{Extras, Kernel, MAX_LANES, Simd, Target};
 use super::corrections::{self, Correction};
 use super::plan::{PASS, TILE};
 use crate::dense::arithmetic::Arithmetic;
-use crate::dense::outliers::{Outliers, copy_ordinary, largest_magnitude};
 use crate::dense::rounding::{Rounding, round};
+use crate::outliers::{Outliers, copy_ordinary, largest_magnitude};
 use crate::scratch::Words;
 
 /// A row's first frame may start some blocks before the row, and its last may end some after.

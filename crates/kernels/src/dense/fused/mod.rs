@@ -45,8 +45,8 @@ use plan::{Plan, Run};
 use tile::Pass;
 
 use super::arithmetic::Arithmetic;
-use super::job::{Finiteness, Job, Unsuited, Weights};
-use super::outliers::{Outliers, Tolerance};
+use super::job::{Finiteness, Job, Weights};
+use crate::outliers::{Outliers, Tolerance, Unsuited};
 use crate::scratch::{Words, first_items, with_scratch, with_spare};
 
 /// Beyond this many inputs, theirs and the weights' cache lines crowd each other out.

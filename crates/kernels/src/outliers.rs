@@ -1,8 +1,8 @@
 //! Finding the values of the inputs that must not be rounded.
 //!
 //! A few input columns of real models are hundreds of times the rest. Rounded, one of them would
-//! set the step of its whole segment and wipe out its neighbours. So the routes round a 0 in its
-//! place, and multiply it in f32 with the exact weights of its column.
+//! set the step of its whole segment and wipe out its neighbours. So a product rounds a 0 in its
+//! place, and multiplies it in f32 with the exact weights of its column.
 //!
 //! What is large depends on the row's *ordinary* values, and the outliers must not sway that
 //! measure. The columns are dealt into 64 bins, and no bin counts for more than the median one:
@@ -21,8 +21,6 @@
 use packmat_codecs::vector::four;
 use packmat_simd::{Extras, Kernel, Simd, Target};
 
-use super::job::Unsuited;
-
 const BINS: usize = 64;
 /// A row with any other energy is scaled, so that its largest magnitude is near 1.
 const MODERATE_ENERGY: std::ops::Range<f32> = 1e-6..1e18;
@@ -30,9 +28,14 @@ const MODERATE_ENERGY: std::ops::Range<f32> = 1e-6..1e18;
 /// be reliable.
 const LEAST_ENERGY: f32 = 1e-24;
 
+/// The operands cannot be rounded well: one is not finite, a sum overflowed, or the inputs have
+/// too many outliers. The outputs hold anything.
+#[derive(Debug)]
+pub(crate) struct Unsuited;
+
 /// The outliers of a few rows of inputs.
 #[derive(Default)]
-pub(super) struct Outliers {
+pub(crate) struct Outliers {
     /// For each row, a power of two that makes its energy moderate.
     gains: Vec<f32>,
     /// In rising order.
@@ -43,16 +46,16 @@ pub(super) struct Outliers {
 
 /// What counts as an outlier, and how many there may be.
 #[derive(Clone, Copy)]
-pub(super) struct Tolerance {
-    /// See [`Rounding::outlier_share`](super::rounding::Rounding::outlier_share).
-    pub(super) share: f32,
+pub(crate) struct Tolerance {
+    /// How much energy one value may have, as a share of that of the ordinary ones.
+    pub(crate) share: f32,
     /// With more columns than this, a more exact arithmetic is faster.
-    pub(super) most: usize,
+    pub(crate) most: usize,
 }
 
 impl Outliers {
     /// Looks at the rows of `x`. Without a tolerance, it leaves them as they are.
-    pub(super) fn find(
+    pub(crate) fn find(
         &mut self,
         target: Target,
         x: &[f32],
@@ -73,13 +76,13 @@ impl Outliers {
     }
 
     #[inline(always)]
-    pub(super) fn columns(&self) -> &[usize] {
+    pub(crate) fn columns(&self) -> &[usize] {
         &self.columns
     }
 
     /// What the inputs of `row` are multiplied by. Its results must be divided by that.
     #[inline(always)]
-    pub(super) fn gain(&self, row: usize) -> f32 {
+    pub(crate) fn gain(&self, row: usize) -> f32 {
         self.gains[row]
     }
 }
@@ -87,7 +90,7 @@ impl Outliers {
 /// Copies `from * gain` to `to`, with zeros at `outliers` and after the end. `from` starts at
 /// column `first`, and the outliers lie within it.
 #[inline(always)]
-pub(super) fn copy_ordinary<S: Simd>(
+pub(crate) fn copy_ordinary<S: Simd>(
     s: S,
     from: &[f32],
     first: usize,
@@ -121,7 +124,7 @@ fn set_bits(mut bits: u64) -> impl Iterator<Item = usize> {
 
 /// The largest magnitude, or NaN if there is one.
 #[inline(always)]
-pub(super) fn largest_magnitude(values: &[f32]) -> f32 {
+pub(crate) fn largest_magnitude(values: &[f32]) -> f32 {
     // As integers, magnitudes keep their order and NaN is the greatest.
     let mut largest = 0;
     for value in values {

@@ -1,6 +1,6 @@
 //! Tensors that are made of runs of other tensors, on demand.
 
-use packmat_tensor::{Codec, DType, Entry, Layout, Shape};
+use packmat_tensor::{DType, Entry, Layout, Shape};
 
 use crate::Error;
 
@@ -8,7 +8,7 @@ use crate::Error;
 ///
 /// The stored bytes are copied where that is possible. Where runs would cut groups, or the sources
 /// are trellis-coded or differ in type or scale, the result is their values as f32.
-pub(super) fn gather(
+pub(crate) fn gather(
     name: &str,
     dims: [usize; 2],
     sources: &[&Entry],
@@ -17,7 +17,7 @@ pub(super) fn gather(
 ) -> Result<Entry, Error> {
     let (shape, first) = (Shape::new(dims)?, sources[0]);
     let runs = shape.count().checked_div(run).unwrap_or(0);
-    let group = first.dtype().codec().map_or(1, Codec::group_len);
+    let group = first.dtype().group_len();
     let alike = sources
         .iter()
         .all(|source| (source.dtype(), source.scale()) == (first.dtype(), first.scale()));
@@ -42,15 +42,14 @@ pub(super) fn gather(
 }
 
 /// `rows` rows of a matrix, from `first` on.
-pub(super) fn rows(name: &str, source: &Entry, first: usize, rows: usize) -> Result<Entry, Error> {
+pub(crate) fn rows(name: &str, source: &Entry, first: usize, rows: usize) -> Result<Entry, Error> {
     let [all, cols] = source.shape().rows_and_cols();
     if rows == all {
         return Ok(source.clone().renamed(name));
     }
     let (dtype, start) = (source.dtype(), first * cols);
     let range = dtype.size_of(start)..dtype.size_of(start + rows * cols);
-    let in_place =
-        source.stored().filter(|_| start.is_multiple_of(dtype.codec().map_or(1, Codec::group_len)));
+    let in_place = source.stored().filter(|_| start.is_multiple_of(dtype.group_len()));
     if let Some(bytes) = in_place.and_then(|bytes| bytes.slice(range)) {
         return Entry::from_bytes(name, dtype, [rows, cols], bytes)?
             .with_scale(source.scale())?

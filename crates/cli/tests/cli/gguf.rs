@@ -1,0 +1,106 @@
+//! Every command on GGUF files.
+
+use std::path::Path;
+
+use serde_json::json;
+
+use crate::{Desk, waves};
+
+fn with_samples(names: &[&str]) -> Desk {
+    let desk = Desk::new();
+    let samples = Path::new(env!("CARGO_MANIFEST_DIR")).join("../formats/tests/data/gguf");
+    for name in names {
+        desk.write(name, std::fs::read(samples.join(name)).unwrap());
+    }
+    desk
+}
+
+fn with_checkpoint() -> Desk {
+    let files = ["config.json", "model.safetensors", "tokenizer.json", "tokenizer_config.json"];
+    let files = files.map(|file| format!("models/llama/{file}"));
+    with_samples(&[&files.each_ref().map(String::as_str)[..], &["imatrix/imatrix.dat"]].concat())
+}
+
+#[test]
+fn inspect_shows_the_keys_with_their_types() {
+    let desk = with_samples(&["metadata.gguf"]);
+    let report = desk.json("inspect metadata.gguf");
+    assert_eq!([&report["format"], &report["files"]], [&json!("gguf"), &json!([])]);
+    let keys = report["gguf_metadata"].as_array().unwrap();
+    assert!(keys.contains(&json!({ "key": "one.u64", "type": "u64", "value": u64::MAX })));
+    assert!(keys.contains(&json!({ "key": "many.i8", "type": "[i8]", "value": [-128, 127, 0] })));
+    assert!(desk.run("inspect metadata.gguf").contains("[-128, 127, 0]"));
+}
+
+#[test]
+fn the_other_commands_take_a_gguf_file() {
+    let desk = with_samples(&["quantized.gguf", "quantized.safetensors"]);
+    assert!(desk.run("verify quantized.gguf").contains("ok: 20 tensors"));
+    assert!(desk.run("bench quantized.gguf").contains("q4_k"));
+    desk.run("unpack quantized.gguf --only Q4_K -o w.npy");
+    let weights = desk.open("quantized.safetensors").get("Q4_K").unwrap().to_f32().unwrap();
+    assert_eq!(desk.floats("w.npy"), weights);
+
+    desk.save_npy(
+        "x.npy",
+        "{'descr': '<f4', 'fortran_order': False, 'shape': (512,)}",
+        &1f32.to_le_bytes().repeat(512),
+    );
+    desk.run("apply quantized.gguf Q4_K --input x.npy -o y.npy");
+    let sum: f32 = weights[..512].iter().sum();
+    assert!((desk.floats("y.npy")[0] - sum).abs() < 1e-5);
+
+    desk.run("average quantized.gguf quantized.gguf -o mean.gguf");
+    assert_eq!(desk.json("inspect mean.gguf")["format"], "gguf");
+    assert_eq!(desk.open("mean.gguf").get("Q4_K").unwrap().to_f32().unwrap(), weights);
+    desk.run("diff quantized.gguf mean.gguf");
+}
+
+#[test]
+fn lattice_types_are_copied_and_otherwise_refused_by_name() {
+    let desk = with_samples(&["opaque.gguf"]);
+    desk.run("pack opaque.gguf -o copy.sbs");
+    desk.run("pack copy.sbs -o copy.gguf");
+    assert!(desk.read("copy.gguf") == desk.read("opaque.gguf"));
+    desk.notes_all("verify opaque.gguf", &["not checked"]);
+    desk.fails("unpack opaque.gguf --only IQ2_XS -o w.npy", &["opaque.gguf", "iq2_xs"]);
+    desk.fails("pack opaque.gguf --codec q4_0 -o more.gguf", &["cannot read their values"]);
+}
+
+#[test]
+fn a_checkpoint_goes_into_a_gguf_file_and_comes_back() {
+    let desk = with_checkpoint();
+    desk.run("pack models/llama -o m.GGUF --codec BF16");
+    desk.notes_all("unpack m.GGUF -o plain/", &["--hf"]);
+    desk.run("unpack m.GGUF --hf --dtype bf16 -o back/");
+    let files = [
+        "config.json",
+        "generation_config.json",
+        "model.safetensors",
+        "tokenizer.json",
+        "tokenizer_config.json",
+    ];
+    assert_eq!(desk.tree("back"), files);
+    let back = desk.open("back");
+    for entry in desk.open("models/llama").entries() {
+        assert!(entry.same_bytes(back.get(entry.name()).unwrap()).unwrap(), "{entry:?}");
+    }
+    // The keys travel with a folder that has llama.cpp's names.
+    desk.run("pack plain -o again.gguf --codec keep");
+    desk.assert_same_tensors("m.GGUF", "again.gguf");
+}
+
+#[test]
+fn pack_says_which_rows_got_another_type() {
+    let desk = with_checkpoint();
+    let pack = "pack models/llama -o m.gguf --codec q4_k --calibration imatrix/imatrix.dat";
+    desk.notes_all(
+        pack,
+        &["iq4_nl for 15 tensors", "q8_0 for 1 tensor", "rows of 64", "calibration lacks 2"],
+    );
+    desk.fails("pack models/llama -o m.gguf --bits 4", &["GGUF has no type"]);
+
+    desk.save("w.safetensors", [waves("w", &[4, 256])]);
+    desk.notes_all("pack w.safetensors -o w.gguf", &["llama.cpp will not run them"]);
+    assert_eq!(desk.json("inspect w.gguf")["tensors"][0]["codec"], "q8_0");
+}

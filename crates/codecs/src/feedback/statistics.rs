@@ -1,0 +1,135 @@
+//! What is known about a matrix's inputs, in the form that the encoders of flat codecs use.
+
+use packmat_simd::Target;
+
+use super::rounding::{Rounder, Shares};
+use super::{Factorisation, SIDE, Square, Task};
+use crate::{Error, largest_magnitude};
+
+/// Statistics of a few thousand inputs show correlations that other inputs will not have. Each
+/// column's own term is raised by this share, which keeps the feedback from relying on them.
+const DAMPING: f64 = 0.25;
+/// This share of the mean is added to each column's term too, for columns that were never active.
+const FLOOR: f64 = 0.002;
+/// The longest group or block of any flat codec.
+const LONGEST_GROUP: usize = 256;
+
+/// What is known about the inputs that a matrix multiplies.
+#[derive(Clone, Debug)]
+pub struct InputStatistics {
+    /// What an error in each column costs, near 1 on average.
+    importance: Vec<f32>,
+    shares: Option<Shares>,
+}
+
+impl InputStatistics {
+    /// From the mean square of each input. This only weights the choice of levels.
+    pub fn from_mean_squares(mean_squares: &[f32]) -> Result<Self, Error> {
+        Ok(Self { importance: near_one(&damped_diagonal(mean_squares)?), shares: None })
+    }
+
+    /// From the mean of `x·xᵀ`, row-major `[cols, cols]`. It takes `cols³ / 3` steps and
+    /// `6 * cols²` bytes.
+    pub fn from_second_moments(
+        target: Target,
+        moments: &[f32],
+        cols: usize,
+    ) -> Result<Self, Error> {
+        Self::from_second_moments_in_tasks(target, moments, cols, |tasks| {
+            tasks.into_iter().for_each(Task::run);
+            Ok(())
+        })
+    }
+
+    /// The same, for a caller with threads. See [`Factorisation::finish`].
+    #[doc(hidden)]
+    pub fn from_second_moments_in_tasks<E: From<Error>>(
+        target: Target,
+        moments: &[f32],
+        cols: usize,
+        run: impl FnMut(Vec<Task<'_>>) -> Result<(), E>,
+    ) -> Result<Self, E> {
+        Error::check_length(cols.saturating_mul(cols), moments.len())?;
+        largest_magnitude(target, moments).map_err(|_| Error::Statistics)?;
+        let mean_squares: Vec<f32> = moments.iter().copied().step_by(cols + 1).collect();
+        let diagonal = damped_diagonal(&mean_squares)?;
+        // The columns that matter most come first, so that the most others can make up for them.
+        let mut order: Vec<usize> = (0..cols).collect();
+        order.sort_by(|&a, &b| diagonal[b].total_cmp(&diagonal[a]));
+
+        // In that order, near 1 on the diagonal, and padded with columns that share nothing.
+        let unit = mean(&diagonal);
+        let moment = |a: usize, b: usize| match (order.get(a), order.get(b)) {
+            (Some(&a), Some(&b)) if a == b => (diagonal[a] / unit) as f32,
+            (Some(&a), Some(&b)) => (f64::from(moments[a * cols + b]) / unit) as f32,
+            _ => f32::from(a == b),
+        };
+        let blocks = cols.div_ceil(SIDE);
+        let square =
+            |row: usize, col: usize| Square::from_fn(|k, j| moment(row * SIDE + k, col * SIDE + j));
+        let triangle = (0..blocks).map(|row| (0..=row).map(|col| square(row, col)).collect());
+        let feedback = Factorisation::new(target, triangle.collect()).finish(run)?;
+
+        let mut left_over = vec![0.0; cols];
+        for (&col, &cost) in order.iter().zip(&feedback.costs) {
+            left_over[col] = cost.into();
+        }
+        let share = |k: usize, j: usize| if k == j { 0.0 } else { moment(k, j) / moment(k, k) };
+        let shares_in = |block: usize, other: usize| {
+            let mut square = Square::from_fn(|k, j| share(block * SIDE + k, other * SIDE + j));
+            square.transpose();
+            square
+        };
+        let all = (0..blocks).map(|row| (0..blocks).map(|col| shares_in(row, col)).collect());
+        let all = all.collect();
+        let shares = Shares { order, earlier: feedback.into_transposed_shares(), all };
+        Ok(Self { importance: near_one(&left_over), shares: Some(shares) })
+    }
+
+    /// The length of a row.
+    pub fn cols(&self) -> usize {
+        self.importance.len()
+    }
+
+    /// A matrix can be encoded in pieces of this many values: whole rows, and whole groups.
+    pub fn piece_len(&self) -> usize {
+        let fewest_rows = LONGEST_GROUP >> self.cols().trailing_zeros().min(LONGEST_GROUP.ilog2());
+        self.cols() * fewest_rows.max(SIDE)
+    }
+
+    /// Fails unless `len` values are whole rows.
+    pub(crate) fn check_rows(&self, len: usize) -> Result<(), Error> {
+        Error::check_length(len.checked_next_multiple_of(self.cols()).unwrap_or(0), len)
+    }
+
+    /// What an error costs in each of `len` values, which are whole rows.
+    pub(crate) fn importance(&self, len: usize) -> Vec<f32> {
+        self.importance.iter().copied().cycle().take(len).collect()
+    }
+
+    /// Has `rounder` round `len` values, which are whole rows, for the least error in the outputs.
+    pub(crate) fn round(&self, target: Target, len: usize, rounder: &mut impl Rounder) {
+        match &self.shares {
+            Some(shares) => shares.round(target, len, rounder),
+            None => rounder.round_each(target),
+        }
+    }
+}
+
+fn mean(values: &[f64]) -> f64 {
+    values.iter().sum::<f64>() / values.len() as f64
+}
+
+fn damped_diagonal(mean_squares: &[f32]) -> Result<Vec<f64>, Error> {
+    if !mean_squares.iter().all(|square| square.is_finite() && *square >= 0.0) {
+        return Err(Error::Statistics);
+    }
+    let squares: Vec<f64> = mean_squares.iter().copied().map(f64::from).collect();
+    let floor = (FLOOR * mean(&squares)).max(1e-100);
+    Ok(squares.iter().map(|square| square * (1.0 + DAMPING) + floor).collect())
+}
+
+fn near_one(costs: &[f64]) -> Vec<f32> {
+    let mean = mean(costs);
+    costs.iter().map(|cost| (cost / mean) as f32).collect()
+}

@@ -1,0 +1,219 @@
+//! The terms in which a type says where it keeps its parts. All places count from a block's start.
+
+/// The values that are read at a time: one group, or two.
+pub const SPAN: usize = 32;
+
+/// Where a type keeps its parts.
+#[derive(Clone, Copy)]
+pub struct Layout {
+    /// The values in a block.
+    pub block_len: usize,
+    /// Their size.
+    pub block_bytes: usize,
+    /// The values that share a scale.
+    pub group_len: usize,
+    pub(super) numbers: Numbers,
+    pub(super) levels: Levels,
+    pub(super) scales: Scales,
+    pub(super) offsets: Offsets,
+}
+
+/// A list of numbers of 1, 2, 4 or 8 bits.
+///
+/// It lies in *stripes* of a few bytes. The first numbers take the lowest bits of each byte of a
+/// stripe, the next ones the bits above, and so on until the stripe is full. So one shift and one
+/// mask give a whole vector of neighbours.
+#[derive(Clone, Copy)]
+pub(super) struct Field {
+    pub(super) start: usize,
+    pub(super) bits: usize,
+    pub(super) stripe: usize,
+}
+
+/// Some neighbouring bits of one byte.
+#[derive(Clone, Copy)]
+pub(super) struct Bits {
+    pub(super) byte: usize,
+    pub(super) shift: usize,
+    pub(super) width: usize,
+}
+
+/// The stored number of each value.
+#[derive(Clone, Copy)]
+pub(super) enum Numbers {
+    Whole(Field),
+    Split {
+        low: Field,
+        high: Field,
+    },
+    /// Digits in base 3. A byte holds five of them as a fraction of 256, the first one highest.
+    Ternary,
+}
+
+/// The integer that a number stands for.
+#[derive(Clone, Copy)]
+pub(super) enum Levels {
+    /// The number minus this.
+    Above(u8),
+    /// The byte in two's complement.
+    Signed,
+    /// -1 for 0, and 1 for 1.
+    Signs,
+    Table(&'static [i8; 16]),
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Scales {
+    /// An f16 at this place, for the whole block.
+    Half(usize),
+    /// 2^(the first byte - 128), for the whole block.
+    PowerOfTwo,
+    /// For each group, one of the first bytes as an unsigned float with 4 bits of exponent.
+    SmallFloats,
+    /// An f16 at `unit`, times an integer for each group.
+    Multiples { unit: usize, multiples: Multiples },
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Offsets {
+    None,
+    /// An f16 at this place is added.
+    Half(usize),
+    /// An f16 at `unit` is subtracted, times an integer for each group. In their list, those
+    /// integers follow the scales'.
+    Multiples {
+        unit: usize,
+    },
+}
+
+/// A list of small integers.
+#[derive(Clone, Copy)]
+pub(super) enum Multiples {
+    Unsigned(Field),
+    /// Bytes in two's complement, from this place on.
+    Signed(usize),
+    /// Numbers of 6 bits, minus 32.
+    Centred {
+        low: Field,
+        high: Field,
+    },
+    /// Twice eight numbers of 6 bits, in bytes 4 to 15. The first four of each eight have a byte
+    /// each. The others have a nibble, and the two bits that the first four leave free.
+    Sixes,
+}
+
+impl Field {
+    pub(super) const fn new(start: usize, bits: usize, stripe: usize) -> Self {
+        Self { start, bits, stripe }
+    }
+
+    #[inline(always)]
+    pub(super) const fn place(self, index: usize) -> Bits {
+        let per_stripe = 8 * self.stripe / self.bits;
+        Bits {
+            byte: self.start + index / per_stripe * self.stripe + index % self.stripe,
+            shift: index % per_stripe / self.stripe * self.bits,
+            width: self.bits,
+        }
+    }
+}
+
+impl Bits {
+    const NONE: Self = Self { byte: 0, shift: 0, width: 0 };
+}
+
+impl Multiples {
+    /// The first of 16 bytes that hold them all.
+    #[inline(always)]
+    pub(super) const fn start(self) -> usize {
+        match self {
+            Self::Unsigned(field) => field.start,
+            Self::Signed(start) => start,
+            Self::Centred { low, high } => {
+                let last = if low.start > high.start { low } else { high };
+                (last.start + 4).saturating_sub(16)
+            }
+            Self::Sixes => 0,
+        }
+    }
+
+    /// The low bits of a number, and the high ones.
+    #[inline(always)]
+    pub(super) const fn place(self, index: usize) -> [Bits; 2] {
+        match self {
+            Self::Unsigned(field) => [field.place(index), Bits::NONE],
+            Self::Signed(start) => [Field::new(start, 8, 1).place(index), Bits::NONE],
+            Self::Centred { low, high } => [low.place(index), high.place(index)],
+            Self::Sixes => {
+                let byte = 4 + index / 8 * 4 + index % 4;
+                if index % 8 < 4 {
+                    [Bits { byte, shift: 0, width: 6 }, Bits::NONE]
+                } else {
+                    let nibble = Bits { byte: 12 + index % 4, shift: index / 8 * 4, width: 4 };
+                    [nibble, Bits { byte, shift: 6, width: 2 }]
+                }
+            }
+        }
+    }
+
+    /// The least and the greatest.
+    pub(super) const fn range(self) -> [i32; 2] {
+        match self {
+            Self::Unsigned(field) => [0, (1 << field.bits) - 1],
+            Self::Signed(_) => [-128, 127],
+            Self::Centred { .. } => [-32, 31],
+            Self::Sixes => [0, 63],
+        }
+    }
+}
+
+impl Layout {
+    /// Whether groups have offsets.
+    pub const fn has_offsets(&self) -> bool {
+        !matches!(self.offsets, Offsets::None)
+    }
+
+    /// The spans in a block.
+    pub const fn spans(&self) -> usize {
+        self.block_len / SPAN
+    }
+
+    /// The groups in a block.
+    pub(super) const fn groups(&self) -> usize {
+        self.block_len / self.group_len
+    }
+
+    /// The least level and the greatest.
+    pub(super) const fn range(&self) -> [i32; 2] {
+        let count = match self.numbers {
+            Numbers::Whole(field) => 1 << field.bits,
+            Numbers::Split { low, high } => 1 << (low.bits + high.bits),
+            Numbers::Ternary => 3,
+        };
+        match self.levels {
+            Levels::Above(zero) => [-(zero as i32), count - 1 - zero as i32],
+            Levels::Signed => [-128, 127],
+            Levels::Signs => [-1, 1],
+            // Both tables are rising, or have their positive half first.
+            Levels::Table(table) if table[0] < 0 => [table[0] as i32, table[15] as i32],
+            Levels::Table(table) => [table[15] as i32, table[7] as i32],
+        }
+    }
+
+    /// The largest magnitude of a level.
+    pub const fn largest_level(&self) -> usize {
+        let [least, greatest] = self.range();
+        (if greatest > -least { greatest } else { -least }) as usize
+    }
+
+    /// Whether the levels take all 8 bits of a byte.
+    pub const fn fills_bytes(&self) -> bool {
+        self.largest_level() >= 64
+    }
+
+    /// What [`unpack`](super::unpack) adds to each level, on a target with that `BYTE_BIAS`. The
+    /// results are fit for the target's products of bytes.
+    pub const fn bias(&self, byte_bias: u8) -> u8 {
+        if self.fills_bytes() { byte_bias } else { -self.range()[0] as u8 }
+    }
+}

@@ -1,0 +1,78 @@
+//! ggml's block types, which GGUF files hold.
+//!
+//! A row of a matrix is a run of *blocks*, and a block has one or more *groups* of 16 or 32 values:
+//!
+//! ```text
+//! value = the group's scale · level(the value's stored number) + the group's offset
+//! ```
+//!
+//! The types differ only in where they keep those parts. So each is a row of data in [`types`], and
+//! one [`unpack`] reads them all: for decoding, and for products.
+
+mod decode;
+mod encode;
+mod layout;
+mod matrix;
+mod types;
+mod unpack;
+
+use std::fmt;
+
+pub use layout::{Layout, SPAN};
+pub use matrix::GgmlMatrix;
+pub use types::{Ggml, Type, WithType};
+pub use unpack::{SPAN_WORDS, Span, Unpack, unpack};
+
+use crate::Error;
+
+impl Ggml {
+    /// The type whose number in a GGUF file is `id`.
+    #[doc(hidden)]
+    pub fn from_id(id: u32) -> Option<Self> {
+        Self::ALL.iter().copied().find(|codec| codec.id() == id)
+    }
+
+    /// Its number in a GGUF file.
+    #[doc(hidden)]
+    pub fn id(self) -> u32 {
+        self as u32
+    }
+
+    /// The bits of each value, with the scales.
+    #[doc(hidden)]
+    pub fn bits_per_value(self) -> f64 {
+        (8 * self.block_bytes()) as f64 / self.block_len() as f64
+    }
+
+    /// The size of `values` values, or `usize::MAX` if that overflows.
+    #[doc(hidden)]
+    pub fn bytes_for(self, values: usize) -> usize {
+        values.div_ceil(self.block_len()).saturating_mul(self.block_bytes())
+    }
+
+    /// Fails unless rows of `cols` values are whole blocks.
+    #[doc(hidden)]
+    pub fn check_cols(self, cols: usize) -> Result<(), Error> {
+        let is_whole = cols.is_multiple_of(self.block_len());
+        if is_whole { Ok(()) } else { Err(Error::PartialBlock { codec: self, cols }) }
+    }
+
+    /// Where it keeps its parts. This fails for the types that are only listed and copied.
+    #[doc(hidden)]
+    pub fn layout(self) -> Result<&'static Layout, Error> {
+        struct Ask;
+        impl WithType for Ask {
+            type Output = &'static Layout;
+            fn call<T: Type>(self) -> Self::Output {
+                &T::LAYOUT
+            }
+        }
+        self.with_type(Ask)
+    }
+}
+
+impl fmt::Display for Ggml {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name())
+    }
+}

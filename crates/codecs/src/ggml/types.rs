@@ -1,0 +1,210 @@
+//! The table of ggml's block types. A new one is a row here.
+
+use super::layout::{Field, Layout, Levels, Multiples, Numbers, Offsets, Scales};
+use crate::Error;
+
+/// A block type as a type, so that code is compiled for its layout.
+pub trait Type {
+    /// The same as a value.
+    const GGML: Ggml;
+    /// Where it keeps its parts.
+    const LAYOUT: Layout;
+}
+
+/// Work that is compiled for each block type.
+pub trait WithType {
+    /// What the work returns.
+    type Output;
+
+    /// Does the work.
+    fn call<T: Type>(self) -> Self::Output;
+}
+
+macro_rules! types {
+    (
+        readable {$(
+            $(#[$doc:meta])+
+            $variant:ident = $id:literal, $name:literal, $len:literal values in $bytes:literal bytes,
+            groups of $group:literal: $numbers:expr, $levels:expr, $scales:expr, $offsets:expr;
+        )+}
+        opaque {$(
+            $opaque:ident = $opaque_id:literal, $opaque_name:literal,
+            $opaque_len:literal values in $opaque_bytes:literal bytes;
+        )+}
+    ) => {
+        /// One of ggml's block types, in which GGUF files hold quantized weights. Each row of such
+        /// a tensor is a whole number of blocks.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+        #[non_exhaustive]
+        #[allow(non_camel_case_types, reason = "everyone knows them by ggml's names")]
+        pub enum Ggml {
+            $($(#[$doc])+ $variant = $id,)+
+            $(
+                /// It is listed and copied, but its values cannot be read.
+                $opaque = $opaque_id,
+            )+
+        }
+
+        impl Ggml {
+            /// Every block type.
+            pub const ALL: &[Self] = &[$(Self::$variant,)+ $(Self::$opaque,)+];
+
+            /// ggml's name, in lower case.
+            pub fn name(self) -> &'static str {
+                match self {
+                    $(Self::$variant => $name,)+
+                    $(Self::$opaque => $opaque_name,)+
+                }
+            }
+
+            /// The values in a block.
+            pub fn block_len(self) -> usize {
+                match self {
+                    $(Self::$variant => $len,)+
+                    $(Self::$opaque => $opaque_len,)+
+                }
+            }
+
+            /// The size of a block.
+            pub fn block_bytes(self) -> usize {
+                match self {
+                    $(Self::$variant => $bytes,)+
+                    $(Self::$opaque => $opaque_bytes,)+
+                }
+            }
+
+            /// Calls `work` with this as a type. It fails for those that are only listed and copied.
+            #[inline(always)]
+            #[doc(hidden)]
+            pub fn with_type<W: WithType>(self, work: W) -> Result<W::Output, Error> {
+                match self {
+                    $(Self::$variant => Ok(work.call::<$variant>()),)+
+                    $(Self::$opaque)|+ => Err(Error::Opaque(self)),
+                }
+            }
+        }
+
+        $(
+            #[allow(non_camel_case_types, reason = "it is named after its variant")]
+            struct $variant;
+
+            impl Type for $variant {
+                const GGML: Ggml = Ggml::$variant;
+                const LAYOUT: Layout = Layout {
+                    block_len: $len,
+                    block_bytes: $bytes,
+                    group_len: $group,
+                    numbers: $numbers,
+                    levels: $levels,
+                    scales: $scales,
+                    offsets: $offsets,
+                };
+            }
+        )+
+    };
+}
+
+/// Closer together near zero, where most weights are.
+const NON_LINEAR: [i8; 16] =
+    [-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113];
+/// Twice the values of a float with 2 bits of exponent and 1 of mantissa.
+const FLOAT4: [i8; 16] = [0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12];
+
+// A field is its first byte, the bits of each number, and the bytes of a stripe.
+types! {
+    readable {
+        /// 8.5 bits: a byte for each value, and a scale for each 32.
+        Q8_0 = 8, "q8_0", 32 values in 34 bytes, groups of 32:
+            Numbers::Whole(Field::new(2, 8, 32)), Levels::Signed,
+            Scales::Half(0), Offsets::None;
+        /// 6.56 bits, in blocks of 256 with a scale for each 16.
+        Q6_K = 14, "q6_k", 256 values in 210 bytes, groups of 16:
+            Numbers::Split { low: Field::new(0, 4, 64), high: Field::new(128, 2, 32) }, Levels::Above(32),
+            Scales::Multiples { unit: 208, multiples: Multiples::Signed(192) }, Offsets::None;
+        /// 6 bits, with a scale and an offset for each 32.
+        Q5_1 = 7, "q5_1", 32 values in 24 bytes, groups of 32:
+            Numbers::Split { low: Field::new(8, 4, 16), high: Field::new(4, 1, 1) }, Levels::Above(0),
+            Scales::Half(0), Offsets::Half(2);
+        /// 5.5 bits, in blocks of 256 with a scale and an offset for each 32.
+        Q5_K = 13, "q5_k", 256 values in 176 bytes, groups of 32:
+            Numbers::Split { low: Field::new(48, 4, 32), high: Field::new(16, 1, 32) }, Levels::Above(0),
+            Scales::Multiples { unit: 0, multiples: Multiples::Sixes }, Offsets::Multiples { unit: 2 };
+        /// 5.5 bits, with a scale for each 32.
+        Q5_0 = 6, "q5_0", 32 values in 22 bytes, groups of 32:
+            Numbers::Split { low: Field::new(6, 4, 16), high: Field::new(2, 1, 1) }, Levels::Above(16),
+            Scales::Half(0), Offsets::None;
+        /// 5 bits, with a scale and an offset for each 32.
+        Q4_1 = 3, "q4_1", 32 values in 20 bytes, groups of 32:
+            Numbers::Whole(Field::new(4, 4, 16)), Levels::Above(0),
+            Scales::Half(0), Offsets::Half(2);
+        /// 4.5 bits, in blocks of 256 with a scale and an offset for each 32.
+        Q4_K = 12, "q4_k", 256 values in 144 bytes, groups of 32:
+            Numbers::Whole(Field::new(16, 4, 32)), Levels::Above(0),
+            Scales::Multiples { unit: 0, multiples: Multiples::Sixes }, Offsets::Multiples { unit: 2 };
+        /// 4.5 bits, with a scale for each 32.
+        Q4_0 = 2, "q4_0", 32 values in 18 bytes, groups of 32:
+            Numbers::Whole(Field::new(2, 4, 16)), Levels::Above(8),
+            Scales::Half(0), Offsets::None;
+        /// 4.5 bits, with levels that are closer together near zero and a scale for each 32.
+        IQ4_NL = 20, "iq4_nl", 32 values in 18 bytes, groups of 32:
+            Numbers::Whole(Field::new(2, 4, 16)), Levels::Table(&NON_LINEAR),
+            Scales::Half(0), Offsets::None;
+        /// 4.5 bits: 4-bit floats, in blocks of 64 with an 8-bit float as the scale of each 16.
+        NVFP4 = 40, "nvfp4", 64 values in 36 bytes, groups of 16:
+            Numbers::Whole(Field::new(4, 4, 8)), Levels::Table(&FLOAT4),
+            Scales::SmallFloats, Offsets::None;
+        /// 4.25 bits: the levels of `iq4_nl`, in blocks of 256 with a scale for each 32.
+        IQ4_XS = 23, "iq4_xs", 256 values in 136 bytes, groups of 32:
+            Numbers::Whole(Field::new(8, 4, 16)), Levels::Table(&NON_LINEAR),
+            Scales::Multiples {
+                unit: 0,
+                multiples: Multiples::Centred { low: Field::new(4, 4, 1), high: Field::new(2, 2, 1) },
+            },
+            Offsets::None;
+        /// 4.25 bits: 4-bit floats, with a power of two as the scale of each 32.
+        MXFP4 = 39, "mxfp4", 32 values in 17 bytes, groups of 32:
+            Numbers::Whole(Field::new(1, 4, 16)), Levels::Table(&FLOAT4),
+            Scales::PowerOfTwo, Offsets::None;
+        /// 3.44 bits, in blocks of 256 with a scale for each 16.
+        Q3_K = 11, "q3_k", 256 values in 110 bytes, groups of 16:
+            Numbers::Split { low: Field::new(32, 2, 32), high: Field::new(0, 1, 32) }, Levels::Above(4),
+            Scales::Multiples {
+                unit: 108,
+                multiples: Multiples::Centred { low: Field::new(96, 4, 8), high: Field::new(104, 2, 4) },
+            },
+            Offsets::None;
+        /// 2.63 bits, in blocks of 256 with a scale and an offset for each 16.
+        Q2_K = 10, "q2_k", 256 values in 84 bytes, groups of 16:
+            Numbers::Whole(Field::new(16, 2, 32)), Levels::Above(0),
+            Scales::Multiples { unit: 80, multiples: Multiples::Unsigned(Field::new(0, 4, 16)) },
+            Offsets::Multiples { unit: 82 };
+        /// 2.25 bits, with a scale for each 64.
+        Q2_0 = 42, "q2_0", 64 values in 18 bytes, groups of 32:
+            Numbers::Whole(Field::new(2, 2, 1)), Levels::Above(1),
+            Scales::Half(0), Offsets::None;
+        /// 2.06 bits for ternary weights, with a scale for each 256.
+        TQ2_0 = 35, "tq2_0", 256 values in 66 bytes, groups of 32:
+            Numbers::Whole(Field::new(0, 2, 32)), Levels::Above(1),
+            Scales::Half(64), Offsets::None;
+        /// 1.69 bits for ternary weights, with a scale for each 256.
+        TQ1_0 = 34, "tq1_0", 256 values in 54 bytes, groups of 32:
+            Numbers::Ternary, Levels::Above(1),
+            Scales::Half(52), Offsets::None;
+        /// 1.13 bits: a sign for each value, and a scale for each 128.
+        Q1_0 = 41, "q1_0", 128 values in 18 bytes, groups of 32:
+            Numbers::Whole(Field::new(2, 1, 1)), Levels::Signs,
+            Scales::Half(0), Offsets::None;
+    }
+    // The first two are ggml's types for activations. The others index large tables of lattice points.
+    opaque {
+        Q8_1 = 9, "q8_1", 32 values in 36 bytes;
+        Q8_K = 15, "q8_k", 256 values in 292 bytes;
+        IQ3_S = 21, "iq3_s", 256 values in 110 bytes;
+        IQ3_XXS = 18, "iq3_xxs", 256 values in 98 bytes;
+        IQ2_S = 22, "iq2_s", 256 values in 82 bytes;
+        IQ2_XS = 17, "iq2_xs", 256 values in 74 bytes;
+        IQ2_XXS = 16, "iq2_xxs", 256 values in 66 bytes;
+        IQ1_M = 29, "iq1_m", 256 values in 56 bytes;
+        IQ1_S = 19, "iq1_s", 256 values in 50 bytes;
+    }
+}

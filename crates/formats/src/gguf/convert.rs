@@ -1,0 +1,201 @@
+//! Preparing any store for a GGUF file.
+
+use std::collections::BTreeMap;
+
+use packmat_tensor::{Codec, DType, Encoding, Entry, Ggml, Layout, PackOptions, Store};
+
+use super::container::holds;
+use super::model::{self, Architecture, Converted, EMBEDDING, OUTPUT};
+use super::{METADATA_FILE, Metadata};
+use crate::noted::listed;
+use crate::transformer::{CONFIG_FILE, Family};
+use crate::{Conversion, Error, json};
+
+const USUAL_CODEC: Ggml = Ggml::Q8_0;
+
+/// The label that llama.cpp shows for a file in which most weights have each type.
+const FILE_TYPES: [(DType, u32); 11] = [
+    (DType::F32, 0),
+    (DType::F16, 1),
+    (DType::Ggml(Ggml::Q4_0), 2),
+    (DType::Ggml(Ggml::Q8_0), 7),
+    (DType::Ggml(Ggml::Q5_0), 8),
+    (DType::Ggml(Ggml::Q4_K), 14),
+    (DType::Ggml(Ggml::Q5_K), 16),
+    (DType::Ggml(Ggml::Q6_K), 18),
+    (DType::Ggml(Ggml::IQ4_NL), 25),
+    (DType::Ggml(Ggml::IQ4_XS), 30),
+    (DType::Bf16, 32),
+];
+
+/// Prepares `source` for [`pack`](super::pack).
+///
+/// A Hugging Face checkpoint of llama, qwen2, qwen3 or gemma3 becomes a model that llama.cpp runs,
+/// with its tokenizer, and `options` then matches llama.cpp's names. Anything else keeps its names,
+/// and its [`Metadata`] if it has some. Without a codec, matrices get `q8_0` unless they have one
+/// of ggml's block types already.
+///
+/// It fails if GGUF lacks the codec, or cannot describe the model or its tokenizer.
+pub fn convert(source: &Store, options: &PackOptions) -> Result<Conversion, Error> {
+    convert_unlocated(source, options).map_err(|error| source.locate(error))
+}
+
+fn convert_unlocated(source: &Store, given: &PackOptions) -> Result<Conversion, Error> {
+    let codec = given.named_codec().unwrap_or(USUAL_CODEC.into());
+    check_codec(codec)?;
+    let Conversion { store: source, mut options, mut notes } =
+        plain(source, given.clone().codec(codec))?;
+    let mut store = match architecture(&source, &mut notes)? {
+        Some(architecture) => {
+            let Converted { store, renamed, absorbed, notes: more } =
+                model::from_checkpoint(architecture, &source)?;
+            notes.extend(more);
+            notes.extend(left_out(&source, &absorbed));
+            for (name, old_name) in renamed {
+                options = options.calibrated_as(&name, &old_name);
+            }
+            store
+        }
+        None => {
+            notes.extend(left_out(&source, &[METADATA_FILE.to_owned()]));
+            source
+        }
+    };
+
+    if given.named_codec().is_none() {
+        let quantized =
+            store.entries().iter().filter(|entry| matches!(entry.dtype(), DType::Ggml(_)));
+        quantized.for_each(|entry| options.preset(entry.name(), Encoding::Keep));
+    }
+    // An embedding that does not give the logits too bears as much rounding as the other matrices.
+    if given.named_codec().is_some() && store.get(EMBEDDING).is_ok() && store.get(OUTPUT).is_ok() {
+        options.preset(EMBEDDING, codec);
+    }
+    store = store.with_entries(without_scales(&store, &options)?)?;
+    if let Some(metadata) = Metadata::of(&store)?.filter(|_| store.get(EMBEDDING).is_ok()) {
+        finish_model(metadata, &mut store, &options)?;
+    }
+    Ok(Conversion { store, options, notes })
+}
+
+fn check_codec(codec: Encoding) -> Result<(), Error> {
+    match codec {
+        Encoding::Keep | Encoding::Ggml(_) => Ok(()),
+        Encoding::Codec(codec) if holds(codec.into()) => Ok(()),
+        _ => {
+            let floats =
+                Codec::ALL.iter().filter(|&&codec| holds(codec.into())).map(|codec| codec.name());
+            let names: Vec<&str> =
+                floats.chain(Ggml::WRITTEN.iter().map(|codec| codec.name())).collect();
+            Err(Error::unsupported(format!(
+                "GGUF has no type {codec}; choose one of {}",
+                names.join(", ")
+            )))
+        }
+    }
+}
+
+/// `source` with what GGUF cannot hold taken apart: gemma.cpp's stacks, FP8 and sparse tensors.
+fn plain(source: &Store, options: PackOptions) -> Result<Conversion, Error> {
+    let mut entries = Vec::new();
+    for entry in source.entries() {
+        if matches!(entry.layout(), Layout::BlockSparse | Layout::Sparse) {
+            entries.extend_from_slice(
+                Store::default().with_entries([entry.clone()])?.unpacked(None)?.entries(),
+            );
+        } else {
+            entries.push(entry.clone());
+        }
+    }
+    let store = source.with_entries(entries)?;
+    #[cfg(feature = "gemma")]
+    let store = match crate::gemma::ModelConfig::of(&store)? {
+        Some(_) => crate::gemma::to_hugging_face(&store)?,
+        None => store,
+    };
+    #[cfg(feature = "safetensors")]
+    return crate::checkpoint::for_packing(&store, &options);
+    #[cfg(not(feature = "safetensors"))]
+    Ok(Conversion { store, options, notes: Vec::new() })
+}
+
+/// That of a checkpoint which can become a model.
+fn architecture(source: &Store, notes: &mut Vec<String>) -> Result<Option<Architecture>, Error> {
+    if source.file(METADATA_FILE)?.is_some() {
+        return Ok(None);
+    }
+    let config =
+        source.file(CONFIG_FILE)?.map(|file| json::parse::<serde_json::Value>(CONFIG_FILE, &file));
+    let model_type = config.transpose()?.unwrap_or_default()["model_type"].clone();
+    let architecture = Family::of_model_type(&model_type).and_then(Architecture::of_family);
+    if architecture.is_none() {
+        let cause = if model_type.is_null() {
+            "no config.json names its model_type".into()
+        } else {
+            format!("its model_type is {model_type}")
+        };
+        notes.push(format!(
+            "{cause}, so the tensors keep their names and llama.cpp will not run them; packmat converts {}",
+            Architecture::names()
+        ));
+    }
+    Ok(architecture)
+}
+
+fn left_out(source: &Store, absorbed: &[String]) -> Option<String> {
+    let files =
+        source.files().map(|(name, _)| name.to_owned()).filter(|name| !absorbed.contains(name));
+    let names: Vec<String> = files.chain(source.blobs().map(|(key, _)| key.to_string())).collect();
+    (!names.is_empty()).then(|| format!("left out (GGUF has no side files): {}", listed(&names)))
+}
+
+/// A tensor that is copied has nowhere to keep a scale, so that is multiplied in.
+fn without_scales(store: &Store, options: &PackOptions) -> Result<Vec<Entry>, Error> {
+    let without = |entry: &Entry| {
+        let is_copied = options.dtype_for(entry)? == entry.dtype();
+        if is_copied && entry.scale() != 1.0 {
+            entry.verify_checksum()?;
+            entry.decoded(DType::F32)
+        } else {
+            Ok(entry.clone())
+        }
+    };
+    store.entries().iter().map(without).collect()
+}
+
+/// Checks the types that llama.cpp insists on, and labels the file if any matrix changes.
+fn finish_model(
+    mut metadata: Metadata,
+    store: &mut Store,
+    options: &PackOptions,
+) -> Result<(), Error> {
+    let mut values_by_label = BTreeMap::new();
+    let mut is_changed = false;
+    for entry in store.entries() {
+        let dtype = options.dtype_for(entry)?;
+        is_changed |= dtype != entry.dtype();
+        if entry.shape().len() == 1 && dtype != entry.dtype() && dtype != DType::F32 {
+            let message = format!("it cannot be {dtype}: llama.cpp needs norms and biases in f32");
+            return Err(entry.locate(Error::unsupported(message)));
+        }
+        let label = FILE_TYPES.iter().find(|&&(known, _)| known == dtype).map(|&(_, label)| label);
+        if entry.name().starts_with("blk.") {
+            *values_by_label.entry(label).or_insert(0) += entry.shape().count();
+        }
+    }
+    const LABEL_KEY: &str = "general.file_type";
+    if is_changed || metadata.get(LABEL_KEY).is_none() {
+        metadata = metadata.without(|key| key == LABEL_KEY);
+        if let Some((Some(label), _)) =
+            values_by_label.into_iter().max_by_key(|&(_, values)| values)
+        {
+            metadata.insert(LABEL_KEY, label);
+        }
+        metadata.insert("general.quantization_version", 2u32);
+        // Any strings that the caller has changed stay so.
+        let strings = store.metadata().clone();
+        metadata.attach_to(store);
+        store.metadata_mut().extend(strings);
+    }
+    Ok(())
+}

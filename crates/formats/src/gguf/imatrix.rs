@@ -1,0 +1,64 @@
+//! llama.cpp's importance matrices, which hold the mean square of each input of each matrix.
+
+use packmat_tensor::{Entry, Store, Tensor};
+
+use super::container::Cursor;
+use super::model::{gguf_name, hugging_face_name};
+use crate::Error;
+use crate::transformer::spellings;
+
+/// The statistics in `store`, which may be an importance matrix or packmat's own. Each is found both
+/// under llama.cpp's name for its matrix and under Hugging Face's.
+pub(crate) fn statistics_under_all_names(mut store: Store) -> Result<Store, Error> {
+    if store.metadata().get("general.type").is_some_and(|kind| kind == "imatrix") {
+        store = store.with_entries(mean_squares(&store)?)?;
+        store.metadata_mut().clear();
+    }
+    let own =
+        store.entries().iter().map(|entry| (entry.name().to_owned(), entry.name().to_owned()));
+    let described: Vec<(String, String)> = own.chain(store.metadata().clone()).collect();
+    for (name, tensor) in described {
+        let hugging_face = hugging_face_name(&name).into_iter().flat_map(|name| spellings(&name));
+        for alias in hugging_face.chain(gguf_name(&name)) {
+            store.metadata_mut().entry(alias).or_insert_with(|| tensor.clone());
+        }
+    }
+    Ok(store)
+}
+
+/// The file has sums and counts for each expert. Their means are those of all tokens together.
+fn mean_squares(file: &Store) -> Result<Vec<Entry>, Error> {
+    let mut entries = Vec::new();
+    for sums in file.entries().iter().filter(|entry| entry.shape().count() > 0) {
+        let Some(name) = sums.name().strip_suffix(".in_sum2") else { continue };
+        let count: f32 = file.get(&format!("{name}.counts"))?.to_f32()?.iter().sum();
+        let [_, cols] = sums.shape().rows_and_cols();
+        let mut means = vec![0.0; cols];
+        for expert in sums.to_f32()?.chunks(cols) {
+            means.iter_mut().zip(expert).for_each(|(mean, sum)| *mean += sum / count);
+        }
+        // A matrix that met no token has no statistics.
+        if count != 0.0 {
+            entries.push(Entry::new(name, Tensor::from_values([cols], means)?));
+        }
+    }
+    Ok(entries)
+}
+
+/// The older form, which has no magic: a count, and then for each matrix its name, the number of
+/// chunks, and their sums of mean squares.
+pub(crate) fn read_legacy_imatrix(bytes: &[u8]) -> Result<Store, Error> {
+    let mut cursor = Cursor::new(bytes);
+    let mut store = Store::default();
+    for _ in 0..cursor.number::<u32>()? {
+        let len: u32 = cursor.number()?;
+        let name = str::from_utf8(cursor.take(len.into(), 1)?).map_err(Error::invalid)?;
+        let chunks: u32 = cursor.number()?;
+        let cols: u32 = cursor.number()?;
+        let (sums, _) = cursor.take(cols.into(), size_of::<f32>())?.as_chunks();
+        let means: Vec<f32> =
+            sums.iter().map(|&sum| f32::from_le_bytes(sum) / chunks.max(1) as f32).collect();
+        store.insert(Entry::new(name, Tensor::from_values([means.len()], means)?))?;
+    }
+    if store.entries().is_empty() { Err(Error::invalid("it lists no matrix")) } else { Ok(store) }
+}

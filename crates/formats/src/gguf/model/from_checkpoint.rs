@@ -1,0 +1,77 @@
+//! From Hugging Face's files to llama.cpp's form.
+
+use std::collections::HashSet;
+
+use packmat_tensor::{Entry, Store, Tensor};
+
+use super::anatomy::{Role, parts, shifted_vector, with_rows_moved};
+use super::{Architecture, ROPE_DIVISORS, write_settings};
+use crate::Error;
+use crate::gguf::tokenizer;
+use crate::noted::listed;
+use crate::transformer::{self, CONFIG_FILE, Config, Scaling};
+
+pub(in crate::gguf) struct Converted {
+    /// With its metadata, and without side files.
+    pub(in crate::gguf) store: Store,
+    /// The new name of each matrix, and the old one.
+    pub(in crate::gguf) renamed: Vec<(String, String)>,
+    /// The side files that the metadata was made from.
+    pub(in crate::gguf) absorbed: Vec<String>,
+    pub(in crate::gguf) notes: Vec<String>,
+}
+
+pub(in crate::gguf) fn from_checkpoint(
+    architecture: Architecture,
+    source: &Store,
+) -> Result<Converted, Error> {
+    let config = Config::of(source)?;
+    let mut metadata = write_settings::metadata(architecture, &config)?;
+    // A tensor that is gathered from another could not check that one's checksum.
+    source.verify_checksums()?;
+
+    let mut store = Store::default();
+    let mut renamed = Vec::new();
+    let mut used = HashSet::new();
+    let half = config.head_dim / 2;
+    for part in parts(&config) {
+        let original =
+            transformer::tensor(source, &part.hugging_face)?.expect_shape(&part.shape)?;
+        used.insert(original.name());
+        if !original.is_real() {
+            let message =
+                format!("it is {}, so the checkpoint is quantized already", original.dtype());
+            return Err(original.locate(Error::unsupported(message)));
+        }
+        let mut entry = match part.role {
+            Role::Matrix => original.clone(),
+            Role::Bias => shifted_vector(original, 0.0)?,
+            Role::Norm => shifted_vector(original, f32::from(config.family.is_gemma()))?,
+        };
+        if part.is_reordered {
+            entry = with_rows_moved(&entry, config.head_dim, move |row| row / 2 + row % 2 * half)?;
+        }
+        if part.role == Role::Matrix {
+            renamed.push((part.gguf.clone(), original.name().to_owned()));
+        }
+        store.insert(entry.renamed(part.gguf))?;
+    }
+    if let Scaling::Divisors(divisors) = &config.layers[0].rope.scaling {
+        store.insert(Entry::new(ROPE_DIVISORS, Tensor::from_values([half], divisors.to_vec())?))?;
+    }
+
+    let mut notes = config.notes.clone();
+    let unused = source.entries().iter().map(Entry::name).filter(|name| !used.contains(name));
+    // These follow from the config.
+    let unused: Vec<&str> = unused.filter(|name| !name.ends_with("rotary_emb.inv_freq")).collect();
+    if !unused.is_empty() {
+        notes.push(format!(
+            "left out (llama.cpp's text model has no use for them): {}",
+            listed(&unused)
+        ));
+    }
+    let mut absorbed = tokenizer::describe(source, &config, &mut metadata, &mut notes)?;
+    absorbed.extend([CONFIG_FILE.to_owned()]);
+    metadata.attach_to(&mut store);
+    Ok(Converted { store, renamed, absorbed, notes })
+}

@@ -1,0 +1,175 @@
+//! GGUF's keys as a `config.json`.
+
+use packmat_tensor::Store;
+use serde_json::{Value, json};
+
+use super::{ARCHITECTURES, Architecture, EMBEDDING, OUTPUT, ROPE_DIVISORS};
+use crate::Error;
+use crate::gguf::Metadata;
+use crate::gguf::keys::Keys;
+use crate::transformer::{Attention, Family, Scaling};
+
+const USUAL_BASE: f64 = 10_000.0;
+const MOST_LAYERS: usize = 512;
+
+pub(super) fn config(metadata: &Metadata, store: &Store) -> Result<Value, Error> {
+    let name: String = Keys::new(metadata, "general").required("architecture")?;
+    let architecture =
+        ARCHITECTURES.into_iter().find(|known| known.name == name).ok_or_else(|| {
+            let known = Architecture::names();
+            Error::unsupported(format!("its architecture is {name:?}; packmat knows {known}"))
+        })?;
+    let keys = Keys::new(metadata, &name);
+    if keys.optional::<u32>("expert_count")?.is_some_and(|experts| experts > 0) {
+        return Err(Error::unsupported("it is a mixture of experts, which is not implemented"));
+    }
+    let size = |name| keys.required::<u32>(name).map(|size| size as usize);
+    let size_or = |name, usual| {
+        keys.optional::<u32>(name).map(|size| size.map_or(usual, |size| size as usize))
+    };
+    let model_dim = size("embedding_length")?;
+    let heads = size("attention.head_count")?;
+    let head_dim = size_or("attention.key_length", model_dim / heads.max(1))?;
+    for other in ["attention.value_length", "rope.dimension_count"] {
+        if size_or(other, head_dim)? != head_dim {
+            let message =
+                format!("its {name}.{other} is not that of its keys, which is not implemented");
+            return Err(Error::unsupported(message));
+        }
+    }
+    let layers = size("block_count")?;
+    Error::check_limit("its number of layers", layers as u64, MOST_LAYERS)?;
+    let context = size("context_length")?;
+    let base = keys.optional("rope.freq_base")?.unwrap_or(USUAL_BASE);
+
+    let mut config = json!({
+        "architectures": [architecture.class],
+        "model_type": architecture.model_type,
+        "vocab_size": store.get(EMBEDDING)?.shape().rows_and_cols()[0],
+        "hidden_size": model_dim,
+        "intermediate_size": size("feed_forward_length")?,
+        "num_hidden_layers": layers,
+        "num_attention_heads": heads,
+        "num_key_value_heads": size_or("attention.head_count_kv", heads)?,
+        "head_dim": head_dim,
+        "max_position_embeddings": context,
+        "rms_norm_eps": keys.required::<f64>("attention.layer_norm_rms_epsilon")?,
+        "rope_theta": base,
+        "rope_scaling": rope_scaling(&keys, store, base, head_dim, context)?,
+        "tie_word_embeddings": store.get(OUTPUT).is_err(),
+    });
+    let has_bias = |module: &str| {
+        store
+            .entries()
+            .iter()
+            .any(|entry| entry.name().contains(module) && entry.name().ends_with(".bias"))
+    };
+    if architecture.family != Family::Qwen2 {
+        config["attention_bias"] = has_bias(".attn_").into();
+    }
+    if architecture.family == Family::Llama {
+        config["mlp_bias"] = has_bias(".ffn_").into();
+    }
+    if architecture.family == Family::Gemma3 {
+        config["query_pre_attn_scalar"] =
+            architecture.query_divisor(layers, model_dim, heads, head_dim).into();
+        add_gemma_settings(&keys, layers, &mut config)?;
+    } else {
+        config["hidden_act"] = "silu".into();
+    }
+    Ok(config)
+}
+
+fn add_gemma_settings(keys: &Keys<'_>, layers: usize, config: &mut Value) -> Result<(), Error> {
+    const PATTERN: &str = "attention.sliding_window_pattern";
+    let window = keys.optional::<u32>("attention.sliding_window")?.filter(|&window| window > 0);
+    let mut is_sliding = vec![false; layers];
+    if let Some(window) = window {
+        config["sliding_window"] = window.into();
+        if let Ok(Some(listed)) = keys.optional::<Vec<bool>>(PATTERN) {
+            is_sliding.iter_mut().zip(listed).for_each(|(layer, listed)| *layer = listed);
+        } else {
+            let period = keys.optional::<u32>(PATTERN)?.unwrap_or(6);
+            is_sliding = (1..=layers as u32).map(|number| !number.is_multiple_of(period)).collect();
+        }
+    }
+    let kind =
+        |&is_sliding: &bool| if is_sliding { Attention::Sliding } else { Attention::Full }.name();
+    config["layer_types"] = is_sliding.iter().map(kind).collect();
+    config["rope_local_base_freq"] =
+        keys.optional("rope.freq_base_swa")?.unwrap_or(USUAL_BASE).into();
+    config["final_logit_softcapping"] =
+        keys.optional::<f64>("final_logit_softcapping")?.filter(|&cap| cap > 0.0).into();
+    config["hidden_activation"] = "gelu_pytorch_tanh".into();
+    Ok(())
+}
+
+fn rope_scaling(
+    keys: &Keys<'_>,
+    store: &Store,
+    base: f64,
+    head_dim: usize,
+    context: usize,
+) -> Result<Value, Error> {
+    let kind = keys.optional("rope.scaling.type")?.unwrap_or_else(|| "linear".to_owned());
+    // Early files have the factor under another key.
+    let factor =
+        keys.optional::<f64>("rope.scaling.factor")?.or(keys.optional("rope.scale_linear")?);
+    let factor = factor.filter(|&factor| kind != "none" && factor != 0.0 && factor != 1.0);
+    let refusal = |what: &str| {
+        Err(Error::unsupported(format!("its rope has {what}, which is not implemented")))
+    };
+    if keys.optional::<f64>("rope.scaling.attn_factor")?.is_some_and(|gain| gain != 1.0) {
+        return refusal("an attention factor");
+    }
+    match (store.get(ROPE_DIVISORS), factor, kind.as_str()) {
+        (Ok(_), Some(_), _) => refusal("both a factor for each frequency and one for all"),
+        (Ok(divisors), None, _) => Ok(settings_for_divisors(
+            &divisors.expect_shape([head_dim / 2])?.to_f32()?,
+            base,
+            context,
+        )),
+        (_, None, _) => Ok(Value::Null),
+        (_, Some(factor), "linear") => Ok(json!({ "rope_type": "linear", "factor": factor })),
+        (_, Some(factor), "yarn") => {
+            let original = keys.optional::<u32>("rope.scaling.original_context_length")?;
+            let original = original.map_or(context, |original| original as usize);
+            Ok(
+                json!({ "rope_type": "yarn", "factor": factor, "original_max_position_embeddings": original }),
+            )
+        }
+        (_, Some(_), other) => refusal(&format!("the scaling {other:?}")),
+    }
+}
+
+/// The file does not say what the divisors were made from. Llama 3's formula is tried with its usual
+/// settings, and otherwise they are listed one by one.
+fn settings_for_divisors(divisors: &[f32], base: f64, context: usize) -> Value {
+    let llama3 = |original_context: usize| {
+        json!({
+            "rope_type": "llama3",
+            "factor": divisors.last(),
+            "low_freq_factor": 1.0,
+            "high_freq_factor": 4.0,
+            "original_max_position_embeddings": original_context,
+        })
+    };
+    let gives_them =
+        |settings: &Value| match Scaling::parse(settings, base, 2 * divisors.len(), context) {
+            Some(Scaling::Divisors(found)) => {
+                found.iter().zip(divisors).all(|(a, b)| (a / b - 1.0).abs() < 1e-5)
+            }
+            _ => false,
+        };
+    let contexts = [8192].into_iter().chain((4..20).map(|power| 1 << power));
+    contexts.map(llama3).find(gives_them).unwrap_or_else(|| {
+        json!({
+            "rope_type": "longrope",
+            "short_factor": divisors,
+            "long_factor": divisors,
+            "factor": 1.0,
+            "attention_factor": 1.0,
+            "original_max_position_embeddings": context,
+        })
+    })
+}

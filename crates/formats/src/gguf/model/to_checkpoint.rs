@@ -1,0 +1,127 @@
+//! From llama.cpp's form to Hugging Face's files.
+
+use std::collections::HashSet;
+
+use packmat_tensor::{Bytes, DType, Entry, Store, Tensor};
+
+use super::anatomy::{Part, Role, parts, shifted_vector, with_rows_moved};
+use super::{EMBEDDING, ROPE_DIVISORS, read_settings};
+use crate::gguf::{Metadata, tokenizer};
+use crate::transformer::{CONFIG_FILE, Config, Family, Pairs};
+use crate::{Error, Noted, gather};
+
+/// A llama, qwen2, qwen3 or gemma3 model from a GGUF file, as Hugging Face has it: with that world's
+/// names and order of rows, a `config.json`, and the tokenizer's files. The matrices stay quantized.
+///
+/// It fails for other models. A tokenizer that it does not know is left out, with a note.
+pub fn to_hugging_face(store: &Store) -> Result<Noted, Error> {
+    convert(store, Pairs::Halves).map(|(noted, _)| noted).map_err(|error| store.locate(error))
+}
+
+/// The same for an engine. No matrix is copied, because the rows stay in the file's order, and the
+/// config says so.
+pub fn in_place(store: &Store) -> Result<(Noted, Config), Error> {
+    convert(store, Pairs::Neighbours).map_err(|error| store.locate(error))
+}
+
+/// `pairs` is the order that a llama model's rows are to have.
+fn convert(source: &Store, pairs: Pairs) -> Result<(Noted, Config), Error> {
+    let metadata = Metadata::of(source)?
+        .ok_or_else(|| Error::unsupported("it did not come from a GGUF file"))?;
+    let mut settings = read_settings::config(&metadata, source)?;
+    settings["torch_dtype"] = match source.get(EMBEDDING)?.source_dtype() {
+        DType::F16 => "float16",
+        DType::Bf16 => "bfloat16",
+        _ => "float32",
+    }
+    .into();
+    let mut store = Store::default();
+    store.metadata_mut().insert("format".into(), "pt".into());
+    let notes = tokenizer::restore(&metadata, &mut settings, &mut store)?;
+    store.insert_file(CONFIG_FILE, Bytes::new(format!("{settings:#}\n")));
+    let mut config = Config::of(&store)?;
+    if config.family == Family::Llama {
+        config.pairs = pairs;
+    }
+
+    source.verify_checksums()?;
+    let mut finder =
+        Finder { source, config: &config, used: HashSet::from([ROPE_DIVISORS.into()]) };
+    let half = config.head_dim / 2;
+    for part in parts(&config) {
+        let mut entry = finder.find(&part)?;
+        if part.role == Role::Norm && config.family.is_gemma() {
+            entry = shifted_vector(&entry, -1.0)?;
+        }
+        if part.is_reordered && pairs == Pairs::Halves {
+            entry =
+                with_rows_moved(&entry, config.head_dim, move |row| row % half * 2 + row / half)?;
+        }
+        store.insert(entry.renamed(part.hugging_face))?;
+    }
+    if let Some(stray) = source.entries().iter().find(|entry| !finder.used.contains(entry.name())) {
+        let message =
+            "its architecture has no such tensor, so this is a variant that is not implemented";
+        return Err(stray.locate(Error::unsupported(message)));
+    }
+    Ok((Noted { store, notes }, config))
+}
+
+/// Finds the parts of a model among a file's tensors.
+struct Finder<'a> {
+    source: &'a Store,
+    config: &'a Config,
+    used: HashSet<String>,
+}
+
+impl<'a> Finder<'a> {
+    fn find(&mut self, part: &Part) -> Result<Entry, Error> {
+        let entry = match (self.take(&part.gguf), part.role) {
+            (Ok(entry), _) => entry.expect_shape(&part.shape)?.clone(),
+            (Err(missing), role) => match (self.part_of_fused(part)?, role) {
+                (Some(entry), _) => entry,
+                // Transformers has one setting for several biases, and llama.cpp takes any of them.
+                (None, Role::Bias) => Entry::new(
+                    &part.gguf,
+                    Tensor::from_values(&part.shape, vec![0f32; part.shape[0]])?,
+                ),
+                (None, _) => return Err(missing),
+            },
+        };
+        // Matrices of 4-bit floats may have a scale beside them.
+        match part.gguf.strip_suffix(".weight").map(|module| self.take(&format!("{module}.scale")))
+        {
+            Some(Ok(scale)) => {
+                let scale = entry.scale() * scale.clone().reshaped([])?.to_f32()?[0];
+                entry.with_scale(scale)
+            }
+            _ => Ok(entry),
+        }
+    }
+
+    fn take(&mut self, name: &str) -> Result<&'a Entry, Error> {
+        self.used.insert(name.into());
+        self.source.get(name)
+    }
+
+    /// A file may have the rows of the queries, the keys and the values in one tensor.
+    fn part_of_fused(&mut self, part: &Part) -> Result<Option<Entry>, Error> {
+        let queries = self.config.heads * self.config.head_dim;
+        let keys = self.config.kv_heads * self.config.head_dim;
+        let starts = [(".attn_q.", 0), (".attn_k.", queries), (".attn_v.", queries + keys)];
+        let Some((module, first)) =
+            starts.into_iter().find(|(module, _)| part.gguf.contains(module))
+        else {
+            return Ok(None);
+        };
+        let Ok(fused) = self.take(&part.gguf.replace(module, ".attn_qkv.")) else {
+            return Ok(None);
+        };
+        let all_rows = queries + 2 * keys;
+        let cols = part.shape[1..].iter().product();
+        let fused = fused.expect_shape([&[all_rows], &part.shape[1..]].concat())?.clone();
+        let rows =
+            gather::rows(&part.gguf, &fused.reshaped([all_rows, cols])?, first, part.shape[0])?;
+        rows.reshaped(&part.shape).map(Some)
+    }
+}

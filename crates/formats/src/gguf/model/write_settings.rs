@@ -1,0 +1,124 @@
+//! A model's settings as GGUF's keys.
+
+use super::{ARCHITECTURE_KEY, Architecture};
+use crate::Error;
+use crate::gguf::{Metadata, Value};
+use crate::transformer::{Config, Family, Reach, Rope, Scaling};
+
+const MOST_LAYERS: usize = 512;
+
+fn refusal(what: &str) -> Error {
+    Error::unsupported(format!(
+        "llama.cpp would not run it rightly, since GGUF cannot say that {what}"
+    ))
+}
+
+/// It fails if the model differs from what llama.cpp assumes.
+pub(super) fn metadata(architecture: Architecture, config: &Config) -> Result<Metadata, Error> {
+    check(architecture, config)?;
+    let mut metadata = Metadata::default();
+    metadata.insert(ARCHITECTURE_KEY, architecture.name);
+    let mut set =
+        |name: &str, value: Value| metadata.insert(&format!("{}.{name}", architecture.name), value);
+    for (name, size) in [
+        ("context_length", config.context),
+        ("embedding_length", config.model_dim),
+        ("block_count", config.layers.len()),
+        ("feed_forward_length", config.hidden_dim),
+        ("attention.head_count", config.heads),
+        ("attention.head_count_kv", config.kv_heads),
+        ("attention.key_length", config.head_dim),
+        ("attention.value_length", config.head_dim),
+        ("rope.dimension_count", config.head_dim),
+        ("vocab_size", config.vocabulary),
+    ] {
+        set(name, count(size));
+    }
+    set("attention.layer_norm_rms_epsilon", config.epsilon.into());
+
+    let full = config.layers.iter().find(|layer| layer.window.is_none());
+    let Rope { base, scaling } = &full.unwrap_or(&config.layers[0]).rope;
+    set("rope.freq_base", (*base as f32).into());
+    match *scaling {
+        Scaling::None | Scaling::Divisors(_) => {}
+        Scaling::Linear(factor) => {
+            set("rope.scaling.type", "linear".into());
+            set("rope.scaling.factor", (factor as f32).into());
+        }
+        Scaling::Yarn { factor, original_context } => {
+            set("rope.scaling.type", "yarn".into());
+            set("rope.scaling.factor", (factor as f32).into());
+            set("rope.scaling.original_context_length", count(original_context));
+        }
+    }
+
+    if config.family == Family::Gemma3 {
+        let sliding =
+            config.layers.iter().find_map(|Reach { window, rope }| Some(((*window)?, rope)));
+        if let Some((window, rope)) = sliding {
+            set("attention.sliding_window", count(window));
+            set("attention.sliding_window_pattern", count(period(config)?));
+            set("rope.freq_base_swa", (rope.base as f32).into());
+        }
+        config.logit_cap.into_iter().for_each(|cap| set("final_logit_softcapping", cap.into()));
+    }
+    Ok(metadata)
+}
+
+fn count(size: usize) -> Value {
+    Value::U32(size.try_into().unwrap_or(u32::MAX))
+}
+
+/// After how many layers a full one comes again.
+fn period(config: &Config) -> Result<usize, Error> {
+    let is_full = || config.layers.iter().map(|layer| layer.window.is_none());
+    let period = is_full().take_while(|is_full| !is_full).count() + 1;
+    let is_regular =
+        (1..).zip(is_full()).all(|(number, is_full)| is_full == (number % period == 0));
+    if is_regular { Ok(period) } else { Err(refusal("its layer_types have no period")) }
+}
+
+fn check(architecture: Architecture, config: &Config) -> Result<(), Error> {
+    let Config { family, model_dim, heads, head_dim, biases, ref layers, .. } = *config;
+    Error::check_limit("the number of layers for llama.cpp", layers.len() as u64, MOST_LAYERS)?;
+    let query_divisor = architecture.query_divisor(layers.len(), model_dim, heads, head_dim);
+    let any_layer = |has: &dyn Fn(&Reach) -> bool| layers.iter().any(has);
+    let is_gemma = family.is_gemma();
+    let differences = [
+        (
+            config.query_scale != (query_divisor as f32).sqrt().recip(),
+            "its query_pre_attn_scalar is not the usual one",
+        ),
+        (
+            family == Family::Qwen2 && heads * head_dim != model_dim,
+            "its heads do not fill hidden_size",
+        ),
+        (
+            matches!(family, Family::Qwen3 | Family::Gemma3) && biases.attention_output,
+            "it has attention_bias",
+        ),
+        (!is_gemma && config.logit_cap.is_some(), "it has final_logit_softcapping"),
+        (
+            !is_gemma
+                && any_layer(&|layer| layer.window.is_some_and(|window| window < config.context)),
+            "it has a sliding_window",
+        ),
+        (
+            !is_gemma && any_layer(&|layer| layer.rope != layers[0].rope),
+            "its layers differ in their rope",
+        ),
+        (
+            is_gemma
+                && any_layer(&|layer| {
+                    layer.window.is_some() && layer.rope.scaling != Scaling::None
+                }),
+            "its sliding layers scale their rope",
+        ),
+        (
+            family != Family::Llama
+                && any_layer(&|layer| matches!(layer.rope.scaling, Scaling::Divisors(_))),
+            "it has that kind of rope_scaling",
+        ),
+    ];
+    differences.iter().find(|(differs, _)| *differs).map_or(Ok(()), |(_, what)| Err(refusal(what)))
+}

@@ -1,0 +1,193 @@
+//! Tokenizers, between GGUF's keys and Hugging Face's files.
+//!
+//! ```text
+//! tokenizer.json   --from_json-->            --keys-->
+//! tokenizer.model  --sentencepiece-->  Vocabulary       GGUF's keys
+//! tokenizer.json   <--to_json--              <--keys--
+//! ```
+//!
+//! `roles` adds the special tokens and the chat templates, which lie in further files.
+
+mod from_json;
+mod keys;
+mod roles;
+mod sentencepiece;
+mod splitting;
+mod to_json;
+
+use packmat_tensor::{Bytes, Store};
+use roles::Roles;
+use serde_json::Value;
+use splitting::Splitting;
+
+use super::Metadata;
+use super::keys::Keys;
+use crate::transformer::Config;
+use crate::{Error, ErrorKind, json};
+
+const JSON_FILE: &str = "tokenizer.json";
+const SENTENCEPIECE_FILE: &str = "tokenizer.model";
+const SETTINGS_FILE: &str = "tokenizer_config.json";
+/// Files that say again what those three say.
+const REDUNDANT_FILES: [&str; 4] =
+    ["vocab.json", "merges.txt", "special_tokens_map.json", "added_tokens.json"];
+const PREFIX: &str = "tokenizer.ggml";
+/// What SentencePiece writes for a space.
+const SPACE: &str = "\u{2581}";
+
+/// What a token is for. GGUF and SentencePiece have the same numbers.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Kind {
+    Normal = 1,
+    Unknown,
+    Control,
+    UserDefined,
+    Unused,
+    Byte,
+}
+
+impl Kind {
+    fn of(number: i32) -> Self {
+        let others = [Self::Unknown, Self::Control, Self::UserDefined, Self::Unused, Self::Byte];
+        others.into_iter().find(|&kind| kind as i32 == number).unwrap_or(Self::Normal)
+    }
+
+    /// Whether it is cut out of a text before all else.
+    fn is_added(self) -> bool {
+        matches!(self, Self::Unknown | Self::Control | Self::UserDefined)
+    }
+}
+
+#[derive(Clone)]
+struct Token {
+    text: String,
+    kind: Kind,
+    /// For SentencePiece: of two tokens that could be joined next, the higher one is.
+    score: f32,
+}
+
+enum Method {
+    /// Each merge is two tokens with a space between, the best first.
+    BytePairs {
+        merges: Vec<String>,
+        splitting: &'static Splitting,
+    },
+    SentencePiece {
+        adds_space: bool,
+    },
+}
+
+struct Vocabulary {
+    /// By their ids.
+    tokens: Vec<Token>,
+    method: Method,
+}
+
+/// The tokens of a checkpoint, as they are found: in any order, and with gaps.
+struct Collector {
+    /// One for each row of the embedding.
+    tokens: Vec<Token>,
+    /// Those that the embedding has no row for.
+    beyond: Vec<String>,
+}
+
+impl Collector {
+    /// SentencePiece joins a token with this score only when there is nothing else to join.
+    const LAST_SCORE: f32 = -1e9;
+
+    fn new(rows: usize) -> Self {
+        let filler =
+            |id| Token { text: format!("[PAD{id}]"), kind: Kind::Unused, score: Self::LAST_SCORE };
+        Self { tokens: (0..rows).map(filler).collect(), beyond: Vec::new() }
+    }
+
+    fn put(&mut self, id: usize, token: Token) {
+        match self.tokens.get_mut(id) {
+            Some(place) => *place = token,
+            None => self.beyond.push(token.text),
+        }
+    }
+
+    /// Puts one of `added_tokens` over what the vocabulary has. llama.cpp looks for it in the text
+    /// as it is, before any spaces are replaced.
+    fn add(&mut self, id: usize, added: &Value, method: &Method) {
+        let text = added["content"].as_str().unwrap_or_default();
+        let old = self.tokens.get(id);
+        let kind = match old {
+            Some(old) if old.kind == Kind::Unknown => Kind::Unknown,
+            _ if added["special"] == true => Kind::Control,
+            _ => Kind::UserDefined,
+        };
+        let has_spaces =
+            kind == Kind::UserDefined && matches!(method, Method::SentencePiece { .. });
+        let text = if has_spaces { text.replace(SPACE, " ") } else { text.into() };
+        self.put(id, Token { text, kind, score: old.map_or(0.0, |old| old.score) });
+    }
+}
+
+/// Adds the keys for a checkpoint's tokenizer, and tells which side files they stand for.
+pub(super) fn describe(
+    source: &Store,
+    config: &Config,
+    metadata: &mut Metadata,
+    notes: &mut Vec<String>,
+) -> Result<Vec<String>, Error> {
+    let parse = |name: &str| -> Result<Option<Value>, Error> {
+        source.file(name)?.map(|file| json::parse(name, &file)).transpose()
+    };
+    let settings = parse(SETTINGS_FILE)?.unwrap_or_default();
+    let tokenizer = parse(JSON_FILE)?;
+    let mut collector = Collector::new(config.vocabulary);
+    let method = match (&tokenizer, source.file(SENTENCEPIECE_FILE)?) {
+        (Some(tokenizer), _) => from_json::read(tokenizer, &mut collector, notes)?,
+        (None, Some(file)) => sentencepiece::read(&file, &settings, &mut collector)?,
+        (None, None) => {
+            notes.push(format!("it has no {JSON_FILE}, so llama.cpp will take only token ids"));
+            metadata.insert(&format!("{PREFIX}.model"), "none");
+            return Ok(Vec::new());
+        }
+    };
+    let Collector { tokens, mut beyond } = collector;
+    if !beyond.is_empty() {
+        beyond.dedup();
+        notes.push(format!(
+            "left out (tokens without a row in the embedding): {}",
+            crate::noted::listed(&beyond)
+        ));
+    }
+    let vocabulary = Vocabulary { tokens, method };
+    let roles =
+        Roles::of_checkpoint(&vocabulary, config, &settings, &tokenizer.unwrap_or_default());
+    vocabulary.write(metadata)?;
+    roles.write(metadata, notes);
+    let mut absorbed = roles::write_templates(source, &settings, metadata)?;
+    let files = [JSON_FILE, SENTENCEPIECE_FILE, SETTINGS_FILE].into_iter().chain(REDUNDANT_FILES);
+    absorbed.extend(files.map(String::from));
+    Ok(absorbed)
+}
+
+/// Adds the tokenizer's files to `store`, and its special tokens to `config`. It gives the notes.
+pub(super) fn restore(
+    metadata: &Metadata,
+    config: &mut Value,
+    store: &mut Store,
+) -> Result<Vec<String>, Error> {
+    let keys = Keys::new(metadata, PREFIX);
+    let whole: Option<String> = Keys::new(metadata, "tokenizer.huggingface").optional("json")?;
+    let tokens = keys::read_tokens(&keys)?;
+    let method = match keys::read_method(&keys) {
+        Err(error) if !matches!(error.kind(), ErrorKind::Unsupported(_)) => return Err(error),
+        method => method,
+    };
+    let roles = Roles::read(&keys, method.as_ref().ok())?;
+    roles.add_to_configs(&tokens, config, store);
+    let settings = roles.settings(&tokens, metadata)?;
+    let json = match (whole, method) {
+        (Some(whole), _) => whole.into_bytes(),
+        (None, Ok(method)) => to_json::write(&Vocabulary { tokens, method }, &roles)?,
+        (None, Err(error)) => return Ok(vec![format!("{error}, so there is no {JSON_FILE}")]),
+    };
+    store.insert_file(JSON_FILE, Bytes::new(json));
+    store.insert_file(SETTINGS_FILE, Bytes::new(format!("{settings:#}\n")));
+    Ok(Vec::new())
+}

@@ -1,0 +1,234 @@
+//! The tokens that start, end and pad a text, and the chat templates.
+
+use packmat_tensor::{Bytes, Store};
+use serde_json::{Value, json};
+
+use super::from_json::steps;
+use super::{Kind, Method, PREFIX, Token, Vocabulary};
+use crate::Error;
+use crate::gguf::Metadata;
+use crate::gguf::keys::Keys;
+use crate::transformer::Config;
+
+/// The keys of the tokens that end a text, the main one first.
+const END_KEYS: [&str; 3] = ["eos_token_id", "eot_token_id", "eom_token_id"];
+/// llama.cpp also stops at these, whatever the keys say.
+const USUAL_ENDS: [&str; 5] =
+    ["<|im_end|>", "<|eot_id|>", "<|eom_id|>", "<|endoftext|>", "<end_of_turn>"];
+const TEMPLATE_KEY: &str = "tokenizer.chat_template";
+const TEMPLATE_FILE: &str = "chat_template.jinja";
+/// The name of the template under [`TEMPLATE_KEY`] itself.
+const MAIN_TEMPLATE: &str = "default";
+
+pub(super) struct Roles {
+    start: Option<u32>,
+    /// The main one first.
+    ends: Vec<u32>,
+    unknown: Option<u32>,
+    padding: Option<u32>,
+    adds_start: bool,
+    adds_end: bool,
+}
+
+impl Roles {
+    /// `settings` is `tokenizer_config.json`, which goes before `config.json`.
+    pub(super) fn of_checkpoint(
+        vocabulary: &Vocabulary,
+        config: &Config,
+        settings: &Value,
+        tokenizer: &Value,
+    ) -> Self {
+        let tokens = &vocabulary.tokens;
+        let id_of = |text: &Value| {
+            let text = text.get("content").unwrap_or(text).as_str()?;
+            tokens.iter().position(|token| token.text == text).map(|id| id as u32)
+        };
+        let exists = |id: &u32| (*id as usize) < tokens.len();
+        let mut ends = Vec::from_iter(id_of(&settings["eos_token"]));
+        let further: Vec<u32> = config
+            .end_tokens
+            .iter()
+            .copied()
+            .filter(|id| exists(id) && !ends.contains(id))
+            .collect();
+        ends.extend(further);
+
+        let processors = steps(&tokenizer["post_processor"], "processors");
+        let template = processors.iter().find_map(|step| step["single"].as_array());
+        let added = |piece: Option<&Value>| id_of(&piece?["SpecialToken"]["id"]);
+        let added_first = added(template.and_then(|pieces| pieces.first()));
+        let added_last = added(template.and_then(|pieces| pieces.last()));
+        let start =
+            id_of(&settings["bos_token"]).or(added_first).or(config.start_token.filter(exists));
+        // Without a tokenizer.json, it is a SentencePiece model.
+        let adds_start = tokenizer.is_null() || added_first.is_some() && added_first == start;
+        let adds_end = added_last.is_some() && added_last == ends.first().copied();
+        let unknown =
+            tokens.iter().position(|token| token.kind == Kind::Unknown).map(|id| id as u32);
+        Self {
+            start,
+            ends,
+            unknown: id_of(&settings["unk_token"]).or(unknown),
+            padding: id_of(&settings["pad_token"]).or(config.padding_token.filter(exists)),
+            adds_start: start.is_some()
+                && settings["add_bos_token"].as_bool().unwrap_or(adds_start),
+            adds_end: settings["add_eos_token"].as_bool().unwrap_or(adds_end),
+        }
+    }
+
+    pub(super) fn write(&self, metadata: &mut Metadata, notes: &mut Vec<String>) {
+        let others = [
+            // Without this key, llama.cpp would take some ordinary token for it.
+            ("bos_token_id", self.start.or(self.ends.first().copied())),
+            ("unknown_token_id", self.unknown),
+            ("padding_token_id", self.padding),
+        ];
+        let others = others.into_iter().filter_map(|(name, id)| Some((name, id?)));
+        for (name, id) in END_KEYS.into_iter().zip(self.ends.iter().copied()).chain(others) {
+            metadata.insert(&format!("{PREFIX}.{name}"), id);
+        }
+        metadata.insert(&format!("{PREFIX}.add_bos_token"), self.adds_start);
+        metadata.insert(&format!("{PREFIX}.add_eos_token"), self.adds_end);
+        match self.ends.get(END_KEYS.len()..) {
+            Some(further @ [_, ..]) => {
+                notes.push(format!(
+                    "GGUF has three end tokens, so llama.cpp may not stop at {further:?}"
+                ));
+            }
+            _ if self.ends.is_empty() => {
+                notes.push("it names no end token, so llama.cpp will guess one".into())
+            }
+            _ => {}
+        }
+    }
+
+    /// What the keys leave out is as llama.cpp assumes it for `method`.
+    pub(super) fn read(keys: &Keys<'_>, method: Option<&Method>) -> Result<Self, Error> {
+        let is_sentencepiece = matches!(method, Some(Method::SentencePiece { .. }));
+        let usual = |id: u32| is_sentencepiece.then_some(id);
+        let usually_adds_start = match method {
+            Some(Method::BytePairs { splitting, .. }) => splitting.adds_start(),
+            _ => is_sentencepiece,
+        };
+        let mut ends = Vec::from_iter(keys.optional(END_KEYS[0])?.or(usual(2)));
+        for name in &END_KEYS[1..] {
+            ends.extend(keys.optional(name)?.filter(|id| !ends.contains(id)));
+        }
+        Ok(Self {
+            start: keys.optional("bos_token_id")?.or(usual(1)),
+            ends,
+            unknown: keys.optional("unknown_token_id")?.or(usual(0)),
+            padding: keys.optional("padding_token_id")?,
+            adds_start: keys.optional("add_bos_token")?.unwrap_or(usually_adds_start),
+            adds_end: keys.optional("add_eos_token")?.unwrap_or(false),
+        })
+    }
+
+    /// The tokens that stand before and after every text.
+    pub(super) fn added(&self) -> [Option<u32>; 2] {
+        [
+            self.start.filter(|_| self.adds_start),
+            self.ends.first().copied().filter(|_| self.adds_end),
+        ]
+    }
+
+    pub(super) fn unknown(&self) -> Option<u32> {
+        self.unknown
+    }
+
+    /// Fills in `config.json`, and adds a `generation_config.json` with all the end tokens.
+    pub(super) fn add_to_configs(&self, tokens: &[Token], config: &mut Value, store: &mut Store) {
+        config["bos_token_id"] = self.start.into();
+        config["eos_token_id"] = self.ends.first().copied().into();
+        config["pad_token_id"] = self.padding.filter(|&id| (id as usize) < tokens.len()).into();
+        let is_end = |&(id, token): &(u32, &Token)| {
+            token.kind.is_added()
+                && USUAL_ENDS.contains(&token.text.as_str())
+                && !self.ends.contains(&id)
+        };
+        let usual = (0..).zip(tokens).filter(is_end).map(|(id, _)| id);
+        let ends: Vec<u32> = self.ends.iter().copied().chain(usual).collect();
+        if !ends.is_empty() {
+            let generation = json!({ "bos_token_id": self.start, "eos_token_id": ends });
+            store.insert_file("generation_config.json", Bytes::new(format!("{generation:#}\n")));
+        }
+    }
+
+    /// A `tokenizer_config.json`.
+    pub(super) fn settings(&self, tokens: &[Token], metadata: &Metadata) -> Result<Value, Error> {
+        let text = |id: Option<u32>| Some(&tokens.get(id? as usize)?.text);
+        Ok(json!({
+            // This class takes tokenizer.json as it is.
+            "tokenizer_class": "PreTrainedTokenizerFast",
+            "model_input_names": ["input_ids", "attention_mask"],
+            "clean_up_tokenization_spaces": false,
+            "bos_token": text(self.start),
+            "eos_token": text(self.ends.first().copied()),
+            "unk_token": text(self.unknown),
+            "pad_token": text(self.padding),
+            "chat_template": read_templates(metadata)?,
+        }))
+    }
+}
+
+/// One template as a string, or several as a list.
+fn read_templates(metadata: &Metadata) -> Result<Value, Error> {
+    let keys = Keys::new(metadata, "tokenizer");
+    let main: Option<String> = keys.optional("chat_template")?;
+    let prefix = format!("{TEMPLATE_KEY}.");
+    let mut named = Vec::new();
+    for name in metadata.keys().filter_map(|key| key.strip_prefix(&prefix)) {
+        let template: String = keys.required(&format!("chat_template.{name}"))?;
+        named.push(json!({ "name": name, "template": template }));
+    }
+    if named.is_empty() {
+        return Ok(main.into());
+    }
+    Ok(main
+        .map(|main| json!({ "name": MAIN_TEMPLATE, "template": main }))
+        .into_iter()
+        .chain(named)
+        .collect())
+}
+
+/// Adds the keys for a checkpoint's chat templates, and tells which side files they came from.
+pub(super) fn write_templates(
+    source: &Store,
+    settings: &Value,
+    metadata: &mut Metadata,
+) -> Result<Vec<String>, Error> {
+    let mut templates = std::collections::BTreeMap::new();
+    let listed = &settings["chat_template"];
+    templates.extend(listed.as_str().map(|template| (MAIN_TEMPLATE, template.to_owned())));
+    for one in listed.as_array().into_iter().flatten() {
+        templates.extend(one["name"].as_str().zip(one["template"].as_str().map(String::from)));
+    }
+    let mut files = Vec::new();
+    for (file, _) in source.files() {
+        let further = file
+            .strip_prefix("additional_chat_templates/")
+            .and_then(|rest| rest.strip_suffix(".jinja"));
+        let Some(name) = further.or((file == TEMPLATE_FILE).then_some(MAIN_TEMPLATE)) else {
+            continue;
+        };
+        let Some(bytes) = source.file(file)? else { continue };
+        let text = str::from_utf8(&bytes)
+            .map_err(|error| Error::invalid(format!("{file} is not text: {error}")))?;
+        // Jinja reads all line ends alike.
+        templates.insert(name, text.trim_start_matches('\u{FEFF}').replace("\r\n", "\n"));
+        files.push(file.to_owned());
+    }
+    if let Some(main) = templates.remove(MAIN_TEMPLATE) {
+        metadata.insert(TEMPLATE_KEY, main);
+    }
+    if !templates.is_empty() {
+        metadata.insert(
+            "tokenizer.chat_templates",
+            Vec::from_iter(templates.keys().map(|&name| name.to_owned())),
+        );
+    }
+    for (name, template) in templates {
+        metadata.insert(&format!("{TEMPLATE_KEY}.{name}"), template);
+    }
+    Ok(files)
+}

@@ -1,0 +1,163 @@
+//! Many terms: a few spans of a band of rows are unpacked into a panel in the cache. Each span is
+//! then taken back into registers, and its terms stream past it.
+
+use std::ops::Range;
+
+use packmat_codecs::ggml::{SPAN, Span, Unpack};
+use packmat_simd::{Extras, Kernel, Simd};
+
+use super::bands::{LINE, in_whole_bands};
+use super::outputs::Outputs;
+use super::scheme::{Scheme, Totals};
+use super::terms::{SLOTS, Term};
+use crate::scratch::with_scratch;
+
+/// The vectors of rows in a band. They share each term while it is in the first-level cache.
+pub(super) const STRIPS: usize = 4;
+/// The spans in a panel: whole blocks of every type.
+const PANEL_SPANS: usize = 8;
+
+pub(super) fn multiply(mut outputs: Outputs<'_>) {
+    let Outputs { target, matrix, lists, .. } = outputs;
+    let band = STRIPS * target.lanes();
+    let panel_len = PANEL_SPANS * Unpack::VECTORS_PER_SPAN * band;
+    with_scratch(panel_len + lists.len() * SLOTS * band, |scratch| {
+        let (panel, totals) = scratch.split_at_mut(panel_len);
+        in_whole_bands(&matrix, band, |rows, bytes| {
+            let work = Blocked { outputs: &mut outputs, rows, bytes, panel, totals };
+            match Scheme::of(matrix.layout()) {
+                Scheme { group_words: 4, has_offsets: false, .. } => work.run::<4, false, 4>(),
+                Scheme { group_words: 4, has_offsets: true, .. } => work.run::<4, true, 4>(),
+                Scheme { short_words: 0, .. } => work.run::<8, false, 0>(),
+                Scheme { has_offsets: false, .. } => work.run::<8, false, 8>(),
+                Scheme { short_words: 8, .. } => work.run::<8, true, 8>(),
+                Scheme { .. } => work.run::<8, true, 4>(),
+            }
+        });
+    });
+}
+
+struct Blocked<'a, 'o> {
+    outputs: &'a mut Outputs<'o>,
+    rows: Range<usize>,
+    bytes: &'a [u8],
+    /// For each span, each strip.
+    panel: &'a mut [f32],
+    totals: &'a mut [f32],
+}
+
+/// The same, for the scheme with these fields.
+struct BlockedAs<
+    'a,
+    'o,
+    const GROUP_WORDS: usize,
+    const HAS_OFFSETS: bool,
+    const SHORT_WORDS: usize,
+>(Blocked<'a, 'o>);
+
+impl<const GROUP_WORDS: usize, const HAS_OFFSETS: bool, const SHORT_WORDS: usize> Kernel
+    for BlockedAs<'_, '_, GROUP_WORDS, HAS_OFFSETS, SHORT_WORDS>
+{
+    type Output = ();
+    const EXTRAS: Extras = Extras::DotProducts;
+
+    #[inline(always)]
+    fn run<S: Simd>(self, s: S) {
+        let scheme =
+            Scheme { group_words: GROUP_WORDS, has_offsets: HAS_OFFSETS, short_words: SHORT_WORDS };
+        if const { S::REGISTERS >= 32 } {
+            self.0.multiply_bands::<S, 2, 4>(s, scheme);
+        } else {
+            self.0.multiply_bands::<S, 1, 2>(s, scheme);
+        }
+    }
+}
+
+impl Blocked<'_, '_> {
+    fn run<const GROUP_WORDS: usize, const HAS_OFFSETS: bool, const SHORT_WORDS: usize>(self) {
+        self.outputs.target.run(BlockedAs::<GROUP_WORDS, HAS_OFFSETS, SHORT_WORDS>(self));
+    }
+
+    /// It holds `HELD` strips in registers, and multiplies them with `TERMS` terms at a time.
+    #[inline(always)]
+    fn multiply_bands<S: Simd, const HELD: usize, const TERMS: usize>(self, s: S, scheme: Scheme) {
+        let Self { outputs, rows, bytes, panel, totals } = self;
+        let Outputs { matrix, lists, .. } = *outputs;
+        let spans = matrix.shape()[1] / SPAN;
+        let passes = STRIPS / HELD;
+        let totals: &mut [[S::F32; HELD]] = bytemuck::cast_slice_mut(totals).as_chunks_mut().0;
+        let totals: &mut [Totals<S, HELD>] = totals.as_chunks_mut().0;
+        let band_bytes = STRIPS * S::LANES * matrix.row_bytes();
+        // Each pass over a span's terms asks for its share of the next band.
+        let share = band_bytes.div_ceil(spans * lists.len() * passes);
+
+        for (row, band) in rows.step_by(STRIPS * S::LANES).zip(bytes.chunks_exact(band_bytes)) {
+            for (terms, totals) in lists.iter().zip(totals.chunks_mut(passes)) {
+                for totals in totals {
+                    totals[..terms.slots()].fill([s.splat(0.0); HELD]);
+                }
+            }
+            let mut upcoming = band_bytes;
+            for first in (0..spans).step_by(PANEL_SPANS) {
+                let spans = first..spans.min(first + PANEL_SPANS);
+                fill_panel(outputs, band, spans.clone(), panel);
+                for (terms, totals) in lists.iter().zip(totals.chunks_mut(passes)) {
+                    let stored = panel.chunks_exact(STRIPS * Span::<S>::LEN);
+                    for (span, stored) in spans.clone().zip(stored) {
+                        let terms = terms.by_span().get(span);
+                        for (totals, stored) in
+                            totals.iter_mut().zip(stored.chunks_exact(HELD * Span::<S>::LEN))
+                        {
+                            for line in 0..share.div_ceil(LINE) {
+                                s.prefetch_far(band, upcoming + line * LINE);
+                            }
+                            upcoming += share;
+                            multiply_span::<S, HELD, TERMS>(s, scheme, stored, terms, totals);
+                        }
+                    }
+                }
+            }
+            for (index, totals) in totals.iter().enumerate() {
+                outputs.write(s, index / passes, row + index % passes * HELD * S::LANES, totals);
+            }
+        }
+    }
+}
+
+#[inline(never)]
+fn fill_panel(outputs: &Outputs<'_>, band: &[u8], spans: Range<usize>, panel: &mut [f32]) {
+    let Outputs { target, matrix, .. } = *outputs;
+    let span_len = Unpack::VECTORS_PER_SPAN * target.lanes();
+    let per_block = matrix.layout().spans();
+    for (strip, records) in band.chunks_exact(band.len() / STRIPS).enumerate() {
+        let unpack = Unpack {
+            records,
+            record_bytes: matrix.row_bytes(),
+            blocks: spans.start / per_block..spans.end / per_block,
+            out: &mut panel[strip * span_len..],
+            out_stride: STRIPS * span_len,
+        };
+        unpack.run(target, matrix.codec()).expect("a matrix has a readable type");
+    }
+}
+
+#[inline(always)]
+fn multiply_span<S: Simd, const HELD: usize, const TERMS: usize>(
+    s: S,
+    scheme: Scheme,
+    stored: &[f32],
+    terms: &[Term],
+    totals: &mut Totals<S, HELD>,
+) {
+    let mut spans = [Span::load(s, stored); HELD];
+    for strip in 1..HELD {
+        spans[strip] = Span::load(s, &stored[strip * Span::<S>::LEN..]);
+    }
+    let (tiles, rest) = terms.as_chunks::<TERMS>();
+    for terms in tiles {
+        scheme.multiply(s, &spans, terms, totals);
+    }
+    for term in rest {
+        scheme.multiply(s, &spans, std::array::from_ref(term), totals);
+    }
+}

@@ -1,0 +1,91 @@
+//! Products with weights in ggml's block types, as they are stored.
+//!
+//! The lanes of a vector are rows of the weights, which are transposed in registers as they are
+//! read. Inputs are broadcast four bytes at a time. So a *span* of 32 columns takes eight products
+//! of bytes and one multiplication by the rows' scales, and nothing is summed across lanes.
+//!
+//! The weights are never rounded again. An input, which is one row of the batch, becomes a sum of
+//! *terms*: 32 bytes with one step. It has one for each span under `int8`, two under `fast` and three
+//! when exact, and one more for each outlier. Every precision therefore runs the same loop:
+//!
+//! ```text
+//! write the inputs as terms, sorted by span                                 terms
+//! for each band of rows, and each span:
+//!     few terms:  unpack the span into registers                            fused
+//!     many terms: unpack it into the cache, with its neighbours             blocked
+//!     for each of the span's terms:
+//!         its total += (levels · its bytes) * the rows' scales * its step   scheme
+//!     add up the totals of each input                                       outputs
+//! ```
+
+mod bands;
+mod blocked;
+mod fused;
+mod outputs;
+mod rounding;
+mod scheme;
+mod terms;
+
+use outputs::Outputs;
+use packmat_codecs::ggml::GgmlMatrix;
+use packmat_simd::{Columns, Target};
+use rayon::prelude::*;
+use terms::{SLOTS, Terms};
+
+use crate::finish::Finish;
+use crate::scratch::{first_items, with_spare};
+use crate::{Precision, threads};
+
+/// The lists of terms that are made at a time. They are enough to repay unpacking the weights.
+const MOST_LISTS: usize = 4;
+/// Writing a value as a term takes about as long as this many products of bytes.
+const WORK_PER_VALUE: usize = 16;
+
+pub(crate) struct Multiply<'a> {
+    pub(crate) target: Target,
+    pub(crate) matrix: GgmlMatrix<'a>,
+    pub(crate) precision: Precision,
+    pub(crate) finish: Finish<'a>,
+}
+
+impl Multiply<'_> {
+    /// The lengths have been checked, and none is zero.
+    pub(crate) fn run(&self, x: &[f32], y: &mut [f32]) {
+        let [rows, cols] = self.matrix.shape();
+        let batch = x.len() / cols;
+        let per_list = SLOTS / self.precision.planes();
+        let slab = batch.div_ceil(batch.div_ceil(MOST_LISTS * per_list));
+        with_spare(|lists: &mut Vec<Terms>| {
+            for (x, y) in x.chunks(slab * cols).zip(y.chunks_mut(slab * rows)) {
+                let inputs = x.len() / cols;
+                let list_len = inputs.div_ceil(inputs.div_ceil(per_list)) * cols;
+                let lists = first_items(lists, x.len().div_ceil(list_len));
+                let prepare = |(terms, x): (&mut Terms, &[f32])| {
+                    terms.prepare(self.target, &self.matrix, self.precision, x);
+                };
+                if lists.len() > 1 && threads::task_count(WORK_PER_VALUE * x.len()) > 1 {
+                    lists.par_iter_mut().zip(x.par_chunks(list_len)).for_each(prepare);
+                } else {
+                    lists.iter_mut().zip(x.chunks(list_len)).for_each(prepare);
+                }
+                self.multiply(lists, x, y);
+            }
+        });
+    }
+
+    fn multiply(&self, lists: &[Terms], x: &[f32], y: &mut [f32]) {
+        let Self { target, matrix, finish, precision } = *self;
+        let [rows, cols] = matrix.shape();
+        let slots = x.len() / cols * precision.planes();
+        let is_fused = fused::takes(target, matrix.codec(), slots);
+        let band = if is_fused { 1 } else { blocked::STRIPS } * target.lanes();
+        let bands = rows.div_ceil(band);
+        let tasks = threads::task_count(slots.saturating_mul(rows * cols)).min(bands);
+        let boundary = |task: usize| bands * task / tasks * band;
+        threads::split(Columns::new(y, rows), tasks, &boundary, &|first_row, out| {
+            let matrix = matrix.slice_rows(first_row..first_row + out.width());
+            let outputs = Outputs { target, matrix, x, lists, finish, first_row, out };
+            if is_fused { fused::multiply(outputs) } else { blocked::multiply(outputs) }
+        });
+    }
+}

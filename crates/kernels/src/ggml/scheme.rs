@@ -1,0 +1,189 @@
+//! How a span meets its terms. Many types share one scheme, and so the code for it.
+
+use packmat_codecs::ggml::{Layout, SPAN, SPAN_WORDS, Span};
+use packmat_simd::{Simd, unrolled};
+
+use super::terms::{SLOTS, Term};
+
+/// The totals of a list of terms, for some strips of rows.
+pub(super) type Totals<S, const STRIPS: usize> = [[<S as Simd>::F32; STRIPS]; SLOTS];
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) struct Scheme {
+    /// The words of a span that share a scale.
+    pub(super) group_words: usize,
+    /// Types with offsets have no negative levels, and so no bias to make up for.
+    pub(super) has_offsets: bool,
+    /// The words whose products certainly add up within 16 bits, up to a group. It is 0 if the levels
+    /// fill their bytes.
+    pub(super) short_words: usize,
+}
+
+impl Scheme {
+    pub(super) const fn of(layout: &Layout) -> Self {
+        let group_words = layout.group_len / (SPAN / SPAN_WORDS);
+        // Each half of a lane gets two products from a word. Only the sum without the bias has to
+        // fit, since what wraps on the way is undone.
+        let fitting = i16::MAX as usize / (2 * 127 * layout.largest_level());
+        let short_words = match fitting {
+            _ if layout.fills_bytes() => 0,
+            _ if fitting >= group_words => group_words,
+            _ => group_words / 2,
+        };
+        assert!(short_words <= fitting);
+        assert!(short_words % group_words == 0 || layout.has_offsets());
+        Self { group_words, has_offsets: layout.has_offsets(), short_words }
+    }
+
+    /// Whether the target adds products in 16 bits, which takes two instructions instead of three.
+    #[inline(always)]
+    fn adds_shorts<S: Simd>(self) -> bool {
+        S::PAIRS_BYTES && self.short_words > 0
+    }
+
+    /// Whether each two inputs in half a word must add up to a byte, so that nothing saturates.
+    #[inline(always)]
+    pub(super) fn limits_pairs<S: Simd>(self) -> bool {
+        S::PAIRS_BYTES && self.short_words == 0
+    }
+
+    /// `sums` plus the products of one word.
+    #[inline(always)]
+    pub(super) fn add_products<S: Simd>(
+        self,
+        s: S,
+        levels: S::Int,
+        inputs: S::Int,
+        sums: S::Int,
+    ) -> S::Int {
+        if self.adds_shorts::<S>() {
+            s.dot_i8_in_pairs(levels, inputs, sums)
+        } else {
+            s.dot_i8(levels, inputs, sums)
+        }
+    }
+
+    /// Adds the products of some strips' spans and some terms to the terms' totals.
+    #[inline(always)]
+    pub(super) fn multiply<S: Simd, const STRIPS: usize, const TERMS: usize>(
+        self,
+        s: S,
+        spans: &[Span<S>; STRIPS],
+        terms: &[Term; TERMS],
+        totals: &mut Totals<S, STRIPS>,
+    ) {
+        if self.group_words == SPAN_WORDS {
+            let sums = self.group_sums(s, spans, terms, 0);
+            self.add_to_totals(
+                s,
+                spans,
+                terms,
+                totals,
+                #[inline(always)]
+                |term, strip, step, total| {
+                    s.mul_add(sums[term][strip], s.mul(spans[strip].scales[0], step), total)
+                },
+            );
+        } else {
+            let mut sums = self.group_sums(s, spans, terms, 0);
+            for term in 0..TERMS {
+                for strip in 0..STRIPS {
+                    sums[term][strip] = s.mul(sums[term][strip], spans[strip].scales[0]);
+                }
+            }
+            let second = self.group_sums(s, spans, terms, 1);
+            self.add_to_totals(
+                s,
+                spans,
+                terms,
+                totals,
+                #[inline(always)]
+                |term, strip, step, total| {
+                    let both =
+                        s.mul_add(second[term][strip], spans[strip].scales[1], sums[term][strip]);
+                    s.mul_add(both, step, total)
+                },
+            );
+        }
+    }
+
+    /// The sums of the products of one group's levels, without their bias.
+    #[inline(always)]
+    fn group_sums<S: Simd, const STRIPS: usize, const TERMS: usize>(
+        self,
+        s: S,
+        spans: &[Span<S>; STRIPS],
+        terms: &[Term; TERMS],
+        group: usize,
+    ) -> [[S::F32; STRIPS]; TERMS] {
+        let zero = s.splat_u32(0);
+        let mut sums = [[zero; STRIPS]; TERMS];
+        let mut widened = sums;
+        if !self.has_offsets {
+            for term in 0..TERMS {
+                sums[term] = [s.splat_u32(terms[term].start(group)); STRIPS];
+            }
+        }
+        unrolled::<SPAN_WORDS>(
+            #[inline(always)]
+            |word| {
+                if word / self.group_words != group {
+                    return;
+                }
+                let is_full = self.adds_shorts::<S>() && (word + 1) % self.short_words == 0;
+                for term in 0..TERMS {
+                    let inputs = s.splat_u32(terms[term].word(word));
+                    for strip in 0..STRIPS {
+                        let sum = &mut sums[term][strip];
+                        *sum = self.add_products(s, spans[strip].levels[word], inputs, *sum);
+                        if is_full {
+                            let ones = s.splat_u32(0x0001_0001);
+                            widened[term][strip] = s.dot_i16(*sum, ones, widened[term][strip]);
+                            *sum = zero;
+                        }
+                    }
+                }
+            },
+        );
+        let whole = if self.adds_shorts::<S>() { widened } else { sums };
+        let mut floats = [[s.splat(0.0); STRIPS]; TERMS];
+        for term in 0..TERMS {
+            for strip in 0..STRIPS {
+                floats[term][strip] = s.i32_to_f32(whole[term][strip]);
+            }
+        }
+        floats
+    }
+
+    /// Term by term, since two of them may share their totals.
+    #[inline(always)]
+    fn add_to_totals<S: Simd, const STRIPS: usize, const TERMS: usize>(
+        self,
+        s: S,
+        spans: &[Span<S>; STRIPS],
+        terms: &[Term; TERMS],
+        totals: &mut Totals<S, STRIPS>,
+        add_levels: impl Fn(usize, usize, S::F32, S::F32) -> S::F32,
+    ) {
+        unrolled::<TERMS>(
+            #[inline(always)]
+            |index| {
+                let term = &terms[index];
+                let step = s.splat(term.step());
+                for (strip, total) in totals[term.slot()].iter_mut().enumerate() {
+                    let mut sum = add_levels(index, strip, step, *total);
+                    if self.has_offsets {
+                        for group in 0..SPAN_WORDS / self.group_words {
+                            sum = s.mul_add(
+                                spans[strip].offsets[group],
+                                s.splat(term.sum(group)),
+                                sum,
+                            );
+                        }
+                    }
+                    *total = sum;
+                }
+            },
+        );
+    }
+}

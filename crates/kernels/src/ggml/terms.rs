@@ -1,0 +1,168 @@
+//! Some inputs as a list of terms, sorted by the span that they belong to.
+//!
+//! Each input has one to three *planes*, each of which holds what those before it left over. A plane
+//! has a term for every span, and a *slot* for its total. An outlier is left out of the planes. It
+//! gets a term whose only byte is a 1 and whose step is its value, so it is exact in any precision.
+
+use packmat_codecs::ggml::{GgmlMatrix, SPAN, SPAN_WORDS};
+use packmat_simd::{MAX_LANES, Target};
+
+use super::rounding::Round;
+use crate::Precision;
+use crate::outliers::{Outliers, Tolerance};
+use crate::scratch::{Words, first_items};
+
+/// The planes in a list. Their totals stay in the first-level cache.
+pub(super) const SLOTS: usize = 64;
+
+/// A value with this share of its row's ordinary energy is an outlier. Just below that, and if it
+/// meets only zeros, it brings the error of its span to two thirds of the precision's bound.
+const OUTLIER_SHARE: f32 = 25.0 / SPAN as f32;
+/// If a row has more outliers than these, and a further one for each span, they count as ordinary.
+const FEW_OUTLIERS: usize = 64;
+
+/// 32 values as bytes, times a step. It fills a cache line.
+#[derive(Clone, Copy, Default)]
+#[repr(align(64))]
+pub(super) struct Term(pub(super) [u32; Term::WORDS]);
+
+impl Term {
+    pub(super) const WORDS: usize = 16;
+    /// Where its parts are. The bytes come first.
+    pub(super) const STARTS: usize = SPAN_WORDS;
+    pub(super) const SUMS: usize = Self::STARTS + 2;
+    pub(super) const STEP: usize = Self::SUMS + 2;
+    pub(super) const SLOT: usize = Self::STEP + 1;
+
+    #[inline(always)]
+    pub(super) fn word(&self, index: usize) -> u32 {
+        self.0[index]
+    }
+
+    /// What a group's sums of products start at, to make up for the bias of the levels.
+    #[inline(always)]
+    pub(super) fn start(&self, group: usize) -> u32 {
+        self.0[Self::STARTS + group]
+    }
+
+    /// The sum of a group's values, which meets its offset.
+    #[inline(always)]
+    pub(super) fn sum(&self, group: usize) -> f32 {
+        f32::from_bits(self.0[Self::SUMS + group])
+    }
+
+    #[inline(always)]
+    pub(super) fn step(&self) -> f32 {
+        f32::from_bits(self.0[Self::STEP])
+    }
+
+    #[inline(always)]
+    pub(super) fn slot(&self) -> usize {
+        self.0[Self::SLOT] as usize % SLOTS
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Outlier {
+    pub(super) input: usize,
+    pub(super) column: usize,
+}
+
+#[derive(Default)]
+pub(super) struct Terms {
+    terms: Vec<Term>,
+    /// Where each span's terms begin, and where the last span's end. Those of the planes come first,
+    /// in the order of their slots.
+    bounds: Vec<usize>,
+    /// For each input, a power of two that it was multiplied by. It is NaN if the input cannot be
+    /// written as terms.
+    gains: Vec<f32>,
+    planes: usize,
+    outliers: Vec<Outlier>,
+    finder: Outliers,
+    /// Room for one input.
+    values: Words,
+}
+
+impl Terms {
+    pub(super) fn prepare(
+        &mut self,
+        target: Target,
+        matrix: &GgmlMatrix<'_>,
+        precision: Precision,
+        x: &[f32],
+    ) {
+        let [_, cols] = matrix.shape();
+        self.planes = precision.planes();
+        self.find_outliers(target, x, cols);
+
+        self.bounds.clear();
+        self.bounds.resize(cols / SPAN + 1, self.slots());
+        self.bounds[0] = 0;
+        for outlier in &self.outliers {
+            self.bounds[outlier.column / SPAN + 1] += 1;
+        }
+        for span in 1..self.bounds.len() {
+            self.bounds[span] += self.bounds[span - 1];
+        }
+        target.run(Round {
+            layout: matrix.layout(),
+            x,
+            planes: self.planes,
+            gains: &self.gains,
+            outliers: &mut self.outliers,
+            bounds: &self.bounds,
+            values: self.values.resize(cols.next_multiple_of(MAX_LANES * SPAN)),
+            terms: first_items(&mut self.terms, self.bounds[cols / SPAN]),
+        });
+    }
+
+    fn find_outliers(&mut self, target: Target, x: &[f32], cols: usize) {
+        self.gains.clear();
+        self.outliers.clear();
+        for (input, x) in x.chunks(cols).enumerate() {
+            let tolerance = Tolerance { share: OUTLIER_SHARE, most: usize::MAX };
+            let is_suited = self.finder.find(target, x, cols, Some(tolerance)).is_ok();
+            self.gains.push(if is_suited { self.finder.gain(0) } else { f32::NAN });
+            let columns = self.finder.columns();
+            if columns.len() <= FEW_OUTLIERS + cols / SPAN {
+                self.outliers.extend(columns.iter().map(|&column| Outlier { input, column }));
+            }
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn planes(&self) -> usize {
+        self.planes
+    }
+
+    #[inline(always)]
+    pub(super) fn slots(&self) -> usize {
+        self.gains.len() * self.planes
+    }
+
+    /// What each input's results must be divided by.
+    #[inline(always)]
+    pub(super) fn gains(&self) -> &[f32] {
+        &self.gains
+    }
+
+    #[inline(always)]
+    pub(super) fn by_span(&self) -> BySpan<'_> {
+        BySpan { terms: &self.terms, bounds: &self.bounds }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct BySpan<'a> {
+    terms: &'a [Term],
+    bounds: &'a [usize],
+}
+
+impl<'a> BySpan<'a> {
+    #[inline(always)]
+    pub(super) fn get(self, span: usize) -> &'a [Term] {
+        let end = self.bounds[span + 1];
+        &self.terms[self.bounds[span]..end]
+    }
+}

@@ -1,0 +1,78 @@
+//! Reads records that lie a fixed distance apart, so that each lane of a vector holds one of them.
+
+use std::marker::PhantomData;
+
+use bytemuck::Pod;
+
+use crate::portable::{SEGMENT, from_lanes};
+use crate::{MAX_LANES, Simd};
+
+/// As many records as `S` has lanes. Their bounds are checked once for all of them, so reading
+/// within a [`part`](Self::part) of constant length takes no further checks.
+#[derive(Clone, Copy)]
+pub struct Strided<'a, S> {
+    /// Record `lane` is the `len` bytes from `first + lane * stride`, and all of those are borrowed.
+    first: *const u8,
+    stride: usize,
+    len: usize,
+    bytes: PhantomData<&'a [u8]>,
+    s: S,
+}
+
+impl<'a, S: Simd> Strided<'a, S> {
+    /// The first records of `len` bytes in `bytes`. Like indexing, it panics if there are too few.
+    #[inline(always)]
+    pub fn new(s: S, bytes: &'a [u8], len: usize) -> Self {
+        assert!(len <= bytes.len() / S::LANES);
+        Self { first: bytes.as_ptr(), stride: len, len, bytes: PhantomData, s }
+    }
+
+    /// The same `len` bytes of each record. Like indexing, it panics if they are not all there.
+    #[inline(always)]
+    pub fn part(self, offset: usize, len: usize) -> Self {
+        assert!(offset <= self.len && len <= self.len - offset);
+        Self { first: self.first.wrapping_add(offset), len, ..self }
+    }
+
+    #[inline(always)]
+    fn bytes<const N: usize>(self, lane: usize, offset: usize) -> &'a [u8; N] {
+        assert!(lane < S::LANES);
+        let part = self.part(offset, N);
+        // SAFETY: `part` has `N` bytes in each record, and the record exists.
+        unsafe { &*part.first.add(lane * self.stride).cast() }
+    }
+
+    #[inline(always)]
+    fn each<T: Pod, V: Pod, const N: usize>(self, offset: usize) -> V {
+        from_lanes::<T, V>(
+            #[inline(always)]
+            |lane| bytemuck::pod_read_unaligned(self.bytes::<N>(lane.min(S::LANES - 1), offset)),
+        )
+    }
+
+    /// The four u32 values from `offset` on, each in a vector of its own.
+    #[inline(always)]
+    pub fn words(self, offset: usize) -> [S::Int; 4] {
+        let mut vectors = [self.s.splat_u32(0); 4];
+        if const { 4 * S::LANES < SEGMENT } {
+            for word in 0..4 {
+                vectors[word] = self.each::<u32, _, 4>(offset + 4 * word);
+            }
+            return vectors;
+        }
+        for lane in 0..4 {
+            vectors[lane] = self.s.load_segments(
+                #[inline(always)]
+                |segment| self.bytes(4 * segment + lane, offset),
+            );
+        }
+        self.s.transpose_segments(vectors)
+    }
+
+    /// The IEEE half-precision value at `offset`.
+    #[inline(always)]
+    pub fn f16(self, offset: usize) -> S::F32 {
+        let halves: [u16; MAX_LANES] = self.each::<u16, _, 2>(offset);
+        self.s.load_f16(bytemuck::cast_slice(&halves))
+    }
+}

@@ -1,0 +1,58 @@
+//! Races packmat, ggml and ik_llama.cpp on each of the common types of GGUF files.
+
+use anyhow::Result;
+use serde::Deserialize;
+
+use crate::peers::{Cpu, Peers, SHAPES, measurements, thread_variables};
+use crate::race_table::Product;
+
+const BATCHES: [usize; 3] = [1, 4, 256];
+const TYPES: [&str; 9] =
+    ["q8_0", "q6_k", "q5_k", "q5_0", "q4_k", "q4_0", "iq4_nl", "iq4_xs", "mxfp4"];
+
+#[derive(clap::Args)]
+pub(crate) struct BenchGguf {
+    /// The types to race on
+    #[arg(default_values = TYPES)]
+    types: Vec<String>,
+    /// The instructions that all contenders may use
+    #[arg(long, value_enum, default_value_t = Cpu::Native)]
+    cpu: Cpu,
+    /// The number of threads
+    #[arg(long, value_name = "N", default_value_t = 1)]
+    threads: usize,
+}
+
+impl BenchGguf {
+    pub(crate) fn run(self) -> Result<()> {
+        let peers = Peers::build(self.cpu)?;
+        println!("| Shape | Type | packmat | Against ggml's best | Against ik_llama.cpp |");
+        println!("|{}", " --- |".repeat(5));
+        for [rows, cols] in SHAPES {
+            for name in &self.types {
+                let mut race = peers.command(&format!("blocks {name} {rows} {cols}"));
+                let lines = measurements(race.envs(thread_variables(self.threads)))?;
+                let results = lines.iter().map(|line| Product::deserialize(&line["product"]));
+                let results = results.collect::<Result<Vec<_>, _>>()?;
+                if !results.is_empty() {
+                    println!("| {rows}×{cols} | {name} | {} |", cells(&results).join(" | "));
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Each has a figure for every batch.
+fn cells(results: &[Product]) -> [String; 3] {
+    let best = |library: &str, batch: usize| {
+        let own =
+            results.iter().filter(|result| result.library == library && result.batch == batch);
+        own.map(Product::speed).fold(f64::NAN, f64::max)
+    };
+    let against = |library: &str| {
+        BATCHES.map(|batch| format!("{:.2}", best("packmat", batch) / best(library, batch)))
+    };
+    let ours = BATCHES.map(|batch| format!("{:.1}", best("packmat", batch)));
+    [ours, against("ggml"), against("ik_llama.cpp")].map(|figures| figures.join(", "))
+}

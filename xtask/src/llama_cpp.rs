@@ -1,0 +1,128 @@
+//! Shows that llama.cpp loads the GGUF files that packmat writes, and reads and writes text alike.
+
+use std::ffi::OsStr;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+use serde_json::Value;
+
+use crate::model;
+use crate::shell::{Run, build_release, command, root};
+
+const PROMPT: &str = "The capital of France is";
+/// What SmolLM2 answers in Transformers.
+const ANSWER: &str =
+    " Paris. Paris is the largest city in France and the capital of the French department";
+/// These are exact enough to give all of it. The others must give its first word.
+const FAITHFUL_TYPES: [&str; 4] = ["f32", "f16", "bf16", "q8_0"];
+const SMALL_TYPES: [&str; 7] = ["q6_k", "q5_k", "q5_0", "q4_k", "q4_0", "iq4_nl", "iq4_xs"];
+const ARCHITECTURES: [&str; 4] = ["llama", "qwen2", "qwen3", "gemma3"];
+
+#[derive(clap::Args)]
+pub(crate) struct CheckLlamaCpp {
+    /// The folder that holds llama-completion and llama-tokenize
+    programs: PathBuf,
+}
+
+struct Check {
+    theirs: PathBuf,
+    ours: PathBuf,
+    /// The GGUF file at hand.
+    file: PathBuf,
+}
+
+impl CheckLlamaCpp {
+    pub(crate) fn run(self) -> Result<()> {
+        let folder = tempfile::tempdir()?;
+        let check = Check {
+            theirs: std::path::absolute(self.programs)?,
+            ours: build_release()?,
+            file: folder.path().join("model.gguf"),
+        };
+        ARCHITECTURES.into_iter().try_for_each(|name| check.tiny_model(name))?;
+        check.smollm2()
+    }
+}
+
+impl Check {
+    fn tiny_model(&self, architecture: &str) -> Result<()> {
+        let model = root().join("crates/formats/tests/data/gguf/models").join(architecture);
+        self.pack(&model, "q4_0")?;
+        let cases: Vec<Value> = serde_json::from_slice(&fs::read(model.join("texts.json"))?)?;
+        for case in &cases {
+            let tokens = self.tokens(case["text"].as_str().context("a case has no text")?)?;
+            ensure!(tokens == case["ids"], "{architecture}: {tokens} are not the tokens of {case}");
+        }
+        self.completion()?;
+        println!(
+            "llama.cpp runs a {architecture} model, and tokenizes {} texts alike",
+            cases.len()
+        );
+        Ok(())
+    }
+
+    fn smollm2(&self) -> Result<()> {
+        let model = model::download(model::DEMO)?;
+        for codec in FAITHFUL_TYPES.into_iter().chain(SMALL_TYPES) {
+            self.pack(&model, codec)?;
+            let text = self.completion()?;
+            let expected = if FAITHFUL_TYPES.contains(&codec) { ANSWER } else { " Paris" };
+            ensure!(text.starts_with(expected), "in {codec}, llama.cpp goes on with {text:?}");
+            println!("{codec}: {PROMPT}{}", text.lines().next().unwrap_or_default());
+        }
+
+        let text = fs::read_to_string(root().join("docs/precision.md"))?
+            + "<|im_end|>naïve  日本語 🙂\r\n\t1234";
+        let mut generate =
+            command(self.ours.join("packmat-llm"), "generate --json --tokens 0 --prompt");
+        let expected = &generate.arg(&text).arg(model).read_json()?["prompt_tokens"];
+        ensure!(
+            self.tokens(&text)? == *expected,
+            "llama.cpp does not give the tokens of tokenizer.json"
+        );
+        println!(
+            "llama.cpp gives the same {} tokens as tokenizer.json",
+            expected.as_array().map_or(0, Vec::len)
+        );
+        Ok(())
+    }
+
+    fn pack(&self, model: &Path, codec: &str) -> Result<()> {
+        let mut pack = command(self.ours.join("packmat"), &format!("pack --codec {codec} -o"));
+        quietly(pack.arg(&self.file).arg(model)).map(drop)
+    }
+
+    fn llama_cpp(&self, program: &str, arguments: &str, prompt: &str) -> Result<String> {
+        let mut command = command(self.theirs.join(program), arguments);
+        quietly(command.args([
+            OsStr::new("--model"),
+            self.file.as_os_str(),
+            "--prompt".as_ref(),
+            prompt.as_ref(),
+        ]))
+    }
+
+    fn tokens(&self, text: &str) -> Result<Value> {
+        Ok(serde_json::from_str(&self.llama_cpp("llama-tokenize", "--ids --no-escape", text)?)?)
+    }
+
+    fn completion(&self) -> Result<String> {
+        let greedy = "--predict 16 --temp 0 --ctx-size 256 --no-conversation --no-display-prompt";
+        self.llama_cpp("llama-completion", greedy, PROMPT)
+    }
+}
+
+/// The standard output, which a model with random weights fills with any bytes. The program's log is
+/// shown only if it fails.
+fn quietly(command: &mut Command) -> Result<String> {
+    let output =
+        command.output().with_context(|| format!("cannot run {:?}", command.get_program()))?;
+    ensure!(
+        output.status.success(),
+        "{command:?} failed:\n{}",
+        String::from_utf8_lossy(&output.stderr)
+    );
+    Ok(String::from_utf8_lossy(&output.stdout).into())
+}
