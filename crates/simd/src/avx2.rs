@@ -5,7 +5,7 @@ use std::arch::x86_64::*;
 
 use bytemuck::cast;
 
-use crate::primitives::{DEAL, DROP_HIGH, Simd, read, sealed::Sealed};
+use crate::primitives::{DEAL, DROP_HIGH, REPEAT, Simd, read, sealed::Sealed};
 use crate::sse4;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -86,6 +86,7 @@ impl<const VNNI: bool> Simd for Avx2<VNNI> {
             _mm256_add_epi32(sum, _mm256_madd_epi16(fours, _mm256_set1_epi16(1)))
         };
         dot_i8_in_pairs(a: I, b: I, sum: I) -> I = _mm256_add_epi16(sum, _mm256_maddubs_epi16(a, b));
+        repeat_byte(a: I, byte: usize) -> I = _mm256_shuffle_epi8(a, cast([REPEAT[byte]; 2]));
         transpose_segments(v: [I; 4]) -> [I; 4] = {
             let (ab_low, ab_high) = (_mm256_unpacklo_epi32(v[0], v[1]), _mm256_unpackhi_epi32(v[0], v[1]));
             let (cd_low, cd_high) = (_mm256_unpacklo_epi32(v[2], v[3]), _mm256_unpackhi_epi32(v[2], v[3]));
@@ -142,6 +143,8 @@ impl<const VNNI: bool> Simd for Avx2<VNNI> {
         load_i8_as_i16(from: &[u8]) -> I = _mm256_cvtepi8_epi16(read(from));
         load_u16_as_u32(from: &[u8]) -> I = _mm256_cvtepu16_epi32(read(from));
         load_f16(from: &[u8]) -> F = _mm256_cvtph_ps(read(from));
+        f16_by_lane(bits: impl Fn(usize) -> i16) -> F =
+            _mm256_cvtph_ps(_mm_setr_epi16(bits(0), bits(1), bits(2), bits(3), bits(4), bits(5), bits(6), bits(7)));
         load_nibbles(from: &[u8]) -> I = {
             let twice = _mm256_broadcastsi128_si256(read(from));
             _mm256_and_si256(_mm256_srlv_epi64(twice, _mm256_setr_epi64x(0, 0, 4, 4)), _mm256_set1_epi8(15))

@@ -6,7 +6,7 @@ use std::arch::x86_64::*;
 use bytemuck::cast;
 
 use crate::portable::look_up_each;
-use crate::primitives::{DEAL, DROP_HIGH, Simd, read, sealed::Sealed};
+use crate::primitives::{DEAL, DROP_HIGH, REPEAT, Simd, read, sealed::Sealed};
 use crate::{avx2, sse4};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -121,6 +121,7 @@ impl<const VNNI: bool> Simd for Avx512<VNNI> {
             _mm512_add_epi32(sum, _mm512_madd_epi16(fours, _mm512_set1_epi16(1)))
         };
         dot_i8_in_pairs(a: I, b: I, sum: I) -> I = _mm512_add_epi16(sum, _mm512_maddubs_epi16(a, b));
+        repeat_byte(a: I, byte: usize) -> I = _mm512_shuffle_epi8(a, cast([REPEAT[byte]; 4]));
         transpose_segments(v: [I; 4]) -> [I; 4] = {
             let (ab_low, ab_high) = (_mm512_unpacklo_epi32(v[0], v[1]), _mm512_unpackhi_epi32(v[0], v[1]));
             let (cd_low, cd_high) = (_mm512_unpacklo_epi32(v[2], v[3]), _mm512_unpackhi_epi32(v[2], v[3]));
@@ -184,6 +185,10 @@ impl<const VNNI: bool> Simd for Avx512<VNNI> {
         load_i8_as_i16(from: &[u8]) -> I = _mm512_cvtepi8_epi16(read(from));
         load_u16_as_u32(from: &[u8]) -> I = _mm512_cvtepu16_epi32(read(from));
         load_f16(from: &[u8]) -> F = _mm512_cvtph_ps(read(from));
+        f16_by_lane(bits: impl Fn(usize) -> i16) -> F = _mm512_cvtph_ps(_mm256_setr_epi16(
+            bits(0), bits(1), bits(2), bits(3), bits(4), bits(5), bits(6), bits(7),
+            bits(8), bits(9), bits(10), bits(11), bits(12), bits(13), bits(14), bits(15),
+        ));
         load_nibbles(from: &[u8]) -> I = {
             let twice = _mm512_broadcast_i64x4(read(from));
             let shifted = _mm512_srlv_epi64(twice, _mm512_setr_epi64(0, 0, 0, 0, 4, 4, 4, 4));

@@ -5,7 +5,7 @@ use std::arch::asm;
 
 use bytemuck::cast;
 
-use crate::primitives::{DEAL, DROP_HIGH, Simd, read, sealed::Sealed};
+use crate::primitives::{DEAL, DROP_HIGH, REPEAT, Simd, read, sealed::Sealed};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Neon<const DOT: bool>(());
@@ -65,6 +65,7 @@ impl<const DOT: bool> Simd for Neon<DOT> {
             let pairs = vpaddq_s16(vmull_s8(vget_low_s8(a), vget_low_s8(b)), vmull_high_s8(a, b));
             cast(vpadalq_s16(cast(sum), pairs))
         };
+        repeat_byte(a: I, byte: usize) -> I = vqtbl1q_u8(a, cast(REPEAT[byte]));
         transpose_segments(v: [I; 4]) -> [I; 4] = {
             let [a, b, c, d]: [uint32x4_t; 4] = cast(v);
             let (ac_low, ac_high) = (vzip1q_u32(a, c), vzip2q_u32(a, c));

@@ -397,6 +397,17 @@ pub trait Simd: Copy + sealed::Sealed {
         })
     }
 
+    /// The IEEE half-precision value whose bits are `bits(lane)`, in each lane.
+    #[inline(always)]
+    #[doc(hidden)]
+    fn f16_by_lane(self, bits: impl Fn(usize) -> i16) -> Self::F32 {
+        let mut halves = [0; MAX_LANES];
+        for lane in 0..Self::LANES {
+            halves[lane] = bits(lane);
+        }
+        self.load_f16(bytemuck::cast_slice(&halves))
+    }
+
     /// Byte `byte` of each u32 lane, in all four bytes of that lane.
     #[inline(always)]
     #[doc(hidden)]
@@ -609,3 +620,12 @@ pub(crate) const DEAL: [u8; 16] = [0, 4, 1, 5, 2, 6, 3, 7, 8, 12, 9, 13, 10, 14,
 /// The byte shuffle within one segment that [`Simd::drop_high_u8`] starts with.
 #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
 pub(crate) const DROP_HIGH: [u8; 16] = [0, 1, 2, 4, 5, 6, 8, 9, 10, 12, 13, 14, 0, 0, 0, 0];
+
+/// The byte shuffles within one segment that [`Simd::repeat_byte`] is, for each byte.
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+pub(crate) const REPEAT: [[u8; 16]; 4] = [
+    [0, 0, 0, 0, 4, 4, 4, 4, 8, 8, 8, 8, 12, 12, 12, 12],
+    [1, 1, 1, 1, 5, 5, 5, 5, 9, 9, 9, 9, 13, 13, 13, 13],
+    [2, 2, 2, 2, 6, 6, 6, 6, 10, 10, 10, 10, 14, 14, 14, 14],
+    [3, 3, 3, 3, 7, 7, 7, 7, 11, 11, 11, 11, 15, 15, 15, 15],
+];

@@ -4,7 +4,7 @@ use std::arch::x86_64::*;
 
 use bytemuck::cast;
 
-use crate::primitives::{DEAL, DROP_HIGH, Simd, read, sealed::Sealed};
+use crate::primitives::{DEAL, DROP_HIGH, REPEAT, Simd, read, sealed::Sealed};
 use crate::scalar::{F16_REBIAS, QUIET_NAN};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -72,6 +72,7 @@ impl Simd for Sse4 {
             _mm_add_epi32(sum, _mm_madd_epi16(fours, _mm_set1_epi16(1)))
         };
         dot_i8_in_pairs(a: I, b: I, sum: I) -> I = _mm_add_epi16(sum, _mm_maddubs_epi16(a, b));
+        repeat_byte(a: I, byte: usize) -> I = _mm_shuffle_epi8(a, cast(REPEAT[byte]));
         transpose_segments(v: [I; 4]) -> [I; 4] = {
             let (ab_low, ab_high) = (_mm_unpacklo_epi32(v[0], v[1]), _mm_unpackhi_epi32(v[0], v[1]));
             let (cd_low, cd_high) = (_mm_unpacklo_epi32(v[2], v[3]), _mm_unpackhi_epi32(v[2], v[3]));

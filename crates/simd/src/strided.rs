@@ -2,10 +2,8 @@
 
 use std::marker::PhantomData;
 
-use bytemuck::Pod;
-
+use crate::Simd;
 use crate::portable::{SEGMENT, from_lanes};
-use crate::{MAX_LANES, Simd};
 
 /// As many records as `S` has lanes. Their bounds are checked once for all of them, so reading
 /// within a [`part`](Self::part) of constant length takes no further checks.
@@ -42,21 +40,16 @@ impl<'a, S: Simd> Strided<'a, S> {
         unsafe { &*part.first.add(lane * self.stride).cast() }
     }
 
-    #[inline(always)]
-    fn each<T: Pod, V: Pod, const N: usize>(self, offset: usize) -> V {
-        from_lanes::<T, V>(
-            #[inline(always)]
-            |lane| bytemuck::pod_read_unaligned(self.bytes::<N>(lane.min(S::LANES - 1), offset)),
-        )
-    }
-
     /// The four u32 values from `offset` on, each in a vector of its own.
     #[inline(always)]
     pub fn words(self, offset: usize) -> [S::Int; 4] {
         let mut vectors = [self.s.splat_u32(0); 4];
         if const { 4 * S::LANES < SEGMENT } {
             for word in 0..4 {
-                vectors[word] = self.each::<u32, _, 4>(offset + 4 * word);
+                vectors[word] = from_lanes(
+                    #[inline(always)]
+                    |lane| u32::from_le_bytes(*self.bytes(lane, offset + 4 * word)),
+                );
             }
             return vectors;
         }
@@ -72,7 +65,9 @@ impl<'a, S: Simd> Strided<'a, S> {
     /// The IEEE half-precision value at `offset`.
     #[inline(always)]
     pub fn f16(self, offset: usize) -> S::F32 {
-        let halves: [u16; MAX_LANES] = self.each::<u16, _, 2>(offset);
-        self.s.load_f16(bytemuck::cast_slice(&halves))
+        self.s.f16_by_lane(
+            #[inline(always)]
+            |lane| i16::from_le_bytes(*self.bytes(lane, offset)),
+        )
     }
 }

@@ -5,7 +5,7 @@
 
 use packmat_simd::{Extras, Kernel, MAX_LANES, Simd, Target};
 
-use super::{GgmlMatrix, SPAN, Span, Unpack};
+use super::{GgmlMatrix, SPAN, SPAN_VECTORS, SpanParts, StoredSpan, Unpack};
 use crate::Error;
 
 /// The values of one lane that are decoded at a time: the longest block.
@@ -22,7 +22,7 @@ pub(super) fn decode(
 ) -> Result<(), Error> {
     let codec = matrix.codec();
     let lanes = target.lanes();
-    let mut spans = [0.0; RECORD / SPAN * Unpack::VECTORS_PER_SPAN * MAX_LANES];
+    let mut spans = [0.0; RECORD / SPAN * SPAN_VECTORS * MAX_LANES];
     while !out.is_empty() {
         let skipped = start % codec.block_len();
         let wanted = skipped + out.len();
@@ -36,7 +36,7 @@ pub(super) fn decode(
             padded[..records.len()].copy_from_slice(records);
             records = &padded;
         }
-        let out_stride = Unpack::VECTORS_PER_SPAN * lanes;
+        let out_stride = SPAN_VECTORS * lanes;
         let blocks = 0..record_len / codec.block_len();
         Unpack { records, record_bytes, blocks, out: &mut spans, out_stride }.run(target, codec)?;
 
@@ -74,19 +74,17 @@ impl Kernel for Expand<'_> {
         let further_bias = s.splat_u8(128 - layout.bias(S::BYTE_BIAS));
         let tensor_scale = s.splat(matrix.scale());
         for first in (0..record_len).step_by(S::LANES) {
-            let stored = &spans[first / SPAN * Span::<S>::LEN..];
-            let span = Span::load(s, stored);
+            let span = StoredSpan::new(s, &spans[first / SPAN * StoredSpan::<S>::LEN..]);
             let group = first % SPAN / layout.group_len;
             // Adding -0 changes nothing, not even the sign of a zero.
-            let offset = if layout.has_offsets() { span.offsets[group] } else { s.splat(-0.0) };
+            let offset = if layout.has_offsets() { span.offset(group) } else { s.splat(-0.0) };
             let mut values = [s.splat(0.0); MAX_LANES];
             for index in 0..S::LANES {
                 let place = first % SPAN / S::LANES * S::LANES + index;
-                let word = s.add_u8(span.levels[place / 4], further_bias);
+                let word = s.add_u8(span.levels(place / 4), further_bias);
                 let byte = s.and(s.shr_u32(word, 8 * (place % 4) as u8), s.splat_u32(0xFF));
                 let level = s.sub(s.i32_to_f32(byte), s.splat(128.0));
-                values[index] =
-                    s.mul(s.add(s.mul(span.scales[group], level), offset), tensor_scale);
+                values[index] = s.mul(s.add(s.mul(span.scale(group), level), offset), tensor_scale);
             }
             s.transpose(&mut values);
             for lane in 0..S::LANES {

@@ -21,7 +21,7 @@ use std::fmt;
 pub use layout::{Layout, SPAN};
 pub use matrix::GgmlMatrix;
 pub use types::{Ggml, Type, WithType};
-pub use unpack::{SPAN_WORDS, Span, Unpack, unpack};
+pub use unpack::{SPAN_VECTORS, SPAN_WORDS, Span, SpanParts, StoredSpan, Unpack, unpack};
 
 use crate::Error;
 

@@ -1,9 +1,10 @@
-//! Many terms: a few spans of a band of rows are unpacked into a panel in the cache. Each span is
-//! then taken back into registers, and its terms stream past it.
+//! Many terms: a few spans of a band of rows are unpacked into a panel in the first-level cache, and
+//! then multiplied with all their terms.
 
 use std::ops::Range;
 
-use packmat_codecs::ggml::{SPAN, Span, Unpack};
+use packmat_codecs::ggml::{SPAN, SPAN_VECTORS, StoredSpan, Unpack};
+use packmat_codecs::vector::four;
 use packmat_simd::{Extras, Kernel, Simd};
 
 use super::bands::{LINE, in_whole_bands};
@@ -12,7 +13,7 @@ use super::scheme::{Scheme, Totals};
 use super::terms::{SLOTS, Term};
 use crate::scratch::with_scratch;
 
-/// The vectors of rows in a band. They share each term while it is in the first-level cache.
+/// The vectors of rows in a band. They share each broadcast word of a term.
 pub(super) const STRIPS: usize = 4;
 /// The spans in a panel: whole blocks of every type.
 const PANEL_SPANS: usize = 8;
@@ -20,7 +21,7 @@ const PANEL_SPANS: usize = 8;
 pub(super) fn multiply(mut outputs: Outputs<'_>) {
     let Outputs { target, matrix, lists, .. } = outputs;
     let band = STRIPS * target.lanes();
-    let panel_len = PANEL_SPANS * Unpack::VECTORS_PER_SPAN * band;
+    let panel_len = PANEL_SPANS * SPAN_VECTORS * band;
     with_scratch(panel_len + lists.len() * SLOTS * band, |scratch| {
         let (panel, totals) = scratch.split_at_mut(panel_len);
         in_whole_bands(&matrix, band, |rows, bytes| {
@@ -65,10 +66,13 @@ impl<const GROUP_WORDS: usize, const HAS_OFFSETS: bool, const SHORT_WORDS: usize
     fn run<S: Simd>(self, s: S) {
         let scheme =
             Scheme { group_words: GROUP_WORDS, has_offsets: HAS_OFFSETS, short_words: SHORT_WORDS };
+        // A dot product of bytes waits for the one before, so it needs eight sums or more.
         if const { S::REGISTERS >= 32 } {
-            self.0.multiply_bands::<S, 2, 4>(s, scheme);
+            self.0.multiply_bands::<S, 3>(s, scheme);
+        } else if const { S::PAIRS_BYTES || S::LANES == 1 } {
+            self.0.multiply_bands::<S, 1>(s, scheme);
         } else {
-            self.0.multiply_bands::<S, 1, 2>(s, scheme);
+            self.0.multiply_bands::<S, 2>(s, scheme);
         }
     }
 }
@@ -78,47 +82,40 @@ impl Blocked<'_, '_> {
         self.outputs.target.run(BlockedAs::<GROUP_WORDS, HAS_OFFSETS, SHORT_WORDS>(self));
     }
 
-    /// It holds `HELD` strips in registers, and multiplies them with `TERMS` terms at a time.
+    /// It takes `TERMS` terms at a time.
     #[inline(always)]
-    fn multiply_bands<S: Simd, const HELD: usize, const TERMS: usize>(self, s: S, scheme: Scheme) {
+    fn multiply_bands<S: Simd, const TERMS: usize>(self, s: S, scheme: Scheme) {
         let Self { outputs, rows, bytes, panel, totals } = self;
         let Outputs { matrix, lists, .. } = *outputs;
         let spans = matrix.shape()[1] / SPAN;
-        let passes = STRIPS / HELD;
-        let totals: &mut [[S::F32; HELD]] = bytemuck::cast_slice_mut(totals).as_chunks_mut().0;
-        let totals: &mut [Totals<S, HELD>] = totals.as_chunks_mut().0;
+        let totals: &mut [[S::F32; STRIPS]] = bytemuck::cast_slice_mut(totals).as_chunks_mut().0;
+        let totals: &mut [Totals<S, STRIPS>] = totals.as_chunks_mut().0;
         let band_bytes = STRIPS * S::LANES * matrix.row_bytes();
         // Each pass over a span's terms asks for its share of the next band.
-        let share = band_bytes.div_ceil(spans * lists.len() * passes);
+        let share = band_bytes.div_ceil(spans * lists.len());
 
         for (row, band) in rows.step_by(STRIPS * S::LANES).zip(bytes.chunks_exact(band_bytes)) {
-            for (terms, totals) in lists.iter().zip(totals.chunks_mut(passes)) {
-                for totals in totals {
-                    totals[..terms.slots()].fill([s.splat(0.0); HELD]);
-                }
+            for (terms, totals) in lists.iter().zip(&mut *totals) {
+                totals[..terms.slots()].fill([s.splat(0.0); STRIPS]);
             }
             let mut upcoming = band_bytes;
             for first in (0..spans).step_by(PANEL_SPANS) {
                 let spans = first..spans.min(first + PANEL_SPANS);
                 fill_panel(outputs, band, spans.clone(), panel);
-                for (terms, totals) in lists.iter().zip(totals.chunks_mut(passes)) {
-                    let stored = panel.chunks_exact(STRIPS * Span::<S>::LEN);
-                    for (span, stored) in spans.clone().zip(stored) {
-                        let terms = terms.by_span().get(span);
-                        for (totals, stored) in
-                            totals.iter_mut().zip(stored.chunks_exact(HELD * Span::<S>::LEN))
-                        {
-                            for line in 0..share.div_ceil(LINE) {
-                                s.prefetch_far(band, upcoming + line * LINE);
-                            }
-                            upcoming += share;
-                            multiply_span::<S, HELD, TERMS>(s, scheme, stored, terms, totals);
+                for (terms, totals) in lists.iter().zip(&mut *totals) {
+                    for (span, stored) in
+                        spans.clone().zip(panel.chunks_exact(STRIPS * StoredSpan::<S>::LEN))
+                    {
+                        for line in 0..share.div_ceil(LINE) {
+                            s.prefetch_far(band, upcoming + line * LINE);
                         }
+                        upcoming += share;
+                        multiply_span::<S, TERMS>(s, scheme, stored, terms.of_span(span), totals);
                     }
                 }
             }
-            for (index, totals) in totals.iter().enumerate() {
-                outputs.write(s, index / passes, row + index % passes * HELD * S::LANES, totals);
+            for (list, totals) in totals.iter().enumerate() {
+                outputs.write(s, list, row, totals);
             }
         }
     }
@@ -127,7 +124,7 @@ impl Blocked<'_, '_> {
 #[inline(never)]
 fn fill_panel(outputs: &Outputs<'_>, band: &[u8], spans: Range<usize>, panel: &mut [f32]) {
     let Outputs { target, matrix, .. } = *outputs;
-    let span_len = Unpack::VECTORS_PER_SPAN * target.lanes();
+    let span_len = SPAN_VECTORS * target.lanes();
     let per_block = matrix.layout().spans();
     for (strip, records) in band.chunks_exact(band.len() / STRIPS).enumerate() {
         let unpack = Unpack {
@@ -142,22 +139,22 @@ fn fill_panel(outputs: &Outputs<'_>, band: &[u8], spans: Range<usize>, panel: &m
 }
 
 #[inline(always)]
-fn multiply_span<S: Simd, const HELD: usize, const TERMS: usize>(
+fn multiply_span<S: Simd, const TERMS: usize>(
     s: S,
     scheme: Scheme,
     stored: &[f32],
     terms: &[Term],
-    totals: &mut Totals<S, HELD>,
+    totals: &mut Totals<S, STRIPS>,
 ) {
-    let mut spans = [Span::load(s, stored); HELD];
-    for strip in 1..HELD {
-        spans[strip] = Span::load(s, &stored[strip * Span::<S>::LEN..]);
-    }
+    let strips = four(
+        #[inline(always)]
+        |strip| StoredSpan::new(s, &stored[strip * StoredSpan::<S>::LEN..]),
+    );
     let (tiles, rest) = terms.as_chunks::<TERMS>();
     for terms in tiles {
-        scheme.multiply(s, &spans, terms, totals);
+        scheme.multiply(s, &strips, terms, totals);
     }
     for term in rest {
-        scheme.multiply(s, &spans, std::array::from_ref(term), totals);
+        scheme.multiply(s, &strips, std::array::from_ref(term), totals);
     }
 }

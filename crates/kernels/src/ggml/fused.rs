@@ -73,12 +73,13 @@ impl Fused<'_, '_> {
         let Self { outputs, rows, bytes } = self;
         let scheme = const { Scheme::of(&T::LAYOUT) };
         let row_bytes = outputs.matrix.row_bytes();
-        let terms = outputs.lists[0].by_span();
+        let terms = outputs.lists[0].all();
         // The strip's share of the next one is asked for with each span, in the order of memory.
         let span_bytes = S::LANES * T::LAYOUT.block_bytes / T::LAYOUT.spans();
         let mut totals = [[s.splat(0.0); 1]; SLOTS];
         for (row, strip) in rows.step_by(S::LANES).zip(bytes.chunks_exact(S::LANES * row_bytes)) {
             totals[..MOST_SLOTS].fill([s.splat(0.0)]);
+            let mut rest = terms;
             let records = Strided::new(s, strip, row_bytes);
             for block in 0..row_bytes / T::LAYOUT.block_bytes {
                 unpack::<S, T>(
@@ -90,8 +91,13 @@ impl Fused<'_, '_> {
                         for line in 0..span_bytes.div_ceil(LINE) {
                             s.prefetch_far(strip, strip.len() + index * span_bytes + line * LINE);
                         }
-                        for term in terms.get(index) {
+                        let mut term;
+                        loop {
+                            (term, rest) = rest.split_first().expect("each span has a last term");
                             scheme.multiply(s, &[span], std::array::from_ref(term), &mut totals);
+                            if term.is_last() {
+                                break;
+                            }
                         }
                     },
                 );

@@ -1,6 +1,6 @@
 //! How a span meets its terms. Many types share one scheme, and so the code for it.
 
-use packmat_codecs::ggml::{Layout, SPAN, SPAN_WORDS, Span};
+use packmat_codecs::ggml::{Layout, SPAN, SPAN_WORDS, SpanParts};
 use packmat_simd::{Simd, unrolled};
 
 use super::terms::{SLOTS, Term};
@@ -68,7 +68,7 @@ impl Scheme {
     pub(super) fn multiply<S: Simd, const STRIPS: usize, const TERMS: usize>(
         self,
         s: S,
-        spans: &[Span<S>; STRIPS],
+        spans: &[impl SpanParts<S>; STRIPS],
         terms: &[Term; TERMS],
         totals: &mut Totals<S, STRIPS>,
     ) {
@@ -81,14 +81,14 @@ impl Scheme {
                 totals,
                 #[inline(always)]
                 |term, strip, step, total| {
-                    s.mul_add(sums[term][strip], s.mul(spans[strip].scales[0], step), total)
+                    s.mul_add(sums[term][strip], s.mul(spans[strip].scale(0), step), total)
                 },
             );
         } else {
             let mut sums = self.group_sums(s, spans, terms, 0);
             for term in 0..TERMS {
                 for strip in 0..STRIPS {
-                    sums[term][strip] = s.mul(sums[term][strip], spans[strip].scales[0]);
+                    sums[term][strip] = s.mul(sums[term][strip], spans[strip].scale(0));
                 }
             }
             let second = self.group_sums(s, spans, terms, 1);
@@ -100,7 +100,7 @@ impl Scheme {
                 #[inline(always)]
                 |term, strip, step, total| {
                     let both =
-                        s.mul_add(second[term][strip], spans[strip].scales[1], sums[term][strip]);
+                        s.mul_add(second[term][strip], spans[strip].scale(1), sums[term][strip]);
                     s.mul_add(both, step, total)
                 },
             );
@@ -112,7 +112,7 @@ impl Scheme {
     fn group_sums<S: Simd, const STRIPS: usize, const TERMS: usize>(
         self,
         s: S,
-        spans: &[Span<S>; STRIPS],
+        spans: &[impl SpanParts<S>; STRIPS],
         terms: &[Term; TERMS],
         group: usize,
     ) -> [[S::F32; STRIPS]; TERMS] {
@@ -135,7 +135,7 @@ impl Scheme {
                     let inputs = s.splat_u32(terms[term].word(word));
                     for strip in 0..STRIPS {
                         let sum = &mut sums[term][strip];
-                        *sum = self.add_products(s, spans[strip].levels[word], inputs, *sum);
+                        *sum = self.add_products(s, spans[strip].levels(word), inputs, *sum);
                         if is_full {
                             let ones = s.splat_u32(0x0001_0001);
                             widened[term][strip] = s.dot_i16(*sum, ones, widened[term][strip]);
@@ -160,7 +160,7 @@ impl Scheme {
     fn add_to_totals<S: Simd, const STRIPS: usize, const TERMS: usize>(
         self,
         s: S,
-        spans: &[Span<S>; STRIPS],
+        spans: &[impl SpanParts<S>; STRIPS],
         terms: &[Term; TERMS],
         totals: &mut Totals<S, STRIPS>,
         add_levels: impl Fn(usize, usize, S::F32, S::F32) -> S::F32,
@@ -175,7 +175,7 @@ impl Scheme {
                     if self.has_offsets {
                         for group in 0..SPAN_WORDS / self.group_words {
                             sum = s.mul_add(
-                                spans[strip].offsets[group],
+                                spans[strip].offset(group),
                                 s.splat(term.sum(group)),
                                 sum,
                             );

@@ -33,6 +33,7 @@ impl Term {
     pub(super) const SUMS: usize = Self::STARTS + 2;
     pub(super) const STEP: usize = Self::SUMS + 2;
     pub(super) const SLOT: usize = Self::STEP + 1;
+    const IS_LAST: usize = Self::SLOT + 1;
 
     #[inline(always)]
     pub(super) fn word(&self, index: usize) -> u32 {
@@ -59,6 +60,12 @@ impl Term {
     #[inline(always)]
     pub(super) fn slot(&self) -> usize {
         self.0[Self::SLOT] as usize % SLOTS
+    }
+
+    /// Whether the next term belongs to the next span.
+    #[inline(always)]
+    pub(super) fn is_last(&self) -> bool {
+        self.0[Self::IS_LAST] != 0
     }
 }
 
@@ -115,6 +122,9 @@ impl Terms {
             values: self.values.resize(cols.next_multiple_of(MAX_LANES * SPAN)),
             terms: first_items(&mut self.terms, self.bounds[cols / SPAN]),
         });
+        for &end in &self.bounds[1..] {
+            self.terms[end - 1].0[Term::IS_LAST] = 1;
+        }
     }
 
     fn find_outliers(&mut self, target: Target, x: &[f32], cols: usize) {
@@ -148,21 +158,13 @@ impl Terms {
     }
 
     #[inline(always)]
-    pub(super) fn by_span(&self) -> BySpan<'_> {
-        BySpan { terms: &self.terms, bounds: &self.bounds }
+    pub(super) fn of_span(&self, span: usize) -> &[Term] {
+        &self.terms[self.bounds[span]..self.bounds[span + 1]]
     }
-}
 
-#[derive(Clone, Copy)]
-pub(super) struct BySpan<'a> {
-    terms: &'a [Term],
-    bounds: &'a [usize],
-}
-
-impl<'a> BySpan<'a> {
+    /// Those of the first span, and what follows them.
     #[inline(always)]
-    pub(super) fn get(self, span: usize) -> &'a [Term] {
-        let end = self.bounds[span + 1];
-        &self.terms[self.bounds[span]..end]
+    pub(super) fn all(&self) -> &[Term] {
+        &self.terms
     }
 }

@@ -14,65 +14,18 @@
 
 mod numbers;
 mod scales;
+mod span;
 
 use numbers::NumberReader;
 use packmat_simd::{Extras, Kernel, Simd, Strided, Target, unrolled};
 use scales::ScaleReader;
+pub use span::{SPAN_VECTORS, SPAN_WORDS, Span, SpanParts, StoredSpan};
 
 use super::layout::{Levels, SPAN};
 use super::{Ggml, Type, WithType};
 use crate::Error;
 
-/// The words that hold the levels of a span, one in each byte.
-pub const SPAN_WORDS: usize = SPAN / 4;
 const MOST_SPANS: usize = 8;
-
-/// 32 values of each lane's block.
-#[derive(Clone, Copy)]
-pub struct Span<S: Simd> {
-    /// With the layout's [`bias`](super::Layout::bias) added.
-    pub levels: [S::Int; SPAN_WORDS],
-    /// That of the first 16 values, and that of the others.
-    pub scales: [S::F32; 2],
-    /// The same.
-    pub offsets: [S::F32; 2],
-}
-
-impl<S: Simd> Span<S> {
-    /// The room that a stored span takes, in f32 values.
-    pub const LEN: usize = Unpack::VECTORS_PER_SPAN * S::LANES;
-
-    /// Reads a span that [`Unpack`] stored.
-    #[inline(always)]
-    pub fn load(s: S, from: &[f32]) -> Self {
-        let from = &from[..Self::LEN];
-        let mut levels = [s.splat_u32(0); SPAN_WORDS];
-        for word in 0..SPAN_WORDS {
-            levels[word] = s.load_int(&from[word * S::LANES..]);
-        }
-        let floats = &from[SPAN_WORDS * S::LANES..];
-        Self {
-            levels,
-            scales: [s.load(floats), s.load(&floats[S::LANES..])],
-            offsets: [s.load(&floats[2 * S::LANES..]), s.load(&floats[3 * S::LANES..])],
-        }
-    }
-
-    /// Leaves out what the type lacks.
-    #[inline(always)]
-    fn store<T: Type>(self, s: S, to: &mut [f32]) {
-        let (levels, floats) = to[..Self::LEN].split_at_mut(SPAN_WORDS * S::LANES);
-        for word in 0..SPAN_WORDS {
-            s.store_int(self.levels[word], &mut levels[word * S::LANES..]);
-        }
-        for group in 0..SPAN / T::LAYOUT.group_len {
-            s.store(self.scales[group], &mut floats[group * S::LANES..]);
-            if T::LAYOUT.has_offsets() {
-                s.store(self.offsets[group], &mut floats[(2 + group) * S::LANES..]);
-            }
-        }
-    }
-}
 
 /// Hands `each` the spans of block `block` of every record in order, with their places in the record.
 #[inline(always)]
@@ -135,16 +88,13 @@ pub struct Unpack<'a> {
     pub record_bytes: usize,
     /// Which blocks of each.
     pub blocks: std::ops::Range<usize>,
-    /// Each span goes here in turn, as [`Span::load`] reads it.
+    /// Each span goes here in turn, as a [`StoredSpan`].
     pub out: &'a mut [f32],
     /// The distance between two spans in `out`.
     pub out_stride: usize,
 }
 
 impl Unpack<'_> {
-    /// The room that a span takes.
-    pub const VECTORS_PER_SPAN: usize = SPAN_WORDS + 4;
-
     /// It fails for the types that are only listed and copied.
     pub fn run(self, target: Target, codec: Ggml) -> Result<(), Error> {
         codec.with_type((target, self))
