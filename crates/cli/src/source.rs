@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use packmat_console::text::note;
 use packmat_formats::gemma::{Model, NuqLayout};
-use packmat_formats::{Format, Noted, OpenOptions, open_with_notes};
+use packmat_formats::{Format, Noted, OpenOptions, gguf, open_with_notes};
 use packmat_tensor::{Error, Fixed, Store};
 
 #[derive(clap::Args)]
@@ -42,8 +42,8 @@ impl Reading {
         options
     }
 
-    /// Opens models whose tensors are matched by name. Single arrays all take the first one's. Each
-    /// note names its model.
+    /// Opens models whose tensors are matched by name. Single arrays all take the first one's, and a
+    /// GGUF model beside a checkpoint takes the checkpoint's. Each note names its model.
     pub(crate) fn open_alike(&self, paths: &[PathBuf]) -> Result<(Vec<Store>, Vec<String>), Error> {
         let mut stores = Vec::new();
         let mut notes = Vec::new();
@@ -51,6 +51,17 @@ impl Reading {
             let opened = open_with_notes(path, &self.options())?;
             notes.extend(opened.notes.iter().map(|text| format!("{}: {text}", path.display())));
             stores.push(opened.store);
+        }
+        if stores.iter().any(|store| store.get("model.embed_tokens.weight").is_ok()) {
+            for (store, path) in stores.iter_mut().zip(paths) {
+                if store.get("token_embd.weight").is_ok() && gguf::Metadata::of(store)?.is_some() {
+                    *store = gguf::to_hugging_face(store)?.store;
+                    notes.push(format!(
+                        "{}: its tensors are taken under Hugging Face's names",
+                        path.display()
+                    ));
+                }
+            }
         }
         if paths.iter().all(|path| is_array(path)) {
             let name = stores[0].entries()[0].name().to_owned();

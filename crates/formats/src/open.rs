@@ -59,10 +59,10 @@ pub fn open_calibration(
             // This form has no magic, so it can only be tried.
             let legacy =
                 options.load(path).and_then(|file| crate::gguf::read_legacy_imatrix(&file));
-            legacy.map(|store| store.located(path)).or(Err(error))
+            legacy.or(Err(error))
         })
         .and_then(crate::gguf::statistics_under_all_names);
-    opened.map(Calibration::new)
+    opened.map(|store| Calibration::new(store.located(path)))
 }
 
 fn read(format: Format, path: &Path, options: &OpenOptions) -> Result<Noted, Error> {

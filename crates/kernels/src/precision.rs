@@ -30,9 +30,16 @@ use crate::Error;
 ///
 /// No relative bound can hold for all operands, since their products may cancel. What always holds
 /// is that each result is within `e * (X * Σ|w| + W * Σ|x|)` of the true one. There, `X` is the
-/// input's largest magnitude and `W` is that of the row of weights; for `i8` and `nuq`, it is the
-/// largest that the row's groups can hold. This covers rows of up to 65,536 values, as long as `W`
+/// input's largest magnitude and `W` is that of the row of weights; for `i8`, `nuq` and ggml's types,
+/// it is the largest that the row's groups can hold.
+/// This covers rows of up to 65,536 values, as long as `W`
 /// is above 1e-30 before the tensor's scale and the products neither overflow nor underflow.
+///
+/// # ggml's types
+///
+/// These are never rounded again. Each 32 input values are written as three bytes for each value, or
+/// two, or one, with a step of their own. Where groups have offsets, an outlier that meets a weight
+/// near zero leaves an error of about 1e-7 of itself times the offset.
 ///
 /// # Trellis-coded weights
 ///
@@ -49,12 +56,12 @@ pub enum Precision {
     #[default]
     Exact,
     /// Operands may be rounded to 16-bit integers. This speeds up `i8` and `nuq` from a batch of 1,
-    /// unless their rows are short. So it does the trellis codecs, and the others from a batch of
-    /// about 20.
+    /// unless their rows are short. So it does the trellis codecs and ggml's types, and the others
+    /// from a batch of about 20.
     Fast,
     /// Operands may be rounded to 8-bit integers, which is faster again. In a batch of up to about
-    /// 12 that applies only to `i8`, `nuq` and the trellis codecs. The gain is greatest on the targets
-    /// that have a dot product of bytes: `avx512vnni`, `avxvnni` and `neondot`.
+    /// 12 that applies only to `i8`, `nuq`, the trellis codecs and ggml's types. The gain is greatest
+    /// on the targets that have a dot product of bytes: `avx512vnni`, `avxvnni` and `neondot`.
     Int8,
 }
 

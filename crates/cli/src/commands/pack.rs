@@ -80,7 +80,7 @@ impl Pack {
         let mut converted = self.convert(store, reader, &mut notes)?;
         notes.append(&mut converted.notes);
         let Conversion { store, options, .. } = &converted;
-        self.check_globs(store)?;
+        self.check_globs(store, reader)?;
         let output = self.output.as_deref().filter(|_| !self.dry_run);
         Packing { store, options, output, reader, is_calibrated: self.calibration.is_some(), notes }
             .run()
@@ -131,11 +131,18 @@ impl Pack {
     }
 
     /// Packing would refuse these too, but without a hint.
-    fn check_globs(&self, store: &Store) -> anyhow::Result<()> {
+    fn check_globs(&self, store: &Store, reader: Reader) -> anyhow::Result<()> {
         let wanted = |encoding| if encoding == Encoding::Keep { "tensor" } else { "float tensor" };
         let overrides = self.tensor.iter().map(|(glob, encoding)| (glob, wanted(*encoding)));
         let mut globs = overrides.chain(self.prune.iter().map(|(glob, _)| (glob, "float matrix")));
         match globs.find(|(glob, _)| names::matches_nothing(store, glob)) {
+            Some((glob, wanted))
+                if reader == Reader::LlamaCpp && store.get("token_embd.weight").is_ok() =>
+            {
+                anyhow::bail!(
+                    "no {wanted} matches {glob:?}; the names are llama.cpp's, such as \"blk.0.ffn_down.weight\""
+                )
+            }
             Some((glob, wanted)) => {
                 anyhow::bail!(
                     "{}: no {wanted} matches {glob:?}{}",

@@ -36,7 +36,7 @@ fn inspect_shows_the_keys_with_their_types() {
 fn the_other_commands_take_a_gguf_file() {
     let desk = with_samples(&["quantized.gguf", "quantized.safetensors"]);
     assert!(desk.run("verify quantized.gguf").contains("ok: 20 tensors"));
-    assert!(desk.run("bench quantized.gguf").contains("q4_k"));
+    assert_eq!(desk.json("bench quantized.gguf")["matrices"], 20);
     desk.run("unpack quantized.gguf --only Q4_K -o w.npy");
     let weights = desk.open("quantized.safetensors").get("Q4_K").unwrap().to_f32().unwrap();
     assert_eq!(desk.floats("w.npy"), weights);
@@ -85,6 +85,7 @@ fn a_checkpoint_goes_into_a_gguf_file_and_comes_back() {
     for entry in desk.open("models/llama").entries() {
         assert!(entry.same_bytes(back.get(entry.name()).unwrap()).unwrap(), "{entry:?}");
     }
+    assert_eq!(desk.json("diff models/llama m.GGUF")["equal"], true);
     // The keys travel with a folder that has llama.cpp's names.
     desk.run("pack plain -o again.gguf --codec keep");
     desk.assert_same_tensors("m.GGUF", "again.gguf");
@@ -98,7 +99,7 @@ fn pack_says_which_rows_got_another_type() {
         pack,
         &["iq4_nl for 15 tensors", "q8_0 for 1 tensor", "rows of 64", "calibration lacks 2"],
     );
-    desk.fails("pack models/llama -o m.gguf --bits 4", &["GGUF has no type"]);
+    desk.fails("pack models/llama -o m.gguf --bits 4", &["GGUF has no trellis codecs"]);
 
     desk.save("w.safetensors", [waves("w", &[4, 256])]);
     desk.notes_all("pack w.safetensors -o w.gguf", &["llama.cpp will not run them"]);

@@ -88,7 +88,7 @@ fn every_target_writes_the_same_bytes() {
 
 #[test]
 fn feedback_helps_ggmls_types_and_every_target_writes_the_same_blocks() {
-    const FINGERPRINT: u64 = 0;
+    const FINGERPRINT: u64 = 10097543060468977273;
     const COLS: usize = 256;
     let weights = values(3 * COLS, 4);
     let moments = moments(COLS);

@@ -87,8 +87,13 @@ fn check_codec(codec: Encoding) -> Result<(), Error> {
                 Codec::ALL.iter().filter(|&&codec| holds(codec.into())).map(|codec| codec.name());
             let names: Vec<&str> =
                 floats.chain(Ggml::WRITTEN.iter().map(|codec| codec.name())).collect();
+            let lacking = if let Encoding::Trellis(_) = codec {
+                "trellis codecs".into()
+            } else {
+                format!("type {codec}")
+            };
             Err(Error::unsupported(format!(
-                "GGUF has no type {codec}; choose one of {}",
+                "GGUF has no {lacking}; choose one of {}",
                 names.join(", ")
             )))
         }

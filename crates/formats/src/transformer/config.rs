@@ -186,6 +186,9 @@ impl Layers<'_> {
         };
         let own_base = chosen["rope_theta"].as_f64().or(parameters["rope_theta"].as_f64());
         let base = own_base.or(self.settings.optional(base_name)?).unwrap_or(usual_base);
+        if base <= 0.0 {
+            return Err(Error::invalid(format!("config.json sets {base_name} to {base}")));
+        }
         let scaling = Scaling::parse(chosen, base, self.head_dim, self.context)
             .ok_or_else(|| not_implemented(name, chosen))?;
         Ok(Rope { base, scaling })
@@ -261,6 +264,10 @@ impl Config {
             Some(_) => settings.optional(name),
             None => Ok((family == Family::Gemma2).then_some(usual)),
         };
+        let epsilon: f32 = settings.optional("rms_norm_eps")?.unwrap_or(1e-6);
+        if epsilon < 0.0 {
+            return Err(Error::invalid(format!("config.json sets rms_norm_eps to {epsilon}")));
+        }
         let Chat { end_tokens, notes, .. } = Chat::of(store)?;
         Ok(Self {
             family,
@@ -274,7 +281,7 @@ impl Config {
             layers: Layers { settings: &settings, family, head_dim, context }.all()?,
             pairs: Pairs::Halves,
             biases: biases(family, &settings)?,
-            epsilon: settings.optional("rms_norm_eps")?.unwrap_or(1e-6),
+            epsilon,
             query_scale: query_divisor.sqrt().recip(),
             // Gemma 3 has the setting, but does not use it.
             attention_cap: cap("attn_logit_softcapping", 50.0)?

@@ -4,7 +4,7 @@ use packmat_tensor::{Entry, Tensor};
 
 use crate::Error;
 use crate::gather::gather;
-use crate::transformer::{Config, Family};
+use crate::transformer::{Config, Family, Pairs};
 
 pub(in crate::gguf) const EMBEDDING: &str = "token_embd.weight";
 pub(in crate::gguf) const OUTPUT: &str = "output.weight";
@@ -141,18 +141,22 @@ pub(in crate::gguf) fn hugging_face_name(name: &str) -> Option<String> {
     Some(format!("model.layers.{layer}.{hugging_face}.weight"))
 }
 
-/// `source` with its rows moved within each head: row `i` comes from row `origin(i)`. Whole rows
-/// move, so blocks stay intact.
-pub(super) fn with_rows_moved(
-    source: &Entry,
-    head_dim: usize,
-    origin: impl Fn(usize) -> usize + Send + Sync + 'static,
-) -> Result<Entry, Error> {
+/// `source`, whose rows turn in the other kind of pairs, with them in the order for `pairs`. Whole
+/// rows move, so blocks stay intact.
+pub(super) fn with_rows_for(pairs: Pairs, source: &Entry, head_dim: usize) -> Result<Entry, Error> {
+    let half = head_dim / 2;
+    let origin = move |row: usize| match pairs {
+        Pairs::Neighbours => row / 2 + row % 2 * half,
+        Pairs::Halves => row % half * 2 + row / half,
+    };
     let rows = source.shape()[0];
     let cols = source.shape().count() / rows;
     let place = move |row: usize| (0, (row / head_dim * head_dim + origin(row % head_dim)) * cols);
     gather(source.name(), [rows, cols], &[source], cols, place)?.reshaped(source.shape())
 }
+
+/// Gemma multiplies by 1 plus each weight of a norm. A GGUF file has the sum.
+pub(super) const GEMMA_NORM_BASE: f32 = 1.0;
 
 /// A vector in f32, with `shift` added to each value.
 pub(super) fn shifted_vector(source: &Entry, shift: f32) -> Result<Entry, Error> {

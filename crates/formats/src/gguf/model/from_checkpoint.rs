@@ -4,12 +4,14 @@ use std::collections::HashSet;
 
 use packmat_tensor::{Entry, Store, Tensor};
 
-use super::anatomy::{Role, parts, shifted_vector, with_rows_moved};
+use super::anatomy::{GEMMA_NORM_BASE, Role, parts, shifted_vector, with_rows_for};
 use super::{Architecture, ROPE_DIVISORS, write_settings};
 use crate::Error;
 use crate::gguf::tokenizer;
 use crate::noted::listed;
-use crate::transformer::{self, CONFIG_FILE, Config, Scaling};
+use crate::transformer::{self, CONFIG_FILE, Config, Pairs, Scaling};
+
+const GENERATION_FILE: &str = "generation_config.json";
 
 pub(in crate::gguf) struct Converted {
     /// With its metadata, and without side files.
@@ -26,14 +28,14 @@ pub(in crate::gguf) fn from_checkpoint(
     source: &Store,
 ) -> Result<Converted, Error> {
     let config = Config::of(source)?;
-    let mut metadata = write_settings::metadata(architecture, &config)?;
+    let mut notes = config.notes.clone();
+    let mut metadata = write_settings::metadata(architecture, &config, &mut notes)?;
     // A tensor that is gathered from another could not check that one's checksum.
     source.verify_checksums()?;
 
     let mut store = Store::default();
     let mut renamed = Vec::new();
     let mut used = HashSet::new();
-    let half = config.head_dim / 2;
     for part in parts(&config) {
         let original =
             transformer::tensor(source, &part.hugging_face)?.expect_shape(&part.shape)?;
@@ -45,11 +47,11 @@ pub(in crate::gguf) fn from_checkpoint(
         }
         let mut entry = match part.role {
             Role::Matrix => original.clone(),
-            Role::Bias => shifted_vector(original, 0.0)?,
-            Role::Norm => shifted_vector(original, f32::from(config.family.is_gemma()))?,
+            Role::Norm if config.family.is_gemma() => shifted_vector(original, GEMMA_NORM_BASE)?,
+            Role::Norm | Role::Bias => shifted_vector(original, 0.0)?,
         };
         if part.is_reordered {
-            entry = with_rows_moved(&entry, config.head_dim, move |row| row / 2 + row % 2 * half)?;
+            entry = with_rows_for(Pairs::Neighbours, &entry, config.head_dim)?;
         }
         if part.role == Role::Matrix {
             renamed.push((part.gguf.clone(), original.name().to_owned()));
@@ -57,10 +59,12 @@ pub(in crate::gguf) fn from_checkpoint(
         store.insert(entry.renamed(part.gguf))?;
     }
     if let Scaling::Divisors(divisors) = &config.layers[0].rope.scaling {
-        store.insert(Entry::new(ROPE_DIVISORS, Tensor::from_values([half], divisors.to_vec())?))?;
+        store.insert(Entry::new(
+            ROPE_DIVISORS,
+            Tensor::from_values([divisors.len()], divisors.to_vec())?,
+        ))?;
     }
 
-    let mut notes = config.notes.clone();
     let unused = source.entries().iter().map(Entry::name).filter(|name| !used.contains(name));
     // These follow from the config.
     let unused: Vec<&str> = unused.filter(|name| !name.ends_with("rotary_emb.inv_freq")).collect();
@@ -71,7 +75,11 @@ pub(in crate::gguf) fn from_checkpoint(
         ));
     }
     let mut absorbed = tokenizer::describe(source, &config, &mut metadata, &mut notes)?;
-    absorbed.extend([CONFIG_FILE.to_owned()]);
+    absorbed.push(CONFIG_FILE.into());
+    if source.file(GENERATION_FILE)?.is_some() {
+        notes.push(format!("of {GENERATION_FILE}, only the end tokens are kept"));
+        absorbed.push(GENERATION_FILE.into());
+    }
     metadata.attach_to(&mut store);
     Ok(Converted { store, renamed, absorbed, notes })
 }

@@ -12,6 +12,7 @@ pub use to_checkpoint::{in_place, to_hugging_face};
 
 use crate::transformer::Family;
 
+const MOST_LAYERS: usize = 512;
 const ARCHITECTURE_KEY: &str = "general.architecture";
 /// The tensor that holds [`Scaling::Divisors`](crate::transformer::Scaling::Divisors).
 const ROPE_DIVISORS: &str = "rope_freqs.weight";

@@ -3,14 +3,13 @@
 use packmat_tensor::Store;
 use serde_json::{Value, json};
 
-use super::{ARCHITECTURES, Architecture, EMBEDDING, OUTPUT, ROPE_DIVISORS};
+use super::{ARCHITECTURES, Architecture, EMBEDDING, MOST_LAYERS, OUTPUT, ROPE_DIVISORS};
 use crate::Error;
 use crate::gguf::Metadata;
 use crate::gguf::keys::Keys;
 use crate::transformer::{Attention, Family, Scaling};
 
 const USUAL_BASE: f64 = 10_000.0;
-const MOST_LAYERS: usize = 512;
 
 pub(super) fn config(metadata: &Metadata, store: &Store) -> Result<Value, Error> {
     let name: String = Keys::new(metadata, "general").required("architecture")?;
@@ -22,6 +21,9 @@ pub(super) fn config(metadata: &Metadata, store: &Store) -> Result<Value, Error>
     let keys = Keys::new(metadata, &name);
     if keys.optional::<u32>("expert_count")?.is_some_and(|experts| experts > 0) {
         return Err(Error::unsupported("it is a mixture of experts, which is not implemented"));
+    }
+    if keys.optional("attention.causal")? == Some(false) {
+        return Err(Error::unsupported("its attention is not causal, which is not implemented"));
     }
     let size = |name| keys.required::<u32>(name).map(|size| size as usize);
     let size_or = |name, usual| {

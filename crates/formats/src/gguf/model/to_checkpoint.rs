@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use packmat_tensor::{Bytes, DType, Entry, Store, Tensor};
 
-use super::anatomy::{Part, Role, parts, shifted_vector, with_rows_moved};
+use super::anatomy::{GEMMA_NORM_BASE, Part, Role, parts, shifted_vector, with_rows_for};
 use super::{EMBEDDING, ROPE_DIVISORS, read_settings};
 use crate::gguf::{Metadata, tokenizer};
 use crate::transformer::{CONFIG_FILE, Config, Family, Pairs};
@@ -39,7 +39,11 @@ fn convert(source: &Store, pairs: Pairs) -> Result<(Noted, Config), Error> {
     store.metadata_mut().insert("format".into(), "pt".into());
     let notes = tokenizer::restore(&metadata, &mut settings, &mut store)?;
     store.insert_file(CONFIG_FILE, Bytes::new(format!("{settings:#}\n")));
-    let mut config = Config::of(&store)?;
+    let mut config = Config::of(&store).map_err(|error| {
+        Error::invalid(format!(
+            "its keys do not describe a model; in Hugging Face's terms, {error}"
+        ))
+    })?;
     if config.family == Family::Llama {
         config.pairs = pairs;
     }
@@ -47,15 +51,13 @@ fn convert(source: &Store, pairs: Pairs) -> Result<(Noted, Config), Error> {
     source.verify_checksums()?;
     let mut finder =
         Finder { source, config: &config, used: HashSet::from([ROPE_DIVISORS.into()]) };
-    let half = config.head_dim / 2;
     for part in parts(&config) {
         let mut entry = finder.find(&part)?;
         if part.role == Role::Norm && config.family.is_gemma() {
-            entry = shifted_vector(&entry, -1.0)?;
+            entry = shifted_vector(&entry, -GEMMA_NORM_BASE)?;
         }
         if part.is_reordered && pairs == Pairs::Halves {
-            entry =
-                with_rows_moved(&entry, config.head_dim, move |row| row % half * 2 + row / half)?;
+            entry = with_rows_for(pairs, &entry, config.head_dim)?;
         }
         store.insert(entry.renamed(part.hugging_face))?;
     }

@@ -1,11 +1,9 @@
 //! A model's settings as GGUF's keys.
 
-use super::{ARCHITECTURE_KEY, Architecture};
+use super::{ARCHITECTURE_KEY, Architecture, MOST_LAYERS};
 use crate::Error;
 use crate::gguf::{Metadata, Value};
 use crate::transformer::{Config, Family, Reach, Rope, Scaling};
-
-const MOST_LAYERS: usize = 512;
 
 fn refusal(what: &str) -> Error {
     Error::unsupported(format!(
@@ -14,14 +12,18 @@ fn refusal(what: &str) -> Error {
 }
 
 /// It fails if the model differs from what llama.cpp assumes.
-pub(super) fn metadata(architecture: Architecture, config: &Config) -> Result<Metadata, Error> {
+pub(super) fn metadata(
+    architecture: Architecture,
+    config: &Config,
+    notes: &mut Vec<String>,
+) -> Result<Metadata, Error> {
     check(architecture, config)?;
     let mut metadata = Metadata::default();
     metadata.insert(ARCHITECTURE_KEY, architecture.name);
     let mut set =
         |name: &str, value: Value| metadata.insert(&format!("{}.{name}", architecture.name), value);
     for (name, size) in [
-        ("context_length", config.context),
+        ("context_length", context(config, notes)),
         ("embedding_length", config.model_dim),
         ("block_count", config.layers.len()),
         ("feed_forward_length", config.hidden_dim),
@@ -60,9 +62,29 @@ pub(super) fn metadata(architecture: Architecture, config: &Config) -> Result<Me
             set("attention.sliding_window_pattern", count(period(config)?));
             set("rope.freq_base_swa", (rope.base as f32).into());
         }
-        config.logit_cap.into_iter().for_each(|cap| set("final_logit_softcapping", cap.into()));
+        if full.is_none() {
+            notes.push("it has only sliding layers, on which llama.cpp's build 9222 and earlier ones abort".into());
+        }
+        if let Some(cap) = config.logit_cap {
+            set("final_logit_softcapping", cap.into());
+        }
     }
     Ok(metadata)
+}
+
+/// llama.cpp has sliding windows only for Gemma. Other models are right as long as no window is full.
+fn context(config: &Config, notes: &mut Vec<String>) -> usize {
+    let windows = config.layers.iter().filter_map(|layer| layer.window);
+    match windows.min().filter(|&window| window < config.context && !config.family.is_gemma()) {
+        Some(window) => {
+            notes.push(format!(
+                "llama.cpp ignores this model's sliding_window, so its context is given as {window} tokens, not {}",
+                config.context
+            ));
+            window
+        }
+        None => config.context,
+    }
 }
 
 fn count(size: usize) -> Value {
@@ -98,11 +120,6 @@ fn check(architecture: Architecture, config: &Config) -> Result<(), Error> {
             "it has attention_bias",
         ),
         (!is_gemma && config.logit_cap.is_some(), "it has final_logit_softcapping"),
-        (
-            !is_gemma
-                && any_layer(&|layer| layer.window.is_some_and(|window| window < config.context)),
-            "it has a sliding_window",
-        ),
         (
             !is_gemma && any_layer(&|layer| layer.rope != layers[0].rope),
             "its layers differ in their rope",

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use serde_json::Value;
 
-use super::{Collector, JSON_FILE, Kind, Method, Splitting, Token};
+use super::{Collector, JSON_FILE, Kind, Method, SPACE, Splitting, Token};
 use crate::Error;
 
 fn refusal(what: impl std::fmt::Display) -> Error {
@@ -34,10 +34,12 @@ pub(super) fn read(
         scores.entry([*left, *right].concat()).or_insert(-(rank as f32));
     }
     for (text, id) in model["vocab"].as_object().ok_or_else(|| damaged("vocab"))? {
-        let kind = match () {
-            () if has_bytes && model["unk_token"] == *text => Kind::Unknown,
-            () if has_bytes && is_byte(text) => Kind::Byte,
-            () => Kind::Normal,
+        let kind = if has_bytes && model["unk_token"] == *text {
+            Kind::Unknown
+        } else if has_bytes && is_byte(text) {
+            Kind::Byte
+        } else {
+            Kind::Normal
         };
         let score = scores.get(text).copied().unwrap_or(Collector::LAST_SCORE);
         collector.put(
@@ -47,6 +49,9 @@ pub(super) fn read(
     }
 
     let method = if has_bytes {
+        if !steps(&tokenizer["pre_tokenizer"], "pretokenizers").iter().all(only_marks_spaces) {
+            return Err(refusal("its pre_tokenizer does more than SentencePiece"));
+        }
         Method::SentencePiece { adds_space: adds_space(tokenizer) }
     } else {
         let splitting = Splitting::of(tokenizer).ok_or_else(|| {
@@ -58,10 +63,20 @@ pub(super) fn read(
     for added in tokenizer["added_tokens"].as_array().into_iter().flatten() {
         collector.add(index(&added["id"]).ok_or_else(|| damaged("added_tokens"))?, added, &method);
     }
+    let minds_its_neighbours =
+        |added: &&Value| ["lstrip", "rstrip", "single_word"].iter().any(|flag| added[flag] == true);
+    if let Some(added) =
+        tokenizer["added_tokens"].as_array().into_iter().flatten().find(minds_its_neighbours)
+    {
+        notes.push(format!(
+            "GGUF cannot say that tokens such as {} strip spaces or match only whole words, so llama.cpp splits the text around them differently",
+            added["content"]
+        ));
+    }
     for step in steps(&tokenizer["normalizer"], "normalizers") {
         match step["type"].as_str() {
             None => {}
-            Some("Prepend" | "Replace") if has_bytes => {}
+            Some(_) if has_bytes && only_marks_spaces(step) => {}
             Some("NFC") => notes.push(
                 "llama.cpp does not normalize text to NFC, so it splits text with separate accents differently".into(),
             ),
@@ -93,6 +108,20 @@ fn is_byte(text: &str) -> bool {
 /// One step, or those of a sequence that has them under `list`.
 pub(super) fn steps<'a>(stage: &'a Value, list: &str) -> &'a [Value] {
     stage[list].as_array().map_or(std::slice::from_ref(stage), Vec::as_slice)
+}
+
+/// Whether a step is missing, or one of the ways to write spaces as SentencePiece does.
+fn only_marks_spaces(step: &Value) -> bool {
+    let finds_spaces = step["pattern"]["String"] == " ";
+    match step["type"].as_str() {
+        None => true,
+        Some("Prepend") => step["prepend"] == SPACE,
+        Some("Replace") => finds_spaces && step["content"] == SPACE,
+        Some("Metaspace") => step["replacement"] == SPACE,
+        // Gemma has this after its spaces are gone.
+        Some("Split") => finds_spaces,
+        Some(_) => false,
+    }
 }
 
 fn adds_space(tokenizer: &Value) -> bool {

@@ -60,7 +60,11 @@ pub(super) fn read_method(keys: &Keys<'_>) -> Result<Method, Error> {
             adds_space: keys.optional("add_space_prefix")?.unwrap_or(true),
         }),
         Some(BYTE_PAIRS) => {
-            let name = keys.optional::<String>("pre")?.unwrap_or_else(|| "default".into());
+            let name = keys.optional::<String>("pre")?.ok_or_else(|| {
+                Error::unsupported(format!(
+                    "it lacks the key {PREFIX}.pre, which says how to split a text"
+                ))
+            })?;
             let splitting = Splitting::named(&name)
                 .ok_or_else(|| unknown(format!("how the tokenizer {name:?} splits a text")))?;
             Ok(Method::BytePairs { merges: keys.required("merges")?, splitting })

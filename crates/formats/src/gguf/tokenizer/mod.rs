@@ -17,7 +17,7 @@ mod to_json;
 
 use packmat_tensor::{Bytes, Store};
 use roles::Roles;
-use serde_json::Value;
+use serde_json::{Map, Value, json};
 use splitting::Splitting;
 
 use super::Metadata;
@@ -28,9 +28,10 @@ use crate::{Error, ErrorKind, json};
 const JSON_FILE: &str = "tokenizer.json";
 const SENTENCEPIECE_FILE: &str = "tokenizer.model";
 const SETTINGS_FILE: &str = "tokenizer_config.json";
-/// Files that say again what those three say.
-const REDUNDANT_FILES: [&str; 4] =
-    ["vocab.json", "merges.txt", "special_tokens_map.json", "added_tokens.json"];
+const ROLES_FILE: &str = "special_tokens_map.json";
+const ADDED_FILE: &str = "added_tokens.json";
+/// Files that say again what tokenizer.json says.
+const REDUNDANT_FILES: [&str; 2] = ["vocab.json", "merges.txt"];
 const PREFIX: &str = "tokenizer.ggml";
 /// What SentencePiece writes for a space.
 const SPACE: &str = "\u{2581}";
@@ -125,6 +126,19 @@ impl Collector {
     }
 }
 
+/// `tokenizer_config.json`, with what it leaves to the two files that older checkpoints have.
+fn with_older_files(settings: Option<Value>, roles: Option<Value>, added: Option<Value>) -> Value {
+    let object = |file: Option<Value>| {
+        if let Some(Value::Object(object)) = file { object } else { Map::new() }
+    };
+    let mut all = object(roles);
+    all.extend(object(settings).into_iter().filter(|(_, value)| !value.is_null()));
+    let by_id = |(text, id): (String, Value)| (id.to_string(), json!({ "content": text }));
+    all.entry("added_tokens_decoder")
+        .or_insert_with(|| object(added).into_iter().map(by_id).collect());
+    all.into()
+}
+
 /// Adds the keys for a checkpoint's tokenizer, and tells which side files they stand for.
 pub(super) fn describe(
     source: &Store,
@@ -135,7 +149,8 @@ pub(super) fn describe(
     let parse = |name: &str| -> Result<Option<Value>, Error> {
         source.file(name)?.map(|file| json::parse(name, &file)).transpose()
     };
-    let settings = parse(SETTINGS_FILE)?.unwrap_or_default();
+    let [settings, roles, added] = [SETTINGS_FILE, ROLES_FILE, ADDED_FILE].map(parse);
+    let settings = with_older_files(settings?, roles?, added?);
     let tokenizer = parse(JSON_FILE)?;
     let mut collector = Collector::new(config.vocabulary);
     let method = match (&tokenizer, source.file(SENTENCEPIECE_FILE)?) {
@@ -161,7 +176,9 @@ pub(super) fn describe(
     vocabulary.write(metadata)?;
     roles.write(metadata, notes);
     let mut absorbed = roles::write_templates(source, &settings, metadata)?;
-    let files = [JSON_FILE, SENTENCEPIECE_FILE, SETTINGS_FILE].into_iter().chain(REDUNDANT_FILES);
+    let files = [JSON_FILE, SENTENCEPIECE_FILE, SETTINGS_FILE, ROLES_FILE, ADDED_FILE]
+        .into_iter()
+        .chain(REDUNDANT_FILES);
     absorbed.extend(files.map(String::from));
     Ok(absorbed)
 }
@@ -181,13 +198,15 @@ pub(super) fn restore(
     };
     let roles = Roles::read(&keys, method.as_ref().ok())?;
     roles.add_to_configs(&tokens, config, store);
-    let settings = roles.settings(&tokens, metadata)?;
+    if !tokens.is_empty() {
+        let settings = roles.settings(&tokens, metadata)?;
+        store.insert_file(SETTINGS_FILE, Bytes::new(format!("{settings:#}\n")));
+    }
     let json = match (whole, method) {
         (Some(whole), _) => whole.into_bytes(),
         (None, Ok(method)) => to_json::write(&Vocabulary { tokens, method }, &roles)?,
         (None, Err(error)) => return Ok(vec![format!("{error}, so there is no {JSON_FILE}")]),
     };
     store.insert_file(JSON_FILE, Bytes::new(json));
-    store.insert_file(SETTINGS_FILE, Bytes::new(format!("{settings:#}\n")));
     Ok(Vec::new())
 }

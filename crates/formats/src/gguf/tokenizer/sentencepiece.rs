@@ -64,7 +64,9 @@ pub(super) fn read(
     let adds_space = model.normalizer.and_then(|normalizer| normalizer.adds_space).unwrap_or(true);
     let method = Method::SentencePiece { adds_space };
     for (id, added) in settings["added_tokens_decoder"].as_object().into_iter().flatten() {
-        id.parse().into_iter().for_each(|id| collector.add(id, added, &method));
+        if let Ok(id) = id.parse() {
+            collector.add(id, added, &method);
+        }
     }
     Ok(method)
 }

@@ -3,6 +3,8 @@
 
 use serde_json::{Value, json};
 
+use super::from_json::steps;
+
 #[derive(Clone, Copy)]
 enum Rule {
     /// GPT-2's, which the byte-level step has built in.
@@ -61,7 +63,7 @@ impl Splitting {
     /// That of a tokenizer.json.
     pub(super) fn of(tokenizer: &Value) -> Option<&'static Self> {
         SPLITTINGS.iter().find(|splitting| {
-            steps(&splitting.pre_tokenizer()) == steps(&tokenizer["pre_tokenizer"])
+            plain_steps(&splitting.pre_tokenizer()) == plain_steps(&tokenizer["pre_tokenizer"])
                 && splitting.ignores_merges == (tokenizer["model"]["ignore_merges"] == true)
         })
     }
@@ -95,15 +97,12 @@ impl Splitting {
 }
 
 /// The steps of a pre-tokenizer, without what does not change the tokens.
-fn steps(pre_tokenizer: &Value) -> Vec<Value> {
-    let steps = pre_tokenizer["pretokenizers"]
-        .as_array()
-        .map_or(std::slice::from_ref(pre_tokenizer), Vec::as_slice);
+fn plain_steps(pre_tokenizer: &Value) -> Vec<Value> {
     let plain = |step: &Value| match step["type"].as_str() {
         Some("ByteLevel") if step["add_prefix_space"] == false => {
             byte_level(step["use_regex"] != false)
         }
         _ => step.clone(),
     };
-    steps.iter().map(plain).collect()
+    steps(pre_tokenizer, "pretokenizers").iter().map(plain).collect()
 }

@@ -47,7 +47,7 @@ pub(super) fn write(vocabulary: &Vocabulary, roles: &Roles) -> Result<Vec<u8>, E
         added_tokens: added_tokens(tokens),
         normalizer: Value::Null,
         pre_tokenizer: Value::Null,
-        post_processor: post_processor(tokens, roles),
+        post_processor: post_processor(tokens, roles)?,
         decoder: Value::Null,
         model: Model {
             unk_token: None,
@@ -102,10 +102,16 @@ fn added_tokens(tokens: &[Token]) -> Vec<Value> {
     tokens.iter().enumerate().filter(|(_, token)| token.kind.is_added()).map(listed).collect()
 }
 
-fn post_processor(tokens: &[Token], roles: &Roles) -> Value {
+fn post_processor(tokens: &[Token], roles: &Roles) -> Result<Value, Error> {
+    if let Some(id) = roles.added().into_iter().flatten().find(|&id| id as usize >= tokens.len()) {
+        return Err(Error::invalid(format!(
+            "it adds the token {id} to each text, but has only {}",
+            tokens.len()
+        )));
+    }
     let added = roles.added().map(|id| Some((id?, &tokens.get(id? as usize)?.text)));
     if added == [None, None] {
-        return Value::Null;
+        return Ok(Value::Null);
     }
     let around = |sequence: &str, type_id: u8| {
         let [start, end] = added
@@ -116,12 +122,12 @@ fn post_processor(tokens: &[Token], roles: &Roles) -> Value {
     let special = |(id, text): (u32, &String)| {
         (text.clone(), json!({ "id": text, "ids": [id], "tokens": [text] }))
     };
-    json!({
+    Ok(json!({
         "type": "TemplateProcessing",
         "single": Vec::from_iter(around("A", 0)),
         "pair": Vec::from_iter(around("A", 0).chain(around("B", 1))),
         "special_tokens": Value::Object(added.into_iter().flatten().map(special).collect()),
-    })
+    }))
 }
 
 /// The first token may itself be a space.

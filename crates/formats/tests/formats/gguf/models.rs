@@ -134,11 +134,18 @@ fn a_model_that_llama_cpp_would_run_wrongly_is_refused() {
             json!({ "layer_types": ["full_attention", "sliding_attention", "full_attention"] }),
             "period",
         ),
+        ("llama", "config.json", json!({ "rope_theta": 0 }), "rope_theta"),
         (
-            "llama",
-            "config.json",
-            json!({ "model_type": "mistral", "sliding_window": 16 }),
-            "sliding_window",
+            "gemma3",
+            "tokenizer.json",
+            json!({ "pre_tokenizer": { "type": "Whitespace" } }),
+            "pre_tokenizer",
+        ),
+        (
+            "gemma3",
+            "tokenizer.json",
+            json!({ "normalizer": { "type": "Replace", "content": "t" } }),
+            "Replace",
         ),
         ("llama", "config.json", json!({ "hidden_act": "relu" }), "hidden_act"),
         ("llama", "config.json", json!({ "intermediate_size": 32 }), "its shape is [64, 64]"),
@@ -161,6 +168,16 @@ fn a_model_that_llama_cpp_would_run_wrongly_is_refused() {
             cause,
         );
     }
+}
+
+#[test]
+fn a_sliding_window_outside_gemma_shortens_the_context() {
+    let mistral = json!({ "model_type": "mistral", "sliding_window": 16 });
+    let (file, notes) =
+        written(&edited(sample("models/llama"), "config.json", mistral), &keep()).unwrap();
+    assert!(notes.contains("16 tokens, not 256"), "{notes}");
+    let metadata = Metadata::of(&gguf::read(Bytes::new(file)).unwrap()).unwrap().unwrap();
+    assert_eq!(metadata.get("llama.context_length"), Some(Value::U32(16)));
 }
 
 #[test]
@@ -214,6 +231,12 @@ fn a_sentencepiece_model_serves_without_a_tokenizer_json() {
     for key in reference.keys().filter(|key| key.starts_with("tokenizer.")) {
         assert_eq!(found.get(key), reference.get(key), "{key}");
     }
+
+    store.insert_file("tokenizer_config.json", Bytes::new("{}"));
+    store.insert_file("added_tokens.json", Bytes::new(r#"{"<|im_end|>": 351}"#));
+    store.insert_file("special_tokens_map.json", Bytes::new(r#"{"eos_token": "<|im_end|>"}"#));
+    let older = Metadata::of(&rewritten(&store, &keep())).unwrap().unwrap();
+    assert_eq!(older.get("tokenizer.ggml.eos_token_id"), Some(Value::U32(351)));
 }
 
 #[test]
@@ -278,4 +301,5 @@ fn a_file_that_is_not_understood_says_why() {
         noted.notes[0].contains("\"tekken\"")
             && noted.store.file("tokenizer.json").unwrap().is_none()
     );
+    assert!(side_file(&noted.store, "tokenizer_config.json")["chat_template"].is_string());
 }
