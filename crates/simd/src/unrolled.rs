@@ -2,6 +2,7 @@
 
 /// `(0..N).for_each(f)`, certain to be unrolled. The compiler leaves a loop with a long body as it
 /// is, and then the sums that it indexes go through memory.
+#[cfg(not(unoptimised))]
 #[inline(always)]
 pub fn unrolled<const N: usize>(mut f: impl FnMut(usize)) {
     macro_rules! calls {
@@ -9,4 +10,14 @@ pub fn unrolled<const N: usize>(mut f: impl FnMut(usize)) {
     }
     const { assert!(N <= 16) };
     calls!(0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15);
+}
+
+/// Without optimisation it is a plain loop. Each copy of its body would have variables of its own,
+/// and nested copies would overflow a thread's stack.
+#[cfg(unoptimised)]
+#[inline(always)]
+pub fn unrolled<const N: usize>(mut f: impl FnMut(usize)) {
+    for index in 0..N {
+        f(index);
+    }
 }
