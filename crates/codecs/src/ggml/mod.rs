@@ -6,8 +6,8 @@
 //! value = the group's scale · level(the value's stored number) + the group's offset
 //! ```
 //!
-//! The types differ only in where they keep those parts. So each is a row of data in [`types`], and
-//! one [`unpack`] reads them all: for decoding, and for products.
+//! The types differ only in where they keep those parts. So each is a row of data in `types`, and
+//! one unpacker reads them all: for decoding, and for products.
 
 mod decode;
 mod encode;
