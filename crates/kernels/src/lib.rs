@@ -8,6 +8,7 @@ mod finish;
 #[cfg(feature = "gguf")]
 mod ggml;
 mod outliers;
+mod planes;
 mod precision;
 mod product;
 pub mod reduce;

@@ -3,7 +3,8 @@
 use std::any::Any;
 use std::cell::RefCell;
 
-const LINE: usize = 64;
+/// The size of a cache line.
+pub(crate) const LINE: usize = 64;
 
 thread_local! {
     /// What is lent out is not in here, because a thread that waits for another may start other

@@ -5,7 +5,8 @@ use std::arch::x86_64::*;
 
 use bytemuck::cast;
 
-use crate::primitives::{DEAL, DROP_HIGH, REPEAT, Simd, read, sealed::Sealed};
+use crate::primitives::{Simd, read, sealed::Sealed};
+use crate::shuffles::{DEAL, DROP_HIGH, REPEAT};
 use crate::sse4;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -86,6 +87,7 @@ impl<const VNNI: bool> Simd for Avx2<VNNI> {
             _mm256_add_epi32(sum, _mm256_madd_epi16(fours, _mm256_set1_epi16(1)))
         };
         dot_i8_in_pairs(a: I, b: I, sum: I) -> I = _mm256_add_epi16(sum, _mm256_maddubs_epi16(a, b));
+        opaque(a: I) -> I = if const { VNNI } { a } else { opaque(a) };
         repeat_byte(a: I, byte: usize) -> I = _mm256_shuffle_epi8(a, cast([REPEAT[byte]; 2]));
         transpose_segments(v: [I; 4]) -> [I; 4] = {
             let (ab_low, ab_high) = (_mm256_unpacklo_epi32(v[0], v[1]), _mm256_unpackhi_epi32(v[0], v[1]));
@@ -173,6 +175,19 @@ impl<const VNNI: bool> Simd for Avx2<VNNI> {
         // SAFETY: the intrinsic asks only for CPU features, and `self` proves those.
         unsafe { _mm256_setr_m128i(read(segment(0)), read(segment(1))) }
     }
+}
+
+#[inline]
+#[target_feature(enable = "avx2")]
+fn opaque(mut a: I) -> I {
+    // SAFETY: there is no instruction, and this function has the register's feature.
+    unsafe {
+        std::arch::asm!(
+            "/* {} */", inout(ymm_reg) a,
+            options(pure, nomem, nostack, preserves_flags)
+        );
+    }
+    a
 }
 
 /// As assembly, because the compiler splits the intrinsic into a multiplication and an addition.

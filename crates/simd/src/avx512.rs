@@ -6,7 +6,8 @@ use std::arch::x86_64::*;
 use bytemuck::cast;
 
 use crate::portable::look_up_each;
-use crate::primitives::{DEAL, DROP_HIGH, REPEAT, Simd, read, sealed::Sealed};
+use crate::primitives::{Simd, read, sealed::Sealed};
+use crate::shuffles::{DEAL, DROP_HIGH, REPEAT};
 use crate::{avx2, sse4};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

@@ -18,6 +18,8 @@ mod neon;
 mod portable;
 mod primitives;
 mod scalar;
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+mod shuffles;
 #[cfg(target_arch = "x86_64")]
 mod sse4;
 mod strided;

@@ -5,7 +5,8 @@ use std::arch::asm;
 
 use bytemuck::cast;
 
-use crate::primitives::{DEAL, DROP_HIGH, REPEAT, Simd, read, sealed::Sealed};
+use crate::primitives::{Simd, read, sealed::Sealed};
+use crate::shuffles::{DEAL, DROP_HIGH, REPEAT};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Neon<const DOT: bool>(());

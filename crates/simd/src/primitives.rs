@@ -397,6 +397,14 @@ pub trait Simd: Copy + sealed::Sealed {
         })
     }
 
+    /// `a`, hidden from the compiler where that would otherwise regroup a chain of additions into a
+    /// tree, and run out of registers for the addends.
+    #[inline(always)]
+    #[doc(hidden)]
+    fn opaque(self, a: Self::Int) -> Self::Int {
+        a
+    }
+
     /// The IEEE half-precision value whose bits are `bits(lane)`, in each lane.
     #[inline(always)]
     #[doc(hidden)]
@@ -612,20 +620,3 @@ pub trait Simd: Copy + sealed::Sealed {
         self.prefetch(bytes, offset);
     }
 }
-
-/// The byte shuffle within one segment that [`Simd::deal_u8`] ends with.
-#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
-pub(crate) const DEAL: [u8; 16] = [0, 4, 1, 5, 2, 6, 3, 7, 8, 12, 9, 13, 10, 14, 11, 15];
-
-/// The byte shuffle within one segment that [`Simd::drop_high_u8`] starts with.
-#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
-pub(crate) const DROP_HIGH: [u8; 16] = [0, 1, 2, 4, 5, 6, 8, 9, 10, 12, 13, 14, 0, 0, 0, 0];
-
-/// The byte shuffles within one segment that [`Simd::repeat_byte`] is, for each byte.
-#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
-pub(crate) const REPEAT: [[u8; 16]; 4] = [
-    [0, 0, 0, 0, 4, 4, 4, 4, 8, 8, 8, 8, 12, 12, 12, 12],
-    [1, 1, 1, 1, 5, 5, 5, 5, 9, 9, 9, 9, 13, 13, 13, 13],
-    [2, 2, 2, 2, 6, 6, 6, 6, 10, 10, 10, 10, 14, 14, 14, 14],
-    [3, 3, 3, 3, 7, 7, 7, 7, 11, 11, 11, 11, 15, 15, 15, 15],
-];

@@ -4,8 +4,9 @@ use std::arch::x86_64::*;
 
 use bytemuck::cast;
 
-use crate::primitives::{DEAL, DROP_HIGH, REPEAT, Simd, read, sealed::Sealed};
+use crate::primitives::{Simd, read, sealed::Sealed};
 use crate::scalar::{F16_REBIAS, QUIET_NAN};
+use crate::shuffles::{DEAL, DROP_HIGH, REPEAT};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Sse4(());

@@ -72,9 +72,7 @@ fn integer_type<T: Integer>() -> Option<DType> {
 impl RunningSum {
     /// Zeros. With an integer `dtype`, inputs must have that type; with a float, any real numbers will do.
     pub fn new(dtype: DType, shape: impl AsRef<[usize]>) -> Result<Self, Error> {
-        let is_real = matches!(dtype, DType::F64 | DType::Trellis(_) | DType::Ggml(_))
-            || dtype.codec().is_some();
-        let real = is_real.then_some(DType::F64);
+        let real = dtype.is_float().then_some(DType::F64);
         let Some(dtype) = with_integer!(dtype, integer_type(), real) else {
             return Err(packmat_tensor::Error::unsupported(format!(
                 "{dtype} values cannot be added"

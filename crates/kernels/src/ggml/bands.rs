@@ -6,9 +6,6 @@ use packmat_codecs::ggml::GgmlMatrix;
 
 use crate::scratch::with_scratch;
 
-/// The size of a cache line.
-pub(super) const LINE: usize = 64;
-
 /// Calls `work` with some rows, and with the bytes of whole bands of `band` rows that start with
 /// those. Rows that do not fill a band are copied, and followed by rows of zeros.
 pub(super) fn in_whole_bands(

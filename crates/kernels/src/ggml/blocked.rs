@@ -7,11 +7,11 @@ use packmat_codecs::ggml::{SPAN, SPAN_VECTORS, StoredSpan, Unpack};
 use packmat_codecs::vector::four;
 use packmat_simd::{Extras, Kernel, Simd};
 
-use super::bands::{LINE, in_whole_bands};
+use super::bands::in_whole_bands;
 use super::outputs::Outputs;
 use super::scheme::{Scheme, Totals};
 use super::terms::{SLOTS, Term};
-use crate::scratch::with_scratch;
+use crate::scratch::{LINE, with_scratch};
 
 /// The vectors of rows in a band. They share each broadcast word of a term.
 pub(super) const STRIPS: usize = 4;
@@ -64,8 +64,12 @@ impl<const GROUP_WORDS: usize, const HAS_OFFSETS: bool, const SHORT_WORDS: usize
 
     #[inline(always)]
     fn run<S: Simd>(self, s: S) {
-        let scheme =
-            Scheme { group_words: GROUP_WORDS, has_offsets: HAS_OFFSETS, short_words: SHORT_WORDS };
+        let scheme = Scheme {
+            group_words: GROUP_WORDS,
+            has_offsets: HAS_OFFSETS,
+            short_words: SHORT_WORDS,
+            adds_in_order: true,
+        };
         // A dot product of bytes waits for the one before, so it needs eight sums or more.
         if const { S::REGISTERS >= 32 } {
             self.0.multiply_bands::<S, 3>(s, scheme);
@@ -143,7 +147,7 @@ fn multiply_span<S: Simd, const TERMS: usize>(
     s: S,
     scheme: Scheme,
     stored: &[f32],
-    terms: &[Term],
+    (terms, outliers): (&[Term], &[Term]),
     totals: &mut Totals<S, STRIPS>,
 ) {
     let strips = four(
@@ -156,5 +160,8 @@ fn multiply_span<S: Simd, const TERMS: usize>(
     }
     for term in rest {
         scheme.multiply(s, &strips, std::array::from_ref(term), totals);
+    }
+    for term in outliers {
+        scheme.multiply_outlier(s, &strips, term, totals);
     }
 }

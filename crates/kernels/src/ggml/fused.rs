@@ -7,10 +7,12 @@ use packmat_codecs::Ggml;
 use packmat_codecs::ggml::{Type, WithType, unpack};
 use packmat_simd::{Extras, Kernel, Simd, Strided, Target};
 
-use super::bands::{LINE, in_whole_bands};
+use super::bands::in_whole_bands;
 use super::outputs::Outputs;
 use super::scheme::Scheme;
 use super::terms::SLOTS;
+use crate::planes::has_room_to_fuse;
+use crate::scratch::LINE;
 
 const MOST_SLOTS: usize = 4;
 
@@ -20,13 +22,8 @@ const fn is_common(codec: Ggml) -> bool {
     matches!(codec, Q4_0 | Q5_0 | Q8_0 | Q4_K | Q5_K | Q6_K | IQ4_NL | IQ4_XS | MXFP4)
 }
 
-/// With few and short registers, the other route is as fast.
-const fn has_room(lanes: usize, registers: usize) -> bool {
-    lanes * registers >= 128
-}
-
 pub(super) fn takes(target: Target, codec: Ggml, slots: usize) -> bool {
-    slots <= MOST_SLOTS && is_common(codec) && has_room(target.lanes(), target.registers())
+    slots <= MOST_SLOTS && is_common(codec) && has_room_to_fuse(target.lanes(), target.registers())
 }
 
 pub(super) fn multiply(mut outputs: Outputs<'_>) {
@@ -61,7 +58,7 @@ impl<T: Type> Kernel for FusedAs<'_, '_, T> {
 
     #[inline(always)]
     fn run<S: Simd>(self, s: S) {
-        if const { has_room(S::LANES, S::REGISTERS) } {
+        if const { has_room_to_fuse(S::LANES, S::REGISTERS) } {
             self.0.multiply_strips::<S, T>(s);
         }
     }

@@ -33,13 +33,12 @@ use rayon::prelude::*;
 use terms::{SLOTS, Terms};
 
 use crate::finish::Finish;
+use crate::planes::WORK_PER_VALUE;
 use crate::scratch::{first_items, with_spare};
 use crate::{Precision, threads};
 
 /// The lists of terms that are made at a time. They are enough to repay unpacking the weights.
 const MOST_LISTS: usize = 4;
-/// Writing a value as a term takes about as long as this many products of bytes.
-const WORK_PER_VALUE: usize = 16;
 
 pub(crate) struct Multiply<'a> {
     pub(crate) target: Target,

@@ -6,6 +6,7 @@ use packmat_simd::{Columns, Simd, Target};
 use super::scheme::Totals;
 use super::terms::Terms;
 use crate::finish::Finish;
+use crate::planes::dot_in_f64;
 use crate::scratch::with_scratch;
 
 /// One task's part of the output, and all that it is made from.
@@ -34,7 +35,6 @@ impl Outputs<'_> {
         let first_input = list * self.lists[0].gains().len();
         let terms = &self.lists[list];
         let end = self.out.width().min(row + STRIPS * S::LANES);
-        let row = row.min(end);
         for (index, gain) in terms.gains().iter().enumerate() {
             let planes = &totals[index * terms.planes()..][..terms.planes()];
             let out = &mut self.out.row(first_input + index)[row..end];
@@ -67,8 +67,7 @@ fn multiply_decoded(target: Target, matrix: &GgmlMatrix<'_>, x: &[f32], y: &mut 
     with_scratch(x.len(), |weights| {
         for (row, y) in y.iter_mut().enumerate().filter(|(_, y)| !y.is_finite()) {
             matrix.decode(target, row * x.len(), weights).expect("the row exists");
-            let products = weights.iter().zip(x).map(|(&w, &x)| f64::from(w) * f64::from(x));
-            *y = products.sum::<f64>() as f32;
+            *y = dot_in_f64(weights, x);
         }
     });
 }

@@ -74,7 +74,9 @@ impl Round<'_> {
         self.outliers.sort_unstable_by_key(|outlier| (outlier.column, outlier.input));
         for (earlier, &Outlier { input, column }) in self.outliers.iter().enumerate() {
             let mut term = [s.splat_u32(0); Term::WORDS];
-            term[column % SPAN / 4] = s.splat_u32(1 << (8 * (column % 4)));
+            let word = column % SPAN / 4;
+            term[word] = s.splat_u32(1 << (8 * (column % 4)));
+            term[Term::ONLY_WORD] = s.splat_u32(word as u32);
             let value = self.x[input * cols + column] * self.gains[input];
             complete(s, scheme, bias, s.splat(value), input * self.planes, &mut term);
             let place = (column / SPAN + 1) * slots + earlier;

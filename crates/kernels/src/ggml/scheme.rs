@@ -1,6 +1,6 @@
 //! How a span meets its terms. Many types share one scheme, and so the code for it.
 
-use packmat_codecs::ggml::{Layout, SPAN, SPAN_WORDS, SpanParts};
+use packmat_codecs::ggml::{Layout, SPAN, SPAN_WORDS, SpanParts, StoredSpan};
 use packmat_simd::{Simd, unrolled};
 
 use super::terms::{SLOTS, Term};
@@ -17,6 +17,9 @@ pub(super) struct Scheme {
     /// The words whose products certainly add up within 16 bits, up to a group. It is 0 if the levels
     /// fill their bytes.
     pub(super) short_words: usize,
+    /// Whether each product is added at once. That pays where registers are short: with several
+    /// strips, or with blocks that are long for their values.
+    pub(super) adds_in_order: bool,
 }
 
 impl Scheme {
@@ -32,7 +35,8 @@ impl Scheme {
         };
         assert!(short_words <= fitting);
         assert!(short_words % group_words == 0 || layout.has_offsets());
-        Self { group_words, has_offsets: layout.has_offsets(), short_words }
+        let adds_in_order = 8 * layout.block_bytes > 6 * layout.block_len;
+        Self { group_words, has_offsets: layout.has_offsets(), short_words, adds_in_order }
     }
 
     /// Whether the target adds products in 16 bits, which takes two instructions instead of three.
@@ -56,11 +60,12 @@ impl Scheme {
         inputs: S::Int,
         sums: S::Int,
     ) -> S::Int {
-        if self.adds_shorts::<S>() {
+        let sums = if self.adds_shorts::<S>() {
             s.dot_i8_in_pairs(levels, inputs, sums)
         } else {
             s.dot_i8(levels, inputs, sums)
-        }
+        };
+        if self.adds_in_order { s.opaque(sums) } else { sums }
     }
 
     /// Adds the products of some strips' spans and some terms to the terms' totals.
@@ -72,38 +77,61 @@ impl Scheme {
         terms: &[Term; TERMS],
         totals: &mut Totals<S, STRIPS>,
     ) {
-        if self.group_words == SPAN_WORDS {
-            let sums = self.group_sums(s, spans, terms, 0);
-            self.add_to_totals(
-                s,
-                spans,
-                terms,
-                totals,
-                #[inline(always)]
-                |term, strip, step, total| {
-                    s.mul_add(sums[term][strip], s.mul(spans[strip].scale(0), step), total)
-                },
-            );
-        } else {
-            let mut sums = self.group_sums(s, spans, terms, 0);
+        let has_two_groups = self.group_words < SPAN_WORDS;
+        let mut sums = self.group_sums(s, spans, terms, 0);
+        if has_two_groups {
             for term in 0..TERMS {
                 for strip in 0..STRIPS {
                     sums[term][strip] = s.mul(sums[term][strip], spans[strip].scale(0));
                 }
             }
-            let second = self.group_sums(s, spans, terms, 1);
-            self.add_to_totals(
-                s,
-                spans,
-                terms,
-                totals,
-                #[inline(always)]
-                |term, strip, step, total| {
-                    let both =
-                        s.mul_add(second[term][strip], spans[strip].scale(1), sums[term][strip]);
-                    s.mul_add(both, step, total)
-                },
-            );
+        }
+        let second = if has_two_groups { self.group_sums(s, spans, terms, 1) } else { sums };
+        // Term by term, since two of them may share their totals.
+        unrolled::<TERMS>(
+            #[inline(always)]
+            |index| {
+                let term = &terms[index];
+                let step = s.splat(term.step());
+                for (strip, total) in totals[term.slot()].iter_mut().enumerate() {
+                    let span = &spans[strip];
+                    let mut sum = if has_two_groups {
+                        let both =
+                            s.mul_add(second[index][strip], span.scale(1), sums[index][strip]);
+                        s.mul_add(both, step, *total)
+                    } else {
+                        s.mul_add(sums[index][strip], s.mul(span.scale(0), step), *total)
+                    };
+                    for group in 0..SPAN_WORDS / self.group_words {
+                        sum = self.add_offsets(s, span, term, group, sum);
+                    }
+                    *total = sum;
+                }
+            },
+        );
+    }
+
+    /// The same for the term of an outlier, which meets only one word of a span in memory.
+    #[inline(always)]
+    pub(super) fn multiply_outlier<S: Simd, const STRIPS: usize>(
+        self,
+        s: S,
+        spans: &[StoredSpan<'_, S>; STRIPS],
+        term: &Term,
+        totals: &mut Totals<S, STRIPS>,
+    ) {
+        let word = term.only_word();
+        let group = word / self.group_words;
+        let inputs = s.splat_u32(term.word(word));
+        for (span, total) in spans.iter().zip(&mut totals[term.slot()]) {
+            let mut levels =
+                self.add_products(s, span.levels(word), inputs, self.start(s, term, group));
+            if self.adds_shorts::<S>() {
+                levels = add_halves(s, levels, s.splat_u32(0));
+            }
+            let scale = s.mul(span.scale(group), s.splat(term.step()));
+            let sum = s.mul_add(s.i32_to_f32(levels), scale, *total);
+            *total = self.add_offsets(s, span, term, group, sum);
         }
     }
 
@@ -119,10 +147,8 @@ impl Scheme {
         let zero = s.splat_u32(0);
         let mut sums = [[zero; STRIPS]; TERMS];
         let mut widened = sums;
-        if !self.has_offsets {
-            for term in 0..TERMS {
-                sums[term] = [s.splat_u32(terms[term].start(group)); STRIPS];
-            }
+        for term in 0..TERMS {
+            sums[term] = [self.start(s, &terms[term], group); STRIPS];
         }
         unrolled::<SPAN_WORDS>(
             #[inline(always)]
@@ -137,8 +163,7 @@ impl Scheme {
                         let sum = &mut sums[term][strip];
                         *sum = self.add_products(s, spans[strip].levels(word), inputs, *sum);
                         if is_full {
-                            let ones = s.splat_u32(0x0001_0001);
-                            widened[term][strip] = s.dot_i16(*sum, ones, widened[term][strip]);
+                            widened[term][strip] = add_halves(s, *sum, widened[term][strip]);
                             *sum = zero;
                         }
                     }
@@ -155,35 +180,32 @@ impl Scheme {
         floats
     }
 
-    /// Term by term, since two of them may share their totals.
+    /// What the sums of a group's products start at.
     #[inline(always)]
-    fn add_to_totals<S: Simd, const STRIPS: usize, const TERMS: usize>(
+    fn start<S: Simd>(self, s: S, term: &Term, group: usize) -> S::Int {
+        s.splat_u32(if self.has_offsets { 0 } else { term.start(group) })
+    }
+
+    /// `sum` plus the products of a group's offsets, if the type has any.
+    #[inline(always)]
+    fn add_offsets<S: Simd>(
         self,
         s: S,
-        spans: &[impl SpanParts<S>; STRIPS],
-        terms: &[Term; TERMS],
-        totals: &mut Totals<S, STRIPS>,
-        add_levels: impl Fn(usize, usize, S::F32, S::F32) -> S::F32,
-    ) {
-        unrolled::<TERMS>(
-            #[inline(always)]
-            |index| {
-                let term = &terms[index];
-                let step = s.splat(term.step());
-                for (strip, total) in totals[term.slot()].iter_mut().enumerate() {
-                    let mut sum = add_levels(index, strip, step, *total);
-                    if self.has_offsets {
-                        for group in 0..SPAN_WORDS / self.group_words {
-                            sum = s.mul_add(
-                                spans[strip].offset(group),
-                                s.splat(term.sum(group)),
-                                sum,
-                            );
-                        }
-                    }
-                    *total = sum;
-                }
-            },
-        );
+        span: &impl SpanParts<S>,
+        term: &Term,
+        group: usize,
+        sum: S::F32,
+    ) -> S::F32 {
+        if self.has_offsets {
+            s.mul_add(span.offset(group), s.splat(term.sum(group)), sum)
+        } else {
+            sum
+        }
     }
+}
+
+/// `sums` plus the two i16 values in each lane of `shorts`.
+#[inline(always)]
+fn add_halves<S: Simd>(s: S, shorts: S::Int, sums: S::Int) -> S::Int {
+    s.dot_i16(shorts, s.splat_u32(0x0001_0001), sums)
 }

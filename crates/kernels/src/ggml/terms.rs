@@ -34,6 +34,7 @@ impl Term {
     pub(super) const STEP: usize = Self::SUMS + 2;
     pub(super) const SLOT: usize = Self::STEP + 1;
     const IS_LAST: usize = Self::SLOT + 1;
+    pub(super) const ONLY_WORD: usize = Self::IS_LAST + 1;
 
     #[inline(always)]
     pub(super) fn word(&self, index: usize) -> u32 {
@@ -60,6 +61,12 @@ impl Term {
     #[inline(always)]
     pub(super) fn slot(&self) -> usize {
         self.0[Self::SLOT] as usize % SLOTS
+    }
+
+    /// For an outlier, the word that is not zero.
+    #[inline(always)]
+    pub(super) fn only_word(&self) -> usize {
+        self.0[Self::ONLY_WORD] as usize % SPAN_WORDS
     }
 
     /// Whether the next term belongs to the next span.
@@ -157,9 +164,10 @@ impl Terms {
         &self.gains
     }
 
+    /// Those of the planes, and those of the outliers.
     #[inline(always)]
-    pub(super) fn of_span(&self, span: usize) -> &[Term] {
-        &self.terms[self.bounds[span]..self.bounds[span + 1]]
+    pub(super) fn of_span(&self, span: usize) -> (&[Term], &[Term]) {
+        self.terms[self.bounds[span]..self.bounds[span + 1]].split_at(self.slots())
     }
 
     /// Those of the first span, and what follows them.

@@ -8,18 +8,14 @@ use packmat_simd::{Core, Extras, Kernel, Simd, Target, unrolled};
 use super::inputs::CHUNK_STEPS;
 use super::outputs::Outputs;
 use super::pass::{Pass, Sums, WithStrips};
+use crate::planes::has_room_to_fuse;
 
 const MOST_PLANES: usize = 4;
 const GROUP_PAIRS: usize = GROUP_STEPS / 2;
 const CHUNK_GROUPS: usize = CHUNK_STEPS / GROUP_STEPS;
 
-/// With few and short registers, the other route is as fast.
-const fn has_room(lanes: usize, registers: usize) -> bool {
-    lanes * registers >= 128
-}
-
 pub(super) fn takes(target: Target, planes: usize) -> bool {
-    planes <= MOST_PLANES && has_room(target.lanes(), target.registers())
+    planes <= MOST_PLANES && has_room_to_fuse(target.lanes(), target.registers())
 }
 
 pub(super) fn multiply(target: Target, core: Core, outputs: Outputs<'_>) {
@@ -75,7 +71,7 @@ impl<const BITS: usize, const PLANES: usize> Kernel for Fused<'_, BITS, PLANES> 
             self.call::<S, 1>(s);
         } else if const { S::LANES == TILE_ROWS && BITS > 2 } && self.core == Core::Zen5 {
             self.call::<S, 2>(s);
-        } else if const { has_room(S::LANES, S::REGISTERS) } {
+        } else if const { has_room_to_fuse(S::LANES, S::REGISTERS) } {
             self.call_for(s);
         }
     }

@@ -8,6 +8,7 @@ use std::ops::Range;
 use packmat_codecs::trellis::{MIDDLE, SEQUENCES, TrellisMatrix};
 use packmat_simd::{Columns, Extras, Kernel, ROUNDER, Simd, Target};
 
+use crate::planes::WORK_PER_VALUE;
 use crate::scratch::{first_items, with_scratch};
 use crate::{Precision, threads};
 
@@ -21,8 +22,6 @@ const LEAST_SPAN: f32 = 1e-30;
 const MOST_SPAN: f32 = 1e30;
 /// Sums count the levels from this byte. The half that is left to [`MIDDLE`] is added at the end.
 const WHOLE_MIDDLE: i32 = 64;
-/// Preparing a value takes about as long as this many products of bytes.
-const WORK_PER_VALUE: usize = 16;
 
 /// A part of one plane.
 #[derive(Clone, Copy)]

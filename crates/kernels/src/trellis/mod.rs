@@ -30,6 +30,7 @@ use packmat_codecs::trellis::{TILE_ROWS, TrellisMatrix};
 use packmat_simd::{Columns, Core, Target};
 
 use crate::finish::Finish;
+use crate::planes::dot_in_f64;
 use crate::scratch::{with_scratch, with_spare};
 use crate::{Error, Precision, threads};
 
@@ -105,8 +106,7 @@ impl Multiply<'_> {
                 let weights = &mut weights[..y.len() * x.len()];
                 self.matrix.decode(self.target, first * x.len(), weights)?;
                 for (y, row) in y.iter_mut().zip(weights.chunks(x.len())) {
-                    let products = row.iter().zip(x).map(|(&w, &x)| f64::from(w) * f64::from(x));
-                    *y = products.sum::<f64>() as f32;
+                    *y = dot_in_f64(row, x);
                 }
             }
             self.finish.apply_to_row(0, y);

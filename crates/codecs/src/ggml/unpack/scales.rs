@@ -45,6 +45,13 @@ impl<S: Simd, T: Type> ScaleReader<S, T> {
             Scales::SmallFloats => {
                 small_float(self.s, self.bits(Bits { byte: group, shift: 0, width: 8 }, 0, 0))
             }
+            // A byte at the top of its lane has the lane's sign.
+            Scales::Multiples { multiples: multiples @ Multiples::Signed(_), .. } => {
+                let s = self.s;
+                let [byte, _] = multiples.place(group);
+                let raised = s.i32_to_f32(self.bits(byte, multiples.start(), 24));
+                s.mul(s.mul(self.scale, s.splat(1.0 / (1 << 24) as f32)), raised)
+            }
             Scales::Multiples { multiples, .. } => {
                 self.s.mul(self.scale, self.multiple(multiples, group))
             }
@@ -68,9 +75,6 @@ impl<S: Simd, T: Type> ScaleReader<S, T> {
         let mut number = self.bits(low, multiples.start(), 0);
         if high.width > 0 {
             number = s.or(number, self.bits(high, multiples.start(), low.width));
-        }
-        if let Multiples::Signed(_) = multiples {
-            number = s.xor(number, s.splat_u32(0x80));
         }
         let [least, _] = multiples.range();
         s.i32_to_f32(s.add_i32(number, s.splat_u32(least as u32)))

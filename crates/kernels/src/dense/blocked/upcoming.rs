@@ -8,8 +8,8 @@ use packmat_simd::Simd;
 
 use super::plan::Place;
 use crate::dense::job::Weights;
+use crate::scratch::LINE;
 
-const LINE: usize = 64;
 /// The lines that are asked for together.
 const BURST: usize = 4;
 /// Pausing more often than after so many words would slow the inner loop.
