@@ -8,7 +8,11 @@ use anyhow::{Context, Result, anyhow};
 use packmat_console::text::note;
 use packmat_formats::{gemma, gguf};
 use packmat_tensor::Store;
-use tokenizers::Tokenizer;
+use tokenizers::models::bpe::BPE;
+use tokenizers::{
+    DecoderWrapper, NormalizerWrapper, PostProcessorWrapper, PreTokenizerWrapper, Tokenizer,
+    TokenizerImpl,
+};
 
 use packmat_formats::transformer::Config;
 
@@ -87,12 +91,24 @@ impl Source {
             (None, Some(file)) => text(&file)?.to_owned(),
             (None, None) => return Ok(None),
         };
-        let mut tokenizer: Tokenizer = json
-            .parse()
+        let mut tokenizer = parse_tokenizer(&json)
             .map_err(|error| anyhow!("the tokenizer is not a valid tokenizer.json: {error}"))?;
         tokenizer.with_padding(None).with_truncation(None).map_err(anyhow::Error::from_boxed)?;
         Ok(Some(tokenizer))
     }
+}
+
+/// A tokenizer of any kind is parsed through two copies of its vocabulary, which take more memory
+/// than a small model does. So the usual kind is tried first.
+fn parse_tokenizer(json: &str) -> tokenizers::Result<Tokenizer> {
+    type BytePairs = TokenizerImpl<
+        BPE,
+        NormalizerWrapper,
+        PreTokenizerWrapper,
+        PostProcessorWrapper,
+        DecoderWrapper,
+    >;
+    json.parse::<BytePairs>().map(Tokenizer::from).or_else(|_| json.parse())
 }
 
 /// With the start token, if the tokenizer adds one.
