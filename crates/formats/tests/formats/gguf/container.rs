@@ -3,7 +3,7 @@
 use std::fs;
 
 use packmat_formats::gguf::{self, Metadata, Value};
-use packmat_tensor::{Bytes, Encoding, Entry, PackOptions, Store};
+use packmat_tensor::{Bytes, DType, Encoding, Entry, PackOptions, Store};
 use serde_json::json;
 
 use super::{rewritten, sample, written};
@@ -212,4 +212,28 @@ fn a_type_of_another_program_and_a_broken_string_are_listed() {
     assert_eq!(keys(&store)[0].1, "x\u{FFFD}".into());
     let (again, _) = written(&store.only(&["w"]).unwrap(), &PackOptions::default()).unwrap();
     assert!(again.windows(2).any(|pair| pair == b"x\xFF"));
+}
+
+/// `ggml.sbs` is never written again. It has the first block of each type's sample, and the keys of `metadata.gguf`.
+#[test]
+fn an_sbs_file_with_ggmls_types_opens_whole() {
+    let stored = Store::open(crate::data("ggml.sbs")).unwrap();
+    stored.verify_checksums().unwrap();
+    let samples = ["blocks.gguf", "q2_0.gguf", "opaque.gguf"].map(sample);
+    for entry in stored.entries() {
+        let whole = samples.iter().find_map(|sample| sample.get(entry.name()).ok()).unwrap();
+        let DType::Ggml(codec) = whole.dtype() else { panic!("{whole:?}") };
+        assert_eq!(
+            (entry.dtype(), &entry.shape()[..]),
+            (whole.dtype(), &[1, codec.block_len()][..])
+        );
+        assert_eq!(entry.stored().unwrap()[..], whole.stored().unwrap()[..codec.block_bytes()]);
+    }
+    assert_eq!(stored.entries().len(), 27);
+
+    let keys = |store: &Store| {
+        let metadata = Metadata::of(store).unwrap().unwrap();
+        Vec::from_iter(metadata.keys().map(|key| format!("{key}: {:?}", metadata.get(key))))
+    };
+    assert_eq!(keys(&stored), keys(&sample("metadata.gguf")));
 }
