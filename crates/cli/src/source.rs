@@ -54,7 +54,7 @@ impl Reading {
         }
         if stores.iter().any(|store| store.get("model.embed_tokens.weight").is_ok()) {
             for (store, path) in stores.iter_mut().zip(paths) {
-                if store.get("token_embd.weight").is_ok() && gguf::Metadata::of(store)?.is_some() {
+                if gguf::is_model(store) {
                     *store = gguf::to_hugging_face(store)?.store;
                     notes.push(format!(
                         "{}: its tensors are taken under Hugging Face's names",

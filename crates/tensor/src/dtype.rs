@@ -157,6 +157,13 @@ impl DType {
             || self.codec().is_some_and(|codec| !codec.is_standard())
     }
 
+    /// Whether its values are read as floats, however they are stored. The 8-bit floats and the
+    /// smaller ones are only kept.
+    #[doc(hidden)]
+    pub fn is_float(self) -> bool {
+        self.codec().is_some() || matches!(self, Self::F64 | Self::Trellis(_) | Self::Ggml(_))
+    }
+
     /// The bytes that `count` values take. For strings, that is without their text, and for a
     /// trellis codec without its padding and scales.
     pub fn size_of(self, count: usize) -> usize {

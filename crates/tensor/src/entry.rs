@@ -491,11 +491,7 @@ impl Entry {
     /// Whether it holds real numbers. Those can be read as f32 and encoded anew, unless their type is
     /// one of [ggml's](crate::Ggml) that are only listed and copied.
     pub fn is_real(&self) -> bool {
-        self.dtype.codec().is_some()
-            || matches!(
-                self.dtype,
-                DType::F64 | DType::Fixed16(_) | DType::Trellis(_) | DType::Ggml(_)
-            )
+        self.dtype.is_float() || matches!(self.dtype, DType::Fixed16(_))
     }
 
     fn expect_layout(&self, expected: Layout) -> Result<(), Error> {

@@ -5,6 +5,7 @@ use packmat_formats::edgetpu::{self, Layer};
 use packmat_formats::{Format, gemma::ModelConfig, gguf};
 use packmat_tensor::{Entry, Store, WeightFile};
 use serde_json::{Value, json};
+use std::collections::HashSet;
 
 use crate::names::Only;
 use crate::report::{Report, sections, size, table};
@@ -112,7 +113,7 @@ fn tensors(format: Format, store: &Store) -> anyhow::Result<Report> {
         .unwrap_or_default();
     let settings = gemma_config.as_object().or(config.as_object()).into_iter().flatten();
     let keys = gguf_keys(store)?;
-    let has_type = |key: &str| keys.iter().any(|(typed, _)| typed == key);
+    let typed: HashSet<&String> = keys.iter().map(|(key, _)| key).collect();
     // In a GGUF file, that side file is only packmat's way to carry the keys.
     let files =
         store.files().filter(|&(name, _)| format != Format::Gguf || name != gguf::METADATA_FILE);
@@ -133,7 +134,7 @@ fn tensors(format: Format, store: &Store) -> anyhow::Result<Report> {
             store
                 .metadata()
                 .iter()
-                .filter(|(key, _)| !has_type(key))
+                .filter(|(key, _)| !typed.contains(key))
                 .map(|(key, value)| [key.clone(), value.clone()]),
         ),
         table(

@@ -136,9 +136,7 @@ impl Pack {
         let overrides = self.tensor.iter().map(|(glob, encoding)| (glob, wanted(*encoding)));
         let mut globs = overrides.chain(self.prune.iter().map(|(glob, _)| (glob, "float matrix")));
         match globs.find(|(glob, _)| names::matches_nothing(store, glob)) {
-            Some((glob, wanted))
-                if reader == Reader::LlamaCpp && store.get("token_embd.weight").is_ok() =>
-            {
+            Some((glob, wanted)) if reader == Reader::LlamaCpp && gguf::is_model(store) => {
                 anyhow::bail!(
                     "no {wanted} matches {glob:?}; the names are llama.cpp's, such as \"blk.0.ffn_down.weight\""
                 )

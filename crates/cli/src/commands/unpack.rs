@@ -126,7 +126,7 @@ impl Unpack {
             store = tell(gguf::to_hugging_face(&store)?);
         } else if self.hf {
             store = gemma::to_hugging_face(&store)?;
-        } else if is_gguf && store.get("token_embd.weight").is_ok() {
+        } else if gguf::is_model(&store) {
             note("the tensors keep llama.cpp's names and layout; add --hf for Hugging Face's");
         } else if matches!(gemma::ModelConfig::of(&store), Ok(Some(_))) {
             note("the tensors keep gemma.cpp's names and layout; add --hf for Hugging Face's");

@@ -95,10 +95,9 @@ fn a_checkpoint_goes_into_a_gguf_file_and_comes_back() {
 fn pack_says_which_rows_got_another_type() {
     let desk = with_checkpoint();
     let pack = "pack models/llama -o m.gguf --codec q4_k --calibration imatrix/imatrix.dat";
-    desk.notes_all(
-        pack,
-        &["iq4_nl for 15 tensors", "q8_0 for 1 tensor", "rows of 64", "calibration lacks 2"],
-    );
+    desk.notes_all(pack, &["iq4_nl for 15 tensors", "q8_0 for 1 tensor", "rows of 64"]);
+    // No importance matrix describes the embedding.
+    assert!(!desk.notes(pack).contains("lacks"));
     desk.fails("pack models/llama -o m.gguf --bits 4", &["GGUF has no trellis codecs"]);
 
     desk.save("w.safetensors", [waves("w", &[4, 256])]);

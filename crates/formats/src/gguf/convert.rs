@@ -72,7 +72,7 @@ fn convert_unlocated(source: &Store, given: &PackOptions) -> Result<Conversion, 
         options.preset(EMBEDDING, codec);
     }
     store = store.with_entries(without_scales(&store, &options)?)?;
-    if let Some(metadata) = Metadata::of(&store)?.filter(|_| store.get(EMBEDDING).is_ok()) {
+    if let Some(metadata) = Metadata::of(&store)?.filter(|_| model::is_model(&store)) {
         finish_model(metadata, &mut store, &options)?;
     }
     Ok(Conversion { store, options, notes })

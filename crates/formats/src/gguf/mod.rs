@@ -31,10 +31,12 @@ mod keys;
 mod model;
 mod tokenizer;
 
+#[doc(hidden)]
+pub use container::METADATA_FILE;
 pub(crate) use container::open;
-pub use container::{Array, METADATA_FILE, Metadata, Value, pack, read};
+pub use container::{Array, Metadata, Value, pack, read};
 pub use convert::convert;
 pub(crate) use imatrix::{read_legacy_imatrix, statistics_under_all_names};
-#[doc(hidden)]
-pub use model::in_place;
 pub use model::to_hugging_face;
+#[doc(hidden)]
+pub use model::{in_place, is_model};

@@ -225,15 +225,18 @@ impl PackOptions {
             .iter()
             .zip(dtypes)
             .filter(|&(entry, &dtype)| dtype.takes_calibration() && entry.dtype != dtype);
-        let (known, unknown): (Vec<_>, Vec<_>) = encoded
-            .map(|(entry, _)| entry.name.to_string())
-            .partition(|name| calibration.find(name).is_some());
+        let (known, unknown): (Vec<_>, Vec<_>) =
+            encoded.partition(|(entry, _)| calibration.find(&entry.name).is_some());
         if known.is_empty() {
             return Err(Error::invalid(
                 "the calibration describes no tensor that is being encoded as nuq or with a trellis codec, or in one of ggml's block types",
             ));
         }
-        Ok(unknown)
+        // llama.cpp's importance matrices usually leave these out.
+        let is_missed = |&(entry, dtype): &(&Entry, &DType)| {
+            !(matches!(dtype, DType::Ggml(_)) && self.is_embedding(entry))
+        };
+        Ok(unknown.into_iter().filter(is_missed).map(|(entry, _)| entry.name.to_string()).collect())
     }
 
     /// Refuses choices that would silently do nothing.

@@ -24,7 +24,7 @@ pub struct Metadata {
 
 impl Metadata {
     /// That of a store which came from a GGUF file, perhaps by way of an `.sbs` file. It fails if
-    /// the side file [`METADATA_FILE`] is damaged.
+    /// the side file `gguf.metadata` is damaged.
     pub fn of(store: &Store) -> Result<Option<Self>, Error> {
         let parse = |file: Bytes| Ok(Self::parse(&file, &mut Cursor::new(&file))?.0);
         store

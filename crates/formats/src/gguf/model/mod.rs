@@ -10,12 +10,20 @@ pub(super) use anatomy::{EMBEDDING, OUTPUT, gguf_name, hugging_face_name};
 pub(super) use from_checkpoint::{Converted, from_checkpoint};
 pub use to_checkpoint::{in_place, to_hugging_face};
 
+use packmat_tensor::Store;
+
+use super::METADATA_FILE;
 use crate::transformer::Family;
 
 const MOST_LAYERS: usize = 512;
 const ARCHITECTURE_KEY: &str = "general.architecture";
 /// The tensor that holds [`Scaling::Divisors`](crate::transformer::Scaling::Divisors).
 const ROPE_DIVISORS: &str = "rope_freqs.weight";
+
+/// Whether `store` came from a GGUF file, and holds a language model under llama.cpp's names.
+pub fn is_model(store: &Store) -> bool {
+    store.get(EMBEDDING).is_ok() && store.files().any(|(name, _)| name == METADATA_FILE)
+}
 
 /// A family under the names that it has in both worlds.
 #[derive(Clone, Copy)]
