@@ -48,6 +48,10 @@ impl From<packmat_codecs::Error> for Error {
 }
 
 impl Error {
+    pub(crate) fn invalid(message: String) -> Self {
+        packmat_tensor::Error::invalid(message).into()
+    }
+
     pub(crate) fn check_length(
         operand: &'static str,
         expected: usize,

@@ -1,26 +1,38 @@
 //! What happens to the sums of a product.
 
-use packmat_simd::Columns;
+use packmat_simd::{Columns, Target};
 
-#[derive(Clone, Copy, Debug)]
+use crate::activation::{Activation, relu};
+
+/// It has two stages. The cheap one is part of the kernels, and comes as each result is written. The
+/// other is a kernel of its own, and comes after each thread's share.
+#[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Finish<'a> {
     pub(crate) bias: Option<&'a [f32]>,
-    pub(crate) relu: bool,
+    pub(crate) activation: Option<Activation>,
 }
 
 impl Finish<'_> {
-    /// `out` starts at column `first` of the output.
-    pub(crate) fn apply(self, first: usize, out: &mut Columns<'_, f32>) {
-        (0..out.rows()).for_each(|row| self.apply_to_row(first, out.row(row)));
+    /// Both stages, for whole rows of the output.
+    pub(crate) fn apply(self, target: Target, mut out: Columns<'_, f32>) {
+        (0..out.rows()).for_each(|row| self.apply_cheap_stage(0, out.row(row)));
+        self.apply_costly_stage(target, out);
     }
 
+    /// `row` starts at column `first` of the output.
     #[inline(always)]
-    pub(crate) fn apply_to_row(self, first: usize, row: &mut [f32]) {
+    pub(crate) fn apply_cheap_stage(self, first: usize, row: &mut [f32]) {
         if let Some(bias) = self.bias {
             row.iter_mut().zip(&bias[first..]).for_each(|(y, bias)| *y += bias);
         }
-        if self.relu {
-            row.iter_mut().for_each(|y| *y = if *y < 0.0 { 0.0 } else { *y });
+        if self.activation == Some(Activation::Relu) {
+            relu(row);
+        }
+    }
+
+    pub(crate) fn apply_costly_stage(self, target: Target, mut out: Columns<'_, f32>) {
+        if let Some(activation) = self.activation.filter(|&kind| kind != Activation::Relu) {
+            (0..out.rows()).for_each(|row| activation.apply(target, out.row(row)));
         }
     }
 }

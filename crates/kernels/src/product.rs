@@ -8,10 +8,13 @@ use packmat_codecs::trellis::TrellisMatrix;
 use packmat_simd::{Columns, Core, Target};
 use packmat_tensor::{BlockSparse, Entry, Layout, Matrix};
 
+use crate::activation::Activation;
 use crate::finish::Finish;
-use crate::{Error, Precision, dense, sparse, trellis};
+use crate::staging::{self, Writing};
+use crate::{Error, Precision, Rows, RowsMut, dense, sparse, trellis};
 
-/// Y = X·Wᵀ, with an optional bias and ReLU. It borrows the weights, and costs nothing to build.
+/// Y = X·Wᵀ, with an optional bias and activation. It borrows the weights, and costs nothing to
+/// build. To keep one in a struct beside its weights, use [`Linear`](crate::Linear).
 #[derive(Clone, Copy, Debug)]
 pub struct Product<'a> {
     weights: Weights<'a>,
@@ -75,7 +78,7 @@ impl<'a> Product<'a> {
     fn with(weights: Weights<'a>, bias: Option<&'a [f32]>) -> Self {
         Self {
             weights,
-            finish: Finish { bias, relu: false },
+            finish: Finish { bias, activation: None },
             precision: Precision::Exact,
             target: Target::default(),
         }
@@ -88,10 +91,16 @@ impl<'a> Product<'a> {
         Self { finish: Finish { bias: Some(bias), ..self.finish }, ..self }
     }
 
-    /// Whether negative results become 0, after the bias.
+    /// Whether negative results become 0, after the bias. It takes the place of any other activation.
     #[must_use]
     pub fn relu(self, relu: bool) -> Self {
-        Self { finish: Finish { relu, ..self.finish }, ..self }
+        self.activation(relu.then_some(Activation::Relu))
+    }
+
+    /// What is applied to each result after the bias, while it is still in the cache.
+    #[must_use]
+    pub fn activation(self, activation: impl Into<Option<Activation>>) -> Self {
+        Self { finish: Finish { activation: activation.into(), ..self.finish }, ..self }
     }
 
     /// Trades exactness for speed.
@@ -116,7 +125,7 @@ impl<'a> Product<'a> {
         let [all, _] = self.shape();
         if rows.start > rows.end || rows.end > all {
             let message = format!("the rows {rows:?} are not among the matrix's {all}");
-            return Err(packmat_tensor::Error::invalid(message).into());
+            return Err(Error::invalid(message));
         }
         let weights = match self.weights {
             Weights::Dense(matrix) => Weights::Dense(matrix.slice_rows(rows.clone())?),
@@ -143,7 +152,7 @@ impl<'a> Product<'a> {
         Error::check_length("the output", rows.len().saturating_mul(cols), out.len())?;
         if let Some(row) = rows.iter().find(|&&row| row as usize >= all) {
             let message = format!("row {row} is not among the matrix's {all}");
-            return Err(packmat_tensor::Error::invalid(message).into());
+            return Err(Error::invalid(message));
         }
         for (&row, out) in rows.iter().zip(out.chunks_mut(cols.max(1))) {
             let row = row as usize;
@@ -175,13 +184,15 @@ impl<'a> Product<'a> {
     }
 
     /// Multiplies `x`, row-major `[batch, cols]`, and overwrites `y`, `[batch, rows]`.
+    ///
+    /// It fails if those or the bias have other lengths.
     pub fn apply(&self, x: &[f32], y: &mut [f32]) -> Result<(), Error> {
         let [rows, cols] = self.shape();
         self.check_bias()?;
         Error::check_batch([rows, cols], x.len(), y.len())?;
         if x.is_empty() || y.is_empty() {
             y.fill(0.0);
-            self.finish.apply(0, &mut Columns::new(y, rows));
+            self.finish.apply(self.target, Columns::new(y, rows));
             return Ok(());
         }
         let Self { weights, finish, precision, target } = *self;
@@ -201,6 +212,20 @@ impl<'a> Product<'a> {
             }
         }
         Ok(())
+    }
+
+    /// As [`apply`](Self::apply), for rows that may lie apart. What lies between those of `y` stays.
+    ///
+    /// It fails unless both have as many rows, and the widths of [`shape`](Self::shape).
+    pub fn apply_to_rows(&self, x: Rows<'_>, y: RowsMut<'_>) -> Result<(), Error> {
+        self.check_bias()?;
+        staging::apply(self, x, y, Writing::Over)
+    }
+
+    /// The same, but it adds the finished results to what `y` holds, as a residual connection does.
+    pub fn add_to_rows(&self, x: Rows<'_>, y: RowsMut<'_>) -> Result<(), Error> {
+        self.check_bias()?;
+        staging::apply(self, x, y, Writing::Adding(self.target))
     }
 
     fn check_bias(&self) -> Result<(), Error> {

@@ -60,4 +60,18 @@ impl Words {
     pub(crate) fn get(&self) -> &[f32] {
         &self.memory[self.start..][..self.len]
     }
+
+    #[inline(always)]
+    pub(crate) fn get_mut(&mut self) -> &mut [f32] {
+        &mut self.memory[self.start..][..self.len]
+    }
+}
+
+impl Clone for Words {
+    /// The copy finds a cache line of its own to start on.
+    fn clone(&self) -> Self {
+        let mut copy = Self::default();
+        copy.resize(self.len).copy_from_slice(self.get());
+        copy
+    }
 }

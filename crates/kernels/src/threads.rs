@@ -1,5 +1,6 @@
 //! Sharing a product among the threads of the caller's pool.
 
+use std::cell::Cell;
 use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
@@ -32,7 +33,7 @@ pub fn with_ready_threads<T: Send>(work: impl FnOnce() -> T + Send) -> T {
         }
     }
     thread_local! {
-        static ENGAGED: std::cell::Cell<bool> = const { std::cell::Cell::new(false) };
+        static ENGAGED: Cell<bool> = const { Cell::new(false) };
     }
     /// A thread that is inside one call must not start waiting for another, which may be waiting for it.
     struct Engaged(bool);
@@ -66,11 +67,43 @@ pub fn with_ready_threads<T: Send>(work: impl FnOnce() -> T + Send) -> T {
     })
 }
 
+thread_local! {
+    static IS_ALONE: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Runs `work`, and keeps the products and the attention in it on the calling thread, however large
+/// they are. They then never start rayon's pool, which suits a program with threads of its own.
+///
+/// ```
+/// use packmat_kernels::tensor::Matrix;
+/// use packmat_kernels::{Product, on_this_thread};
+///
+/// let ones = vec![1.0; 512 * 512];
+/// let mut y = vec![0.0; 512 * 512];
+/// let product = Product::new(Matrix::new(&ones[..], 512, 512)?);
+/// on_this_thread(|| product.apply(&ones, &mut y))?;
+/// assert_eq!(y[0], 512.0);
+/// // This would fail if the pool had started.
+/// rayon::ThreadPoolBuilder::new().build_global()?;
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+pub fn on_this_thread<T>(work: impl FnOnce() -> T) -> T {
+    /// Also when `work` panics.
+    struct Restore(bool);
+    impl Drop for Restore {
+        fn drop(&mut self) {
+            IS_ALONE.set(self.0);
+        }
+    }
+    let _restore = Restore(IS_ALONE.replace(true));
+    work()
+}
+
 /// How many tasks to cut `work` multiply-adds into.
 pub(crate) fn task_count(work: usize) -> usize {
     let least =
         if rayon::current_thread_index().is_some() { TASK_INSIDE_POOL } else { TASK_OUTSIDE_POOL };
-    if work < 2 * least {
+    if work < 2 * least || IS_ALONE.get() {
         return 1;
     }
     match rayon::current_num_threads() {

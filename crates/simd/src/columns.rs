@@ -1,6 +1,7 @@
 //! Lends threads disjoint columns of one row-major buffer, which safe slices cannot express.
 
 use std::marker::PhantomData;
+use std::ops::Range;
 use std::ptr::NonNull;
 
 /// Exclusive access to a range of columns in every row of a row-major buffer.
@@ -20,13 +21,25 @@ impl<'a, T> Columns<'a, T> {
     /// All the whole rows of `width` values in `buffer`.
     pub fn new(buffer: &'a mut [T], width: usize) -> Self {
         let rows = buffer.len().checked_div(width).unwrap_or(0);
-        Self {
-            first: NonNull::from(buffer).cast(),
-            rows,
-            width,
-            stride: width,
-            buffer: PhantomData,
-        }
+        Self::strided(buffer, rows, width, width)
+    }
+
+    /// Rows that start `stride` values apart. It panics if they overlap, or leave the buffer.
+    pub fn strided(buffer: &'a mut [T], rows: usize, width: usize, stride: usize) -> Self {
+        let end = |last: usize| last.checked_mul(stride)?.checked_add(width);
+        let len = rows.checked_sub(1).map_or(Some(0), end);
+        assert!(width <= stride && len.is_some_and(|len| len <= buffer.len()));
+        Self { first: NonNull::from(buffer).cast(), rows, width, stride, buffer: PhantomData }
+    }
+
+    /// Lends all the columns.
+    pub fn whole(&mut self) -> Columns<'_, T> {
+        Columns { buffer: PhantomData, ..*self }
+    }
+
+    /// Lends those of `columns` that there are.
+    pub fn part(&mut self, columns: Range<usize>) -> Columns<'_, T> {
+        self.whole().split_at(columns.end).0.split_at(columns.start).1
     }
 
     /// The number of rows.

@@ -129,7 +129,7 @@ fn check<A: Arithmetic>(bound: f64) {
             let expected: Vec<f64> =
                 x.chunks(cols).flat_map(|x| (0..rows).map(move |row| dot(x, row))).collect();
             for target in Target::supported() {
-                let job = Job { target, weights, finish: Finish { bias: None, relu: false } };
+                let job = Job { target, weights, finish: Finish::default() };
                 let mut y = vec![f32::NAN; batch * rows];
                 by_route::<A, Trailing<f32>>(&job, route, &x, &mut y).unwrap();
                 let noise: f64 =

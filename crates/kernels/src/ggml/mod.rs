@@ -81,10 +81,15 @@ impl Multiply<'_> {
         let bands = rows.div_ceil(band);
         let tasks = threads::task_count(slots.saturating_mul(rows * cols)).min(bands);
         let boundary = |task: usize| bands * task / tasks * band;
-        threads::split(Columns::new(y, rows), tasks, &boundary, &|first_row, out| {
+        threads::split(Columns::new(y, rows), tasks, &boundary, &|first_row, mut out| {
             let matrix = matrix.slice_rows(first_row..first_row + out.width());
-            let outputs = Outputs { target, matrix, x, lists, finish, first_row, out };
-            if is_fused { fused::multiply(outputs) } else { blocked::multiply(outputs) }
+            let outputs = Outputs { target, matrix, x, lists, finish, first_row, out: out.whole() };
+            if is_fused {
+                fused::multiply(outputs)
+            } else {
+                blocked::multiply(outputs)
+            }
+            finish.apply_costly_stage(target, out);
         });
     }
 }

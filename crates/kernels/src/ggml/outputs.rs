@@ -55,7 +55,7 @@ impl Outputs<'_> {
                 let x = &self.x[(first_input + index) * cols..][..cols];
                 multiply_decoded(self.target, &self.matrix.slice_rows(row..end), x, out);
             }
-            self.finish.apply_to_row(self.first_row + row, out);
+            self.finish.apply_cheap_stage(self.first_row + row, out);
         }
     }
 }

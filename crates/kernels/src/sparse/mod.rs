@@ -35,6 +35,8 @@ pub(crate) fn multiply(
         move |first: usize, sums: &[f32], out: &mut [f32]| {
             let bias = finish.bias.map(|bias| &bias[first..]);
             target.run(Scale { sums, scale, finish: Finish { bias, ..finish }, out });
+            let width = out.len();
+            finish.apply_costly_stage(target, Columns::new(out, width));
         }
     };
     match layer.weights() {
@@ -66,7 +68,7 @@ impl Kernel for Scale<'_> {
         for (y, sum) in self.out.iter_mut().zip(self.sums) {
             *y = sum * self.scale;
         }
-        self.finish.apply_to_row(0, self.out);
+        self.finish.apply_cheap_stage(0, self.out);
     }
 }
 

@@ -80,20 +80,21 @@ impl Multiply<'_> {
             let rounded = (even + TASK_ROWS / 2) / TASK_ROWS * TASK_ROWS;
             rounded.saturating_sub(rows.start % TILE_ROWS).min(rows.len())
         };
-        threads::split(Columns::new(y, rows.len()), tasks, &boundary, &|first, out| {
+        threads::split(Columns::new(y, rows.len()), tasks, &boundary, &|first, mut out| {
             let outputs = Outputs {
                 matrix,
                 inputs,
                 finish,
                 first_row: rows.start + first,
                 first_output: first,
-                out,
+                out: out.whole(),
             };
             if fused::takes(target, inputs.planes()) {
                 fused::multiply(target, core, outputs);
             } else {
                 blocked::multiply(target, outputs);
             }
+            finish.apply_costly_stage(target, out);
         });
     }
 
@@ -109,7 +110,7 @@ impl Multiply<'_> {
                     *y = dot_in_f64(row, x);
                 }
             }
-            self.finish.apply_to_row(0, y);
+            self.finish.apply(self.target, Columns::new(y, self.rows.len()));
             Ok(())
         })
     }
@@ -135,7 +136,7 @@ mod tests {
             for &precision in Precision::ALL {
                 let [on_zen4, on_zen5, on_others] =
                     [Core::Zen3Or4, Core::Zen5, Core::Other].map(|core| {
-                        let (rows, finish) = (3..geometry.rows, Finish { bias: None, relu: false });
+                        let (rows, finish) = (3..geometry.rows, Finish::default());
                         let mut y = vec![f32::NAN; rows.len()];
                         let multiply = Multiply { target, core, matrix, rows, precision, finish };
                         multiply.run(&x, &mut y).unwrap();

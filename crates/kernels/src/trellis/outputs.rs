@@ -76,6 +76,6 @@ impl Outputs<'_> {
             s.store(results, &mut lanes);
             out.copy_from_slice(&lanes[self.first_row + start - row..][..out.len()]);
         }
-        self.finish.apply_to_row(self.first_output + start, out);
+        self.finish.apply_cheap_stage(self.first_output + start, out);
     }
 }

@@ -2,8 +2,11 @@
 
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
 use packmat_kernels::aggregate::{RunningSum, WeightedMean};
+use packmat_kernels::attention::{Attention, Cache, CacheType, Pairs, Rotations};
 use packmat_kernels::reduce::{Accumulation, dot, sum, sum_of_squares};
-use packmat_kernels::{FixedProduct, Precision, Product, Target, activation, look_up_rows};
+use packmat_kernels::{
+    Activation, FixedProduct, Precision, Product, Rows, RowsMut, Target, activation, look_up_rows,
+};
 use packmat_relayout::{ElementSize, Layout, Quantization};
 use packmat_tensor::{
     Block, BlockSparse, Bytes, Codec, DType, Entry, Fixed, Matrix, Stream, Trellis,
@@ -156,17 +159,19 @@ fn ggml_products() {
 
 #[test]
 fn activations() {
-    use activation::{exp, gelu, sigmoid, silu, softmax, tanh};
+    use activation::{exp, gelu, gelu_erf, sigmoid, silu, softmax, tanh};
     at_both_ends(|target, at_end, [first, second, third]| {
         for len in [1, 16, 67] {
             let (values, others) = (
                 first.copy(&gaussian(len, 1.0, 1), at_end),
                 second.copy(&gaussian(len, 1.0, 2), at_end),
             );
-            [exp, tanh, sigmoid, gelu, silu, softmax]
+            [exp, tanh, sigmoid, gelu, gelu_erf, silu, softmax]
                 .iter()
                 .for_each(|function| function(target, values));
             activation::rms_norm(target, values, others, 1e-6).unwrap();
+            activation::layer_norm(target, values, others, others, 1e-6).unwrap();
+            Activation::Silu.gate(target, values, others).unwrap();
             activation::scaled_add(target, values, 0.5, others).unwrap();
             let (input, recurrent) = (
                 second.copy(&gaussian(3 * len, 1.0, 3), at_end),
@@ -174,6 +179,30 @@ fn activations() {
             );
             activation::gru_step(target, values, input, recurrent).unwrap();
             assert!(values.iter().all(|value| value.is_finite()));
+        }
+    });
+}
+
+/// A cache owns its memory, so it is what goes in and what comes out that is fenced.
+#[test]
+fn rotations_and_attention() {
+    at_both_ends(|target, at_end, [first, second, _]| {
+        for [tokens, len] in SHAPES {
+            let x = first.copy(&gaussian(tokens * len, 1.0, 1), at_end);
+            let out = second.copy(&vec![f32::NAN; tokens * len], at_end);
+            for pairs in [Pairs::Halves, Pairs::Neighbours] {
+                let rotations =
+                    Rotations::new(pairs, &Rotations::frequencies(100.0, len), 0..tokens);
+                rotations.apply(target, RowsMut::new(x, len).unwrap(), len).unwrap();
+            }
+            for kind in [CacheType::F32, CacheType::F16, CacheType::I8] {
+                let x = Rows::new(x, len).unwrap();
+                let mut cache = Cache::new(kind, 1, len).unwrap();
+                cache.push(x, x).unwrap();
+                let attention = Attention::causal().target(target);
+                attention.apply(x, &cache, RowsMut::new(out, len).unwrap()).unwrap();
+                assert!(out.iter().all(|value| value.is_finite()));
+            }
         }
     });
 }

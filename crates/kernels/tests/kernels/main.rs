@@ -2,6 +2,7 @@
 
 mod activations;
 mod aggregates;
+mod attention;
 mod bounds;
 mod dense;
 #[cfg(feature = "gguf")]
@@ -9,6 +10,7 @@ mod ggml;
 #[cfg(unix)]
 mod guard_pages;
 mod reductions;
+mod rows;
 mod sparse;
 mod trellis;
 

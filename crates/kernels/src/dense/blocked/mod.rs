@@ -149,11 +149,13 @@ impl Product<'_> {
                 scale: self.job.weights.scale,
                 results: results.resize(self.job.target.lanes() * BAND),
                 finish: self.job.finish,
-                band,
+                band: band.clone(),
                 first,
                 out,
             };
             finiteness = finiteness.and(self.job.target.run(outputs));
+            let written = out.part(band.start - first..band.end - first);
+            self.job.finish.apply_costly_stage(self.job.target, written);
         }
         finiteness
     }

@@ -48,7 +48,7 @@ impl Kernel for Outputs<'_, '_> {
                     let factors = [strip.outliers.gain(index).recip(), scale];
                     let row = &mut out.row(input)[cols.clone()];
                     zeroed = s.add(zeroed, copy_scaled(s, &results[..band.len()], factors, row));
-                    finish.apply_to_row(band.start, row);
+                    finish.apply_cheap_stage(band.start, row);
                     input += 1;
                 }
             }

@@ -97,7 +97,7 @@ pub(super) fn multiply<A: Arithmetic, F: Format>(
                 })
             }))?;
         }
-        job.finish.apply(0, &mut Columns::new(y, rows));
+        job.finish.apply(job.target, Columns::new(y, rows));
         Ok(())
     })
 }

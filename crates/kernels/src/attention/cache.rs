@@ -1,0 +1,199 @@
+//! The keys and values of one sequence in one layer.
+//!
+//! Each head has a *tile* for every 64 tokens, which is allocated on its own. So the cache grows
+//! without moving. Both halves of a tile lie so that attention's vectors run along their rows:
+//!
+//! ```text
+//!             tokens                          a head's values, padded
+//!         +------------+                      +----------------+--+
+//! a head's|    keys    |              tokens  |     values     |0 |
+//! values  +------------+                      +----------------+--+
+//! ```
+
+use std::fmt;
+
+use half::f16;
+
+use super::element::Element;
+use crate::outliers::largest_magnitude;
+use crate::scratch::Words;
+use crate::{Error, Rows};
+
+pub(super) const TILE_TOKENS: usize = 64;
+/// Rows of values are padded to a multiple of this, which is two of the widest vectors.
+pub(super) const LEAST_COLUMNS: usize = 32;
+const MOST_HEAD_LEN: usize = 1024;
+const MOST_HEADS: usize = 1 << 16;
+/// A head with smaller values than this is scaled as if it had this one, which keeps the scale normal.
+const LEAST_MAGNITUDE: f32 = 1e-30;
+
+/// How a [`Cache`] stores its numbers. The narrow types have an f32 scale for each head of each token,
+/// so no finite value is out of their range.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum CacheType {
+    /// Without loss.
+    #[default]
+    F32,
+    /// In half the memory. Each number is within 1/2,000 of the largest in its token's head.
+    F16,
+    /// In a quarter of the memory. Each number is within 1/250 of the largest in its token's head.
+    I8,
+}
+
+/// The keys and values that one sequence has had in one layer.
+#[derive(Clone)]
+pub struct Cache {
+    kind: CacheType,
+    heads: usize,
+    head_len: usize,
+    len: usize,
+    /// For each 64 tokens, each head. Places after the last token hold anything.
+    tiles: Vec<Tile>,
+}
+
+#[derive(Clone)]
+pub(super) struct Tile {
+    pub(super) keys: Half,
+    pub(super) values: Half,
+}
+
+#[derive(Clone)]
+pub(super) struct Half {
+    numbers: Words,
+    /// What each token's numbers are multiplied by, if their type has scales.
+    pub(super) scales: [f32; TILE_TOKENS],
+}
+
+impl Half {
+    fn new<E: Element>(len_per_token: usize) -> Self {
+        let mut numbers = Words::default();
+        numbers.resize(TILE_TOKENS * len_per_token * size_of::<E>() / size_of::<f32>());
+        Self { numbers, scales: [1.0; TILE_TOKENS] }
+    }
+
+    #[inline(always)]
+    pub(super) fn numbers<E: Element>(&self) -> &[E] {
+        bytemuck::cast_slice(self.numbers.get())
+    }
+
+    fn numbers_mut<E: Element>(&mut self) -> &mut [E] {
+        bytemuck::cast_slice_mut(self.numbers.get_mut())
+    }
+}
+
+impl Cache {
+    /// An empty cache for `heads` heads of keys and values, each with `head_len` numbers.
+    ///
+    /// It fails unless there are 1 to 65,536 heads of 1 to 1,024 numbers.
+    pub fn new(kind: CacheType, heads: usize, head_len: usize) -> Result<Self, Error> {
+        if !(1..=MOST_HEADS).contains(&heads) || !(1..=MOST_HEAD_LEN).contains(&head_len) {
+            return Err(Error::invalid(format!(
+                "a cache has 1 to {MOST_HEADS} heads of 1 to {MOST_HEAD_LEN} numbers, not {heads} of {head_len}"
+            )));
+        }
+        Ok(Self { kind, heads, head_len, len: 0, tiles: Vec::new() })
+    }
+
+    /// The number of tokens.
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    /// Whether there is no token.
+    pub fn is_empty(&self) -> bool {
+        self.len == 0
+    }
+
+    /// Forgets all tokens after the first `len`, and keeps their memory for the next ones.
+    pub fn truncate(&mut self, len: usize) {
+        self.len = self.len.min(len);
+    }
+
+    /// Adds a token for each row of `keys` and `values`, in which the heads stand side by side.
+    ///
+    /// It fails unless both have as many rows, and the width of all heads together.
+    pub fn push(&mut self, keys: Rows<'_>, values: Rows<'_>) -> Result<(), Error> {
+        let shape = [keys.shape()[0], self.heads * self.head_len];
+        keys.check_shape("the keys", shape)?;
+        values.check_shape("the values", shape)?;
+        match self.kind {
+            CacheType::F32 => self.push_as::<f32>(keys, values),
+            CacheType::F16 => self.push_as::<f16>(keys, values),
+            CacheType::I8 => self.push_as::<i8>(keys, values),
+        }
+        Ok(())
+    }
+
+    fn push_as<E: Element>(&mut self, keys: Rows<'_>, values: Rows<'_>) {
+        let Self { heads, head_len, len: first, .. } = *self;
+        let padded_len = self.padded_len();
+        self.len += keys.shape()[0];
+        let new_tile =
+            || Tile { keys: Half::new::<E>(head_len), values: Half::new::<E>(padded_len) };
+        let needed = self.len.div_ceil(TILE_TOKENS) * heads;
+        self.tiles.resize_with(needed.max(self.tiles.len()), new_tile);
+
+        let key = &mut [E::zeroed(); MOST_HEAD_LEN][..head_len];
+        let scaled = &mut [0.0; MOST_HEAD_LEN][..head_len];
+        // Head by head, since each key is spread over its whole tile.
+        for head in 0..heads {
+            let own = head * head_len..(head + 1) * head_len;
+            for (row, token) in (first..self.len).enumerate() {
+                let tile = &mut self.tiles[token / TILE_TOKENS * heads + head];
+                let place = token % TILE_TOKENS;
+                tile.keys.scales[place] = encode(&keys.row(row)[own.clone()], scaled, key);
+                let lines = tile.keys.numbers_mut::<E>().as_chunks_mut::<TILE_TOKENS>().0;
+                lines.iter_mut().zip(&*key).for_each(|(line, &number)| line[place] = number);
+
+                let value = &mut tile.values.numbers_mut::<E>()[place * padded_len..][..head_len];
+                tile.values.scales[place] = encode(&values.row(row)[own.clone()], scaled, value);
+            }
+        }
+    }
+
+    pub(super) fn kind(&self) -> CacheType {
+        self.kind
+    }
+
+    pub(super) fn heads(&self) -> usize {
+        self.heads
+    }
+
+    #[inline(always)]
+    pub(super) fn head_len(&self) -> usize {
+        self.head_len
+    }
+
+    /// The length of a row of values.
+    #[inline(always)]
+    pub(super) fn padded_len(&self) -> usize {
+        self.head_len.next_multiple_of(LEAST_COLUMNS)
+    }
+
+    /// The one that has `token`.
+    #[inline(always)]
+    pub(super) fn tile(&self, head: usize, token: usize) -> &Tile {
+        &self.tiles[token / TILE_TOKENS * self.heads + head]
+    }
+}
+
+/// Gives the scale, which is not finite if one of the values is not.
+fn encode<E: Element>(values: &[f32], scaled: &mut [f32], out: &mut [E]) -> f32 {
+    let Some(top) = E::LARGEST else {
+        E::round(values, out);
+        return 1.0;
+    };
+    let largest = largest_magnitude(values).clamp(LEAST_MAGNITUDE, f32::INFINITY);
+    let factor = top / largest;
+    scaled.iter_mut().zip(values).for_each(|(scaled, value)| *scaled = value * factor);
+    E::round(scaled, out);
+    largest / top
+}
+
+impl fmt::Debug for Cache {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { kind, heads, head_len, len, .. } = self;
+        write!(f, "Cache({len} tokens, {heads} heads of {head_len}, {kind:?})")
+    }
+}

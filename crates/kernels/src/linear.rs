@@ -1,0 +1,71 @@
+//! A product that owns its weights.
+
+use std::sync::Arc;
+
+use packmat_tensor::Entry;
+
+use crate::{Activation, Error, Precision, Product};
+
+/// A layer's weights and bias, with the way to multiply them. It has no lifetime, so a model's struct
+/// can hold it. The weights are not copied: it shares them, and keeps their file mapped.
+///
+/// ```
+/// use packmat_kernels::tensor::{Codec, Entry, Tensor};
+/// use packmat_kernels::{Activation, Linear};
+///
+/// let weights = Entry::new("up", Tensor::encode(Codec::Bf16, [2, 64], &[0.5; 128])?);
+/// let layer = Linear::new(&weights)?.bias(vec![0.0, -40.0])?.activation(Activation::Relu);
+/// drop(weights);
+///
+/// let mut y = [0.0; 2];
+/// layer.product().apply(&[1.0; 64], &mut y)?;
+/// assert_eq!(y, [32.0, 0.0]);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Clone, Debug)]
+pub struct Linear {
+    weights: Entry,
+    bias: Option<Arc<[f32]>>,
+    activation: Option<Activation>,
+    precision: Precision,
+}
+
+impl Linear {
+    /// An exact layer without an activation. It fails as [`Product::of`] does.
+    pub fn new(weights: &Entry) -> Result<Self, Error> {
+        Product::of(weights)?;
+        let weights = weights.clone();
+        Ok(Self { weights, bias: None, activation: None, precision: Precision::Exact })
+    }
+
+    /// As [`Product::bias`]. It fails unless there is a value for each row of the weights.
+    pub fn bias(self, bias: Vec<f32>) -> Result<Self, Error> {
+        let [rows, _] = self.product().shape();
+        Error::check_length("the bias", rows, bias.len())?;
+        Ok(Self { bias: Some(bias.into()), ..self })
+    }
+
+    /// As [`Product::activation`].
+    #[must_use]
+    pub fn activation(self, activation: impl Into<Option<Activation>>) -> Self {
+        Self { activation: activation.into(), ..self }
+    }
+
+    /// As [`Product::precision`].
+    #[must_use]
+    pub fn precision(self, precision: Precision) -> Self {
+        Self { precision, ..self }
+    }
+
+    /// The weights.
+    pub fn weights(&self) -> &Entry {
+        &self.weights
+    }
+
+    /// The product to apply, which costs next to nothing to get.
+    pub fn product(&self) -> Product<'_> {
+        let plain = Product::of(&self.weights).expect("`new` has taken the same weights");
+        let product = plain.precision(self.precision).activation(self.activation);
+        self.bias.as_deref().map_or(product, |bias| product.bias(bias))
+    }
+}

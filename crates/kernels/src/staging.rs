@@ -1,0 +1,73 @@
+//! Products whose rows lie apart, or whose results are added.
+//!
+//! The routes want unbroken rows, and may write a result twice: if rounding turns out not to suit
+//! the operands, they start again. So such an operand goes through scratch memory, in slabs of the
+//! batch. A copy takes about as long as a hundred multiply-adds for each value.
+
+use std::ops::Range;
+
+use packmat_simd::Target;
+
+use crate::activation::scaled_add;
+use crate::scratch::with_scratch;
+use crate::{Error, Product, Rows, RowsMut};
+
+/// No route gains from more inputs at a time.
+const MOST_INPUTS: usize = 256;
+/// With fewer, reading the weights again would cost more than any miss of the cache.
+const LEAST_INPUTS: usize = 32;
+/// A slab should stay in the third-level cache.
+const SLAB_VALUES: usize = 2 << 20;
+
+#[derive(Clone, Copy)]
+pub(crate) enum Writing {
+    Over,
+    Adding(Target),
+}
+
+pub(crate) fn apply(
+    product: &Product<'_>,
+    x: Rows<'_>,
+    mut y: RowsMut<'_>,
+    writing: Writing,
+) -> Result<(), Error> {
+    let [rows, cols] = product.shape();
+    let [batch, _] = x.shape();
+    x.check_shape("the input", [batch, cols])?;
+    y.check_shape("the output", [batch, rows])?;
+    if batch == 0 || rows == 0 {
+        return Ok(());
+    }
+    let staged_cols = if x.unbroken(0..batch).is_some() { 0 } else { cols };
+    let most = (SLAB_VALUES / (rows + staged_cols)).clamp(LEAST_INPUTS, MOST_INPUTS);
+    // Slabs of even size, in whole vectors.
+    let slab = batch.div_ceil(batch.div_ceil(most)).next_multiple_of(LEAST_INPUTS);
+    for first in (0..batch).step_by(slab) {
+        let inputs = first..batch.min(first + slab);
+        with_unbroken(x, inputs.clone(), |x| match (writing, y.unbroken(inputs.clone())) {
+            (Writing::Over, Some(y)) => product.apply(x, y),
+            _ => with_scratch(inputs.len() * rows, |results| {
+                product.apply(x, results)?;
+                for (input, results) in inputs.zip(results.chunks(rows)) {
+                    match writing {
+                        Writing::Over => y.row(input).copy_from_slice(results),
+                        Writing::Adding(target) => scaled_add(target, y.row(input), 1.0, results)?,
+                    }
+                }
+                Ok(())
+            }),
+        })?;
+    }
+    Ok(())
+}
+
+fn with_unbroken<T>(x: Rows<'_>, inputs: Range<usize>, work: impl FnOnce(&[f32]) -> T) -> T {
+    if let Some(x) = x.unbroken(inputs.clone()) {
+        return work(x);
+    }
+    let [_, cols] = x.shape();
+    with_scratch(inputs.len() * cols, |copy| {
+        inputs.zip(copy.chunks_mut(cols)).for_each(|(input, to)| to.copy_from_slice(x.row(input)));
+        work(copy)
+    })
+}
