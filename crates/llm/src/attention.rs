@@ -1,40 +1,36 @@
-//! Attention over a cache of keys and values. Both of its products are packmat's too.
+//! Attention for several sequences at once, with the settings of a model's config.
 
 use std::ops::Range;
 
 use anyhow::Result;
-use packmat_kernels::{Product, Target, activation};
-use packmat_tensor::Matrix;
+use packmat_formats::transformer::{self, Config, Reach, Rope};
+use packmat_kernels::attention::{self, Attention, CacheType, Pairs, Rotations};
+use packmat_kernels::{Rows, RowsMut, Target, activation};
 use rayon::prelude::*;
-
-use packmat_formats::transformer::{Config, Pairs, Rope};
-
-/// Tokens attend in groups of this many, and rows of scores are padded to a multiple of it.
-const GROUP: usize = 64;
-
-/// The keys and values of one head of one sequence.
-#[derive(Clone, Default)]
-pub(crate) struct Head {
-    /// A row for each position.
-    keys: Vec<f32>,
-    /// A row of `capacity` for each dimension, since a product's weights are rows.
-    values: Vec<f32>,
-    capacity: usize,
-}
 
 /// What some sequences of the same length have read so far.
 pub(crate) struct Cache {
-    layers: Vec<Vec<Head>>,
+    /// For each layer, each sequence.
+    layers: Vec<Vec<attention::Cache>>,
     sequences: usize,
     len: usize,
 }
 
 impl Cache {
-    pub(crate) fn new(config: &Config, sequences: usize) -> Self {
-        Self { layers: vec![Head::all(config, sequences); config.layers.len()], sequences, len: 0 }
+    pub(crate) fn new(config: &Config, kind: CacheType, sequences: usize) -> Result<Self> {
+        let layers = vec![Self::of_one_layer(config, kind, sequences)?; config.layers.len()];
+        Ok(Self { layers, sequences, len: 0 })
     }
 
-    /// The memory that each token of each sequence takes.
+    pub(crate) fn of_one_layer(
+        config: &Config,
+        kind: CacheType,
+        sequences: usize,
+    ) -> Result<Vec<attention::Cache>> {
+        Ok(vec![attention::Cache::new(kind, config.kv_heads, config.head_dim)?; sequences])
+    }
+
+    /// The most memory that each token of each sequence takes.
     pub(crate) fn bytes_per_token(config: &Config) -> usize {
         config.layers.len() * config.kv_heads * config.head_dim * 2 * size_of::<f32>()
     }
@@ -46,73 +42,57 @@ impl Cache {
         start..self.len
     }
 
-    pub(crate) fn layers(&mut self) -> &mut [Vec<Head>] {
+    pub(crate) fn layers(&mut self) -> &mut [Vec<attention::Cache>] {
         &mut self.layers
     }
 }
 
-/// Rotary position embeddings for some positions. Layers with the same settings share their angles.
-pub(crate) struct Rotations {
-    pub(crate) positions: Range<usize>,
-    head_dim: usize,
-    pairs: Pairs,
-    rope: Option<Rope>,
-    sines_and_cosines: Vec<(f32, f32)>,
+/// The positions of the tokens that are being read. Layers with the same settings share their rotations.
+pub(crate) struct Positions<'a> {
+    config: &'a Config,
+    range: Range<usize>,
+    /// It is -1 to turn backwards.
+    direction: f64,
+    rotations: Vec<(Rope, Rotations)>,
 }
 
-impl Rotations {
-    pub(crate) fn new(positions: Range<usize>, config: &Config) -> Self {
-        let Config { head_dim, pairs, .. } = *config;
-        Self { positions, head_dim, pairs, rope: None, sines_and_cosines: Vec::new() }
+impl<'a> Positions<'a> {
+    pub(crate) fn new(config: &'a Config, range: Range<usize>) -> Self {
+        Self { config, range, direction: 1.0, rotations: Vec::new() }
     }
 
-    pub(crate) fn apply(&mut self, rope: &Rope, x: &mut [f32], heads: usize) {
-        self.turn(rope, x, heads, 1.0);
+    /// These take a gradient back through the rotations.
+    pub(crate) fn backwards(config: &'a Config, range: Range<usize>) -> Self {
+        Self { direction: -1.0, ..Self::new(config, range) }
     }
 
-    /// The transpose of [`apply`](Self::apply), which takes a gradient back through it.
-    pub(crate) fn undo(&mut self, rope: &Rope, x: &mut [f32], heads: usize) {
-        self.turn(rope, x, heads, -1.0);
-    }
-
-    fn prepare(&mut self, rope: &Rope) {
-        let frequencies = rope.frequencies(self.head_dim);
-        let gain = rope.gain();
-        let angles = self
-            .positions
-            .clone()
-            .flat_map(|at| frequencies.iter().map(move |frequency| at as f64 * frequency));
-        self.sines_and_cosines = angles
-            .map(|angle| ((gain * angle.sin()) as f32, (gain * angle.cos()) as f32))
-            .collect();
-        self.rope = Some(rope.clone());
-    }
-
-    fn turn(&mut self, rope: &Rope, x: &mut [f32], heads: usize, direction: f32) {
-        if self.rope.as_ref() != Some(rope) {
-            self.prepare(rope);
+    /// `x` has `heads` heads for each position of each sequence.
+    pub(crate) fn rotate(&mut self, rope: &Rope, x: &mut [f32], heads: usize) -> Result<()> {
+        let known = self.rotations.iter().position(|(known, _)| known == rope);
+        let index = known.unwrap_or_else(|| {
+            self.rotations.push((rope.clone(), self.rotations_for(rope)));
+            self.rotations.len() - 1
+        });
+        let (_, rotations) = &self.rotations[index];
+        let head_len = self.config.head_dim;
+        for sequence in x.chunks_mut(self.range.len() * heads * head_len) {
+            rotations.apply(
+                Target::default(),
+                RowsMut::new(sequence, heads * head_len)?,
+                head_len,
+            )?;
         }
-        let half = self.head_dim / 2;
-        let turn_pair = |((a, b), (sin, cos)): ((&mut f32, &mut f32), &(f32, f32))| {
-            let sin = direction * sin;
-            (*a, *b) = (*a * cos - *b * sin, *b * cos + *a * sin);
+        Ok(())
+    }
+
+    fn rotations_for(&self, rope: &Rope) -> Rotations {
+        let pairs = match self.config.pairs {
+            transformer::Pairs::Halves => Pairs::Halves,
+            transformer::Pairs::Neighbours => Pairs::Neighbours,
         };
-        for (token, rotations) in
-            x.chunks_mut(heads * self.head_dim).zip(self.sines_and_cosines.chunks(half).cycle())
-        {
-            for head in token.chunks_mut(self.head_dim) {
-                match self.pairs {
-                    Pairs::Halves => {
-                        let (first, second) = head.split_at_mut(half);
-                        first.iter_mut().zip(second).zip(rotations).for_each(turn_pair);
-                    }
-                    Pairs::Neighbours => {
-                        let pairs = head.as_chunks_mut().0.iter_mut().map(|[a, b]| (a, b));
-                        pairs.zip(rotations).for_each(turn_pair);
-                    }
-                }
-            }
-        }
+        let mut frequencies = rope.frequencies(self.config.head_dim);
+        frequencies.iter_mut().for_each(|frequency| *frequency *= self.direction);
+        Rotations::new(pairs, &frequencies, self.range.clone()).scaled(rope.gain() as f32)
     }
 }
 
@@ -124,100 +104,28 @@ pub(crate) fn soft_cap(values: &mut [f32], cap: Option<f32>) {
     }
 }
 
-/// Adds the keys and values to `heads`, and gives what the queries gather from those.
-pub(crate) fn attend(
+/// Adds the keys and values to each sequence's cache, and gives what the queries gather from that.
+pub(crate) fn attend<'a>(
     config: &Config,
-    window: Option<usize>,
-    heads: &mut [Head],
-    positions: Range<usize>,
-    inputs: [&[f32]; 3],
+    reach: &Reach,
+    caches: &mut [attention::Cache],
+    [queries, keys, values]: [&'a [f32]; 3],
 ) -> Result<Vec<f32>> {
-    let ([queries, keys, values], dim, count) = (inputs, config.head_dim, positions.len());
-    // The queries that share a head of keys and values stand side by side.
-    let width = config.heads / config.kv_heads * dim;
-    let slots = |head: usize| {
-        (0..count).map(move |token| {
-            (head / config.kv_heads * count + token) * config.kv_heads + head % config.kv_heads
-        })
-    };
-    let gather = |(index, head): (usize, &mut Head)| {
-        let mut own_queries = Vec::with_capacity(count * width);
-        for slot in slots(index) {
-            head.push(&keys[slot * dim..][..dim], &values[slot * dim..][..dim]);
-            own_queries.extend(&queries[slot * width..][..width]);
-        }
-        let mut gathered = vec![0.0; own_queries.len()];
-        for (group, (queries, out)) in
-            own_queries.chunks(GROUP * width).zip(gathered.chunks_mut(GROUP * width)).enumerate()
-        {
-            let first = positions.start + group * GROUP;
-            head.attend(config, window, first..first + queries.len() / width, queries, out)?;
-        }
-        Ok(gathered)
-    };
-    let results: Vec<Vec<f32>> =
-        heads.par_iter_mut().enumerate().map(gather).collect::<Result<_>>()?;
-    let mut out = vec![0.0; queries.len()];
-    for (index, gathered) in results.iter().enumerate() {
-        slots(index)
-            .zip(gathered.chunks(width))
-            .for_each(|(slot, row)| out[slot * width..][..width].copy_from_slice(row));
-    }
-    Ok(out)
-}
-
-impl Head {
-    /// Those of one layer, before it has read anything.
-    pub(crate) fn all(config: &Config, sequences: usize) -> Vec<Self> {
-        vec![Self::default(); sequences * config.kv_heads]
-    }
-
-    fn push(&mut self, key: &[f32], value: &[f32]) {
-        let position = self.keys.len() / key.len();
-        if position == self.capacity {
-            let capacity = (2 * self.capacity).max(GROUP);
-            let mut grown = vec![0.0; value.len() * capacity];
-            grown
-                .chunks_mut(capacity)
-                .zip(self.values.chunks(position.max(1)))
-                .for_each(|(new, old)| new[..position].copy_from_slice(old));
-            (self.values, self.capacity) = (grown, capacity);
-        }
-        self.keys.extend(key);
-        self.values
-            .chunks_mut(self.capacity)
-            .zip(value)
-            .for_each(|(row, &value)| row[position] = value);
-    }
-
-    fn attend(
-        &self,
-        config: &Config,
-        window: Option<usize>,
-        positions: Range<usize>,
-        queries: &[f32],
-        out: &mut [f32],
-    ) -> Result<()> {
-        let (dim, earliest) = (config.head_dim, |position: usize| {
-            (position + 1).saturating_sub(window.unwrap_or(usize::MAX))
-        });
-        let seen = earliest(positions.start) / GROUP * GROUP..positions.end;
-        let (rows, padded) = (queries.len() / dim, seen.len().next_multiple_of(GROUP));
-        let keys = Matrix::new(&self.keys[seen.start * dim..seen.end * dim], seen.len(), dim)?;
-        let mut scores = vec![0.0; rows * seen.len()];
-        Product::new(keys.scaled(config.query_scale)).apply(queries, &mut scores)?;
-        soft_cap(&mut scores, config.attention_cap);
-
-        let mut shares = vec![0.0; rows * padded];
-        for (row, (scores, shares)) in
-            scores.chunks(seen.len()).zip(shares.chunks_mut(padded)).enumerate()
-        {
-            let position = positions.start + row / (rows / positions.len());
-            let visible = earliest(position) - seen.start..position + 1 - seen.start;
-            shares[visible.clone()].copy_from_slice(&scores[visible.clone()]);
-            activation::softmax(Target::default(), &mut shares[visible]);
-        }
-        Ok(Product::new(Matrix::strided(&self.values[seen.start..], dim, padded, self.capacity)?)
-            .apply(&shares, out)?)
-    }
+    let attention = Attention::causal()
+        .window(reach.window)
+        .scale(config.query_scale)
+        .soft_cap(config.attention_cap);
+    let query_width = config.heads * config.head_dim;
+    let key_width = config.kv_heads * config.head_dim;
+    let tokens = queries.len() / query_width / caches.len();
+    let mut gathered = vec![0.0; queries.len()];
+    let sequences = caches.par_iter_mut().zip(gathered.par_chunks_mut(tokens * query_width));
+    sequences.enumerate().try_for_each(|(sequence, (cache, out))| {
+        let own = |all: &'a [f32], width| {
+            Rows::strided(&all[sequence * tokens * width..], [tokens, width], width)
+        };
+        cache.push(own(keys, key_width)?, own(values, key_width)?)?;
+        attention.apply(own(queries, query_width)?, cache, RowsMut::new(out, query_width)?)
+    })?;
+    Ok(gathered)
 }

@@ -3,16 +3,17 @@
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
+use packmat_kernels::attention::CacheType;
 use packmat_kernels::reduce::{Accumulation, sum};
 use packmat_kernels::{Precision, Target, activation};
 use rayon::prelude::*;
 use serde_json::json;
 
-use crate::Report;
 use crate::attention::Cache;
 use crate::model::Model;
 use crate::sample::most_likely;
 use crate::source::{self, Source};
+use crate::{CacheChoice, Report};
 
 /// The predictions whose logits are held at a time.
 const PREDICTIONS: usize = 128;
@@ -34,6 +35,9 @@ pub(crate) struct Eval {
     /// The most tokens to read
     #[arg(long, value_name = "N", default_value_t = 2048)]
     tokens: usize,
+    /// How keys and values are kept
+    #[arg(long, value_enum, value_name = "TYPE", default_value_t)]
+    cache: CacheChoice,
 }
 
 /// The probabilities, and the logarithm of the sum that normalises them.
@@ -81,8 +85,14 @@ impl Eval {
             self.tokens,
             &config,
         )? {
-            let read = |model: &Model<'_>| model.forward(&mut Cache::new(model.config, 1), &window);
-            let hidden = models.iter().map(read).collect::<Result<Vec<_>>>()?;
+            let read = |(model, kind): (&Model<'_>, CacheType)| {
+                model.forward(&mut Cache::new(model.config, kind, 1)?, &window)
+            };
+            let hidden = models
+                .iter()
+                .zip([self.cache.into(), CacheType::F32])
+                .map(read)
+                .collect::<Result<Vec<_>>>()?;
             for (part, next) in window[1..].chunks(PREDICTIONS).enumerate() {
                 let predict = |(model, hidden): (&Model<'_>, &Vec<f32>)| {
                     model.logits(

@@ -12,11 +12,11 @@ use packmat_kernels::Precision;
 use packmat_tensor::{Entry, Tensor};
 use serde_json::json;
 
-use crate::Report;
 use crate::attention::Cache;
 use crate::model::Model;
 use crate::sample::Sampler;
 use crate::source::{self, Source, encode};
+use crate::{CacheChoice, Report};
 
 /// Continue a prompt
 #[derive(clap::Args)]
@@ -47,6 +47,9 @@ pub(crate) struct Generate {
     /// Also save the logits after each token of the prompt
     #[arg(long, value_name = "OUT.npy")]
     logits: Option<PathBuf>,
+    /// How keys and values are kept
+    #[arg(long, value_enum, value_name = "TYPE", default_value_t)]
+    cache: CacheChoice,
 }
 
 fn temperature(text: &str) -> Result<f32, &'static str> {
@@ -71,7 +74,9 @@ impl Generate {
             config.context
         );
 
-        let (start, mut cache, mut hidden) = (Instant::now(), Cache::new(&config, 1), Vec::new());
+        let start = Instant::now();
+        let mut cache = Cache::new(&config, self.cache.into(), 1)?;
+        let mut hidden = Vec::new();
         for part in prompt.chunks(source::window(&config)) {
             hidden.extend(model.forward(&mut cache, part)?);
         }

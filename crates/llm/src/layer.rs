@@ -1,11 +1,12 @@
 //! One layer of the transformer: attention, and then a gated feed-forward network.
 
 use anyhow::Result;
-use packmat_kernels::{Precision, Product, Target, activation};
+use packmat_formats::transformer::{self, Config, Reach};
+use packmat_kernels::attention::CacheType;
+use packmat_kernels::{Activation, Precision, Product, Target, activation};
 use packmat_tensor::Store;
 
-use crate::attention::{self, Head, Rotations};
-use packmat_formats::transformer::{self, Config, Reach};
+use crate::attention::{self, Cache, Positions};
 
 /// A matrix that stays compressed in the file.
 pub(crate) struct Linear<'a> {
@@ -169,12 +170,12 @@ impl<'a> Layer<'a> {
         ]
     }
 
-    /// Adds the layer's results to `x`, the residual stream of the tokens that `rotations` is for.
+    /// Adds the layer's results to `x`, the residual stream of the tokens at `positions`.
     pub(crate) fn forward(
         &self,
         x: &mut [f32],
-        heads: &mut [Head],
-        rotations: &mut Rotations,
+        caches: &mut [packmat_kernels::attention::Cache],
+        positions: &mut Positions<'_>,
         observe: Observer<'_>,
     ) -> Result<()> {
         let Self { config, reach, .. } = *self;
@@ -184,14 +185,12 @@ impl<'a> Layer<'a> {
         let mut queries =
             maybe(&self.query_norm, shown(Stage::PlainQueries, self.query.apply(&input)?)?)?;
         let mut keys = maybe(&self.key_norm, shown(Stage::PlainKeys, self.key.apply(&input)?)?)?;
-        rotations.apply(&reach.rope, &mut queries, config.heads);
-        rotations.apply(&reach.rope, &mut keys, config.kv_heads);
+        positions.rotate(&reach.rope, &mut queries, config.heads)?;
+        positions.rotate(&reach.rope, &mut keys, config.kv_heads)?;
         let queries = shown(Stage::Queries, queries)?;
         let keys = shown(Stage::Keys, keys)?;
         let values = shown(Stage::Values, self.value.apply(&input)?)?;
-        let positions = rotations.positions.clone();
-        let attended =
-            attention::attend(config, reach.window, heads, positions, [&queries, &keys, &values])?;
+        let attended = attention::attend(config, reach, caches, [&queries, &keys, &values])?;
         let attended = shown(Stage::Attended, attended)?;
         let mixed = shown(Stage::Mixed, self.mix.apply(&attended)?)?;
         activation::scaled_add(Target::default(), x, 1.0, &maybe(&self.after_attention, mixed)?)?;
@@ -200,8 +199,7 @@ impl<'a> Layer<'a> {
         let input = shown(Stage::FeedForwardInput, input)?;
         let mut gated = shown(Stage::Gate, self.gate.apply(&input)?)?;
         let up = shown(Stage::Up, self.up.apply(&input)?)?;
-        self.activate(&mut gated);
-        gated.iter_mut().zip(up).for_each(|(gate, up)| *gate *= up);
+        self.activation().gate(Target::default(), &mut gated, &up)?;
         let gated = shown(Stage::Gated, gated)?;
         let down = shown(Stage::Down, self.down.apply(&gated)?)?;
         Ok(activation::scaled_add(
@@ -214,13 +212,12 @@ impl<'a> Layer<'a> {
 
     /// As [`forward`](Self::forward), for whole sequences of `len` tokens and without a cache.
     pub(crate) fn read(&self, x: &mut [f32], len: usize, observe: Observer<'_>) -> Result<()> {
-        let mut heads = Head::all(self.config, x.len() / self.config.model_dim / len);
-        self.forward(x, &mut heads, &mut Rotations::new(0..len, self.config), observe)
+        let sequences = x.len() / self.config.model_dim / len;
+        let mut caches = Cache::of_one_layer(self.config, CacheType::F32, sequences)?;
+        self.forward(x, &mut caches, &mut Positions::new(self.config, 0..len), observe)
     }
 
-    pub(crate) fn activate(&self, gate: &mut [f32]) {
-        let function =
-            if self.config.family.is_gemma() { activation::gelu } else { activation::silu };
-        function(Target::default(), gate);
+    pub(crate) fn activation(&self) -> Activation {
+        if self.config.family.is_gemma() { Activation::GeluTanh } else { Activation::Silu }
     }
 }

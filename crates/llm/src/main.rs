@@ -15,6 +15,7 @@ use std::process::ExitCode;
 use anyhow::Context;
 use clap::{Parser, Subcommand};
 use packmat_console::text::{self, visible};
+use packmat_kernels::attention::CacheType;
 use packmat_kernels::{Precision, Target, with_ready_threads};
 
 /// Runs a language model from a packed file.
@@ -42,6 +43,24 @@ enum Command {
     Generate(generate::Generate),
     Eval(eval::Eval),
     Calibrate(calibrate::Calibrate),
+}
+
+#[derive(Clone, Copy, Default, clap::ValueEnum)]
+enum CacheChoice {
+    #[default]
+    F32,
+    F16,
+    I8,
+}
+
+impl From<CacheChoice> for CacheType {
+    fn from(choice: CacheChoice) -> Self {
+        match choice {
+            CacheChoice::F32 => Self::F32,
+            CacheChoice::F16 => Self::F16,
+            CacheChoice::I8 => Self::I8,
+        }
+    }
 }
 
 /// A result as text and as JSON.

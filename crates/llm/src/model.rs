@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 use packmat_kernels::Precision;
 use packmat_tensor::Store;
 
-use crate::attention::{self, Cache, Rotations};
+use crate::attention::{self, Cache, Positions};
 use crate::layer::{Layer, Linear, Loader, Norm};
 use packmat_formats::transformer::Config;
 
@@ -41,9 +41,9 @@ impl<'a> Model<'a> {
         let positions = cache.advance(tokens.len());
         let context = self.config.context;
         ensure!(positions.end <= context, "the model's context holds only {context} tokens");
-        let mut rotations = Rotations::new(positions, self.config);
-        for (layer, heads) in self.layers.iter().zip(cache.layers()) {
-            layer.forward(&mut x, heads, &mut rotations, &mut |_, _| Ok(()))?;
+        let mut positions = Positions::new(self.config, positions);
+        for (layer, caches) in self.layers.iter().zip(cache.layers()) {
+            layer.forward(&mut x, caches, &mut positions, &mut |_, _| Ok(()))?;
         }
         self.final_norm.apply(x)
     }

@@ -9,7 +9,7 @@ use anyhow::Result;
 use packmat_kernels::{Target, activation};
 
 use super::matrices::{add, times, times_transposed, transposed};
-use crate::attention::{Rotations, soft_cap};
+use crate::attention::{Positions, soft_cap};
 use crate::layer::{Layer, Linear, Norm, Stage};
 
 /// Is shown each matrix, and the gradient by its outputs.
@@ -48,9 +48,9 @@ pub(super) fn through_layer(
         through(&layer.mix, maybe(&layer.after_attention, Stage::Mixed, residual.clone()))?;
     let operands = [Stage::Queries, Stage::Keys, Stage::Values].map(|stage| &seen[&stage][..]);
     let [mut queries, mut keys, values] = through_attention(layer, operands, len, &attended)?;
-    let mut rotations = Rotations::new(0..len, layer.config);
-    rotations.undo(&layer.reach.rope, &mut queries, layer.config.heads);
-    rotations.undo(&layer.reach.rope, &mut keys, layer.config.kv_heads);
+    let mut positions = Positions::backwards(layer.config, 0..len);
+    positions.rotate(&layer.reach.rope, &mut queries, layer.config.heads)?;
+    positions.rotate(&layer.reach.rope, &mut keys, layer.config.kv_heads)?;
     let mut input = through(&layer.query, maybe(&layer.query_norm, Stage::PlainQueries, queries))?;
     add(&mut input, &through(&layer.key, maybe(&layer.key_norm, Stage::PlainKeys, keys))?);
     add(&mut input, &through(&layer.value, values)?);
@@ -102,7 +102,7 @@ fn through_gate(layer: &Layer<'_>, gate: &[f32], up: &[f32], gradient: &[f32]) -
     const NUDGE: f32 = 1.0 / 32.0;
     let [below, activated, above] = [-NUDGE, 0.0, NUDGE].map(|nudge| {
         let mut values: Vec<f32> = gate.iter().map(|value| value + nudge).collect();
-        layer.activate(&mut values);
+        layer.activation().apply(Target::default(), &mut values);
         values
     });
     let by_gate = |i: usize| gradient[i] * up[i] * (above[i] - below[i]) / (2.0 * NUDGE);

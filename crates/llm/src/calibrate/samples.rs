@@ -1,6 +1,7 @@
 //! Texts that the model writes for itself.
 
 use anyhow::{Context, Result};
+use packmat_kernels::attention::CacheType;
 use tokenizers::Tokenizer;
 
 use crate::attention::Cache;
@@ -108,7 +109,7 @@ pub(super) fn write(
 
 fn continue_to(model: &Model<'_>, samples: &mut [Sample], len: usize) -> Result<()> {
     let config = model.config;
-    let mut cache = Cache::new(config, samples.len());
+    let mut cache = Cache::new(config, CacheType::F32, samples.len())?;
     for position in 1..len {
         let last: Vec<u32> = samples.iter().map(|sample| sample.tokens[position - 1]).collect();
         let mut logits = model.logits(&model.forward(&mut cache, &last)?)?;

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::path::Path;
 
 use packmat_kernels::Precision;
+use packmat_kernels::attention::CacheType;
 use packmat_tensor::{Entry, Store, Tensor};
 use rand::{Rng, SeedableRng, rngs::SmallRng};
 
@@ -75,7 +76,8 @@ fn gradients_match_finite_differences() {
 
 fn mean_divergence(exact: &Model<'_>, changed: &Model<'_>, texts: &[Vec<u32>]) -> f64 {
     let predictions = |model: &Model<'_>| -> Vec<f64> {
-        let hidden = model.forward(&mut Cache::new(model.config, texts.len()), &texts.concat());
+        let mut cache = Cache::new(model.config, CacheType::F32, texts.len()).unwrap();
+        let hidden = model.forward(&mut cache, &texts.concat());
         let logits = model.logits(&hidden.unwrap()).unwrap();
         let normalized = |logits: &[f32]| {
             let total: f64 = logits.iter().map(|&logit| f64::from(logit).exp()).sum();
