@@ -27,6 +27,8 @@ impl<'a> Matrix<'a> {
     }
 
     /// Views rows that start `stride` values apart. Values after the last row are ignored.
+    ///
+    /// It fails if the rows overlap, or if `values` ends before the last does.
     pub fn strided(
         values: impl Into<Stream<'a>>,
         rows: usize,
@@ -34,9 +36,13 @@ impl<'a> Matrix<'a> {
         stride: usize,
     ) -> Result<Self, Error> {
         let stream = values.into();
+        if stride < cols {
+            let message = format!("rows of {cols} values overlap if they start {stride} apart");
+            return Err(Error::invalid(message));
+        }
         let span =
             rows.checked_sub(1).map_or(Some(0), |last| last.checked_mul(stride)?.checked_add(cols));
-        let Some(span) = span.filter(|&span| stride >= cols && span <= stream.len()) else {
+        let Some(span) = span.filter(|&span| span <= stream.len()) else {
             let len = stream.len();
             return Err(Error::invalid(format!(
                 "{len} values do not hold {rows} rows of {cols}, {stride} apart"

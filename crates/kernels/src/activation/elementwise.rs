@@ -2,7 +2,7 @@
 
 use packmat_simd::{Extras, Kernel, Simd, Target};
 
-use super::vector::{exp_of, gated, gelu_by_erf, gelu_by_tanh, map, tanh_of};
+use super::vector::{exp_of, gated, gelu_by_erf, gelu_by_tanh, map, map_several, tanh_of};
 use crate::Error;
 
 macro_rules! elementwise {
@@ -35,9 +35,32 @@ elementwise! {
     /// GELU in its tanh form, as Gemma and GPT-2 use it. It differs from [`gelu_erf`] by up to
     /// 0.0005. The error is below `3e-7 * max(1, |x|)`.
     gelu: |s, x| gelu_by_tanh(s, x);
-    /// GELU as it is defined, `x * (1 + erf(x / √2)) / 2`. BERT and Whisper use it, and it is what
-    /// `"gelu"` means in a `config.json`. The error is below `3e-7 * max(1, |x|)`.
-    gelu_erf: |s, x| gelu_by_erf(s, x);
+}
+
+/// GELU as it is defined, `x * (1 + erf(x / √2)) / 2`. BERT and Whisper use it, and it is what
+/// `"gelu"` means in a `config.json`. The error is below `3e-7 * max(1, |x|)`.
+pub fn gelu_erf(target: Target, values: &mut [f32]) {
+    struct Map<'a>(&'a mut [f32]);
+    impl Kernel for Map<'_> {
+        type Output = ();
+        const EXTRAS: Extras = Extras::Nothing;
+        #[inline(always)]
+        fn run<S: Simd>(self, s: S) {
+            let rest = map_several::<S, 4>(
+                s,
+                self.0,
+                #[inline(always)]
+                |x| gelu_by_erf(s, x),
+            );
+            map(
+                s,
+                rest,
+                #[inline(always)]
+                |x| gelu_by_erf(s, [x])[0],
+            );
+        }
+    }
+    target.run(Map(values));
 }
 
 /// The function that a layer applies to each of its results.

@@ -1,4 +1,7 @@
-//! The exponential and its relatives, on one vector.
+//! The exponential and its relatives, on vectors.
+//!
+//! Each step of a polynomial waits for the one before. Where that sets the pace, a function takes
+//! several vectors, and makes each step for all of them.
 
 use std::f32::consts::{LN_2, LOG2_E};
 
@@ -58,7 +61,7 @@ pub(crate) fn gated<S: Simd>(s: S, numerator: S::F32, x: S::F32) -> S::F32 {
 
 /// 2^x for an `x` of at most 0, which takes less care than [`exp_of`]. It is 0 below -126.5.
 #[inline(always)]
-pub(crate) fn exp2_of_negative<S: Simd>(s: S, x: S::F32) -> S::F32 {
+pub(crate) fn exp2_of_negative<S: Simd, const N: usize>(s: S, x: [S::F32; N]) -> [S::F32; N] {
     /// Taylor's series, from the constant on.
     const SERIES: [f32; 7] = {
         let mut series = [1.0; 7];
@@ -69,33 +72,52 @@ pub(crate) fn exp2_of_negative<S: Simd>(s: S, x: S::F32) -> S::F32 {
         }
         series
     };
-    let x = s.max(s.splat(-127.0), x);
-    let exponent = s.add(x, s.splat(ROUNDER + 127.0));
-    let rest = s.sub(x, s.sub(exponent, s.splat(ROUNDER + 127.0)));
-    s.mul(polynomial(s, &SERIES, rest), s.as_f32(s.shl_u32(s.as_int(exponent), 23)))
+    let mut powers = x;
+    let mut rests = x;
+    for i in 0..N {
+        let x = s.max(s.splat(-127.0), x[i]);
+        let exponent = s.add(x, s.splat(ROUNDER + 127.0));
+        rests[i] = s.sub(x, s.sub(exponent, s.splat(ROUNDER + 127.0)));
+        powers[i] = s.as_f32(s.shl_u32(s.as_int(exponent), 23));
+    }
+    let factors = polynomial(s, &SERIES, rests);
+    for i in 0..N {
+        powers[i] = s.mul(powers[i], factors[i]);
+    }
+    powers
 }
 
 #[inline(always)]
-fn polynomial<S: Simd, const N: usize>(s: S, coefficients: &[f32; N], x: S::F32) -> S::F32 {
-    let mut sum = s.splat(coefficients[N - 1]);
-    for power in (0..N - 1).rev() {
-        sum = s.mul_add(sum, x, s.splat(coefficients[power]));
+fn polynomial<S: Simd, const N: usize>(
+    s: S,
+    coefficients: &[f32; 7],
+    x: [S::F32; N],
+) -> [S::F32; N] {
+    let [lower @ .., highest] = *coefficients;
+    let mut sums = [s.splat(highest); N];
+    for power in (0..lower.len()).rev() {
+        for i in 0..N {
+            sums[i] = s.mul_add(sums[i], x[i], s.splat(lower[power]));
+        }
     }
-    sum
+    sums
 }
 
 #[inline(always)]
 pub(super) fn gelu_by_tanh<S: Simd>(s: S, x: S::F32) -> S::F32 {
     const TWICE_ROOT_2_OVER_PI: f32 = 1.595_769_2;
-    let slope =
-        polynomial(s, &[TWICE_ROOT_2_OVER_PI, TWICE_ROOT_2_OVER_PI * 0.044_715], s.mul(x, x));
+    let slope = s.mul_add(
+        s.mul(x, x),
+        s.splat(TWICE_ROOT_2_OVER_PI * 0.044_715),
+        s.splat(TWICE_ROOT_2_OVER_PI),
+    );
     gated(s, x, s.mul(x, slope))
 }
 
 /// `x * Φ(x)` is `max(x, 0) - |x| * Φ(-|x|)`, and the logarithm of that tail is nearly a parabola. So
 /// this takes a short polynomial, and no division.
 #[inline(always)]
-pub(super) fn gelu_by_erf<S: Simd>(s: S, x: S::F32) -> S::F32 {
+pub(super) fn gelu_by_erf<S: Simd, const N: usize>(s: S, mut x: [S::F32; N]) -> [S::F32; N] {
     /// log2 Φ(-t), fitted for the least worst error of the result.
     const LOG_OF_TAIL: [f32; 7] = [
         -1.0,
@@ -108,9 +130,36 @@ pub(super) fn gelu_by_erf<S: Simd>(s: S, x: S::F32) -> S::F32 {
     ];
     /// Here the tail has become 0, and the polynomial has not yet turned back.
     const FARTHEST: f32 = 16.0;
-    let distance = s.min(s.splat(FARTHEST), s.abs(x));
-    let tail = exp2_of_negative(s, polynomial(s, &LOG_OF_TAIL, distance));
-    s.sub(s.max(s.splat(0.0), x), s.mul(distance, tail))
+    let mut distances = x;
+    for i in 0..N {
+        distances[i] = s.min(s.splat(FARTHEST), s.abs(x[i]));
+    }
+    let tails = exp2_of_negative(s, polynomial(s, &LOG_OF_TAIL, distances));
+    for i in 0..N {
+        x[i] = s.sub(s.max(s.splat(0.0), x[i]), s.mul(distances[i], tails[i]));
+    }
+    x
+}
+
+/// Replaces each `N` whole vectors by `f` of them, and gives the values that are left.
+#[inline(always)]
+pub(crate) fn map_several<S: Simd, const N: usize>(
+    s: S,
+    values: &mut [f32],
+    mut f: impl FnMut([S::F32; N]) -> [S::F32; N],
+) -> &mut [f32] {
+    let mut runs = values.chunks_exact_mut(N * S::LANES);
+    for run in &mut runs {
+        let mut vectors = [s.splat(0.0); N];
+        for i in 0..N {
+            vectors[i] = s.load(&run[i * S::LANES..]);
+        }
+        let results = f(vectors);
+        for i in 0..N {
+            s.store(results[i], &mut run[i * S::LANES..]);
+        }
+    }
+    runs.into_remainder()
 }
 
 /// Replaces each value by `f` of it.

@@ -27,7 +27,7 @@ use super::shares::RunningSoftmax;
 use super::{Attention, Cache, CacheType};
 use crate::Rows;
 use crate::activation::vector::{map, tanh_of};
-use crate::scratch::with_scratch;
+use crate::scratch::{LINE, with_scratch};
 
 const BLOCK_ROWS: usize = 24;
 /// Spans start at multiples of this, so a row meets the same ones in any block.
@@ -119,7 +119,12 @@ impl<E: Element> Kernel for Attend<'_, '_, E> {
         let scale = scale.unwrap_or((head_len as f32).sqrt().recip());
         let factor = if let Some(cap) = soft_cap { scale / cap } else { scale * LOG2_E };
         for (index, row) in rows.iter().enumerate() {
-            let query = &task.queries.row(row.query)[row.head * head_len..][..head_len];
+            let (query, later_heads) =
+                task.queries.row(row.query)[row.head * head_len..].split_at(head_len);
+            // A head's queries lie too far apart for the CPU to foresee them.
+            for offset in (0..size_of_val(query)).step_by(LINE) {
+                s.prefetch_far(bytemuck::cast_slice(later_heads), offset);
+            }
             copy_scaled(s, query, factor, &mut block.queries[index * padded_len..][..head_len]);
         }
         block.gathered[..rows.len() * padded_len].fill(0.0);

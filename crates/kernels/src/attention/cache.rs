@@ -22,6 +22,7 @@ use crate::{Error, Rows};
 pub(super) const TILE_TOKENS: usize = 64;
 /// Rows of values are padded to a multiple of this, which is two of the widest vectors.
 pub(super) const LEAST_COLUMNS: usize = 32;
+const TOKENS_AT_A_TIME: usize = 4;
 const MOST_HEAD_LEN: usize = 1024;
 const MOST_HEADS: usize = 1 << 16;
 /// A head with smaller values than this is scaled as if it had this one, which keeps the scale normal.
@@ -136,10 +137,12 @@ impl Cache {
 
         let key = &mut [E::zeroed(); MOST_HEAD_LEN][..head_len];
         let scaled = &mut [0.0; MOST_HEAD_LEN][..head_len];
-        // Head by head, since each key is spread over its whole tile.
-        for head in 0..heads {
+        // A few tokens at a time, since each key is spread over its whole tile, and each token over all heads.
+        let starts = (first..self.len).step_by(TOKENS_AT_A_TIME);
+        for (start, head) in starts.flat_map(|start| (0..heads).map(move |head| (start, head))) {
             let own = head * head_len..(head + 1) * head_len;
-            for (row, token) in (first..self.len).enumerate() {
+            for token in start..self.len.min(start + TOKENS_AT_A_TIME) {
+                let row = token - first;
                 let tile = &mut self.tiles[token / TILE_TOKENS * heads + head];
                 let place = token % TILE_TOKENS;
                 tile.keys.scales[place] = encode(&keys.row(row)[own.clone()], scaled, key);

@@ -5,7 +5,7 @@
 
 use packmat_simd::Simd;
 
-use crate::activation::vector::exp2_of_negative;
+use crate::activation::vector::{exp2_of_negative, map_several};
 
 #[derive(Clone, Copy)]
 pub(super) struct RunningSoftmax {
@@ -17,7 +17,7 @@ pub(super) struct RunningSoftmax {
 impl RunningSoftmax {
     pub(super) const EMPTY: Self = Self { largest: f32::MIN, total: 0.0 };
 
-    /// Turns whole vectors of scores into shares, and gives the fading of the earlier ones.
+    /// Turns whole pairs of vectors of scores into shares, and gives the fading of the earlier ones.
     #[inline(always)]
     pub(super) fn add<S: Simd>(&mut self, s: S, scores: &mut [f32]) -> f32 {
         // Two at a time, since each maximum waits for the one before.
@@ -30,13 +30,20 @@ impl RunningSoftmax {
         let [_, largest] = s.extremes(largest, largest);
 
         let mut total = s.splat(0.0);
-        for scores in scores.chunks_exact_mut(S::LANES) {
-            let shares = exp2_of_negative(s, s.sub(s.load(scores), s.splat(largest)));
-            total = s.add(total, shares);
-            s.store(shares, scores);
-        }
-        let fading = exp2_of_negative(s, s.splat(self.largest - largest));
-        let fading: f32 = bytemuck::cast_slice(&[fading])[0];
+        let rest = map_several::<S, 4>(
+            s,
+            scores,
+            #[inline(always)]
+            |scores| shares(s, scores, largest, &mut total),
+        );
+        map_several::<S, 2>(
+            s,
+            rest,
+            #[inline(always)]
+            |scores| shares(s, scores, largest, &mut total),
+        );
+        let fading = exp2_of_negative(s, [s.splat(self.largest - largest)]);
+        let fading: f32 = bytemuck::cast_slice(&fading)[0];
         *self = Self { largest, total: self.total * fading + s.sum(total) };
         fading
     }
@@ -46,4 +53,22 @@ impl RunningSoftmax {
     pub(super) fn normaliser(self) -> f32 {
         if self.total == 0.0 { 0.0 } else { self.total.recip() }
     }
+}
+
+/// It also adds them to `total`, in order.
+#[inline(always)]
+fn shares<S: Simd, const N: usize>(
+    s: S,
+    mut scores: [S::F32; N],
+    largest: f32,
+    total: &mut S::F32,
+) -> [S::F32; N] {
+    for score in &mut scores {
+        *score = s.sub(*score, s.splat(largest));
+    }
+    let shares = exp2_of_negative(s, scores);
+    for share in shares {
+        *total = s.add(*total, share);
+    }
+    shares
 }
