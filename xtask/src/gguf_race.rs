@@ -6,6 +6,8 @@ use serde::Deserialize;
 use crate::peers::{Cpu, Peers, SHAPES, measurements, thread_variables};
 use crate::race_table::Product;
 
+/// A shared machine can be slow for longer than one type's race takes, so all are run several times.
+const ROUNDS: usize = 3;
 const BATCHES: [usize; 3] = [1, 4, 256];
 const TYPES: [&str; 9] =
     ["q8_0", "q6_k", "q5_k", "q5_0", "q4_k", "q4_0", "iq4_nl", "iq4_xs", "mxfp4"];
@@ -26,18 +28,24 @@ pub(crate) struct BenchGguf {
 impl BenchGguf {
     pub(crate) fn run(self) -> Result<()> {
         let peers = Peers::build(self.cpu)?;
-        println!("| Shape | Type | packmat | Against ggml's best | Against ik_llama.cpp |");
-        println!("|{}", " --- |".repeat(5));
-        for [rows, cols] in SHAPES {
-            for name in &self.types {
+        let mut rows = Vec::new();
+        for shape in SHAPES {
+            rows.extend(self.types.iter().map(|name| (shape, name, Vec::new())));
+        }
+        for round in 1..=ROUNDS {
+            eprintln!("round {round} of {ROUNDS}");
+            for ([rows, cols], name, results) in &mut rows {
                 let mut race = peers.command(&format!("blocks {name} {rows} {cols}"));
-                let lines = measurements(race.envs(thread_variables(self.threads)))?;
-                let results = lines.iter().map(|line| Product::deserialize(&line["product"]));
-                let results = results.collect::<Result<Vec<_>, _>>()?;
-                if !results.is_empty() {
-                    println!("| {rows}×{cols} | {name} | {} |", cells(&results).join(" | "));
+                for line in measurements(race.envs(thread_variables(self.threads)))? {
+                    results.push(Product::deserialize(&line["product"])?);
                 }
             }
+        }
+        println!("| Shape | Type | packmat | Against ggml's best | Against ik_llama.cpp |");
+        println!("|{}", " --- |".repeat(5));
+        for ([rows, cols], name, results) in rows.iter().filter(|(.., results)| !results.is_empty())
+        {
+            println!("| {rows}×{cols} | {name} | {} |", cells(results).join(" | "));
         }
         Ok(())
     }
