@@ -3,6 +3,7 @@
 mod assembly;
 mod chart;
 mod codecs;
+mod encoder_race;
 mod fuzz;
 mod gguf_race;
 mod install;
@@ -42,6 +43,8 @@ enum Task {
     BenchPeers(peers::BenchPeers),
     /// Race ggml and ik_llama.cpp on the types of GGUF files
     BenchGguf(gguf_race::BenchGguf),
+    /// Race onnxruntime with the sentence encoder of the examples
+    BenchEncoder(encoder_race::BenchEncoder),
     /// Measure each codec's size, quality and speed on a real model, beside the best ggml types
     BenchCodecs(codecs::BenchCodecs),
     /// Install the command and use each library from outside the checkout
@@ -77,6 +80,7 @@ fn main() -> anyhow::Result<()> {
         }
         Task::BenchPeers(task) => task.run(),
         Task::BenchGguf(task) => task.run(),
+        Task::BenchEncoder(task) => task.run(),
         Task::BenchCodecs(task) => task.run(),
         Task::CheckInstall => install::check(),
         Task::CheckLlamaCpp(task) => task.run(),

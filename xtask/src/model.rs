@@ -8,7 +8,8 @@ use anyhow::Result;
 use crate::shell::{Run, build_release, command, target_dir};
 
 pub(crate) const DEMO: &str = "HuggingFaceTB/SmolLM2-135M-Instruct";
-const OTHERS: [&str; 2] = ["openai-community/gpt2", "sentence-transformers/all-MiniLM-L6-v2"];
+pub(crate) const ENCODER: &str = "sentence-transformers/all-MiniLM-L6-v2";
+const OTHERS: [&str; 2] = ["openai-community/gpt2", ENCODER];
 
 #[derive(clap::Args)]
 pub(crate) struct Model {
@@ -40,20 +41,32 @@ impl Model {
 }
 
 pub(crate) fn download(name: &str) -> Result<PathBuf> {
+    download_files(
+        name,
+        &["config.json", "tokenizer.json", "tokenizer_config.json", "model.safetensors"],
+    )
+}
+
+/// Gives the model's folder.
+pub(crate) fn download_files(name: &str, files: &[&str]) -> Result<PathBuf> {
     let folder = target_dir().join("models").join(name);
-    fs::create_dir_all(&folder)?;
-    for file in ["config.json", "tokenizer.json", "tokenizer_config.json", "model.safetensors"] {
+    for file in files {
         if !folder.join(file).exists() {
             eprintln!("downloading {name}/{file}");
             let (url, partial) = (
                 format!("https://huggingface.co/{name}/resolve/main/{file}"),
                 folder.join(".partial"),
             );
-            command("curl", "--fail --location --silent --show-error --retry 3 --output")
-                .arg(&partial)
-                .arg(url)
-                .run()?;
-            fs::rename(partial, folder.join(file))?;
+            command(
+                "curl",
+                "--fail --location --silent --show-error --retry 3 --create-dirs --output",
+            )
+            .arg(&partial)
+            .arg(url)
+            .run()?;
+            let path = folder.join(file);
+            fs::create_dir_all(path.parent().unwrap_or(&folder))?;
+            fs::rename(partial, path)?;
         }
     }
     Ok(folder)
