@@ -11,6 +11,7 @@ use rayon::prelude::*;
 
 /// Large enough to hide a system call, and small enough to keep every thread reading.
 const READ_PIECE: usize = 4 << 20;
+const CACHE_LINE: usize = 64;
 
 /// A run of bytes that keeps its owner alive. Cloning and slicing copy nothing.
 #[derive(Clone)]
@@ -64,10 +65,31 @@ impl Bytes {
         if self.as_ptr().cast::<u64>().is_aligned() {
             return Ok(self);
         }
-        let mut memory = MmapMut::map_anon(self.len())?;
-        memory.copy_from_slice(&self);
-        Ok(Self::new(memory))
+        let mut memory: Vec<u8> = Vec::new();
+        memory.try_reserve_exact(self.len() + CACHE_LINE)?;
+        let start = memory.as_ptr().addr().wrapping_neg() % CACHE_LINE;
+        memory.resize(start, 0);
+        memory.extend_from_slice(&self);
+        Ok(Self { range: start..memory.len(), owner: Arc::new(memory) })
     }
+}
+
+/// Embeds a file in the program as [`Bytes`] that start on a cache line, so that a model opens there
+/// without a copy. Those of `include_bytes!` may start anywhere, and would then be copied.
+///
+/// ```
+/// let bytes = packmat_blobstore::include_aligned!("../README.md");
+/// assert!(bytes.starts_with(b"# packmat"));
+/// assert_eq!(bytes.as_ptr().addr() % 64, 0);
+/// ```
+#[macro_export]
+macro_rules! include_aligned {
+    ($path:expr) => {{
+        #[repr(C, align(64))]
+        struct Aligned<T: ?Sized>(T);
+        static FILE: &Aligned<[u8]> = &Aligned(*include_bytes!($path));
+        $crate::Bytes::new(&FILE.0)
+    }};
 }
 
 fn open_regular(path: &Path) -> io::Result<File> {

@@ -41,7 +41,7 @@ pub use matrix::Matrix;
 #[doc(hidden)]
 pub use pack::PackPlan;
 pub use pack::{BitsPerWeight, Encoding, PackOptions, PackReport, Packed, Sensitive, pack};
-pub use packmat_blobstore::{AtomicFile, Bytes, Error as ContainerError, Key};
+pub use packmat_blobstore::{AtomicFile, Bytes, Error as ContainerError, Key, include_aligned};
 #[doc(hidden)]
 pub use packmat_blobstore::{BlobStore, Caveat, SyncedFile};
 pub use packmat_codecs::{

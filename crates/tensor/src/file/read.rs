@@ -22,7 +22,8 @@ impl Store {
         Ok(store.map_err(|error| error.in_file(&path))?.located(path))
     }
 
-    /// Opens an `.sbs` file that is in memory.
+    /// Opens an `.sbs` file that is in memory. If its address is no multiple of 8, it is copied first;
+    /// [`include_aligned!`](crate::include_aligned) embeds a file so that it is not.
     pub fn from_bytes(file: Bytes) -> Result<Self, Error> {
         Self::from_blobs(&BlobStore::new(file)?)?.ok_or_else(|| {
             Error::unsupported("it has no current table of contents; if an older gemma.cpp wrote it, open it with packmat-formats")
