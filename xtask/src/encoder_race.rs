@@ -18,7 +18,7 @@ pub(crate) struct BenchEncoder {
     #[arg(long, value_name = "FILE")]
     text: PathBuf,
     /// The codecs to pack the model with
-    #[arg(default_values = ["q8_0", "i8"])]
+    #[arg(default_values = ["i8", "q8_0"])]
     codecs: Vec<String>,
 }
 

@@ -14,6 +14,7 @@ mod race_table;
 mod scatter;
 mod shell;
 mod targets;
+mod wasm;
 
 use clap::Parser;
 
@@ -39,6 +40,8 @@ enum Task {
         #[arg(long)]
         json: bool,
     },
+    /// Time WebAssembly under Node, with its vectors and without
+    BenchWasm,
     /// Race ggml, ik_llama.cpp, candle, OpenBLAS, gemm, sprs and ndarray
     BenchPeers(peers::BenchPeers),
     /// Race ggml and ik_llama.cpp on the types of GGUF files
@@ -78,6 +81,7 @@ fn main() -> anyhow::Result<()> {
                 .args(json.then_some("--json"))
                 .run()
         }
+        Task::BenchWasm => wasm::bench(),
         Task::BenchPeers(task) => task.run(),
         Task::BenchGguf(task) => task.run(),
         Task::BenchEncoder(task) => task.run(),

@@ -1,5 +1,6 @@
 //! Running other programs.
 
+use std::env;
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
@@ -11,7 +12,7 @@ pub(crate) fn root() -> &'static Path {
 }
 
 pub(crate) fn target_dir() -> PathBuf {
-    root().join(std::env::var_os("CARGO_TARGET_DIR").unwrap_or("target".into()))
+    root().join(env::var_os("CARGO_TARGET_DIR").unwrap_or("target".into()))
 }
 
 /// A program with space-separated arguments, to run in the workspace.
@@ -23,6 +24,27 @@ pub(crate) fn command(program: impl AsRef<OsStr>, arguments: &str) -> Command {
 
 pub(crate) fn cargo(arguments: &str) -> Command {
     command("cargo", arguments)
+}
+
+/// cargo for another architecture, which builds in `folder` of the target directory. Its standard
+/// library is rustup's, or that of the toolchain in `PACKMAT_CROSS_RUST`.
+pub(crate) fn cross_cargo(triple: &str, folder: &str) -> Result<Command> {
+    let toolchain = env::var_os("PACKMAT_CROSS_RUST").map(|folder| Path::new(&folder).join("bin"));
+    let path = env::join_paths(
+        toolchain.into_iter().chain(env::split_paths(&env::var_os("PATH").unwrap_or_default())),
+    )?;
+    let libraries =
+        command("rustc", "--print target-libdir --target").arg(triple).env("PATH", &path).read()?;
+    ensure!(
+        Path::new(libraries.trim()).exists(),
+        "Rust's standard library for {triple} is missing; run `rustup target add {triple}`, or see PACKMAT_CROSS_RUST in docs/targets.md"
+    );
+    let mut cargo = cargo("");
+    cargo
+        .env("PATH", path)
+        .env("CARGO_BUILD_TARGET", triple)
+        .env("CARGO_TARGET_DIR", target_dir().join(folder));
+    Ok(cargo)
 }
 
 /// Builds the commands and the demo, and gives the folder that they are in.

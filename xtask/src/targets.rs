@@ -7,18 +7,20 @@ use std::process::Command;
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
-use crate::assembly;
-use crate::shell::{Run, cargo, command, require, root, target_dir};
+use crate::shell::{Run, cargo, command, cross_cargo, require, root};
+use crate::{assembly, wasm};
 
 const PACKAGES: &str =
     "-p packmat-simd -p packmat-codecs -p packmat-kernels -p packmat-relayout -p packmat-formats";
+/// The tests of the others read files, which WebAssembly cannot.
+const WASM_PACKAGES: &str = "-p packmat-simd -p packmat-kernels";
 const ARM: &str = "aarch64-unknown-linux-gnu";
 const INSTALL_QEMU: &str = "apt-get install qemu-user";
 
 #[derive(clap::Args)]
 pub(crate) struct TestTargets {
     /// The targets that must run
-    #[arg(default_values = ["scalar", "sse4", "avx2", "avxvnni", "avx512", "avx512vnni", "neon", "neondot"])]
+    #[arg(default_values = ["scalar", "sse4", "avx2", "avxvnni", "avx512", "avx512vnni", "neon", "neondot", "wasm128"])]
     targets: Vec<String>,
     /// Use Bochs for AVX-512 and AVX-VNNI even if this CPU has them
     #[arg(long)]
@@ -30,6 +32,7 @@ enum Machine {
     Qemu(&'static str),
     Bochs(&'static str),
     Arm(&'static str),
+    Node,
 }
 
 impl Machine {
@@ -39,6 +42,7 @@ impl Machine {
             Self::Qemu(cpu) => format!("qemu, {cpu}"),
             Self::Bochs(cpu) => format!("Bochs, {cpu}"),
             Self::Arm(cpu) => format!("qemu, {cpu}"),
+            Self::Node => "Node".into(),
         }
     }
 
@@ -50,6 +54,7 @@ impl Machine {
             Self::Arm(cpu) => require("qemu-aarch64", INSTALL_QEMU).map(|()| {
                 command("qemu-aarch64", &format!("-cpu {cpu} -L /usr/aarch64-linux-gnu"))
             })?,
+            Self::Node => wasm::node("xtask/run-wasm.mjs")?,
             Self::Bochs(cpu) => {
                 // It names the packages that it lacks.
                 let mut bochs = command(root().join("xtask/run-avx512"), "");
@@ -113,9 +118,9 @@ fn reference() -> Option<PathBuf> {
 }
 
 /// Builds the integration tests and gives their paths.
-fn build_tests(mut cargo: Command) -> Result<Vec<PathBuf>> {
+fn build_tests(mut cargo: Command, packages: &str) -> Result<Vec<PathBuf>> {
     let arguments = format!(
-        "test --release --no-run --message-format json-render-diagnostics --test * {PACKAGES}"
+        "test --release --no-run --message-format json-render-diagnostics --test * {packages}"
     );
     let messages = cargo.args(arguments.split(' ')).read()?;
     let artifacts = messages.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok());
@@ -125,36 +130,19 @@ fn build_tests(mut cargo: Command) -> Result<Vec<PathBuf>> {
     Ok(tests)
 }
 
-/// cargo with a standard library for Arm: rustup's, or that of the toolchain in `PACKMAT_ARM_RUST`.
 fn arm_cargo() -> Result<Command> {
     require(
         "aarch64-linux-gnu-gcc",
         "apt-get install gcc-aarch64-linux-gnu libc6-dev-arm64-cross",
     )?;
-    let toolchain = env::var_os("PACKMAT_ARM_RUST").map(|folder| Path::new(&folder).join("bin"));
-    let path = env::join_paths(
-        toolchain.into_iter().chain(env::split_paths(&env::var_os("PATH").unwrap_or_default())),
-    )?;
-    let libraries =
-        command("rustc", "--print target-libdir --target").arg(ARM).env("PATH", &path).read()?;
-    let advice =
-        format!("run `rustup target add {ARM}`, or see PACKMAT_ARM_RUST in docs/targets.md");
-    ensure!(
-        Path::new(libraries.trim()).exists(),
-        "Rust's standard library for Arm is missing; {advice}"
-    );
-    let mut cargo = cargo("");
-    cargo
-        .env("PATH", path)
-        .env("CARGO_BUILD_TARGET", ARM)
-        .env("CARGO_TARGET_DIR", target_dir().join("arm"));
+    let mut cargo = cross_cargo(ARM, "arm")?;
     cargo.env("CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER", "aarch64-linux-gnu-gcc");
     Ok(cargo)
 }
 
 impl TestTargets {
     pub(crate) fn run(self) -> Result<()> {
-        let tests = build_tests(cargo(""))?;
+        let tests = build_tests(cargo(""), PACKAGES)?;
         let mut ran = vec![(Machine::Native, Machine::Native.test(&tests, None)?)];
         let wanted = |name: &str| self.targets.iter().any(|target| target == name);
         let native = |name: &str| ran[0].1.iter().any(|target| target == name);
@@ -180,7 +168,7 @@ impl TestTargets {
         }
         let mut arm_tests = Vec::new();
         if others.iter().any(|(_, machine)| matches!(machine, Machine::Arm(_))) {
-            arm_tests = build_tests(arm_cargo()?)?;
+            arm_tests = build_tests(arm_cargo()?, PACKAGES)?;
             assembly::check(&assembly::ARM, &arm_tests)?;
         }
         for (best, machine) in others {
@@ -197,6 +185,10 @@ impl TestTargets {
             for cpu in ["SandyBridge", "Haswell,-fma", "Haswell,-xsave"] {
                 ran.push((Machine::Qemu(cpu), Machine::Qemu(cpu).test(&detection, Some("sse4"))?));
             }
+        }
+        if wanted("wasm128") {
+            let tests = build_tests(wasm::cargo(wasm::Vectors::Yes)?, WASM_PACKAGES)?;
+            ran.push((Machine::Node, Machine::Node.test(&tests, None)?));
         }
         println!();
         for target in &self.targets {
@@ -218,5 +210,5 @@ impl TestTargets {
 }
 
 pub(crate) fn native_tests() -> Result<Vec<PathBuf>> {
-    build_tests(cargo(""))
+    build_tests(cargo(""), PACKAGES)
 }

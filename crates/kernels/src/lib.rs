@@ -24,6 +24,7 @@ mod trellis;
 pub use activation::Activation;
 pub use error::Error;
 pub use linear::Linear;
+pub use packmat_simd as simd;
 pub use packmat_simd::Target;
 pub use packmat_tensor as tensor;
 pub use precision::Precision;

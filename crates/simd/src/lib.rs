@@ -18,13 +18,15 @@ mod neon;
 mod portable;
 mod primitives;
 mod scalar;
-#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64", target_feature = "simd128"))]
 mod shuffles;
 #[cfg(target_arch = "x86_64")]
 mod sse4;
 mod strided;
 mod target;
 mod unrolled;
+#[cfg(all(target_arch = "wasm32", target_feature = "simd128"))]
+mod wasm128;
 
 #[doc(hidden)]
 pub use columns::Columns;

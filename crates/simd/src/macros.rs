@@ -1,4 +1,4 @@
-//! The two patterns that every instruction set repeats.
+//! The patterns that the instruction sets repeat.
 
 /// Gives a token its `detect` and `run`. One feature list drives both detection and code
 /// generation, so the two cannot disagree.
@@ -46,6 +46,16 @@ macro_rules! intrinsics {
         fn $name(self, $($arg: $type),*) -> $output {
             // SAFETY: the intrinsics ask only for CPU features, and `self` proves those.
             unsafe { $body }
+        }
+    )+};
+}
+
+/// The same for bodies that need no `unsafe`.
+macro_rules! plain {
+    ($($name:ident($($arg:ident: $type:ty),*) -> $output:ty = $body:expr;)+) => {$(
+        #[inline(always)]
+        fn $name(self, $($arg: $type),*) -> $output {
+            $body
         }
     )+};
 }

@@ -20,15 +20,6 @@ impl Scalar {
     }
 }
 
-macro_rules! plain {
-    ($($name:ident($($arg:ident: $type:ty),*) -> $output:ty = $body:expr;)+) => {$(
-        #[inline(always)]
-        fn $name(self, $($arg: $type),*) -> $output {
-            $body
-        }
-    )+};
-}
-
 impl Sealed for Scalar {}
 
 impl Simd for Scalar {

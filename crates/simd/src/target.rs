@@ -49,7 +49,7 @@ impl Extras {
 
 /// An instruction set that this CPU is known to have.
 ///
-/// Its name is `scalar`, `sse4`, `avx2`, `avxvnni`, `avx512`, `avx512vnni`, `neon` or `neondot`.
+/// Its name is `scalar`, `sse4`, `avx2`, `avxvnni`, `avx512`, `avx512vnni`, `neon`, `neondot` or `wasm128`.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Target(Token);
 
@@ -117,6 +117,7 @@ targets! {
     #[cfg(target_arch = "x86_64")] Sse4(crate::sse4::Sse4) = "sse4",
     #[cfg(target_arch = "aarch64")] NeonDot(crate::neon::Neon<true>) = "neondot",
     #[cfg(target_arch = "aarch64")] Neon(crate::neon::Neon<false>) = "neon",
+    #[cfg(all(target_arch = "wasm32", target_feature = "simd128"))] Wasm128(crate::wasm128::Wasm128) = "wasm128",
     Scalar(crate::scalar::Scalar) = "scalar",
 }
 
@@ -132,7 +133,7 @@ impl Target {
     /// Whether it has instructions that convert to f16.
     #[doc(hidden)]
     pub fn converts_f16(self) -> bool {
-        self.lanes() >= if cfg!(target_arch = "x86_64") { 8 } else { 4 }
+        self.lanes() >= if cfg!(target_arch = "aarch64") { 4 } else { 8 }
     }
 
     /// The target for a kernel that was measured to be faster on 256 bits than on 512: `avx2` in

@@ -267,10 +267,27 @@ fn primitives_match_plain_arithmetic() {
 }
 
 /// `cargo xtask test-targets` sets the variable, so that an emulator cannot skip a target unseen.
+#[cfg(not(target_arch = "wasm32"))]
+fn report(line: &str) {
+    println!("{line}");
+}
+
+/// Plain WebAssembly has no standard output, so `xtask/run-wasm.mjs` lends it a function.
+#[cfg(target_arch = "wasm32")]
+#[allow(unsafe_code)]
+fn report(line: &str) {
+    #[link(wasm_import_module = "runner")]
+    // SAFETY: that is its type. It only reads the module's memory, and checks the bounds.
+    unsafe extern "C" {
+        safe fn print(text: *const u8, len: usize);
+    }
+    print(line.as_ptr(), line.len());
+}
+
 #[test]
 fn the_expected_targets_are_detected() {
     let names: Vec<_> = Target::supported().map(Target::name).collect();
-    println!("targets under test: {}", names.join(" "));
+    report(&format!("targets under test: {}", names.join(" ")));
     assert_eq!(names.last(), Some(&"scalar"));
     if let Ok(best) = std::env::var("PACKMAT_EXPECT_TARGET") {
         assert_eq!(names[0], best);

@@ -66,6 +66,10 @@ fn check_product(weights: &Entry, x: &[f32]) {
     check_results(Product::of(weights).unwrap(), x, &expected);
 }
 
+/// WebAssembly has no threads, so there the tests show nothing about them.
 fn in_pool<T: Send>(threads: usize, work: impl FnOnce() -> T + Send) -> T {
+    if cfg!(target_arch = "wasm32") {
+        return work();
+    }
     rayon::ThreadPoolBuilder::new().num_threads(threads).build().unwrap().install(work)
 }

@@ -126,10 +126,6 @@ fn a_linear_outlives_its_entry_and_multiplies_as_its_product() {
         drop(weights);
         assert!(linear.clone().bias(vec![0.0; 3]).is_err());
         let linear = linear.bias(bias.clone()).unwrap().activation(Activation::Silu);
-        let x = x.clone();
-        assert_eq!(
-            std::thread::spawn(move || results(linear.product(), &x)).join().unwrap(),
-            expected
-        );
+        assert_eq!(in_pool(1, || results(linear.product(), &x)), expected);
     }
 }

@@ -34,7 +34,8 @@ impl Source {
         const {
             assert!(
                 !F::Shorts::EXISTS
-                    || F::GEOMETRY.group_len() * F::Shorts::LARGEST.pow(2) <= 1 << 32
+                    || F::GEOMETRY.group_len() as u64 * (F::Shorts::LARGEST as u64).pow(2)
+                        <= 1 << 32
             )
         };
         Self {
