@@ -1,7 +1,7 @@
 //! Says how alike some sentences are to the first, with all-MiniLM-L6-v2 or another BERT.
 //!
 //! ```sh
-//! packmat pack all-MiniLM-L6-v2/ -o minilm.sbs --codec q8_0
+//! packmat pack all-MiniLM-L6-v2/ -o minilm.sbs
 //! cargo run --release --example embed -- minilm.sbs "A cat sleeps." "A kitten naps." "Prices rose."
 //! ```
 
