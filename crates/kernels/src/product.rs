@@ -215,6 +215,7 @@ impl<'a> Product<'a> {
     }
 
     /// As [`apply`](Self::apply), for rows that may lie apart. What lies between those of `y` stays.
+    /// Such rows are taken up to 256 at a time, and a [`Precision`] treats each part as a batch.
     ///
     /// It fails unless both have as many rows, and the widths of [`shape`](Self::shape).
     pub fn apply_to_rows(&self, x: Rows<'_>, y: RowsMut<'_>) -> Result<(), Error> {

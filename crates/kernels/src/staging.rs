@@ -12,7 +12,7 @@ use crate::activation::scaled_add;
 use crate::scratch::with_scratch;
 use crate::{Error, Product, Rows, RowsMut};
 
-/// No route gains from more inputs at a time.
+/// The routes take about as many at a time themselves.
 const MOST_INPUTS: usize = 256;
 /// With fewer, reading the weights again would cost more than any miss of the cache.
 const LEAST_INPUTS: usize = 32;
@@ -37,6 +37,10 @@ pub(crate) fn apply(
     y.check_shape("the output", [batch, rows])?;
     if batch == 0 || rows == 0 {
         return Ok(());
+    }
+    if let (Writing::Over, Some(x), Some(y)) = (writing, x.unbroken(0..batch), y.unbroken(0..batch))
+    {
+        return product.apply(x, y);
     }
     let staged_cols = if x.unbroken(0..batch).is_some() { 0 } else { cols };
     let most = (SLAB_VALUES / (rows + staged_cols)).clamp(LEAST_INPUTS, MOST_INPUTS);

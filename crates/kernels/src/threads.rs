@@ -23,7 +23,7 @@ const MAX_WAIT: Duration = Duration::from_secs(1);
 ///
 /// Waking a thread takes longer than a small product does, so a run of those gains from threads
 /// only inside this call. The waiting threads keep their cores busy, until a second has passed
-/// without any task.
+/// without any task. Within [`on_this_thread`], it just runs `work`.
 pub fn with_ready_threads<T: Send>(work: impl FnOnce() -> T + Send) -> T {
     /// Also when `work` panics.
     struct Release<'a>(&'a AtomicBool);
@@ -43,6 +43,9 @@ pub fn with_ready_threads<T: Send>(work: impl FnOnce() -> T + Send) -> T {
         }
     }
 
+    if IS_ALONE.get() {
+        return work();
+    }
     let done = AtomicBool::new(false);
     rayon::scope(|scope| {
         let (_release, _engaged) = (Release(&done), Engaged(ENGAGED.replace(true)));
@@ -76,12 +79,12 @@ thread_local! {
 ///
 /// ```
 /// use packmat_kernels::tensor::Matrix;
-/// use packmat_kernels::{Product, on_this_thread};
+/// use packmat_kernels::{Product, on_this_thread, with_ready_threads};
 ///
 /// let ones = vec![1.0; 512 * 512];
 /// let mut y = vec![0.0; 512 * 512];
 /// let product = Product::new(Matrix::new(&ones[..], 512, 512)?);
-/// on_this_thread(|| product.apply(&ones, &mut y))?;
+/// on_this_thread(|| with_ready_threads(|| product.apply(&ones, &mut y)))?;
 /// assert_eq!(y[0], 512.0);
 /// // This would fail if the pool had started.
 /// rayon::ThreadPoolBuilder::new().build_global()?;

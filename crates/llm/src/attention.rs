@@ -30,7 +30,7 @@ impl Cache {
         Ok(vec![attention::Cache::new(kind, config.kv_heads, config.head_dim)?; sequences])
     }
 
-    /// The most memory that each token of each sequence takes.
+    /// About the memory that each token of each sequence takes in f32.
     pub(crate) fn bytes_per_token(config: &Config) -> usize {
         config.layers.len() * config.kv_heads * config.head_dim * 2 * size_of::<f32>()
     }

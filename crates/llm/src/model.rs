@@ -37,6 +37,7 @@ impl<'a> Model<'a> {
 
     /// Reads `tokens`, as many for each of the cache's sequences, and gives their hidden states.
     pub(crate) fn forward(&self, cache: &mut Cache, tokens: &[u32]) -> Result<Vec<f32>> {
+        ensure!(!tokens.is_empty(), "there is no token to read");
         let mut x = self.embed(tokens)?;
         let positions = cache.advance(tokens.len());
         let context = self.config.context;

@@ -39,7 +39,8 @@ pub fn rms_norm(
 
 /// Subtracts the mean of `values`, divides by `sqrt(their variance + epsilon)`, multiplies by `weights`
 /// and adds `biases`. The error is below `4e-7 * (|weight| * max(1, |z|) + |bias|)`, where `z` is the
-/// value after the division. That holds even if the mean is far larger than the spread.
+/// value after the division. That holds even if the mean is far larger than the spread, as long as
+/// the values are below 1e37 and their variance plus `epsilon` is above 1e-70.
 ///
 /// It fails if the lengths differ.
 pub fn layer_norm(

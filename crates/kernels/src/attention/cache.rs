@@ -29,7 +29,7 @@ const MOST_HEADS: usize = 1 << 16;
 const LEAST_MAGNITUDE: f32 = 1e-30;
 
 /// How a [`Cache`] stores its numbers. The narrow types have an f32 scale for each head of each token,
-/// so no finite value is out of their range.
+/// so no finite value is too large for them. A head below 1e-30 is rounded as if it reached that.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum CacheType {

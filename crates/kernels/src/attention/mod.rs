@@ -40,15 +40,16 @@ use crate::{Error, Rows, RowsMut, threads};
 /// so push those first. A query that sees no token gives zeros.
 ///
 /// It takes at most 250 kB of scratch memory on each thread, however long the cache is. Threads share
-/// the heads, and results do not depend on their number.
+/// the heads, and for finite operands the results do not depend on their number.
 ///
 /// # The error
 ///
 /// Against f64, on the keys and values as the cache holds them, each result is within
 /// `(1e-4 + 4e-5 * A) * V`. There, `V` is the largest magnitude among the values that its query sees,
 /// and `A` is the largest `scale * Σ|q * k|` among those keys. This covers heads of up to 256 values,
-/// and 32,768 tokens with any padding at their ends. Operands that are spread like a bell curve stay
-/// within a tenth of it. [`CacheType`] says what the cache itself loses.
+/// 32,768 tokens with any padding at their ends, scaled queries below 1e20, and a `V` from 1e-25 to
+/// 1e30. Operands that are spread like a bell curve stay within a tenth of it. [`CacheType`] says what
+/// the cache itself loses.
 ///
 /// A value that is not finite can spoil the results of queries in the same call that do not see it,
 /// unless its token is [`padding`](Self::padding).
@@ -107,15 +108,15 @@ impl<'a> Attention<'a> {
     ///
     /// It fails if the queries' heads are no multiple of the cache's, if the padding has another
     /// length than the cache, if a causal or windowed call has more queries than the cache has tokens,
-    /// or if the cap is not positive and finite.
+    /// or if the cap is not from 1e-10 to 1e10.
     pub fn apply(&self, queries: Rows<'_>, cache: &Cache, out: RowsMut<'_>) -> Result<(), Error> {
         let [tokens, width] = queries.shape();
         let head_len = cache.head_len();
         out.check_shape("the output", [tokens, width])?;
         self.mask.check(tokens, cache.len())?;
-        if let Some(cap) = self.soft_cap.filter(|cap| !(cap.is_finite() && *cap > 0.0)) {
+        if let Some(cap) = self.soft_cap.filter(|cap| !(1e-10..=1e10).contains(cap)) {
             return Err(Error::invalid(format!(
-                "a soft cap must be positive and finite, not {cap}"
+                "a soft cap must be from 1e-10 to 1e10, not {cap:e}"
             )));
         }
         if width == 0 || !width.is_multiple_of(cache.heads() * head_len) {

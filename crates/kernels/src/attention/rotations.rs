@@ -49,7 +49,8 @@ impl Rotations {
         (0..len / 2).map(|pair| base.powf(-2.0 * pair as f64 / len as f64)).collect()
     }
 
-    /// There is a frequency for each pair, in radians from one position to the next.
+    /// There is a frequency for each pair, in radians from one position to the next. It keeps 8 bytes
+    /// for each pair at each position.
     pub fn new(pairs: Pairs, frequencies: &[f64], positions: Range<usize>) -> Self {
         let tokens = positions.len();
         let angles = positions.flat_map(|at| frequencies.iter().map(move |turn| at as f64 * turn));

@@ -316,7 +316,9 @@ fn misfits_are_named() {
     fails(attend(Attention::full(), [1, 8], 16), "the output is [2, 8]");
     fails(attend(Attention::causal(), [2, 8], 16), "push their keys and values first");
     fails(attend(Attention::full().padding(&[]), [1, 8], 8), "the padding has 0 values");
-    fails(attend(Attention::full().soft_cap(0.0), [1, 8], 8), "must be positive");
+    for cap in [0.0, 1e-40, f32::MAX, f32::NAN] {
+        fails(attend(Attention::full().soft_cap(cap), [1, 8], 8), "from 1e-10 to 1e10");
+    }
     attend(Attention::causal(), [0, 8], 0).unwrap();
 
     let rotations = Rotations::new(Pairs::Halves, &[1.0; 2], 0..1);
