@@ -1,8 +1,7 @@
-// llama.cpp's conversion and generation of a whole model, behind a C interface.
+// llama.cpp's quantization and generation of a whole model, behind a C interface.
 #include <chrono>
 #include <cstdio>
 
-#include "gguf.h"
 #include "llama.h"
 
 static void quiet(ggml_log_level level, const char *text, void *) {
@@ -11,35 +10,14 @@ static void quiet(ggml_log_level level, const char *text, void *) {
 
 extern "C" {
 
-gguf_context *shim_gguf() {
-  gguf_context *file = gguf_init_empty();
-  gguf_set_val_str(file, "general.architecture", "llama");
-  gguf_set_val_str(file, "tokenizer.ggml.model", "none");
-  gguf_set_val_f32(file, "llama.attention.layer_norm_rms_epsilon", 1e-5f);
-  return file;
-}
-
-void shim_gguf_size(gguf_context *file, const char *key, uint32_t value) { gguf_set_val_u32(file, key, value); }
-
-// `values` must live until the file is written.
-void shim_gguf_tensor(gguf_context *file, const char *name, float *values, size_t rows, size_t cols) {
-  ggml_context *context = ggml_init({ggml_tensor_overhead(), nullptr, true});
-  ggml_tensor *tensor = ggml_set_name(ggml_new_tensor_2d(context, GGML_TYPE_F32, cols, rows), name);
-  tensor->data = values;
-  gguf_add_tensor(file, tensor);
-  ggml_free(context);
-}
-
-// Writes the model, and quantizes it as llama.cpp's own tool does.
-bool shim_gguf_write(gguf_context *file, const char *f32_path, const char *q8_path, const char *q4_path) {
+// Quantizes a model as llama.cpp's own tool does.
+bool shim_quantize(const char *f32_path, const char *q8_path, const char *q4_path) {
   llama_log_set(quiet, nullptr);
   llama_backend_init();
-  bool written = gguf_write_to_file(file, f32_path, false);
-  gguf_free(file);
   auto q8 = llama_model_quantize_default_params(), q4 = q8;
   q8.ftype = LLAMA_FTYPE_MOSTLY_Q8_0;
   q4.ftype = LLAMA_FTYPE_MOSTLY_Q4_0;
-  return written && !llama_model_quantize(f32_path, q8_path, &q8) && !llama_model_quantize(f32_path, q4_path, &q4);
+  return !llama_model_quantize(f32_path, q8_path, &q8) && !llama_model_quantize(f32_path, q4_path, &q4);
 }
 
 // Tokens per second over `steps` single tokens, after a few to warm up. 0 if it fails.
