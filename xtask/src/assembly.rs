@@ -39,9 +39,11 @@ fn parse(line: &str) -> Option<Instruction<'_>> {
 fn branch_target(&(_, mnemonic, operands): &Instruction<'_>) -> Option<u64> {
     let conditional = mnemonic.starts_with('j') && mnemonic != "jmp"
         || ["b.", "cb", "tb"].iter().any(|start| mnemonic.starts_with(start));
-    u64::from_str_radix(operands.split(" <").next()?.rsplit([' ', ',']).next()?, 16)
-        .ok()
-        .filter(|_| conditional)
+    address(operands).filter(|_| conditional)
+}
+
+fn address(operands: &str) -> Option<u64> {
+    u64::from_str_radix(operands.split(" <").next()?.rsplit([' ', ',']).next()?, 16).ok()
 }
 
 fn is_multiply_add((_, mnemonic, _): &Instruction<'_>) -> bool {
@@ -72,9 +74,14 @@ fn hot_loops(function: &str) -> Vec<Vec<Instruction<'_>>> {
             .filter_map(branch_target)
             .all(|to| to <= body[0].0 || to > body[body.len() - 1].0)
     };
-    // A cold path that jumps back to the function's end is no loop.
-    let repeats =
-        |body: &Vec<Instruction<'_>>| body.iter().all(|(_, mnemonic, _)| *mnemonic != "ret");
+    // Cold paths that jump back are no loop, if something before that jump leaves for good.
+    let repeats = |body: &Vec<Instruction<'_>>| {
+        let within = body[0].0..=body[body.len() - 1].0;
+        !body.iter().any(|&(_, mnemonic, operands)| match mnemonic {
+            "jmp" | "b" => address(operands).is_some_and(|to| !within.contains(&to)),
+            _ => mnemonic == "ret",
+        })
+    };
     bodies
         .filter(|body| body.iter().any(is_multiply_add))
         .filter(straight)
@@ -148,6 +155,8 @@ fn a_call_in_a_hot_loop_is_found() {
     let calls =
         |middle| hot_loops(&listing(middle)).iter().map(|body| has_call(body)).collect::<Vec<_>>();
     assert_eq!(calls("add $1,%rax"), [false]);
+    assert_eq!(calls("jmp 18 <f>"), [false]);
+    assert!(calls("jmp 4 <f>").is_empty());
     assert_eq!(calls("call 80 <g>"), [true]);
     assert!(calls("ret").is_empty());
     assert_eq!(parse("10:\t{vex} vpdpbusd %ymm0,%ymm1,%ymm2").unwrap().1, "{vex} vpdpbusd");
