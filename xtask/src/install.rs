@@ -149,6 +149,11 @@ pub(crate) fn check() -> Result<()> {
     }
     cargo("clippy --quiet --package packmat-kernels --no-default-features -- --deny warnings")
         .run()?;
+    let tree =
+        cargo("tree --package packmat-kernels --no-default-features --edges normal").read()?;
+    for heavy in ["memmap2", "rayon", "tempfile"] {
+        ensure!(!tree.contains(heavy), "packmat-kernels needs {heavy} even without features");
+    }
     println!("each feature of packmat-formats builds by itself, and packmat-kernels without any");
     Ok(())
 }

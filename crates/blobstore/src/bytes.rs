@@ -1,16 +1,9 @@
 //! Shared read-only bytes: a map, a copy of a file, or anything in memory.
 
-use std::fs::File;
 use std::ops::{Deref, Range};
-use std::path::Path;
 use std::sync::Arc;
 use std::{fmt, io};
 
-use memmap2::{Mmap, MmapMut};
-use rayon::prelude::*;
-
-/// Large enough to hide a system call, and small enough to keep every thread reading.
-const READ_PIECE: usize = 4 << 20;
 const CACHE_LINE: usize = 64;
 
 /// A run of bytes that keeps its owner alive. Cloning and slicing copy nothing.
@@ -24,33 +17,6 @@ impl Bytes {
     /// Shares bytes that are already in memory. `owner` must always lend the same ones.
     pub fn new(owner: impl AsRef<[u8]> + Send + Sync + 'static) -> Self {
         Self { range: 0..owner.as_ref().len(), owner: Arc::new(owner) }
-    }
-
-    /// Maps a file. No other process may truncate or change it while it is mapped.
-    ///
-    /// On Linux it asks for huge pages, which take fewer faults and read a little faster.
-    pub fn map(path: impl AsRef<Path>) -> io::Result<Self> {
-        let file = open_regular(path.as_ref())?;
-        #[allow(unsafe_code)]
-        // SAFETY: the map is read-only, and packmat replaces files rather than changing them.
-        // What other processes do cannot be checked; that is the stated hazard of this call.
-        let map = unsafe { Mmap::map(&file) }?;
-        // Only a hint: where the kernel cannot follow it, the map works as it is.
-        #[cfg(target_os = "linux")]
-        let _ = map.advise(memmap2::Advice::HugePage);
-        Ok(Self::new(map))
-    }
-
-    /// Copies a file into page-aligned memory, reading in parallel in the caller's rayon pool.
-    pub fn read(path: impl AsRef<Path>) -> io::Result<Self> {
-        let file = open_regular(path.as_ref())?;
-        let len = usize::try_from(file.metadata()?.len()).map_err(io::Error::other)?;
-        let mut memory = MmapMut::map_anon(len)?;
-        #[cfg(target_os = "linux")]
-        let _ = memory.advise(memmap2::Advice::HugePage);
-        let pieces = memory.par_chunks_mut(READ_PIECE).enumerate();
-        pieces.try_for_each(|(index, piece)| read_at(&file, piece, (index * READ_PIECE) as u64))?;
-        Ok(Self::new(memory))
     }
 
     /// A part of these bytes, if `range` lies inside them.
@@ -90,29 +56,6 @@ macro_rules! include_aligned {
         static FILE: &Aligned<[u8]> = &Aligned(*include_bytes!($path));
         $crate::Bytes::new(&FILE.0)
     }};
-}
-
-fn open_regular(path: &Path) -> io::Result<File> {
-    // Asked before opening, because opening a pipe waits for a writer.
-    if !path.metadata()?.is_file() {
-        return Err(io::Error::new(io::ErrorKind::InvalidInput, "not a regular file"));
-    }
-    File::open(path)
-}
-
-#[cfg(unix)]
-fn read_at(file: &File, piece: &mut [u8], offset: u64) -> io::Result<()> {
-    std::os::unix::fs::FileExt::read_exact_at(file, piece, offset)
-}
-
-#[cfg(not(unix))]
-fn read_at(mut file: &File, piece: &mut [u8], offset: u64) -> io::Result<()> {
-    use std::io::{Read, Seek};
-    // The threads share one file position.
-    static POSITION: std::sync::Mutex<()> = std::sync::Mutex::new(());
-    let _held = POSITION.lock();
-    file.seek(io::SeekFrom::Start(offset))?;
-    file.read_exact(piece)
 }
 
 impl Deref for Bytes {

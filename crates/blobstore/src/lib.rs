@@ -1,14 +1,19 @@
 #![doc = include_str!("../README.md")]
 
+#[cfg(feature = "files")]
 mod atomic;
 mod bytes;
 mod error;
 mod key;
 mod layout;
+#[cfg(feature = "files")]
+mod load;
 mod store;
 mod writer;
 
+#[cfg(feature = "files")]
 pub use atomic::AtomicFile;
+#[cfg(feature = "files")]
 #[doc(hidden)]
 pub use atomic::{Caveat, SyncedFile};
 pub use bytes::Bytes;

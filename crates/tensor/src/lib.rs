@@ -1,61 +1,59 @@
 #![doc = include_str!("../README.md")]
+// Some helpers of the other modules serve only those that write files.
+#![cfg_attr(not(feature = "files"), allow(dead_code))]
 
-#[cfg(feature = "ndarray")]
-mod arrays;
-mod block_sparse;
-mod calibration;
-mod convert;
-mod diff;
-mod dtype;
-mod entry;
 mod error;
 mod file;
-mod fp8;
-mod matrix;
+mod model;
+#[cfg(feature = "files")]
 mod pack;
 mod progress;
 mod scratch;
-mod shape;
-mod sparse;
-mod storage;
-mod store;
-mod tensor;
-mod trellis;
-mod unpack;
-mod verify;
-mod weight_file;
-
 #[doc(hidden)]
-pub use block_sparse::BlockWeights;
-pub use block_sparse::{Block, BlockSparse, Density};
-pub use calibration::Calibration;
-pub use diff::{Comparison, Difference, diff, mean_snr_db};
-pub use dtype::{DType, Element};
-pub use entry::{Entry, Layout};
+pub mod threads;
+mod types;
+
 pub use error::{Error, ErrorKind};
-pub use file::StoreWriter;
 #[doc(hidden)]
 pub use file::toc;
 pub use half::{bf16, f16};
-pub use matrix::Matrix;
+pub use model::average::average;
+pub use model::entry::{Entry, Layout};
+pub use model::store::Store;
+pub use model::weight_file::WeightFile;
 #[doc(hidden)]
-pub use pack::PackPlan;
-pub use pack::{BitsPerWeight, Encoding, PackOptions, PackReport, Packed, Sensitive, pack};
-pub use packmat_blobstore::{AtomicFile, Bytes, Error as ContainerError, Key, include_aligned};
-#[doc(hidden)]
-pub use packmat_blobstore::{BlobStore, Caveat, SyncedFile};
+pub use packmat_blobstore::BlobStore;
+pub use packmat_blobstore::{Bytes, Error as ContainerError, Key, include_aligned};
 pub use packmat_codecs::{
     Codec, Distortion, Error as CodecError, Fixed, FixedInt, Ggml, Stream, Target, Trellis,
 };
 pub use packmat_fields::Error as RecordError;
 pub use progress::Progress;
-pub use shape::Shape;
-pub use sparse::SparseTensor;
-pub use storage::{Buffer, Storage};
-pub use store::Store;
-pub use tensor::Tensor;
-pub use verify::NonFinite;
-pub use weight_file::WeightFile;
+#[doc(hidden)]
+pub use types::block_sparse::BlockWeights;
+pub use types::block_sparse::{Block, BlockSparse, Density};
+pub use types::dtype::{DType, Element};
+pub use types::matrix::Matrix;
+pub use types::shape::Shape;
+pub use types::sparse::SparseTensor;
+pub use types::storage::{Buffer, Storage};
+pub use types::tensor::Tensor;
+#[cfg(feature = "files")]
+pub use {
+    file::StoreWriter,
+    model::diff::{Comparison, Difference, diff, mean_snr_db},
+    model::verify::NonFinite,
+    pack::{
+        BitsPerWeight, Calibration, Encoding, PackOptions, PackReport, Packed, Sensitive, pack,
+    },
+    packmat_blobstore::AtomicFile,
+};
+#[cfg(feature = "files")]
+#[doc(hidden)]
+pub use {
+    pack::PackPlan,
+    packmat_blobstore::{Caveat, SyncedFile},
+};
 
 /// The most dimensions in a shape.
 pub const MAX_RANK: usize = 32;

@@ -1,7 +1,7 @@
 use std::path::PathBuf;
 
 use packmat_formats::{Conversion, gguf};
-use packmat_kernels::aggregate::average;
+use packmat_tensor::average;
 use packmat_tensor::{Codec, Encoding, PackOptions};
 
 use super::packing::{Packing, Reader};

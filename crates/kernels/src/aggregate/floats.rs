@@ -3,8 +3,7 @@
 use multiversion::multiversion;
 use packmat_codecs::Stream;
 use packmat_simd::Target;
-use packmat_tensor::{DType, Entry, Layout};
-use rayon::prelude::*;
+use packmat_tensor::{DType, Entry, Layout, threads};
 
 use crate::Error;
 
@@ -36,19 +35,10 @@ pub(super) fn add_entry(
         }
         Layout::Dense if entry.dtype().codec().is_some() => {
             let stream = entry.stream()?;
-            let add = |(task, sums): (usize, &mut [f64])| {
-                add_stream(
-                    target,
-                    sums,
-                    stream.slice(task * TASK..task * TASK + sums.len())?,
-                    weight,
-                )
-            };
-            if sums.len() <= 2 * TASK {
-                add((0, sums))?
-            } else {
-                sums.par_chunks_mut(TASK).enumerate().try_for_each(add)?
-            }
+            let task_len = if sums.len() <= 2 * TASK { 2 * TASK } else { TASK };
+            threads::for_each_chunk(sums, task_len, |start, sums| {
+                add_stream(target, sums, stream.slice(start..start + sums.len())?, weight)
+            })?;
         }
         Layout::Sparse => {
             let sparse = entry.sparse()?;
@@ -76,7 +66,7 @@ pub(super) fn add_entry(
     Ok(())
 }
 
-pub(super) fn add_stream(
+fn add_stream(
     target: Target,
     sums: &mut [f64],
     values: Stream<'_>,

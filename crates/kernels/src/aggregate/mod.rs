@@ -3,16 +3,22 @@
 //! Inputs may be dense, compressed or sparse. After an error the state is as it was, and no result
 //! depends on the number of threads.
 
-mod average;
 mod floats;
 mod mean;
 mod sum;
 
-pub use average::average;
 pub use mean::WeightedMean;
+use packmat_tensor::Store;
 pub use sum::RunningSum;
 
 use crate::Error;
+
+/// The weighted mean of whole models: [`packmat_tensor::average`], with this crate's errors.
+pub fn average(models: &[(&Store, f64)]) -> Result<Store, Error> {
+    models.iter().try_for_each(|&(_, weight)| check_weight(weight))?;
+    check_weight(models.iter().map(|&(_, weight)| weight).sum())?;
+    Ok(packmat_tensor::average(models)?)
+}
 
 fn zeros<T: Clone + Default>(count: usize) -> Result<Vec<T>, Error> {
     let mut values = Vec::new();

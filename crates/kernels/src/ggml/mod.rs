@@ -29,7 +29,6 @@ mod terms;
 use outputs::Outputs;
 use packmat_codecs::ggml::GgmlMatrix;
 use packmat_simd::{Columns, Target};
-use rayon::prelude::*;
 use terms::{SLOTS, Terms};
 
 use crate::finish::Finish;
@@ -59,14 +58,11 @@ impl Multiply<'_> {
                 let inputs = x.len() / cols;
                 let list_len = inputs.div_ceil(inputs.div_ceil(per_list)) * cols;
                 let lists = first_items(lists, x.len().div_ceil(list_len));
-                let prepare = |(terms, x): (&mut Terms, &[f32])| {
+                let Ok(()) = threads::for_each(lists, WORK_PER_VALUE * x.len(), |index, terms| {
+                    let x = &x[index * list_len..x.len().min((index + 1) * list_len)];
                     terms.prepare(self.target, &self.matrix, self.precision, x);
-                };
-                if lists.len() > 1 && threads::task_count(WORK_PER_VALUE * x.len()) > 1 {
-                    lists.par_iter_mut().zip(x.par_chunks(list_len)).for_each(prepare);
-                } else {
-                    lists.iter_mut().zip(x.chunks(list_len)).for_each(prepare);
-                }
+                    Ok::<_, std::convert::Infallible>(())
+                });
                 self.multiply(lists, x, y);
             }
         });

@@ -3,7 +3,7 @@
 use packmat_codecs::trellis::Geometry;
 
 use super::manifest;
-use crate::entry::Content;
+use crate::model::entry::Content;
 use crate::{DType, Entry};
 
 /// The fields of a tensor's record that depend on its encoding.

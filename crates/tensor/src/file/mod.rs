@@ -1,12 +1,19 @@
 //! Tensors in an `.sbs` file: gemma.cpp's `toc`, and a manifest of our own for all it cannot say.
 
+#[cfg(feature = "files")]
 mod encode;
+#[cfg(feature = "files")]
 mod form;
 mod manifest;
 mod read;
 pub mod toc;
+#[cfg(feature = "files")]
 mod write;
 
-pub(crate) use encode::{Encoder, Flat};
+#[cfg(feature = "files")]
 pub use write::StoreWriter;
-pub(crate) use write::{Sink, check_foreign_blobs};
+#[cfg(feature = "files")]
+pub(crate) use {
+    encode::{Encoder, Flat},
+    write::{Sink, check_foreign_blobs},
+};

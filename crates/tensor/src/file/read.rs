@@ -1,11 +1,10 @@
 //! Opening an `.sbs` file.
 
 use std::collections::{HashMap, HashSet};
-use std::path::Path;
 
 use super::manifest::{self, Manifest, TensorRecord};
 use super::toc;
-use crate::store::Attachment;
+use crate::model::store::Attachment;
 use crate::{
     BlobStore, Block, BlockSparse, Bytes, DType, Entry, Error, ErrorKind, Key, Shape, SparseTensor,
     Store, Tensor, WeightFile,
@@ -17,7 +16,8 @@ impl Store {
     /// If another process truncates the file while it is mapped, this one is killed. To rule that
     /// out, pass [`Bytes::read`] to [`from_bytes`](Self::from_bytes). Other formats, and files of
     /// gemma.cpp 0.1.4 and before, need `packmat_formats::open`.
-    pub fn open(path: impl AsRef<Path>) -> Result<Self, Error> {
+    #[cfg(feature = "files")]
+    pub fn open(path: impl AsRef<std::path::Path>) -> Result<Self, Error> {
         let store = Bytes::map(&path).map_err(Error::from).and_then(Self::from_bytes);
         Ok(store.map_err(|error| error.in_file(&path))?.located(path))
     }

@@ -12,7 +12,7 @@ use super::encode::{Encoder, Flat};
 use super::form::Form;
 use super::manifest::{self, BlobRecord, FileRecord, Manifest, TensorRecord, WeightFileRecord};
 use super::toc;
-use crate::trellis::TrellisPlan;
+use crate::pack::trellis::TrellisPlan;
 use crate::{
     AtomicFile, Codec, Distortion, Entry, Error, Key, MAX_NAME_BYTES, Progress, Store, Trellis,
 };

@@ -1,24 +1,27 @@
 //! Compressing a whole model.
 
+mod calibration;
 mod embedding;
 mod encoding;
 mod ggml;
 mod options;
 mod plan;
 mod sensitive;
+pub(crate) mod trellis;
 mod widths;
 
 use std::io::{self, Write};
 
+pub use calibration::Calibration;
 pub use encoding::Encoding;
 pub use options::PackOptions;
 pub use plan::PackPlan;
 pub use sensitive::Sensitive;
+use trellis::TrellisPlan;
 pub use widths::BitsPerWeight;
 
-use crate::diff::distortion;
 use crate::file::check_foreign_blobs;
-use crate::trellis::TrellisPlan;
+use crate::model::diff::distortion;
 use crate::{
     Block, BlockSparse, DType, Density, Distortion, Entry, Error, Progress, Store, StoreWriter,
 };

@@ -5,9 +5,9 @@ use std::collections::HashMap;
 use wildmatch::WildMatch;
 
 use super::embedding::is_embedding;
-use super::{BitsPerWeight, Encoding, Sensitive, ggml};
+use super::{BitsPerWeight, Encoding, Sensitive, ggml, trellis};
 use crate::{
-    BlockSparse, Calibration, Codec, DType, Density, Entry, Error, Layout, Store, Trellis, trellis,
+    BlockSparse, Calibration, Codec, DType, Density, Entry, Error, Layout, Store, Trellis,
 };
 
 /// The choices of [`pack`](crate::pack). In a glob, `*` stands for any text and `?` for one character.

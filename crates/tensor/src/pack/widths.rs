@@ -7,7 +7,7 @@ use std::fmt;
 use std::str::FromStr;
 
 use super::PackOptions;
-use crate::trellis::TrellisPlan;
+use crate::pack::trellis::TrellisPlan;
 use crate::{DType, Entry, Error, Progress, Store, Trellis};
 
 /// An average size for [`PackOptions::bits`].

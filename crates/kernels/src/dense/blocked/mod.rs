@@ -46,7 +46,6 @@ use packmat_simd::Columns;
 use panel::Panel;
 pub(super) use plan::segment_within_groups;
 use plan::{BAND, Plan, ROW_MULTIPLE};
-use rayon::prelude::*;
 pub(super) use source::Source;
 use upcoming::Upcoming;
 
@@ -106,12 +105,10 @@ impl Inputs {
     ) -> Result<(&[Strip], &[usize]), Unsuited> {
         let strip_len = plan.strip_rows() * job.weights.cols;
         let strips = first_items(&mut self.strips, x.len().div_ceil(strip_len));
-        let prepare = |(strip, x): (&mut Strip, &[f32])| strip.prepare::<A>(job.target, plan, x);
-        if strips.len() > 1 && threads::task_count(x.len() * PREPARATION_COST) > 1 {
-            strips.par_iter_mut().zip(x.par_chunks(strip_len)).try_for_each(prepare)?;
-        } else {
-            strips.iter_mut().zip(x.chunks(strip_len)).try_for_each(prepare)?;
-        }
+        threads::for_each(strips, x.len() * PREPARATION_COST, |index, strip| {
+            let x = &x[index * strip_len..x.len().min((index + 1) * strip_len)];
+            strip.prepare::<A>(job.target, plan, x)
+        })?;
 
         self.outliers.clear();
         self.outliers.extend(strips.iter().flat_map(Strip::outlier_columns));

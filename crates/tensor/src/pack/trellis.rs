@@ -3,13 +3,17 @@
 use std::ops::Range;
 
 use packmat_codecs::feedback::Feedback;
-use packmat_codecs::trellis::{Columns, EncodedBand, Encoder, Geometry, Survey, TrellisMatrix};
+use packmat_codecs::trellis::{
+    BLOCK_COLS, Columns, EncodedBand, Encoder, Geometry, MOST_COLS, Survey, TILE_ROWS,
+    TrellisMatrix,
+};
 use rayon::prelude::*;
 
-use crate::calibration::{Moments, run_stage};
 use crate::file::Sink;
+use crate::model::trellis::check_cols;
+use crate::pack::calibration::{Moments, run_stage};
 use crate::progress::{PIECE, ranges, report};
-use crate::{Calibration, DType, Distortion, Entry, Error, Progress, Target, Trellis};
+use crate::{Calibration, DType, Distortion, Entry, Error, Progress, Shape, Target, Trellis};
 
 /// The transform turns a diagonal of statistics into a full matrix, whose feedback saves 7% of the
 /// error. For longer rows than this, that is not worth its memory.
@@ -31,7 +35,7 @@ impl<'a> TrellisPlan<'a> {
         progress: &dyn Progress,
     ) -> Result<Self, Error> {
         let [_, cols] = entry.shape.rows_and_cols();
-        super::check_cols(cols).map_err(|error| entry.locate(error))?;
+        check_cols(cols).map_err(|error| entry.locate(error))?;
         entry.expect_encodable(DType::Trellis(codec))?;
         let moments = calibration.map_or(Ok(None), |calibration| calibration.moments(entry))?;
 
@@ -124,4 +128,12 @@ fn read(entry: &Entry, range: Range<usize>) -> Result<Vec<f32>, Error> {
     let mut values = vec![0.0; range.len()];
     entry.read_for(DType::F32, range.start, &mut values)?;
     Ok(values)
+}
+
+/// Whether the rows are short enough, and padding adds at most a tenth.
+pub(super) fn suits(shape: &Shape) -> bool {
+    let [rows, cols] = shape.rows_and_cols();
+    let padded =
+        rows.next_multiple_of(TILE_ROWS) as u128 * cols.next_multiple_of(BLOCK_COLS) as u128;
+    cols <= MOST_COLS && 10 * padded <= 11 * shape.count() as u128
 }

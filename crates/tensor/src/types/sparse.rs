@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::storage::view;
+use crate::types::storage::view;
 use crate::{Buffer, Bytes, DType, Element, Error, Shape, Storage, Tensor};
 
 /// Values in any order, each with its index in the dense row-major flattening. All others are zero.

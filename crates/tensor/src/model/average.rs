@@ -2,15 +2,11 @@
 
 use std::sync::Arc;
 
-use packmat_simd::Target;
-use packmat_tensor::{BlockSparse, DType, Entry, Store};
-use rayon::prelude::*;
+use crate::scratch::with_bytes;
+use crate::{BlockSparse, DType, Entry, Error, Store, threads};
 
-use super::{check_weight, floats};
-use crate::Error;
-use crate::scratch::with_spare;
-
-const TASK: usize = 1 << 14;
+/// The sums of so many values fit the second-level cache, and the allocator reuses their memory.
+const TASK: usize = 1 << 13;
 
 /// The weighted mean of models with the same tensors. Nothing is computed until the result is
 /// read, and then only piece by piece.
@@ -18,10 +14,18 @@ const TASK: usize = 1 << 14;
 /// Real numbers become f32, or stay f64. Other tensors must be equal in all the models. The
 /// metadata and the side files are the first model's. Its block-sparse layers stay such, with
 /// their bias, and are computed at once; other sparse tensors become dense.
+///
+/// It fails if the models differ in their tensors, or unless all weights and their sum are positive
+/// and finite.
 pub fn average(models: &[(&Store, f64)]) -> Result<Store, Error> {
-    models.iter().try_for_each(|&(_, weight)| check_weight(weight))?;
-    let total: f64 = models.iter().map(|&(_, weight)| weight).sum();
-    check_weight(total)?;
+    let weights = models.iter().map(|&(_, weight)| weight);
+    let total: f64 = weights.clone().sum();
+    if let Some(weight) =
+        weights.chain([total]).find(|&weight| weight <= 0.0 || !weight.is_finite())
+    {
+        let message = format!("weights and their sum must be positive and finite, not {weight}");
+        return Err(Error::invalid(message));
+    }
     let terms: Arc<[Term]> = models
         .iter()
         .map(|&(model, weight)| {
@@ -33,7 +37,7 @@ pub fn average(models: &[(&Store, f64)]) -> Result<Store, Error> {
     }
     let first_model = models[0].0;
     let means = first_model.entries().iter().map(|original| mean_in_its_layout(original, &terms));
-    Ok(first_model.with_entries(means.collect::<Result<Vec<_>, _>>()?)?)
+    first_model.with_entries(means.collect::<Result<Vec<_>, _>>()?)
 }
 
 /// One model of the mean. All the tensors of the result share these.
@@ -42,10 +46,7 @@ struct Term {
     share: f64,
 }
 
-fn mean_in_its_layout(
-    original: &Entry,
-    terms: &Arc<[Term]>,
-) -> Result<Entry, packmat_tensor::Error> {
+fn mean_in_its_layout(original: &Entry, terms: &Arc<[Term]>) -> Result<Entry, Error> {
     let name = original.name();
     let mut mean = dense_mean(name, terms)?;
     if let Ok(layer) = original.block_sparse() {
@@ -58,13 +59,13 @@ fn mean_in_its_layout(
     if mean.is_real() { mean.with_source_dtype(original.source_dtype()) } else { Ok(mean) }
 }
 
-fn dense_mean(name: &str, terms: &Arc<[Term]>) -> Result<Entry, packmat_tensor::Error> {
+fn dense_mean(name: &str, terms: &Arc<[Term]>) -> Result<Entry, Error> {
     let first = terms[0].dense.get(name)?;
     for Term { dense, .. } in terms.iter() {
         let entry = dense.get(name)?.expect_shape(first.shape())?;
         if !(first.is_real() && entry.is_real() || first.same_bytes(entry)?) {
             let message = "it differs between the models, and only real numbers can be averaged";
-            return Err(dense.locate(packmat_tensor::Error::invalid(message)).in_tensor(name));
+            return Err(dense.locate(Error::invalid(message)).in_tensor(name));
         }
     }
     if !first.is_real() {
@@ -72,9 +73,8 @@ fn dense_mean(name: &str, terms: &Arc<[Term]>) -> Result<Entry, packmat_tensor::
     }
     let (terms, owned_name, dtype) = (Arc::clone(terms), name.to_owned(), first.dtype());
     Entry::computed(name, dtype, first.shape().clone(), move |start, out| {
-        let tasks = out.par_chunks_mut(dtype.size_of(TASK)).enumerate();
-        tasks.try_for_each(|(task, out)| {
-            mean_of_piece(&terms, &owned_name, dtype, start + task * TASK, out)
+        threads::for_each_chunk(out, dtype.size_of(TASK), |offset, out| {
+            mean_of_piece(&terms, &owned_name, dtype, start + offset / dtype.size_of(1), out)
         })
     })
 }
@@ -86,46 +86,35 @@ fn mean_of_piece(
     dtype: DType,
     start: usize,
     out: &mut [u8],
-) -> Result<(), packmat_tensor::Error> {
+) -> Result<(), Error> {
     let count = out.len() / dtype.size_of(1);
-    with_spare(|buffer: &mut Vec<f64>| {
-        buffer.resize(buffer.len().max(2 * count), 0.0);
-        let (sums, values) = buffer[..2 * count].split_at_mut(count);
-        sums.fill(0.0);
-        add_terms(terms, name, start, values, sums)?;
-        if dtype == DType::F64 {
-            out.copy_from_slice(bytemuck::cast_slice(sums));
+    let mut sums = vec![0.0; count];
+    for Term { dense, share } in terms {
+        add_term(dense.get(name)?, *share, start, &mut sums)?;
+    }
+    if dtype == DType::F64 {
+        out.copy_from_slice(bytemuck::cast_slice(&sums));
+    } else {
+        for (to, &sum) in out.as_chunks_mut().0.iter_mut().zip(&sums) {
+            *to = (sum as f32).to_le_bytes();
+        }
+    }
+    Ok(())
+}
+
+/// Adds `share` times the values from `start` on to `sums`.
+fn add_term(entry: &Entry, share: f64, start: usize, sums: &mut [f64]) -> Result<(), Error> {
+    with_bytes(entry.dtype().size_of(sums.len()), |bytes| {
+        entry.read_bytes(start, bytes)?;
+        if entry.dtype() == DType::F32 {
+            for (sum, &value) in sums.iter_mut().zip(bytes.as_chunks().0) {
+                *sum += share * f64::from(f32::from_le_bytes(value));
+            }
         } else {
-            for (to, &sum) in out.as_chunks_mut().0.iter_mut().zip(&*sums) {
-                *to = (sum as f32).to_le_bytes();
+            for (sum, &value) in sums.iter_mut().zip(bytes.as_chunks().0) {
+                *sum += share * f64::from_le_bytes(value);
             }
         }
         Ok(())
     })
-}
-
-/// Adds each term's values from `start` on to `sums`. `values` is room for as many.
-fn add_terms(
-    terms: &[Term],
-    name: &str,
-    start: usize,
-    values: &mut [f64],
-    sums: &mut [f64],
-) -> Result<(), packmat_tensor::Error> {
-    for Term { dense, share } in terms {
-        let entry = dense.get(name)?;
-        let bytes = &mut bytemuck::cast_slice_mut(values)[..entry.dtype().size_of(sums.len())];
-        entry.read_bytes(start, bytes)?;
-        if entry.dtype() == DType::F32 {
-            floats::add_stream(
-                Target::default(),
-                sums,
-                bytemuck::cast_slice::<_, f32>(bytes).into(),
-                *share,
-            )?;
-        } else {
-            sums.iter_mut().zip(&*values).for_each(|(sum, value)| *sum += share * value);
-        }
-    }
-    Ok(())
 }

@@ -107,27 +107,6 @@ fn same_numbers(a: &Entry, b: &Entry) -> Result<bool, Error> {
     Ok(true)
 }
 
-impl Entry {
-    /// Whether two dense tensors have the same type, shape, scale and bytes.
-    pub fn same_bytes(&self, other: &Self) -> Result<bool, Error> {
-        if (self.dtype, &self.shape, self.scale) != (other.dtype, &other.shape, other.scale) {
-            return Ok(false);
-        }
-        if self.dtype == DType::String {
-            return Ok(self.tensor()?.bytes() == other.tensor()?.bytes());
-        }
-        for range in ranges(self.shape.count(), TASK) {
-            let [mut a, mut b] = [0; 2].map(|_| vec![0; self.dtype.size_of(range.len())]);
-            self.read_bytes(range.start, &mut a)?;
-            other.read_bytes(range.start, &mut b)?;
-            if a != b {
-                return Ok(false);
-            }
-        }
-        Ok(true)
-    }
-}
-
 /// The error of `b` against `a`, which has the same shape.
 pub(crate) fn distortion(
     a: &Entry,

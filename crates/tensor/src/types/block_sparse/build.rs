@@ -1,7 +1,7 @@
 //! Choosing which blocks of a dense matrix to keep.
 
 use super::{Block, BlockSparse, Density};
-use crate::storage::share;
+use crate::types::storage::share;
 use crate::{Buffer, DType, Error, Matrix, Shape, Target};
 
 /// Fills a slice with the dense values from some index on.

@@ -2,7 +2,7 @@
 
 use packmat_codecs::Encoded;
 
-use crate::storage::{share, view};
+use crate::types::storage::{share, view};
 use crate::{
     Buffer, Bytes, Codec, DType, Element, Error, ErrorKind, Matrix, Shape, Storage, Stream, Target,
 };

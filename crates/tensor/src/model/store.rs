@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use wildmatch::WildMatch;
 
-use crate::{Bytes, Entry, Error, ErrorKind, Key, MAX_NAME_BYTES, WeightFile};
+use crate::{Bytes, Entry, Error, ErrorKind, Key, MAX_NAME_BYTES, WeightFile, threads};
 
 /// Bytes with the checksum that they were stored under.
 #[derive(Clone, Debug)]
@@ -161,6 +161,12 @@ impl Store {
     /// Whether it came from a file with checksums, which only packmat writes.
     pub fn has_checksums(&self) -> bool {
         self.has_checksums
+    }
+
+    /// Checks only the checksums of the tensors, in parallel. That is as fast as reading them, so
+    /// an engine can afford it at every start.
+    pub fn verify_checksums(&self) -> Result<(), Error> {
+        threads::for_each(self.entries(), Entry::verify_checksum)
     }
 
     fn checked(&self, name: &str, attachment: &Attachment) -> Result<Bytes, Error> {

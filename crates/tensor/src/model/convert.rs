@@ -6,12 +6,12 @@ use std::ops::Range;
 use bytemuck::pod_read_unaligned;
 use half::f16;
 use packmat_codecs::ggml::GgmlMatrix;
-use rayon::prelude::*;
 
-use crate::entry::Content;
-use crate::progress::TASK;
+use crate::model::entry::Content;
+use crate::progress::{TASK, ranges};
 use crate::scratch::{with_bytes, with_values};
-use crate::{DType, Entry, Error, Layout, Stream, Target, fp8};
+use crate::types::fp8;
+use crate::{DType, Entry, Error, Layout, Stream, Target, threads};
 
 impl Entry {
     /// Whether [`read_f32`](Self::read_f32) works: not for strings, complex numbers, or floats of
@@ -133,9 +133,9 @@ impl Entry {
                 && matches!(dtype, DType::F16 | DType::Bf16 | DType::F32 | DType::F64) =>
             {
                 Self::computed(&self.name, dtype, self.shape.clone(), move |start, out| {
-                    let tasks = out.par_chunks_mut(dtype.size_of(TASK)).enumerate();
-                    tasks
-                        .try_for_each(|(task, out)| source.read_as(dtype, start + task * TASK, out))
+                    threads::for_each_chunk(out, dtype.size_of(TASK), |offset, out| {
+                        source.read_as(dtype, start + offset / dtype.size_of(1), out)
+                    })
                 })
             }
             _ => Err(self.locate(Error::unsupported(format!(
@@ -143,6 +143,25 @@ impl Entry {
                 self.dtype
             )))),
         }
+    }
+
+    /// Whether two dense tensors have the same type, shape, scale and bytes.
+    pub fn same_bytes(&self, other: &Self) -> Result<bool, Error> {
+        if (self.dtype, &self.shape, self.scale) != (other.dtype, &other.shape, other.scale) {
+            return Ok(false);
+        }
+        if self.dtype == DType::String {
+            return Ok(self.tensor()?.bytes() == other.tensor()?.bytes());
+        }
+        for range in ranges(self.shape.count(), TASK) {
+            let [mut a, mut b] = [0; 2].map(|_| vec![0; self.dtype.size_of(range.len())]);
+            self.read_bytes(range.start, &mut a)?;
+            other.read_bytes(range.start, &mut b)?;
+            if a != b {
+                return Ok(false);
+            }
+        }
+        Ok(true)
     }
 
     /// The values as the nearest f64 and what is left over, which tells any two numbers apart.

@@ -7,9 +7,9 @@ use std::sync::{Arc, OnceLock};
 use packmat_codecs::ggml::GgmlMatrix;
 use packmat_codecs::trellis::TrellisMatrix;
 
+use crate::model::trellis::StoredTrellis;
 use crate::progress::{PIECE, ranges, report};
-use crate::tensor::{check_rows, check_scale, check_size};
-use crate::trellis::StoredTrellis;
+use crate::types::tensor::{check_rows, check_scale, check_size};
 use crate::{
     BlockSparse, Buffer, Bytes, DType, Error, ErrorKind, Matrix, Progress, Shape, SparseTensor,
     Storage, Stream, Tensor,
@@ -310,7 +310,7 @@ impl Entry {
                 .map(drop)
         };
         check().map_err(|error| self.locate(error))?;
-        Ok(crate::storage::view(bytes))
+        Ok(crate::types::storage::view(bytes))
     }
 
     /// The dense values as one run, if the type has a codec.

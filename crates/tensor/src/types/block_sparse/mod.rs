@@ -8,7 +8,7 @@ use std::str::FromStr;
 
 use half::bf16;
 
-use crate::storage::{share, view};
+use crate::types::storage::{share, view};
 use crate::{Bytes, DType, Error, Fixed, Shape};
 
 /// The shape of the blocks that are kept or dropped.

@@ -1,11 +1,8 @@
 //! Trellis-coded matrices as entries of a model.
 
-mod encode;
+use packmat_codecs::trellis::{Geometry, MOST_COLS, TrellisMatrix};
 
-pub(crate) use encode::TrellisPlan;
-use packmat_codecs::trellis::{BLOCK_COLS, Geometry, MOST_COLS, TILE_ROWS, TrellisMatrix};
-
-use crate::entry::Content;
+use crate::model::entry::Content;
 use crate::{Bytes, DType, Entry, Error, Shape, Trellis};
 
 /// Bytes whose structure has been checked.
@@ -44,14 +41,6 @@ impl Entry {
     }
 }
 
-fn check_cols(cols: usize) -> Result<(), Error> {
+pub(crate) fn check_cols(cols: usize) -> Result<(), Error> {
     Error::check_limit("the length of a trellis-coded row", cols as u64, MOST_COLS)
-}
-
-/// Whether the rows are short enough, and padding adds at most a tenth.
-pub(crate) fn suits(shape: &Shape) -> bool {
-    let [rows, cols] = shape.rows_and_cols();
-    let padded =
-        rows.next_multiple_of(TILE_ROWS) as u128 * cols.next_multiple_of(BLOCK_COLS) as u128;
-    cols <= MOST_COLS && 10 * padded <= 11 * shape.count() as u128
 }

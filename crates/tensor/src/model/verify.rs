@@ -4,10 +4,11 @@ use std::ops::Range;
 
 use rayon::prelude::*;
 
-use crate::entry::Content;
+use crate::model::entry::Content;
 use crate::progress::{PIECE, TASK, ranges, report};
 use crate::scratch::with_values;
-use crate::{DType, Entry, Error, Progress, Store, fp8};
+use crate::types::fp8;
+use crate::{DType, Entry, Error, Progress, Store};
 
 /// A tensor with values that are no finite numbers.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -59,14 +60,6 @@ impl Store {
         self.files.keys().try_for_each(|name| self.file(name).map(drop))?;
         self.blobs.keys().try_for_each(|key| self.blob(key).map(drop))?;
         Ok(found)
-    }
-
-    /// Checks only the checksums of the tensors, in parallel. That is as fast as reading them, so
-    /// an engine can afford it at every start.
-    pub fn verify_checksums(&self) -> Result<(), Error> {
-        let first_failure =
-            self.entries().par_iter().find_map_first(|entry| entry.verify_checksum().err());
-        first_failure.map_or(Ok(()), Err)
     }
 }
 

@@ -1,0 +1,74 @@
+//! The threads of the caller's rayon pool.
+
+use std::cell::Cell;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+
+pub(super) use rayon::join;
+
+/// The multiply-adds that repay a task for a worker that is awake: a few microseconds.
+const TASK_INSIDE_POOL: usize = 1 << 16;
+/// A caller outside the pool sleeps until the workers have woken and finished, which takes far longer.
+const TASK_OUTSIDE_POOL: usize = 1 << 22;
+/// Long work is cut finer than the number of threads, so that a slow one does not hold up the rest.
+const BALANCED_TASK: usize = 1 << 23;
+const MAX_TASKS_PER_THREAD: usize = 8;
+/// A ready thread gives up after this long without a task. It may have started waiting in the
+/// middle of a task that the work needs, and only so does it get back to that.
+const MAX_WAIT: Duration = Duration::from_secs(1);
+
+pub(super) fn with_ready_threads<T: Send>(work: impl FnOnce() -> T + Send) -> T {
+    /// Also when `work` panics.
+    struct Release<'a>(&'a AtomicBool);
+    impl Drop for Release<'_> {
+        fn drop(&mut self) {
+            self.0.store(true, Ordering::Relaxed);
+        }
+    }
+    thread_local! {
+        static ENGAGED: Cell<bool> = const { Cell::new(false) };
+    }
+    /// A thread that is inside one call must not start waiting for another, which may be waiting for it.
+    struct Engaged(bool);
+    impl Drop for Engaged {
+        fn drop(&mut self) {
+            ENGAGED.set(self.0);
+        }
+    }
+
+    let done = AtomicBool::new(false);
+    rayon::scope(|scope| {
+        let (_release, _engaged) = (Release(&done), Engaged(ENGAGED.replace(true)));
+        scope.spawn_broadcast(|_, _| {
+            let engaged = Engaged(ENGAGED.replace(true));
+            let (mut idle, mut since) = (0u32, None);
+            while !engaged.0 && !done.load(Ordering::Relaxed) {
+                if rayon::yield_now() == Some(rayon::Yield::Executed) {
+                    (idle, since) = (0, None);
+                } else if idle < 1000 {
+                    idle += 1;
+                    std::hint::spin_loop();
+                } else if since.get_or_insert_with(Instant::now).elapsed() < MAX_WAIT {
+                    // With more threads than cores, spinning would starve the one that has the work.
+                    std::thread::yield_now();
+                } else {
+                    break;
+                }
+            }
+        });
+        work()
+    })
+}
+
+pub(super) fn task_count(work: usize) -> usize {
+    let least =
+        if rayon::current_thread_index().is_some() { TASK_INSIDE_POOL } else { TASK_OUTSIDE_POOL };
+    if work < 2 * least {
+        return 1;
+    }
+    match rayon::current_num_threads() {
+        1 => 1,
+        threads => (work / least)
+            .min(threads * (work / (threads * BALANCED_TASK)).clamp(1, MAX_TASKS_PER_THREAD)),
+    }
+}

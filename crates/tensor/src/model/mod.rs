@@ -1,0 +1,13 @@
+//! A model's named tensors, wherever they come from, and the ways to see one model as another.
+
+pub(crate) mod average;
+mod convert;
+#[cfg(feature = "files")]
+pub(crate) mod diff;
+pub(crate) mod entry;
+pub(crate) mod store;
+pub(crate) mod trellis;
+mod unpack;
+#[cfg(feature = "files")]
+pub(crate) mod verify;
+pub(crate) mod weight_file;
