@@ -16,10 +16,13 @@ mod product;
 pub mod reduce;
 mod rows;
 mod scratch;
+mod small_product;
 mod sparse;
 mod staging;
 mod threads;
 mod trellis;
+mod untransposed;
+mod view;
 
 pub use activation::Activation;
 pub use error::Error;
@@ -32,3 +35,4 @@ pub use product::{Product, look_up_rows};
 pub use rows::{Rows, RowsMut};
 pub use sparse::FixedProduct;
 pub use threads::{on_this_thread, with_ready_threads};
+pub use view::View;

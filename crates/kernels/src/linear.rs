@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use packmat_tensor::Entry;
 
-use crate::{Activation, Error, Precision, Product};
+use crate::{Activation, Error, Precision, Product, View};
 
 /// A layer's weights and bias, with the way to multiply them. It has no lifetime, so a model's struct
 /// can hold it. The weights are not copied: it shares them, and keeps their file mapped.
@@ -25,6 +25,7 @@ use crate::{Activation, Error, Precision, Product};
 #[derive(Clone, Debug)]
 pub struct Linear {
     weights: Entry,
+    view: View,
     bias: Option<Arc<[f32]>>,
     activation: Option<Activation>,
     precision: Precision,
@@ -33,9 +34,14 @@ pub struct Linear {
 impl Linear {
     /// An exact layer without an activation. It fails as [`Product::of`] does.
     pub fn new(weights: &Entry) -> Result<Self, Error> {
-        Product::of(weights)?;
+        Self::of_view(weights, View::Plain)
+    }
+
+    /// The same for a tensor that is not simply `[out, in]`. It fails as [`Product::of_view`] does.
+    pub fn of_view(weights: &Entry, view: View) -> Result<Self, Error> {
+        Product::of_view(weights, view)?;
         let weights = weights.clone();
-        Ok(Self { weights, bias: None, activation: None, precision: Precision::Exact })
+        Ok(Self { weights, view, bias: None, activation: None, precision: Precision::Exact })
     }
 
     /// As [`Product::bias`]. It fails unless there is a value for each row of the weights.
@@ -64,7 +70,7 @@ impl Linear {
 
     /// The product to apply, which costs next to nothing to get.
     pub fn product(&self) -> Product<'_> {
-        let plain = Product::of(&self.weights).expect("`new` has taken the same weights");
+        let plain = Product::of_view(&self.weights, self.view).expect("it was built from the same");
         let product = plain.precision(self.precision).activation(self.activation);
         self.bias.as_deref().map_or(product, |bias| product.bias(bias))
     }

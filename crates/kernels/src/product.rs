@@ -11,7 +11,7 @@ use packmat_tensor::{BlockSparse, Entry, Layout, Matrix};
 use crate::activation::Activation;
 use crate::finish::Finish;
 use crate::staging::{self, Writing};
-use crate::{Error, Precision, Rows, RowsMut, dense, sparse, trellis};
+use crate::{Error, Precision, Rows, RowsMut, View, dense, sparse, trellis, untransposed};
 
 /// Y = X·Wᵀ, with an optional bias and activation. It borrows the weights, and costs nothing to
 /// build. To keep one in a struct beside its weights, use [`Linear`](crate::Linear).
@@ -26,6 +26,8 @@ pub struct Product<'a> {
 #[derive(Clone, Copy, Debug)]
 enum Weights<'a> {
     Dense(Matrix<'a>),
+    /// `[in, out]`.
+    Untransposed(Matrix<'a>),
     Sparse(&'a BlockSparse),
     Trellis {
         matrix: TrellisMatrix<'a>,
@@ -40,6 +42,15 @@ impl<'a> Product<'a> {
     /// A product with dense weights in any codec.
     pub fn new(weights: Matrix<'a>) -> Self {
         Self::with(Weights::Dense(weights), None)
+    }
+
+    /// Y = X·W, for dense weights of `[in, out]` in any codec. Its [`shape`](Self::shape) and its
+    /// rows are those of the transpose.
+    ///
+    /// It is always exact. A [`Precision`] gains only on weights of `[out, in]`, which
+    /// [`Store::transposed`](packmat_tensor::Store::transposed) makes before they are packed.
+    pub fn untransposed(weights: Matrix<'a>) -> Self {
+        Self::with(Weights::Untransposed(weights), None)
     }
 
     /// A product with a block-sparse layer, and its bias if it has one. It is always exact; for
@@ -73,6 +84,57 @@ impl<'a> Product<'a> {
                 }
             },
         })
+    }
+
+    /// As [`of`](Self::of), for a tensor that is not simply `[out, in]`.
+    ///
+    /// It also fails if the tensor's shape does not suit the view. [`View::Untransposed`] needs a
+    /// [`Codec`](packmat_tensor::Codec), and [`View::Convolution`] that or one of ggml's types.
+    pub fn of_view(entry: &'a Entry, view: View) -> Result<Self, Error> {
+        let shape = entry.shape();
+        let wrong_shape = |needed: &str| {
+            let message = format!("its shape is {shape}, which is not {needed}");
+            Err(entry.locate(packmat_tensor::Error::invalid(message)).into())
+        };
+        let plain = Self::of(entry)?;
+        let unsupported = |view: &str| {
+            let (layout, dtype) = (entry.layout(), entry.dtype());
+            let message =
+                format!("it is {layout} {dtype} of {shape}, which cannot be multiplied as {view}");
+            Err(entry.locate(packmat_tensor::Error::unsupported(message)).into())
+        };
+        match (view, &shape[..]) {
+            (View::Plain, _) => Ok(plain),
+            (View::Untransposed, [_, _]) => match plain.weights {
+                Weights::Dense(matrix) => Ok(Self::untransposed(matrix)),
+                _ => unsupported("[in, out]; transpose it before it is packed"),
+            },
+            (View::Untransposed, _) => wrong_shape("[in, out]"),
+            (View::Convolution, [_, _]) => Ok(plain),
+            (View::Convolution, &[rows, ref filter @ ..]) if !filter.is_empty() => {
+                let cols = filter.iter().product();
+                match plain.weights {
+                    Weights::Dense(matrix) => {
+                        Ok(Self::new(Matrix::new(matrix.stream(), rows, cols)?))
+                    }
+                    #[cfg(feature = "gguf")]
+                    Weights::Ggml(matrix) => {
+                        Ok(Self::with(Weights::Ggml(matrix.reshaped([rows, cols])?), None))
+                    }
+                    _ => unsupported("a convolution"),
+                }
+            }
+            (View::Convolution, _) => wrong_shape("[out, in, k…]"),
+            (View::Expert(expert), &[experts, rows, _]) if expert < experts => {
+                match plain.weights {
+                    Weights::Sparse(_) => unsupported("a stack"),
+                    _ => plain.slice_rows(expert * rows..(expert + 1) * rows),
+                }
+            }
+            (View::Expert(expert), _) => {
+                wrong_shape(&format!("[experts, out, in] with an expert {expert}"))
+            }
+        }
     }
 
     fn with(weights: Weights<'a>, bias: Option<&'a [f32]>) -> Self {
@@ -129,6 +191,12 @@ impl<'a> Product<'a> {
         }
         let weights = match self.weights {
             Weights::Dense(matrix) => Weights::Dense(matrix.slice_rows(rows.clone())?),
+            Weights::Untransposed(matrix) => {
+                let stream = matrix.stream();
+                let rest = stream.slice(rows.start.min(stream.len())..stream.len())?;
+                let stride = if rows.is_empty() { 0 } else { matrix.stride() };
+                Weights::Untransposed(Matrix::strided(rest, matrix.rows(), rows.len(), stride)?)
+            }
             Weights::Sparse(_) => {
                 let message = "a block-sparse layer cannot be cut into rows";
                 return Err(packmat_tensor::Error::unsupported(message).into());
@@ -158,6 +226,11 @@ impl<'a> Product<'a> {
             let row = row as usize;
             match self.weights {
                 Weights::Dense(matrix) => matrix.row(row)?.decode(self.target, out)?,
+                Weights::Untransposed(matrix) => {
+                    for (col, out) in out.chunks_mut(1).enumerate() {
+                        matrix.row(col)?.slice(row..row + 1)?.decode(self.target, out)?;
+                    }
+                }
                 Weights::Sparse(layer) => {
                     out.fill(0.0);
                     layer.row(row).for_each(|(col, weight)| out[col] = weight);
@@ -176,6 +249,7 @@ impl<'a> Product<'a> {
     pub fn shape(&self) -> [usize; 2] {
         match self.weights {
             Weights::Dense(matrix) => [matrix.rows(), matrix.cols()],
+            Weights::Untransposed(matrix) => [matrix.cols(), matrix.rows()],
             Weights::Sparse(layer) => [layer.rows(), layer.cols()],
             Weights::Trellis { matrix, rows, .. } => [rows, matrix.geometry().cols],
             #[cfg(feature = "gguf")]
@@ -199,6 +273,9 @@ impl<'a> Product<'a> {
         match weights {
             Weights::Dense(matrix) => {
                 dense::Multiply { target, matrix, precision, finish, x, y }.run()
+            }
+            Weights::Untransposed(matrix) => {
+                untransposed::Multiply { target, matrix, finish }.run(x, y)
             }
             Weights::Sparse(layer) => sparse::multiply(target, layer, finish, x, y),
             Weights::Trellis { ref matrix, first_row, rows } => {

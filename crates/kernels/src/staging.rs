@@ -2,7 +2,7 @@
 //!
 //! The routes want unbroken rows, and may write a result twice: if rounding turns out not to suit
 //! the operands, they start again. So such an operand goes through scratch memory, in slabs of the
-//! batch. A copy takes about as long as a hundred multiply-adds for each value.
+//! batch.
 
 use std::ops::Range;
 

@@ -2,21 +2,22 @@
 
 use std::ops::Range;
 
-use anyhow::Result;
 use packmat_formats::transformer::{self, Config, Reach, Rope};
 use packmat_kernels::attention::{self, Attention, CacheType, Pairs, Rotations};
 use packmat_kernels::{Rows, RowsMut, Target, activation};
 use rayon::prelude::*;
 
+use crate::Result;
+
 /// What some sequences of the same length have read so far.
-pub(crate) struct Cache {
+pub(crate) struct Caches {
     /// For each layer, each sequence.
     layers: Vec<Vec<attention::Cache>>,
     sequences: usize,
     len: usize,
 }
 
-impl Cache {
+impl Caches {
     pub(crate) fn new(config: &Config, kind: CacheType, sequences: usize) -> Result<Self> {
         let layers = vec![Self::of_one_layer(config, kind, sequences)?; config.layers.len()];
         Ok(Self { layers, sequences, len: 0 })
@@ -33,6 +34,16 @@ impl Cache {
     /// About the memory that each token of each sequence takes in f32.
     pub(crate) fn bytes_per_token(config: &Config) -> usize {
         config.layers.len() * config.kv_heads * config.head_dim * 2 * size_of::<f32>()
+    }
+
+    /// The tokens that each sequence has read.
+    pub(crate) fn len(&self) -> usize {
+        self.len
+    }
+
+    pub(crate) fn truncate(&mut self, len: usize) {
+        self.len = self.len.min(len);
+        self.layers.iter_mut().flatten().for_each(|cache| cache.truncate(len));
     }
 
     /// The positions of the next `tokens`, which the sequences share equally.
@@ -104,13 +115,14 @@ pub(crate) fn soft_cap(values: &mut [f32], cap: Option<f32>) {
     }
 }
 
-/// Adds the keys and values to each sequence's cache, and gives what the queries gather from that.
+/// Adds the keys and values to each sequence's cache, and writes what the queries gather from that.
 pub(crate) fn attend<'a>(
     config: &Config,
     reach: &Reach,
     caches: &mut [attention::Cache],
     [queries, keys, values]: [&'a [f32]; 3],
-) -> Result<Vec<f32>> {
+    gathered: &mut [f32],
+) -> Result<()> {
     let attention = Attention::causal()
         .window(reach.window)
         .scale(config.query_scale)
@@ -118,14 +130,16 @@ pub(crate) fn attend<'a>(
     let query_width = config.heads * config.head_dim;
     let key_width = config.kv_heads * config.head_dim;
     let tokens = queries.len() / query_width / caches.len();
-    let mut gathered = vec![0.0; queries.len()];
-    let sequences = caches.par_iter_mut().zip(gathered.par_chunks_mut(tokens * query_width));
-    sequences.enumerate().try_for_each(|(sequence, (cache, out))| {
+    let attend_one = |sequence: usize, cache: &mut attention::Cache, out: &mut [f32]| {
         let own = |all: &'a [f32], width| {
             Rows::strided(&all[sequence * tokens * width..], [tokens, width], width)
         };
         cache.push(own(keys, key_width)?, own(values, key_width)?)?;
         attention.apply(own(queries, query_width)?, cache, RowsMut::new(out, query_width)?)
-    })?;
-    Ok(gathered)
+    };
+    if let [cache] = caches {
+        return attend_one(0, cache, gathered);
+    }
+    let sequences = caches.par_iter_mut().zip(gathered.par_chunks_mut(tokens * query_width));
+    sequences.enumerate().try_for_each(|(sequence, (cache, out))| attend_one(sequence, cache, out))
 }

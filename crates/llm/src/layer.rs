@@ -1,85 +1,14 @@
 //! One layer of the transformer: attention, and then a gated feed-forward network.
 
-use anyhow::Result;
-use packmat_formats::transformer::{self, Config, Reach};
-use packmat_kernels::attention::CacheType;
-use packmat_kernels::{Activation, Precision, Product, Target, activation};
-use packmat_tensor::Store;
+use std::sync::Arc;
 
-use crate::attention::{self, Cache, Positions};
+use packmat_formats::transformer::{Config, Reach};
+use packmat_kernels::attention::{Cache, CacheType};
+use packmat_kernels::{Activation, Linear, Target, activation};
 
-/// A matrix that stays compressed in the file.
-pub(crate) struct Linear<'a> {
-    pub(crate) name: &'a str,
-    pub(crate) product: Product<'a>,
-    bias: Option<Vec<f32>>,
-}
-
-impl Linear<'_> {
-    pub(crate) fn apply(&self, x: &[f32]) -> Result<Vec<f32>> {
-        let [rows, cols] = self.product.shape();
-        let mut y = vec![0.0; x.len() / cols * rows];
-        self.bias.as_ref().map_or(self.product, |bias| self.product.bias(bias)).apply(x, &mut y)?;
-        Ok(y)
-    }
-}
-
-pub(crate) struct Norm {
-    pub(crate) weights: Vec<f32>,
-    pub(crate) epsilon: f32,
-}
-
-impl Norm {
-    pub(crate) fn apply(&self, mut x: Vec<f32>) -> Result<Vec<f32>> {
-        for row in x.chunks_mut(self.weights.len()) {
-            activation::rms_norm(Target::default(), row, &self.weights, self.epsilon)?;
-        }
-        Ok(x)
-    }
-}
-
-fn maybe(norm: &Option<Norm>, x: Vec<f32>) -> Result<Vec<f32>> {
-    match norm {
-        Some(norm) => norm.apply(x),
-        None => Ok(x),
-    }
-}
-
-/// Finds the parts of a model in its file.
-pub(crate) struct Loader<'a> {
-    pub(crate) store: &'a Store,
-    pub(crate) config: &'a Config,
-    pub(crate) precision: Precision,
-}
-
-impl<'a> Loader<'a> {
-    pub(crate) fn linear(
-        &self,
-        name: &str,
-        shape: [usize; 2],
-        has_bias: bool,
-    ) -> Result<Linear<'a>> {
-        let entry =
-            transformer::tensor(self.store, &format!("{name}.weight"))?.expect_shape(shape)?;
-        Ok(Linear {
-            name: entry.name(),
-            product: Product::of(entry)?.precision(self.precision),
-            bias: has_bias.then(|| self.vector(&format!("{name}.bias"), shape[0])).transpose()?,
-        })
-    }
-
-    fn vector(&self, name: &str, len: usize) -> Result<Vec<f32>> {
-        Ok(transformer::tensor(self.store, name)?.expect_shape([len])?.to_f32()?)
-    }
-
-    pub(crate) fn norm(&self, name: &str, len: usize) -> Result<Norm> {
-        let stored = self.vector(&format!("{name}.weight"), len)?;
-        // Gemma stores each weight's difference from 1.
-        let base = f32::from(self.config.family.is_gemma());
-        let weights = stored.iter().map(|weight| weight + base).collect();
-        Ok(Norm { weights, epsilon: self.config.epsilon })
-    }
-}
+use crate::Result;
+use crate::attention::{self, Caches, Positions};
+use crate::parts::{Loader, Norm, multiply};
 
 /// The activations of a layer that calibration needs to see, in the order that they are made.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -107,28 +36,41 @@ pub(crate) enum Stage {
 
 pub(crate) type Observer<'a> = &'a mut dyn FnMut(Stage, &[f32]) -> Result<()>;
 
-pub(crate) struct Layer<'a> {
-    pub(crate) config: &'a Config,
-    pub(crate) reach: &'a Reach,
+/// The memory of the stages, which all layers use in turn.
+#[derive(Default)]
+pub(crate) struct Workspace {
+    input: Vec<f32>,
+    queries: Vec<f32>,
+    keys: Vec<f32>,
+    values: Vec<f32>,
+    attended: Vec<f32>,
+    gate: Vec<f32>,
+    up: Vec<f32>,
+    output: Vec<f32>,
+}
+
+pub(crate) struct Layer {
+    pub(crate) config: Arc<Config>,
+    pub(crate) reach: Reach,
     pub(crate) before_attention: Norm,
-    pub(crate) query: Linear<'a>,
-    pub(crate) key: Linear<'a>,
-    pub(crate) value: Linear<'a>,
+    pub(crate) query: Linear,
+    pub(crate) key: Linear,
+    pub(crate) value: Linear,
     pub(crate) query_norm: Option<Norm>,
     pub(crate) key_norm: Option<Norm>,
-    pub(crate) mix: Linear<'a>,
+    pub(crate) mix: Linear,
     pub(crate) after_attention: Option<Norm>,
     pub(crate) before_feed_forward: Norm,
-    pub(crate) gate: Linear<'a>,
-    pub(crate) up: Linear<'a>,
-    pub(crate) down: Linear<'a>,
+    pub(crate) gate: Linear,
+    pub(crate) up: Linear,
+    pub(crate) down: Linear,
     pub(crate) after_feed_forward: Option<Norm>,
 }
 
-impl<'a> Layer<'a> {
-    pub(crate) fn new(loader: &Loader<'a>, index: usize) -> Result<Self> {
+impl Layer {
+    pub(crate) fn new(loader: &Loader<'_>, index: usize) -> Result<Self> {
         let config = loader.config;
-        let Config { family, model_dim: dim, hidden_dim: hidden, head_dim, biases, .. } = *config;
+        let Config { family, model_dim: dim, hidden_dim: hidden, head_dim, biases, .. } = **config;
         let is_gemma = family.is_gemma();
         let queries = config.heads * head_dim;
         let keys = config.kv_heads * head_dim;
@@ -139,8 +81,8 @@ impl<'a> Layer<'a> {
         let head_norm = |name| family.has_head_norms().then(|| norm(name, head_dim)).transpose();
         let gemma_norm = |name| is_gemma.then(|| norm(name, dim)).transpose();
         Ok(Self {
-            config,
-            reach: &config.layers[index],
+            config: Arc::clone(config),
+            reach: config.layers[index].clone(),
             before_attention: norm("input_layernorm", dim)?,
             query: linear("self_attn.q_proj", [queries, dim], biases.attention_inputs)?,
             key: linear("self_attn.k_proj", [keys, dim], biases.attention_inputs)?,
@@ -161,7 +103,7 @@ impl<'a> Layer<'a> {
     }
 
     /// The stages that are multiplied, each with its matrices.
-    pub(crate) fn products(&self) -> [(Stage, Vec<&Linear<'a>>); 4] {
+    pub(crate) fn products(&self) -> [(Stage, Vec<&Linear>); 4] {
         [
             (Stage::AttentionInput, vec![&self.query, &self.key, &self.value]),
             (Stage::Attended, vec![&self.mix]),
@@ -170,54 +112,83 @@ impl<'a> Layer<'a> {
         ]
     }
 
-    /// Adds the layer's results to `x`, the residual stream of the tokens at `positions`.
-    pub(crate) fn forward(
+    /// Adds the results of attention to `x`, the residual stream of the tokens at `positions`.
+    pub(crate) fn attend(
         &self,
         x: &mut [f32],
-        caches: &mut [packmat_kernels::attention::Cache],
+        caches: &mut [Cache],
         positions: &mut Positions<'_>,
+        work: &mut Workspace,
         observe: Observer<'_>,
     ) -> Result<()> {
-        let Self { config, reach, .. } = *self;
-        let mut shown = |stage, values: Vec<f32>| observe(stage, &values).map(|()| values);
+        let Self { config, reach, .. } = self;
+        let Workspace { input, queries, keys, values, attended, output, .. } = work;
+        self.before_attention.apply_to_copy(x, input)?;
+        observe(Stage::AttentionInput, input)?;
 
-        let input = shown(Stage::AttentionInput, self.before_attention.apply(x.to_vec())?)?;
-        let mut queries =
-            maybe(&self.query_norm, shown(Stage::PlainQueries, self.query.apply(&input)?)?)?;
-        let mut keys = maybe(&self.key_norm, shown(Stage::PlainKeys, self.key.apply(&input)?)?)?;
-        positions.rotate(&reach.rope, &mut queries, config.heads)?;
-        positions.rotate(&reach.rope, &mut keys, config.kv_heads)?;
-        let queries = shown(Stage::Queries, queries)?;
-        let keys = shown(Stage::Keys, keys)?;
-        let values = shown(Stage::Values, self.value.apply(&input)?)?;
-        let attended = attention::attend(config, reach, caches, [&queries, &keys, &values])?;
-        let attended = shown(Stage::Attended, attended)?;
-        let mixed = shown(Stage::Mixed, self.mix.apply(&attended)?)?;
-        activation::scaled_add(Target::default(), x, 1.0, &maybe(&self.after_attention, mixed)?)?;
+        multiply(&self.query, input, queries)?;
+        observe(Stage::PlainQueries, queries)?;
+        maybe(&self.query_norm, queries)?;
+        positions.rotate(&reach.rope, queries, config.heads)?;
+        observe(Stage::Queries, queries)?;
 
-        let input = self.before_feed_forward.apply(shown(Stage::Middle, x.to_vec())?)?;
-        let input = shown(Stage::FeedForwardInput, input)?;
-        let mut gated = shown(Stage::Gate, self.gate.apply(&input)?)?;
-        let up = shown(Stage::Up, self.up.apply(&input)?)?;
-        self.activation().gate(Target::default(), &mut gated, &up)?;
-        let gated = shown(Stage::Gated, gated)?;
-        let down = shown(Stage::Down, self.down.apply(&gated)?)?;
-        Ok(activation::scaled_add(
-            Target::default(),
-            x,
-            1.0,
-            &maybe(&self.after_feed_forward, down)?,
-        )?)
+        multiply(&self.key, input, keys)?;
+        observe(Stage::PlainKeys, keys)?;
+        maybe(&self.key_norm, keys)?;
+        positions.rotate(&reach.rope, keys, config.kv_heads)?;
+        observe(Stage::Keys, keys)?;
+
+        multiply(&self.value, input, values)?;
+        observe(Stage::Values, values)?;
+
+        attended.resize(queries.len(), 0.0);
+        attention::attend(config, reach, caches, [queries, keys, values], attended)?;
+        observe(Stage::Attended, attended)?;
+        multiply(&self.mix, attended, output)?;
+        observe(Stage::Mixed, output)?;
+        maybe(&self.after_attention, output)?;
+        activation::scaled_add(Target::default(), x, 1.0, output)
     }
 
-    /// As [`forward`](Self::forward), for whole sequences of `len` tokens and without a cache.
+    /// Adds the results of the feed-forward network to `x`.
+    pub(crate) fn feed_forward(
+        &self,
+        x: &mut [f32],
+        work: &mut Workspace,
+        observe: Observer<'_>,
+    ) -> Result<()> {
+        let Workspace { input, gate, up, output, .. } = work;
+        observe(Stage::Middle, x)?;
+        self.before_feed_forward.apply_to_copy(x, input)?;
+        observe(Stage::FeedForwardInput, input)?;
+
+        multiply(&self.gate, input, gate)?;
+        observe(Stage::Gate, gate)?;
+        multiply(&self.up, input, up)?;
+        observe(Stage::Up, up)?;
+        self.activation().gate(Target::default(), gate, up)?;
+        observe(Stage::Gated, gate)?;
+
+        multiply(&self.down, gate, output)?;
+        observe(Stage::Down, output)?;
+        maybe(&self.after_feed_forward, output)?;
+        activation::scaled_add(Target::default(), x, 1.0, output)
+    }
+
+    /// Both halves, for whole sequences of `len` tokens and without a cache.
     pub(crate) fn read(&self, x: &mut [f32], len: usize, observe: Observer<'_>) -> Result<()> {
         let sequences = x.len() / self.config.model_dim / len;
-        let mut caches = Cache::of_one_layer(self.config, CacheType::F32, sequences)?;
-        self.forward(x, &mut caches, &mut Positions::new(self.config, 0..len), observe)
+        let caches = &mut Caches::of_one_layer(&self.config, CacheType::F32, sequences)?;
+        let work = &mut Workspace::default();
+        self.attend(x, caches, &mut Positions::new(&self.config, 0..len), work, observe)?;
+        self.feed_forward(x, work, observe)
     }
 
     pub(crate) fn activation(&self) -> Activation {
         if self.config.family.is_gemma() { Activation::GeluTanh } else { Activation::Silu }
     }
+}
+
+fn maybe(norm: &Option<Norm>, x: &mut [f32]) -> Result<()> {
+    norm.as_ref().map_or(Ok(()), |norm| norm.apply(x))
 }

@@ -1,29 +1,61 @@
 //! The forward pass. Activations are row-major, with a row for each token.
 
-use anyhow::{Result, ensure};
-use packmat_kernels::Precision;
+use std::fmt;
+use std::path::Path;
+use std::sync::Arc;
+
+use packmat_formats::transformer::Config;
+use packmat_formats::{gemma, gguf};
+use packmat_kernels::{Linear, Precision};
 use packmat_tensor::Store;
 
-use crate::attention::{self, Cache, Positions};
-use crate::layer::{Layer, Linear, Loader, Norm};
-use packmat_formats::transformer::Config;
+use crate::attention::{self, Caches, Positions};
+use crate::layer::{Layer, Workspace};
+use crate::parts::{Loader, Norm, multiply};
+use crate::{Result, Tokenizer, invalid};
 
-pub(crate) struct Model<'a> {
-    pub(crate) config: &'a Config,
-    embedding: Linear<'a>,
-    pub(crate) layers: Vec<Layer<'a>>,
+/// The most tokens that are read at a time.
+const WINDOW: usize = 512;
+
+/// A transformer that predicts the next token. It shares its weights with their file, and a
+/// [`Sequence`](crate::Sequence) runs it.
+pub struct Model {
+    store: Store,
+    notes: Vec<String>,
+    pub(crate) config: Arc<Config>,
+    embedding: Linear,
+    pub(crate) layers: Vec<Layer>,
     pub(crate) final_norm: Norm,
-    pub(crate) output: Linear<'a>,
+    pub(crate) output: Linear,
 }
 
-impl<'a> Model<'a> {
-    pub(crate) fn new(store: &'a Store, config: &'a Config, precision: Precision) -> Result<Self> {
+/// The tokens whose hidden states are needed.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Wanted {
+    All,
+    Last,
+}
+
+impl Model {
+    /// Maps a packed model, a GGUF file, a folder of Hugging Face or a file of gemma.cpp.
+    ///
+    /// It fails if that cannot be read, and as [`new`](Self::new) does.
+    pub fn open(path: impl AsRef<Path>, precision: Precision) -> Result<Self> {
+        Self::new(&packmat_formats::open(path, &Default::default())?, precision)
+    }
+
+    /// Takes the model from open weights, whose products get `precision`.
+    ///
+    /// It fails if a checksum does not match, if the config is missing or of an unknown family, and if
+    /// the tensors do not fit it.
+    pub fn new(source: &Store, precision: Precision) -> Result<Self> {
         const EMBEDDING: &str = "model.embed_tokens";
-        let loader = Loader { store, config, precision };
+        let (store, config, notes) = under_usual_names(source)?;
+        let config = Arc::new(config);
+        let loader = Loader { store: &store, config: &config, precision };
         let table = [config.vocabulary, config.model_dim];
         let layers = (0..config.layers.len()).map(|index| Layer::new(&loader, index));
         Ok(Self {
-            config,
             embedding: loader.linear(EMBEDDING, table, false)?,
             layers: layers.collect::<Result<_>>()?,
             final_norm: loader.norm("model.norm", config.model_dim)?,
@@ -32,31 +64,86 @@ impl<'a> Model<'a> {
                 table,
                 false,
             )?,
+            store,
+            notes,
+            config,
         })
     }
 
-    /// Reads `tokens`, as many for each of the cache's sequences, and gives their hidden states.
-    pub(crate) fn forward(&self, cache: &mut Cache, tokens: &[u32]) -> Result<Vec<f32>> {
-        ensure!(!tokens.is_empty(), "there is no token to read");
-        let mut x = self.embed(tokens)?;
-        let positions = cache.advance(tokens.len());
-        let context = self.config.context;
-        ensure!(positions.end <= context, "the model's context holds only {context} tokens");
-        let mut positions = Positions::new(self.config, positions);
-        for (layer, caches) in self.layers.iter().zip(cache.layers()) {
-            layer.forward(&mut x, caches, &mut positions, &mut |_, _| Ok(()))?;
+    /// What a user should know, such as the settings that are ignored.
+    pub fn notes(&self) -> &[String] {
+        &self.notes
+    }
+
+    /// The tokenizer that is stored with the model, if there is one. It fails if that is not valid.
+    pub fn tokenizer(&self) -> Result<Option<Tokenizer>> {
+        self.store.file("tokenizer.json")?.map(|json| Tokenizer::from_json(&json)).transpose()
+    }
+
+    /// The number of different tokens, and so of logits.
+    pub fn vocabulary(&self) -> usize {
+        self.config.vocabulary
+    }
+
+    /// The most tokens in a sequence.
+    pub fn context(&self) -> usize {
+        self.config.context
+    }
+
+    /// The tokens with which the model ends a text.
+    pub fn end_tokens(&self) -> &[u32] {
+        &self.config.end_tokens
+    }
+
+    pub(crate) fn window(&self) -> usize {
+        self.config.context.min(WINDOW)
+    }
+
+    /// Fails unless the model can read `tokens` after `earlier` others.
+    pub(crate) fn check_tokens(&self, earlier: usize, tokens: &[u32]) -> Result<()> {
+        let Config { vocabulary, context, .. } = *self.config;
+        if tokens.is_empty() {
+            return Err(invalid("there is no token to read"));
         }
-        self.final_norm.apply(x)
+        if earlier + tokens.len() > context {
+            return Err(invalid(format!("the model's context holds only {context} tokens")));
+        }
+        match tokens.iter().find(|&&token| token as usize >= vocabulary) {
+            Some(token) => {
+                Err(invalid(format!("the token {token} is not among the model's {vocabulary}")))
+            }
+            None => Ok(()),
+        }
+    }
+
+    /// Reads `tokens`, as many for each sequence of `caches`, and gives their hidden states.
+    pub(crate) fn forward(
+        &self,
+        caches: &mut Caches,
+        tokens: &[u32],
+        wanted: Wanted,
+        work: &mut Workspace,
+    ) -> Result<Vec<f32>> {
+        let mut x = self.embed(tokens)?;
+        let mut positions = Positions::new(&self.config, caches.advance(tokens.len()));
+        let unobserved = &mut |_, _: &[f32]| Ok(());
+        for (index, (layer, caches)) in self.layers.iter().zip(caches.layers()).enumerate() {
+            layer.attend(&mut x, caches, &mut positions, work, unobserved)?;
+            // From here on, no token depends on another.
+            if wanted == Wanted::Last && index + 1 == self.layers.len() {
+                x.drain(..x.len() - self.config.model_dim);
+            }
+            layer.feed_forward(&mut x, work, unobserved)?;
+        }
+        self.final_norm.apply(&mut x)?;
+        Ok(x)
     }
 
     /// What the first layer gets for `tokens`.
     pub(crate) fn embed(&self, tokens: &[u32]) -> Result<Vec<f32>> {
-        let Config { family, vocabulary, model_dim, .. } = *self.config;
-        if let Some(token) = tokens.iter().find(|&&token| token as usize >= vocabulary) {
-            anyhow::bail!("the token {token} is not among the model's {vocabulary}");
-        }
+        let Config { family, model_dim, .. } = *self.config;
         let mut x = vec![0.0; tokens.len() * model_dim];
-        self.embedding.product.look_up_rows(tokens, &mut x)?;
+        self.embedding.product().look_up_rows(tokens, &mut x)?;
         if family.is_gemma() {
             x.iter_mut().for_each(|value| *value *= (model_dim as f32).sqrt());
         }
@@ -65,8 +152,31 @@ impl<'a> Model<'a> {
 
     /// The logits of the token that follows each hidden state.
     pub(crate) fn logits(&self, hidden: &[f32]) -> Result<Vec<f32>> {
-        let mut logits = self.output.apply(hidden)?;
+        let mut logits = Vec::new();
+        multiply(&self.output, hidden, &mut logits)?;
         attention::soft_cap(&mut logits, self.config.logit_cap);
         Ok(logits)
     }
+}
+
+impl fmt::Debug for Model {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Model({:?}, {} layers)", self.config.family, self.layers.len())
+    }
+}
+
+/// The tensors under Hugging Face's names, their config, and the notes on both.
+fn under_usual_names(source: &Store) -> Result<(Store, Config, Vec<String>)> {
+    if gguf::Metadata::of(source)?.is_some() {
+        let (noted, config) = gguf::in_place(source)?;
+        return Ok((noted.store, config, noted.notes));
+    }
+    source.verify_checksums()?;
+    let store = match gemma::ModelConfig::of(source)? {
+        Some(_) => gemma::to_hugging_face(source)?,
+        None => source.clone(),
+    };
+    let config = Config::of(&store).map_err(|error| source.locate(error))?;
+    let notes = config.notes.clone();
+    Ok((store, config, notes))
 }

@@ -8,20 +8,23 @@ pub(crate) fn most_likely(logits: &[f32]) -> usize {
     logits.iter().position(|&logit| logit == largest).unwrap_or(0)
 }
 
-pub(crate) struct Sampler {
+/// Draws tokens, the same ones for the same seed.
+#[derive(Clone, Debug)]
+pub struct Sampler {
     temperature: f32,
     rng: SmallRng,
 }
 
 impl Sampler {
     /// A temperature of 0 always takes the most likely token.
-    pub(crate) fn new(temperature: f32, seed: u64) -> Self {
+    pub fn new(temperature: f32, seed: u64) -> Self {
         Self { temperature, rng: SmallRng::seed_from_u64(seed) }
     }
 
-    pub(crate) fn sample(&mut self, logits: &mut [f32]) -> u32 {
+    /// Draws one token. It uses `logits` as scratch memory.
+    pub fn sample(&mut self, logits: &mut [f32]) -> u32 {
         let best = most_likely(logits);
-        if self.temperature == 0.0 {
+        if self.temperature == 0.0 || logits.is_empty() {
             return best as u32;
         }
         let largest = logits[best];

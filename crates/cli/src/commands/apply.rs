@@ -2,10 +2,10 @@ use std::path::PathBuf;
 
 use anyhow::ensure;
 use packmat_console::output::StagedFile;
-use packmat_console::text::visible;
+use packmat_console::text::{note, visible};
 use packmat_formats::{checkpoint, npy};
-use packmat_kernels::{Product, Target};
-use packmat_tensor::{Buffer, DType, Entry, Layout, Shape, Tensor};
+use packmat_kernels::{Product, Target, View};
+use packmat_tensor::{Buffer, DType, Entry, Layout, Shape, Store, Tensor};
 use serde_json::json;
 
 use crate::names;
@@ -22,7 +22,8 @@ use crate::source::{Reading, read_file, tell};
 pub(crate) struct Apply {
     /// An .sbs file, or anything else that pack reads
     file: PathBuf,
-    /// The name of the matrix, which is [rows, cols]
+    /// The name of the matrix, which is [rows, cols]. A stack [n, rows, cols] gives the results of
+    /// all its matrices, and a convolution [out, in, k...] takes inputs of in * k... values
     tensor: String,
     /// X, as [batch, cols] or a single vector
     #[arg(long, value_name = "X.npy")]
@@ -30,6 +31,9 @@ pub(crate) struct Apply {
     /// Y, as f32 [batch, rows]
     #[arg(short, long, value_name = "Y.npy")]
     output: PathBuf,
+    /// Y = X·W, for a matrix that is stored as [in, out]
+    #[arg(long)]
+    untransposed: bool,
     /// Replace negative results with 0
     #[arg(long)]
     relu: bool,
@@ -50,16 +54,14 @@ impl Apply {
         if weights.layout() == Layout::Sparse || weights.dtype() == DType::F64 {
             weights = weights.decoded(DType::F32)?;
         }
-        let product = Product::of(&weights)?.relu(self.relu).precision(self.precision.chosen());
         let x = npy::read("input", read_file(&self.input)?)
             .map_err(|error| error.in_file(&self.input))?;
-        let ([rows, cols], [batch, width]) = (product.shape(), x.shape().rows_and_cols());
-        let (input, name) = (self.input.display(), &self.tensor);
-        ensure!(
-            width == cols && x.shape().len() <= 2,
-            "{input} has the shape {}, but {name:?} is [{rows}, {cols}] and needs [batch, {cols}]",
-            x.shape()
-        );
+        let [batch, width] = x.shape().rows_and_cols();
+        let product = Product::of_view(&weights, self.view(weights.shape(), width))?;
+        let product = product.relu(self.relu).precision(self.precision.chosen());
+        let [rows, _] = product.shape();
+        self.check_input(x.shape(), weights.shape(), product.shape())?;
+        self.note_a_wrong_way(&store, &weights)?;
 
         let shape = Shape::new([batch, rows])?;
         let mut y = Buffer::zeroed(DType::F32.size_of(shape.count()))?;
@@ -75,4 +77,57 @@ impl Apply {
             json!({ "output": output, "shape": shape[..], "target": Target::default().name() });
         Ok(Report::new(text, &json)?.with_output(Output::File(file)))
     }
+
+    fn view(&self, weights: &Shape, input_width: usize) -> View {
+        match weights[..] {
+            _ if self.untransposed => View::Untransposed,
+            [_, _, .., last] if last != input_width && input_width == filter_len(weights) => {
+                View::Convolution
+            }
+            _ => View::Plain,
+        }
+    }
+
+    fn check_input(
+        &self,
+        x: &Shape,
+        weights: &Shape,
+        [rows, cols]: [usize; 2],
+    ) -> anyhow::Result<()> {
+        let [_, width] = x.rows_and_cols();
+        let hint = match weights.len() {
+            2 if width == rows && !self.untransposed => {
+                "; if it is [in, out], add --untransposed".into()
+            }
+            3.. => format!(", or as a convolution [batch, {}]", filter_len(weights)),
+            _ => String::new(),
+        };
+        ensure!(
+            width == cols && x.len() <= 2,
+            "{} has the shape {x}, but {:?} is {weights} and needs [batch, {cols}]{hint}",
+            self.input.display(),
+            self.tensor
+        );
+        Ok(())
+    }
+
+    /// A square matrix multiplies either way without an error.
+    fn note_a_wrong_way(&self, store: &Store, weights: &Entry) -> anyhow::Result<()> {
+        let inputs_first = checkpoint::matrices_with_inputs_first(store)?;
+        if !self.untransposed && inputs_first.iter().any(|entry| entry.name() == weights.name()) {
+            note(
+                "the config shows that this matrix is [in, out]; the model's own product needs --untransposed",
+            );
+        } else if self.untransposed && weights.is_transposed() {
+            note(
+                "this matrix was transposed when it was packed, so --untransposed may not be what you want",
+            );
+        }
+        Ok(())
+    }
+}
+
+/// The values that each output of a convolution takes.
+fn filter_len(weights: &Shape) -> usize {
+    weights[1..].iter().product()
 }

@@ -74,6 +74,7 @@ fn tensors(format: Format, store: &Store) -> anyhow::Result<Report> {
                 .filter(|&count| count > 0)
                 .map(|count| counted(count, "kept column")),
             entry.bias().map(|_| "with bias".into()),
+            entry.is_transposed().then(|| "transposed".into()),
         ];
         let details = details.into_iter().flatten().collect::<Vec<String>>().join(", ");
         [
@@ -97,6 +98,7 @@ fn tensors(format: Format, store: &Store) -> anyhow::Result<Report> {
             "block": block,
             "density": density,
             "kept_columns": kept_columns(entry),
+            "transposed": entry.is_transposed(),
             "has_bias": entry.bias().is_some(),
         })
     };

@@ -1,6 +1,7 @@
 use std::path::PathBuf;
 use std::str::FromStr;
 
+use packmat_console::text::counted;
 use packmat_formats::{
     Conversion, Noted, checkpoint, gemma, gguf, open_calibration, open_with_notes,
 };
@@ -38,6 +39,9 @@ pub(crate) struct Pack {
     /// Make the matrices whose names match block-sparse, keeping this share of their 4x4 blocks
     #[arg(long, value_name = "GLOB=DENSITY", value_parser = rule::<Density>, conflicts_with = "gemma")]
     prune: Vec<(String, Density)>,
+    /// Store the matrices whose names match transposed, such as GPT-2's [in, out]; unpack turns them back
+    #[arg(long, value_name = "GLOB", conflicts_with = "gemma")]
+    transpose: Vec<String>,
     /// Input statistics that make nuq, the tcq codecs and ggml's types more accurate: those of
     /// `packmat-llm calibrate`, or an importance matrix of llama.cpp
     #[arg(long, value_name = "STATS")]
@@ -74,6 +78,9 @@ impl Pack {
             Reader::LlamaCpp if self.gemma => {
                 crate::wrong_usage("--gemma writes an .sbs file, not a GGUF file")
             }
+            Reader::LlamaCpp if !self.transpose.is_empty() => {
+                crate::wrong_usage("a GGUF file cannot record --transpose; write an .sbs file")
+            }
             _ if self.gemma => Reader::GemmaCpp,
             reader => reader,
         };
@@ -81,6 +88,7 @@ impl Pack {
         notes.append(&mut converted.notes);
         let Conversion { store, options, .. } = &converted;
         self.check_globs(store, reader)?;
+        let store = &self.transposed(store, &mut notes)?;
         let output = self.output.as_deref().filter(|_| !self.dry_run);
         Packing { store, options, output, reader, is_calibrated: self.calibration.is_some(), notes }
             .run()
@@ -115,6 +123,26 @@ impl Pack {
         Ok(converted)
     }
 
+    fn transposed(&self, source: &Store, notes: &mut Vec<String>) -> anyhow::Result<Store> {
+        let mut store = source.clone();
+        if !self.transpose.is_empty() {
+            anyhow::ensure!(
+                !gguf::is_model(source) && gemma::ModelConfig::of(source)?.is_none(),
+                "a model of llama.cpp or gemma.cpp must keep its layout, so --transpose needs `unpack --hf` first"
+            );
+            store = source.transposed(&self.transpose)?;
+        }
+        if let matrices @ [first, ..] = &checkpoint::matrices_with_inputs_first(&store)?[..] {
+            notes.push(format!(
+                "the config shows the layout [in, out] for {}, such as {:?}; products take \
+                 [out, in] unless they are told otherwise, so consider --transpose '*.c_*.weight'",
+                counted(matrices.len(), "tensor"),
+                first.name()
+            ));
+        }
+        Ok(store)
+    }
+
     fn options(&self) -> anyhow::Result<PackOptions> {
         let mut options = self.codec.into_iter().fold(PackOptions::default(), PackOptions::codec);
         options = self.bits.into_iter().fold(options, PackOptions::bits);
@@ -134,7 +162,8 @@ impl Pack {
     fn check_globs(&self, store: &Store, reader: Reader) -> anyhow::Result<()> {
         let wanted = |encoding| if encoding == Encoding::Keep { "tensor" } else { "float tensor" };
         let overrides = self.tensor.iter().map(|(glob, encoding)| (glob, wanted(*encoding)));
-        let mut globs = overrides.chain(self.prune.iter().map(|(glob, _)| (glob, "float matrix")));
+        let of_matrices = self.prune.iter().map(|(glob, _)| glob).chain(&self.transpose);
+        let mut globs = overrides.chain(of_matrices.map(|glob| (glob, "float matrix")));
         match globs.find(|(glob, _)| names::matches_nothing(store, glob)) {
             Some((glob, wanted)) if reader == Reader::LlamaCpp && gguf::is_model(store) => {
                 anyhow::bail!(

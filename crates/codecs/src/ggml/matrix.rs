@@ -40,6 +40,11 @@ impl<'a> GgmlMatrix<'a> {
         Self { bytes, rows: rows.len(), ..self }
     }
 
+    /// The same values in another shape. It fails as [`new`](Self::new) does.
+    pub fn reshaped(self, shape: [usize; 2]) -> Result<Self, Error> {
+        Self::new(self.codec, self.bytes, shape, self.scale)
+    }
+
     /// Fills `out` with the real values from index `start` of the flattened matrix on.
     pub fn decode(&self, target: Target, start: usize, out: &mut [f32]) -> Result<(), Error> {
         let len = self.rows * self.cols;

@@ -22,7 +22,7 @@ use std::marker::PhantomData;
 
 pub use geometry::{Frame, Geometry, MAX_FRAME_BYTES, MAX_FRAME_LEN};
 use packmat_simd::{Extras, MAX_LANES, Simd};
-pub use range::{Order, decode_range};
+pub use range::{Order, add_range, decode_range};
 
 /// The most values in a block, on any target.
 pub const MAX_BLOCK: usize = 4 * MAX_LANES;

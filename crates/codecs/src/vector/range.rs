@@ -21,6 +21,30 @@ pub fn decode_range<S: Simd, F: Format>(
     start: usize,
     scale: f32,
     order: Order,
+    out: &mut [f32],
+) {
+    range::<S, F, false>(s, bytes, start, scale, order, out);
+}
+
+/// Adds `factor` times the values from `start` on to `out`, straight from the registers.
+#[inline(always)]
+pub fn add_range<S: Simd, F: Format>(
+    s: S,
+    bytes: &[u8],
+    start: usize,
+    factor: f32,
+    out: &mut [f32],
+) {
+    range::<S, F, true>(s, bytes, start, factor, Order::Kept, out);
+}
+
+#[inline(always)]
+fn range<S: Simd, F: Format, const ADDS: bool>(
+    s: S,
+    bytes: &[u8],
+    start: usize,
+    scale: f32,
+    order: Order,
     mut out: &mut [f32],
 ) {
     let frame = F::GEOMETRY.frame(S::LANES);
@@ -32,16 +56,16 @@ pub fn decode_range<S: Simd, F: Format>(
             frames = out.len() / frame.len;
             (done, out) = out.split_at_mut(frames * frame.len);
             // Multiplying by 1 would take time, and change the bits of a signalling NaN.
-            if scale == 1.0 {
-                whole_frames::<S, F>(s, &bytes[offset..], None, order, done);
+            if scale == 1.0 && !ADDS {
+                whole_frames::<S, F, ADDS>(s, &bytes[offset..], None, order, done);
             } else {
-                whole_frames::<S, F>(s, &bytes[offset..], Some(scale), order, done);
+                whole_frames::<S, F, ADDS>(s, &bytes[offset..], Some(scale), order, done);
             }
         } else {
             frames = 1;
             (done, out) = out.split_at_mut(out.len().min(frame.len - skipped));
             let scale = if order == Order::Any { scale * F::gain::<S>() } else { scale };
-            part_of_frame::<S, F>(s, &bytes[offset..], skipped, scale, done);
+            part_of_frame::<S, F, ADDS>(s, &bytes[offset..], skipped, scale, done);
         }
         offset += frames * frame.bytes;
         skipped = 0;
@@ -49,7 +73,7 @@ pub fn decode_range<S: Simd, F: Format>(
 }
 
 #[inline(always)]
-fn whole_frames<S: Simd, F: Format>(
+fn whole_frames<S: Simd, F: Format, const ADDS: bool>(
     s: S,
     bytes: &[u8],
     scale: Option<f32>,
@@ -64,14 +88,14 @@ fn whole_frames<S: Simd, F: Format>(
                 Order::Kept => F::decode_in_order(s, header, from, block),
                 Order::Any => F::decode(s, header, from, block),
             };
-            store_block(s, values, scale, &mut to[block * 4 * S::LANES..]);
+            store_block::<S, ADDS>(s, values, scale, &mut to[block * 4 * S::LANES..]);
         }
     }
 }
 
 /// Decodes the values of one frame from `skipped` on. The stream may end inside the frame.
 #[inline(always)]
-fn part_of_frame<S: Simd, F: Format>(
+fn part_of_frame<S: Simd, F: Format, const ADDS: bool>(
     s: S,
     bytes: &[u8],
     skipped: usize,
@@ -80,7 +104,7 @@ fn part_of_frame<S: Simd, F: Format>(
 ) {
     let frame = F::GEOMETRY.frame(S::LANES);
     let block_len = 4 * S::LANES;
-    let scale = (scale != 1.0).then_some(scale);
+    let scale = (scale != 1.0 || ADDS).then_some(scale);
     let mut padded;
     let from = if bytes.len() >= frame.bytes {
         &bytes[..frame.bytes]
@@ -97,11 +121,14 @@ fn part_of_frame<S: Simd, F: Format>(
         let to;
         (to, out) = out.split_at_mut(out.len().min(block_len - unwanted));
         if to.len() == block_len {
-            store_block(s, values, scale, to);
+            store_block::<S, ADDS>(s, values, scale, to);
         } else {
             rarely();
             let mut whole = [0.0; MAX_BLOCK];
-            store_block(s, values, scale, &mut whole);
+            if ADDS {
+                whole[unwanted..][..to.len()].copy_from_slice(to);
+            }
+            store_block::<S, ADDS>(s, values, scale, &mut whole);
             to.copy_from_slice(&whole[unwanted..][..to.len()]);
         }
         if out.is_empty() {
@@ -112,12 +139,19 @@ fn part_of_frame<S: Simd, F: Format>(
 }
 
 #[inline(always)]
-fn store_block<S: Simd>(s: S, values: [S::F32; 4], scale: Option<f32>, to: &mut [f32]) {
+fn store_block<S: Simd, const ADDS: bool>(
+    s: S,
+    values: [S::F32; 4],
+    scale: Option<f32>,
+    to: &mut [f32],
+) {
     for v in 0..4 {
+        let to = &mut to[v * S::LANES..];
         let value = match scale {
+            Some(scale) if ADDS => s.mul_add(values[v], s.splat(scale), s.load(to)),
             Some(scale) => s.mul(values[v], s.splat(scale)),
             None => values[v],
         };
-        s.store(value, &mut to[v * S::LANES..]);
+        s.store(value, to);
     }
 }

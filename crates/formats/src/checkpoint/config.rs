@@ -16,6 +16,7 @@ const DTYPES: [(DType, &str); 4] = [
     (DType::F32, "float32"),
     (DType::F64, "float64"),
 ];
+const CONV1D_MODELS: [&str; 4] = ["gpt2", "openai-gpt", "imagegpt", "decision_transformer"];
 
 /// It is null if there is none, or none that can be understood.
 pub(super) struct Config(Value);
@@ -46,6 +47,12 @@ impl Config {
             .map(|group| &group["weights"]["block_structure"])
             .chain([&settings["weight_block_size"]]);
         places.find_map(|block| serde_json::from_value(block.clone()).ok())
+    }
+
+    /// Whether the model's layers are Transformers' `Conv1D`, whose weights are `[in, out]`.
+    pub(super) fn has_conv1d_layers(&self) -> bool {
+        let parts = [&self.0, &self.0["decoder"], &self.0["text_config"]];
+        parts.iter().any(|part| CONV1D_MODELS.iter().any(|&name| part["model_type"] == name))
     }
 
     /// The type that the model computes in.

@@ -91,6 +91,24 @@ pub fn in_dtype(source: &Store, dtype: DType) -> Result<Noted, Error> {
     Ok(Noted { notes, ..converted.finish()? })
 }
 
+/// The matrices that are stored as `[in, out]`, as far as the config tells: those of GPT-2 and its
+/// relatives, unless they have been [transposed](Store::transposed).
+///
+/// It fails if the config's checksum does not match.
+pub fn matrices_with_inputs_first(store: &Store) -> Result<Vec<&Entry>, Error> {
+    const ENDINGS: [&str; 4] =
+        [".c_attn.weight", ".q_attn.weight", ".c_proj.weight", ".c_fc.weight"];
+    let is_conv1d = |entry: &&Entry| ENDINGS.iter().any(|ending| entry.name().ends_with(ending));
+    let mut matrices = Vec::new();
+    for set in WeightSet::all(store) {
+        if config::Config::of(store, &set)?.has_conv1d_layers() {
+            let layers = set.entries.iter().copied().filter(is_conv1d);
+            matrices.extend(layers.filter(|entry| !entry.is_transposed()));
+        }
+    }
+    Ok(matrices)
+}
+
 fn copied_exactly(set: &WeightSet<'_>, method: &str, choice: &str) -> String {
     format!(
         "{} is quantized already ({method}), so it is copied exactly, whatever the {choice}",

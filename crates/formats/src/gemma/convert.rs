@@ -31,6 +31,7 @@ const WEIGHT_TYPES: [(DType, WeightType, u8); 5] = [
 ///
 /// The tokenizer is the side file `tokenizer.model`, or else the old file's.
 pub fn convert(source: &Store, options: &PackOptions) -> Result<Conversion, Error> {
+    source.entries().iter().try_for_each(Entry::expect_untransposed)?;
     convert_unlocated(source, options).map_err(|error| source.locate(error))
 }
 

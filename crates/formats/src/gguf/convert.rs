@@ -37,6 +37,7 @@ const FILE_TYPES: [(DType, u32); 11] = [
 ///
 /// It fails if GGUF lacks the codec, or cannot describe the model or its tokenizer.
 pub fn convert(source: &Store, options: &PackOptions) -> Result<Conversion, Error> {
+    source.entries().iter().try_for_each(Entry::expect_untransposed)?;
     convert_unlocated(source, options).map_err(|error| source.locate(error))
 }
 

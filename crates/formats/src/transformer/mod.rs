@@ -15,7 +15,9 @@ use crate::Error;
 /// A tensor of the text model, which may be part of a model that also sees images.
 pub fn tensor<'a>(store: &'a Store, name: &str) -> Result<&'a Entry, Error> {
     let nested = || spellings(name).into_iter().find_map(|name| store.get(&name).ok());
-    nested().map_or_else(|| store.get(name), Ok)
+    let entry = nested().map_or_else(|| store.get(name), Ok)?;
+    entry.expect_untransposed()?;
+    Ok(entry)
 }
 
 /// A text model's own name for a tensor, and those that it has in larger models.

@@ -22,12 +22,12 @@ use packmat_simd::{Columns, Extras, Kernel, Simd};
 use super::cache::{Half, TILE_TOKENS, Tile};
 use super::element::Element;
 use super::mask::overlap;
-use super::multiply::{Grid, SmallProduct, column_step};
 use super::shares::RunningSoftmax;
 use super::{Attention, Cache, CacheType};
 use crate::Rows;
 use crate::activation::vector::{map, tanh_of};
 use crate::scratch::{LINE, with_scratch};
+use crate::small_product::{Grid, SmallProduct, column_step};
 
 const BLOCK_ROWS: usize = 24;
 /// Spans start at multiples of this, so a row meets the same ones in any block.

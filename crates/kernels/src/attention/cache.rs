@@ -17,11 +17,10 @@ use half::f16;
 use super::element::Element;
 use crate::outliers::largest_magnitude;
 use crate::scratch::Words;
+use crate::small_product::LEAST_COLUMNS;
 use crate::{Error, Rows};
 
 pub(super) const TILE_TOKENS: usize = 64;
-/// Rows of values are padded to a multiple of this, which is two of the widest vectors.
-pub(super) const LEAST_COLUMNS: usize = 32;
 const TOKENS_AT_A_TIME: usize = 4;
 const MOST_HEAD_LEN: usize = 1024;
 const MOST_HEADS: usize = 1 << 16;

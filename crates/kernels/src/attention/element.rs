@@ -3,25 +3,19 @@
 use bytemuck::Pod;
 use half::f16;
 use half::slice::HalfFloatSliceExt;
-use packmat_simd::{ROUNDER, Simd};
+use packmat_simd::ROUNDER;
 
-pub(super) trait Element: Pod {
+use crate::small_product::Number;
+
+pub(super) trait Element: Number + Pod {
     /// What a head's largest magnitude is scaled to, if the type has scales.
     const LARGEST: Option<f32>;
-
-    /// One vector from the start of `from`.
-    fn load<S: Simd>(s: S, from: &[Self]) -> S::F32;
 
     fn round(values: &[f32], out: &mut [Self]);
 }
 
 impl Element for f32 {
     const LARGEST: Option<f32> = None;
-
-    #[inline(always)]
-    fn load<S: Simd>(s: S, from: &[Self]) -> S::F32 {
-        s.load(from)
-    }
 
     #[inline(always)]
     fn round(values: &[f32], out: &mut [Self]) {
@@ -33,11 +27,6 @@ impl Element for f16 {
     const LARGEST: Option<f32> = Some(32_768.0);
 
     #[inline(always)]
-    fn load<S: Simd>(s: S, from: &[Self]) -> S::F32 {
-        s.load_f16(bytemuck::cast_slice(from))
-    }
-
-    #[inline(always)]
     fn round(values: &[f32], out: &mut [Self]) {
         out.convert_from_f32_slice(values);
     }
@@ -45,11 +34,6 @@ impl Element for f16 {
 
 impl Element for i8 {
     const LARGEST: Option<f32> = Some(127.0);
-
-    #[inline(always)]
-    fn load<S: Simd>(s: S, from: &[Self]) -> S::F32 {
-        s.i32_to_f32(s.load_i8_as_i32(bytemuck::cast_slice(from)))
-    }
 
     #[inline(always)]
     fn round(values: &[f32], out: &mut [Self]) {

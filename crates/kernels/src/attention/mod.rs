@@ -21,7 +21,6 @@ mod block;
 mod cache;
 mod element;
 mod mask;
-mod multiply;
 mod rotations;
 mod shares;
 

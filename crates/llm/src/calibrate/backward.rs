@@ -5,19 +5,20 @@
 
 use std::collections::HashMap;
 
-use anyhow::Result;
-use packmat_kernels::{Target, activation};
+use packmat_kernels::{Linear, Target, activation};
 
 use super::matrices::{add, times, times_transposed, transposed};
+use crate::Result;
 use crate::attention::{Positions, soft_cap};
-use crate::layer::{Layer, Linear, Norm, Stage};
+use crate::layer::{Layer, Stage};
+use crate::parts::Norm;
 
 /// Is shown each matrix, and the gradient by its outputs.
-pub(super) type Visitor<'a> = &'a mut dyn FnMut(&Linear<'_>, &[f32]);
+pub(super) type Visitor<'a> = &'a mut dyn FnMut(&Linear, &[f32]);
 
 /// For whole sequences of `len` tokens, for which the layer got `x`.
 pub(super) fn through_layer(
-    layer: &Layer<'_>,
+    layer: &Layer,
     x: &[f32],
     len: usize,
     mut residual: Vec<f32>,
@@ -28,7 +29,7 @@ pub(super) fn through_layer(
         seen.insert(stage, values.to_vec());
         Ok(())
     })?;
-    let mut through = |linear: &Linear<'_>, gradient: Vec<f32>| {
+    let mut through = |linear: &Linear, gradient: Vec<f32>| {
         visit(linear, &gradient);
         through_linear(linear, &gradient)
     };
@@ -48,7 +49,7 @@ pub(super) fn through_layer(
         through(&layer.mix, maybe(&layer.after_attention, Stage::Mixed, residual.clone()))?;
     let operands = [Stage::Queries, Stage::Keys, Stage::Values].map(|stage| &seen[&stage][..]);
     let [mut queries, mut keys, values] = through_attention(layer, operands, len, &attended)?;
-    let mut positions = Positions::backwards(layer.config, 0..len);
+    let mut positions = Positions::backwards(&layer.config, 0..len);
     positions.rotate(&layer.reach.rope, &mut queries, layer.config.heads)?;
     positions.rotate(&layer.reach.rope, &mut keys, layer.config.kv_heads)?;
     let mut input = through(&layer.query, maybe(&layer.query_norm, Stage::PlainQueries, queries))?;
@@ -58,16 +59,16 @@ pub(super) fn through_layer(
     Ok(residual)
 }
 
-pub(super) fn through_linear(linear: &Linear<'_>, gradient: &[f32]) -> Result<Vec<f32>> {
+pub(super) fn through_linear(linear: &Linear, gradient: &[f32]) -> Result<Vec<f32>> {
     /// The rows of the matrix that are decoded at a time.
     const BAND: usize = 512;
-    let [rows, cols] = linear.product.shape();
+    let [rows, cols] = linear.product().shape();
     let mut sums = vec![0.0; gradient.len() / rows * cols];
     for first in (0..rows).step_by(BAND) {
         let band = first..rows.min(first + BAND);
         let mut weights = vec![0.0; band.len() * cols];
         linear
-            .product
+            .product()
             .look_up_rows(&Vec::from_iter(band.clone().map(|row| row as u32)), &mut weights)?;
         let part: Vec<&[f32]> = gradient.chunks(rows).map(|token| &token[band.clone()]).collect();
         add(&mut sums, &times(&part.concat(), &weights, cols)?);
@@ -97,7 +98,7 @@ pub(super) fn through_cap(cap: Option<f32>, capped: &[f32], gradient: &mut [f32]
     }
 }
 
-fn through_gate(layer: &Layer<'_>, gate: &[f32], up: &[f32], gradient: &[f32]) -> [Vec<f32>; 2] {
+fn through_gate(layer: &Layer, gate: &[f32], up: &[f32], gradient: &[f32]) -> [Vec<f32>; 2] {
     /// A difference over this distance gives the slope of any of the activations within 0.1%.
     const NUDGE: f32 = 1.0 / 32.0;
     let [below, activated, above] = [-NUDGE, 0.0, NUDGE].map(|nudge| {
@@ -112,12 +113,12 @@ fn through_gate(layer: &Layer<'_>, gate: &[f32], up: &[f32], gradient: &[f32]) -
 
 /// The operands and the results are the queries, the keys and the values.
 fn through_attention(
-    layer: &Layer<'_>,
+    layer: &Layer,
     operands: [&[f32]; 3],
     len: usize,
     gradient: &[f32],
 ) -> Result<[Vec<f32>; 3]> {
-    let config = layer.config;
+    let config = &layer.config;
     let dim = config.head_dim;
     let mut results = operands.map(|operand| vec![0.0; operand.len()]);
     for first in (0..gradient.len() / (config.heads * dim)).step_by(len) {
@@ -141,11 +142,11 @@ fn through_attention(
 }
 
 fn through_head(
-    layer: &Layer<'_>,
+    layer: &Layer,
     [queries, keys, values]: &[Vec<f32>; 3],
     gradient: &[f32],
 ) -> Result<[Vec<f32>; 3]> {
-    let config = layer.config;
+    let config = &layer.config;
     let dim = config.head_dim;
     let len = queries.len() / dim;
     let mut scores = times_transposed(queries, keys, dim)?;

@@ -1,8 +1,9 @@
 //! Small row-major matrices of f32.
 
-use anyhow::Result;
 use packmat_kernels::Product;
 use packmat_tensor::Matrix;
+
+use crate::Result;
 
 pub(super) fn transposed(values: &[f32], cols: usize) -> Vec<f32> {
     /// The rows that are read side by side, so that both sides use whole cache lines.

@@ -1,17 +1,20 @@
 //! The mean of `x·xᵀ` over the inputs of a matrix, or its diagonal.
 
-use anyhow::Result;
-
 use super::matrices::{add, times_transposed, transposed};
+use crate::Result;
 
 /// Inputs are collected until there are this many, so that their product is an efficient one.
 const PENDING: usize = 512;
 /// The result is symmetric, so each band of this many rows is summed only up to the diagonal.
 const BAND: usize = 192;
 
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Detail {
+/// How much is recorded of a matrix's inputs `x`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Detail {
+    /// The mean of `x·xᵀ`.
     Full,
+    /// Only each input's mean square, which makes a far smaller file.
     Diagonal,
 }
 

@@ -1,13 +1,11 @@
 //! Texts that the model writes for itself.
 
-use anyhow::{Context, Result};
 use packmat_kernels::attention::CacheType;
-use tokenizers::Tokenizer;
 
-use crate::attention::Cache;
-use crate::model::Model;
-use crate::sample::Sampler;
-use crate::source::encode;
+use crate::attention::Caches;
+use crate::layer::Workspace;
+use crate::model::Wanted;
+use crate::{Model, Result, Sampler, Tokenizer, invalid};
 
 const SAMPLE_TOKENS: usize = 256;
 /// Samples are written side by side: up to this many, and as many as fit into this much memory.
@@ -76,43 +74,48 @@ struct Sample {
     sampler: Sampler,
 }
 
-/// Lets the model write `count` texts. Without a tokenizer, none has an opening.
-pub(super) fn write(
-    model: &Model<'_>,
+/// Lets the model write `count` texts of 256 tokens to calibrate on, always the same ones. With a
+/// tokenizer, most get openings that make them varied.
+///
+/// It fails if there is neither a tokenizer nor a start token.
+pub fn write_samples(
+    model: &Model,
     tokenizer: Option<&Tokenizer>,
     count: usize,
 ) -> Result<Vec<Vec<u32>>> {
-    let config = model.config;
+    let config = &model.config;
     let start = |index: usize| -> Result<Sample> {
         let opening = OPENINGS[(index - index / FREE_EVERY) % OPENINGS.len()];
-        let is_free = tokenizer.is_none()
-            || (index + 1).is_multiple_of(FREE_EVERY) && config.start_token.is_some();
-        let mut tokens = if is_free { Vec::new() } else { encode(tokenizer, opening)? };
+        let is_free = (index + 1).is_multiple_of(FREE_EVERY) && config.start_token.is_some();
+        let mut tokens = match tokenizer {
+            Some(tokenizer) if !is_free => tokenizer.encode(opening)?,
+            _ => Vec::new(),
+        };
         let has_opening = !tokens.is_empty();
         if !has_opening {
-            tokens.push(
-                config
-                    .start_token
-                    .context("config.json has no bos_token_id to start samples from")?,
-            );
+            let missing = || invalid("config.json has no bos_token_id to start samples from");
+            tokens.push(config.start_token.ok_or_else(missing)?);
         }
         Ok(Sample { tokens, has_opening, sampler: Sampler::new(1.0, index as u64) })
     };
     let mut samples = (0..count).map(start).collect::<Result<Vec<_>>>()?;
     let len = SAMPLE_TOKENS.min(config.context);
-    let at_a_time = (CACHE_BYTES / (len * Cache::bytes_per_token(config))).clamp(1, MOST_AT_A_TIME);
+    let at_a_time =
+        (CACHE_BYTES / (len * Caches::bytes_per_token(config))).clamp(1, MOST_AT_A_TIME);
     for samples in samples.chunks_mut(at_a_time) {
         continue_to(model, samples, len)?;
     }
     Ok(samples.into_iter().map(|sample| sample.tokens[..len].to_vec()).collect())
 }
 
-fn continue_to(model: &Model<'_>, samples: &mut [Sample], len: usize) -> Result<()> {
-    let config = model.config;
-    let mut cache = Cache::new(config, CacheType::F32, samples.len())?;
+fn continue_to(model: &Model, samples: &mut [Sample], len: usize) -> Result<()> {
+    let config = &model.config;
+    let mut cache = Caches::new(config, CacheType::F32, samples.len())?;
+    let mut work = Workspace::default();
     for position in 1..len {
         let last: Vec<u32> = samples.iter().map(|sample| sample.tokens[position - 1]).collect();
-        let mut logits = model.logits(&model.forward(&mut cache, &last)?)?;
+        let mut logits =
+            model.logits(&model.forward(&mut cache, &last, Wanted::All, &mut work)?)?;
         for (sample, logits) in samples.iter_mut().zip(logits.chunks_mut(config.vocabulary)) {
             if sample.tokens.len() > position {
                 continue;

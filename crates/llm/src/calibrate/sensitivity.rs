@@ -6,10 +6,10 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::Result;
 use packmat_kernels::{Target, activation};
 
 use super::backward::{through_cap, through_layer, through_linear, through_norm};
+use crate::Result;
 use crate::model::Model;
 use crate::sample::Sampler;
 
@@ -22,7 +22,7 @@ const TOKENS: usize = 128;
 const HELD_BYTES: usize = 1 << 30;
 
 /// For each matrix of the layers: the divergence that a squared error of 1 in its outputs adds.
-pub(super) fn measure(model: &Model<'_>, texts: &[Vec<u32>]) -> Result<BTreeMap<String, f32>> {
+pub(super) fn measure(model: &Model, texts: &[Vec<u32>]) -> Result<BTreeMap<String, f32>> {
     let len = texts.iter().map(Vec::len).max().unwrap_or(1).min(TOKENS);
     let starts: Vec<&[u32]> = texts.iter().filter_map(|text| text.get(..len)).collect();
     let count = starts.len().min(TEXTS);
@@ -42,10 +42,11 @@ pub(super) fn measure(model: &Model<'_>, texts: &[Vec<u32>]) -> Result<BTreeMap<
         let mut gradient = gradient_of_surprise(model, &x, &mut sampler)?;
         for (layer, x) in model.layers.iter().zip(inputs).rev() {
             gradient = through_layer(layer, &x, len, gradient, &mut |linear, gradient| {
-                let [rows, _] = linear.product.shape();
+                let [rows, _] = linear.product().shape();
                 let squares: f64 = gradient.iter().map(|&slope| f64::from(slope).powi(2)).sum();
                 let share = squares / 2.0 / (count * len * rows) as f64;
-                *sensitivities.entry(linear.name.to_owned()).or_default() += share as f32;
+                *sensitivities.entry(linear.weights().name().to_owned()).or_default() +=
+                    share as f32;
             })?;
         }
     }
@@ -53,9 +54,11 @@ pub(super) fn measure(model: &Model<'_>, texts: &[Vec<u32>]) -> Result<BTreeMap<
 }
 
 /// By `x`, the last layer's results.
-fn gradient_of_surprise(model: &Model<'_>, x: &[f32], sampler: &mut Sampler) -> Result<Vec<f32>> {
-    let config = model.config;
-    let logits = model.logits(&model.final_norm.apply(x.to_vec())?)?;
+fn gradient_of_surprise(model: &Model, x: &[f32], sampler: &mut Sampler) -> Result<Vec<f32>> {
+    let config = &model.config;
+    let mut hidden = Vec::new();
+    model.final_norm.apply_to_copy(x, &mut hidden)?;
+    let logits = model.logits(&hidden)?;
     let mut gradient = logits.clone();
     for prediction in gradient.chunks_mut(config.vocabulary) {
         let drawn = sampler.sample(&mut prediction.to_vec());

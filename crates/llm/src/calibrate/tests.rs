@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::path::Path;
 
+use packmat_formats::gemma;
 use packmat_kernels::Precision;
 use packmat_kernels::attention::CacheType;
 use packmat_tensor::{Entry, Store, Tensor};
@@ -11,14 +12,13 @@ use rand::{Rng, SeedableRng, rngs::SmallRng};
 use super::backward::through_layer;
 use super::moments::{Detail, Moments};
 use super::{samples, sensitivity};
-use crate::attention::Cache;
-use crate::model::Model;
-use packmat_formats::transformer::Config;
+use crate::attention::Caches;
+use crate::model::{Model, Wanted};
 
-fn tiny_models() -> [(Store, Config); 2] {
+fn tiny_models() -> [Store; 2] {
     let data = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/data");
     ["tiny_gemma2_bf16.sbs", "tiny_gemma3_bf16.sbs"]
-        .map(|name| crate::source::open(&data.join(name)).unwrap())
+        .map(|name| gemma::to_hugging_face(&Store::open(data.join(name)).unwrap()).unwrap())
 }
 
 fn noise(len: usize, seed: u64) -> Vec<f32> {
@@ -56,9 +56,9 @@ fn moments_are_the_mean_of_the_outer_products() {
 fn gradients_match_finite_differences() {
     const LEN: usize = 24;
     const NUDGE: f32 = 0.004;
-    for (store, config) in tiny_models() {
-        for layer in Model::new(&store, &config, Precision::Exact).unwrap().layers {
-            let [x, weights] = [1, 2].map(|seed| noise(2 * LEN * config.model_dim, seed));
+    for store in tiny_models() {
+        for layer in Model::new(&store, Precision::Exact).unwrap().layers {
+            let [x, weights] = [1, 2].map(|seed| noise(2 * LEN * layer.config.model_dim, seed));
             let loss = |mut x: Vec<f32>| {
                 layer.read(&mut x, LEN, &mut |_, _| Ok(())).unwrap();
                 dot(&x, &weights)
@@ -74,10 +74,11 @@ fn gradients_match_finite_differences() {
     }
 }
 
-fn mean_divergence(exact: &Model<'_>, changed: &Model<'_>, texts: &[Vec<u32>]) -> f64 {
-    let predictions = |model: &Model<'_>| -> Vec<f64> {
-        let mut cache = Cache::new(model.config, CacheType::F32, texts.len()).unwrap();
-        let hidden = model.forward(&mut cache, &texts.concat());
+fn mean_divergence(exact: &Model, changed: &Model, texts: &[Vec<u32>]) -> f64 {
+    let predictions = |model: &Model| -> Vec<f64> {
+        let mut cache = Caches::new(&model.config, CacheType::F32, texts.len()).unwrap();
+        let hidden =
+            model.forward(&mut cache, &texts.concat(), Wanted::All, &mut Default::default());
         let logits = model.logits(&hidden.unwrap()).unwrap();
         let normalized = |logits: &[f32]| {
             let total: f64 = logits.iter().map(|&logit| f64::from(logit).exp()).sum();
@@ -91,9 +92,9 @@ fn mean_divergence(exact: &Model<'_>, changed: &Model<'_>, texts: &[Vec<u32>]) -
 
 #[test]
 fn a_sensitivity_foretells_the_divergence_that_noise_adds() {
-    let [_, (store, config)] = tiny_models();
-    let model = Model::new(&store, &config, Precision::Exact).unwrap();
-    let texts = samples::write(&model, None, 32).unwrap();
+    let [_, store] = tiny_models();
+    let model = Model::new(&store, Precision::Exact).unwrap();
+    let texts = samples::write_samples(&model, None, 32).unwrap();
     let sensitivities = sensitivity::measure(&model, &texts).unwrap();
     let mut last_inputs = HashMap::new();
     let mut keep = |stage, values: &[f32]| {
@@ -108,24 +109,25 @@ fn a_sensitivity_foretells_the_divergence_that_noise_adds() {
     for (stage, matrices) in &model.layers.last().unwrap().products()[2..] {
         let x = &last_inputs[stage];
         for matrix in matrices {
-            let entry = store.get(matrix.name).unwrap();
+            let entry = store.get(matrix.weights().name()).unwrap();
             let weights = entry.to_f32().unwrap();
             let size = 0.02 * (dot(&weights, &weights) / weights.len() as f64).sqrt() as f32;
             let noisy = plus(&weights, size, &noise(weights.len(), 9));
-            let noisy = Entry::new(matrix.name, Tensor::from_values(entry.shape(), noisy).unwrap());
-            let others = store.entries().iter().filter(|other| other.name() != matrix.name);
-            let changed = store.with_entries(others.cloned().chain([noisy])).unwrap();
-            let measured = mean_divergence(
-                &model,
-                &Model::new(&changed, &config, Precision::Exact).unwrap(),
-                &texts,
+            let noisy = Entry::new(
+                matrix.weights().name(),
+                Tensor::from_values(entry.shape(), noisy).unwrap(),
             );
+            let others =
+                store.entries().iter().filter(|other| other.name() != matrix.weights().name());
+            let changed = store.with_entries(others.cloned().chain([noisy])).unwrap();
+            let measured =
+                mean_divergence(&model, &Model::new(&changed, Precision::Exact).unwrap(), &texts);
 
-            let [rows, _] = matrix.product.shape();
+            let [rows, _] = matrix.product().shape();
             let variance = f64::from(size * size) / 3.0;
             let error = rows as f64 * variance * dot(x, x) / texts.concat().len() as f64;
-            let ratio = measured / (f64::from(sensitivities[matrix.name]) * error);
-            assert!((0.75..1.33).contains(&ratio), "{}: {ratio}", matrix.name);
+            let ratio = measured / (f64::from(sensitivities[matrix.weights().name()]) * error);
+            assert!((0.75..1.33).contains(&ratio), "{}: {ratio}", matrix.weights().name());
         }
     }
 }

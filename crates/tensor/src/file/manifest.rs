@@ -17,6 +17,8 @@ pub(super) const DENSE: u32 = 0;
 pub(super) const BLOCK_SPARSE: u32 = 1;
 pub(super) const SPARSE: u32 = 2;
 pub(super) const TRELLIS: u32 = 3;
+/// It is added to a layout. A reader that cannot turn the matrix back then does not know the layout.
+pub(super) const TRANSPOSED: u32 = 256;
 
 macro_rules! record {
     ($name:ident { $($(#[$doc:meta])* $field:ident: $type:ty),+ $(,)? }) => {

@@ -133,7 +133,8 @@ fn read_entry(record: &TensorRecord, blob: Bytes) -> Result<Entry, Error> {
     let Some(source_dtype) = DType::from_number(record.source_dtype) else {
         return unknown(format!("source type {}", record.source_dtype));
     };
-    let entry = match record.layout {
+    let is_transposed = record.layout & manifest::TRANSPOSED != 0;
+    let entry = match record.layout & !manifest::TRANSPOSED {
         manifest::DENSE => Entry::from_bytes(name, dtype, shape, blob)?,
         manifest::BLOCK_SPARSE => {
             let block = match (record.block_height, record.block_width) {
@@ -166,7 +167,10 @@ fn read_entry(record: &TensorRecord, blob: Bytes) -> Result<Entry, Error> {
             };
             Entry::from_trellis(name, codec, shape, to_usize(record.kept), blob)?
         }
-        layout => return unknown(format!("layout {layout}")),
+        _ => return unknown(format!("layout {}", record.layout)),
     };
-    entry.with_scale(record.scale)?.with_source_dtype(source_dtype)
+    if is_transposed && !(entry.shape.len() == 2 && entry.is_real()) {
+        return Err(Error::invalid("it is marked as transposed, but is no float matrix"));
+    }
+    Entry { is_transposed, ..entry }.with_scale(record.scale)?.with_source_dtype(source_dtype)
 }

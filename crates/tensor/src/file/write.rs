@@ -159,7 +159,7 @@ impl<'a, W: Write> StoreWriter<'a, W> {
             source_dtype: entry.source_dtype.number(),
             shape: entry.shape.iter().map(|&dim| dim as u64).collect(),
             scale: form.scale,
-            layout: form.layout,
+            layout: form.layout + if entry.is_transposed { manifest::TRANSPOSED } else { 0 },
             kept: form.kept as u64,
             block_height: form.block_side as u32,
             block_width: form.block_side as u32,

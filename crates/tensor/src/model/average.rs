@@ -12,7 +12,8 @@ const TASK: usize = 1 << 13;
 /// read, and then only piece by piece.
 ///
 /// Real numbers become f32, or stay f64. Other tensors must be equal in all the models. The
-/// metadata and the side files are the first model's. Its block-sparse layers stay such, with
+/// metadata, the side files and the choice of transposed matrices are the first model's.
+/// Its block-sparse layers stay such, with
 /// their bias, and are computed at once; other sparse tensors become dense.
 ///
 /// It fails if the models differ in their tensors, or unless all weights and their sum are positive
@@ -26,18 +27,26 @@ pub fn average(models: &[(&Store, f64)]) -> Result<Store, Error> {
         let message = format!("weights and their sum must be positive and finite, not {weight}");
         return Err(Error::invalid(message));
     }
+    let first_model = models[0].0;
     let terms: Arc<[Term]> = models
         .iter()
         .map(|&(model, weight)| {
-            Ok(Term { dense: model.unpacked(Some(DType::F32))?, share: weight / total })
+            Ok(Term { dense: dense_like(model, first_model)?, share: weight / total })
         })
         .collect::<Result<_, Error>>()?;
     for entry in terms[1..].iter().flat_map(|term| term.dense.entries()) {
         terms[0].dense.get(entry.name())?;
     }
-    let first_model = models[0].0;
     let means = first_model.entries().iter().map(|original| mean_in_its_layout(original, &terms));
     first_model.with_entries(means.collect::<Result<Vec<_>, _>>()?)
+}
+
+/// `model` in f32, with the same matrices transposed as in `first`.
+fn dense_like(model: &Store, first: &Store) -> Result<Store, Error> {
+    let dense = model.decoded(Some(DType::F32))?;
+    let like_first =
+        |entry: &Entry| entry.oriented(first.get(entry.name()).is_ok_and(Entry::is_transposed));
+    dense.with_entries(dense.entries().iter().map(like_first).collect::<Result<Vec<_>, _>>()?)
 }
 
 /// One model of the mean. All the tensors of the result share these.
@@ -56,6 +65,7 @@ fn mean_in_its_layout(original: &Entry, terms: &Arc<[Term]>) -> Result<Entry, Er
         }
         mean = Entry::from_block_sparse(name, blocks);
     }
+    mean.is_transposed = original.is_transposed;
     if mean.is_real() { mean.with_source_dtype(original.source_dtype()) } else { Ok(mean) }
 }
 

@@ -122,7 +122,7 @@ impl Entry {
         self.expect_readable()?;
         let source = self.clone();
         let unchanged = dtype == self.dtype && self.scale == 1.0 && !dtype.is_compressed();
-        match self.layout() {
+        let decoded = match self.layout() {
             Layout::Dense if unchanged => Ok(Self { source_dtype: dtype, ..source }),
             Layout::Sparse if unchanged => {
                 Self::computed(&self.name, dtype, self.shape.clone(), move |start, out| {
@@ -142,7 +142,8 @@ impl Entry {
                 "{} cannot be decoded to {dtype}",
                 self.dtype
             )))),
-        }
+        };
+        Ok(Self { is_transposed: self.is_transposed, ..decoded? })
     }
 
     /// Whether two dense tensors have the same type, shape, scale and bytes.

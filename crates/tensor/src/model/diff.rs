@@ -41,7 +41,7 @@ pub fn diff(
     second: &Store,
     progress: &dyn Progress,
 ) -> Result<Vec<Difference>, Error> {
-    let (first, second) = (first.unpacked(Some(DType::F32))?, second.unpacked(Some(DType::F32))?);
+    let (first, second) = (first.decoded(Some(DType::F32))?, second.decoded(Some(DType::F32))?);
     let mut differences = Vec::new();
     for a in first.entries() {
         let comparison =
@@ -85,9 +85,13 @@ pub fn mean_snr_db<'a>(tensors: impl IntoIterator<Item = (&'a Entry, Distortion)
 }
 
 fn compare(a: &Entry, b: &Entry, progress: &dyn Progress) -> Result<Comparison, Error> {
-    if a.shape != b.shape {
-        return Ok(Comparison::Shapes(a.shape.clone(), b.shape.clone()));
+    let [shape_of_a, shape_of_b] = [a.oriented(false)?.shape, b.oriented(false)?.shape];
+    if shape_of_a != shape_of_b {
+        return Ok(Comparison::Shapes(shape_of_a, shape_of_b));
     }
+    // A transposed matrix is usually compressed, and so is slow to read down its columns.
+    let is_transposed = (a.is_transposed || b.is_transposed) && a.is_real() && b.is_real();
+    let [a, b] = &[a.oriented(is_transposed)?, b.oriented(is_transposed)?];
     if !a.is_numeric() || !b.is_numeric() {
         return Ok(if a.same_bytes(b)? { Comparison::SameBytes } else { Comparison::Bytes });
     }

@@ -72,6 +72,7 @@ pub struct Entry {
     pub(crate) dtype: DType,
     pub(crate) source_dtype: DType,
     pub(crate) scale: f32,
+    pub(crate) is_transposed: bool,
     pub(crate) content: Content,
     pub(crate) checksum: Option<u32>,
     pub(crate) file: Option<Arc<Path>>,
@@ -91,6 +92,7 @@ impl Entry {
             dtype,
             source_dtype,
             scale: 1.0,
+            is_transposed: false,
             content,
             checksum: None,
             file: None,
@@ -210,7 +212,7 @@ impl Entry {
             );
         }
         check_rows(self.dtype, &shape).map_err(|error| self.locate(error))?;
-        Ok(Self { shape, ..self })
+        Ok(Self { is_transposed: self.is_transposed && shape == self.shape, shape, ..self })
     }
 
     /// Sets what the decoded values are multiplied by. Only dense types with a codec, and ggml's,

@@ -6,6 +6,7 @@ mod convert;
 pub(crate) mod diff;
 pub(crate) mod entry;
 pub(crate) mod store;
+mod transpose;
 pub(crate) mod trellis;
 mod unpack;
 #[cfg(feature = "files")]

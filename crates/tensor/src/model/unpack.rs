@@ -5,8 +5,16 @@ use crate::{DType, Entry, Error, Store, Tensor};
 impl Store {
     /// The tensors as other formats hold them: dense, and in their source types or, if they are
     /// real numbers narrower than f64, in `dtype`. The bias of a sparse layer `name` becomes
-    /// `name.bias`. Checksums are checked now; values are decoded on demand.
+    /// `name.bias`, and [transposed](Self::transposed) matrices are turned back. Checksums are checked
+    /// now; values are decoded on demand.
     pub fn unpacked(&self, dtype: Option<DType>) -> Result<Self, Error> {
+        let decoded = self.decoded(dtype)?;
+        let entries = decoded.entries().iter().map(|entry| entry.oriented(false));
+        self.with_entries(entries.collect::<Result<Vec<_>, _>>()?)
+    }
+
+    /// The same, but transposed matrices stay so.
+    pub(crate) fn decoded(&self, dtype: Option<DType>) -> Result<Self, Error> {
         self.verify_checksums()?;
         let mut entries = Vec::new();
         for entry in self.entries() {

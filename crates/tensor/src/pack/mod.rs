@@ -148,7 +148,8 @@ fn in_new_blocks(
             _ => false,
         };
         let clipped = (0..source.rows()).flat_map(|row| source.row(row)).filter(outside).count();
-        let converted = Entry::from_block_sparse(entry.name(), source.convert(dtype)?);
+        let mut converted = Entry::from_block_sparse(entry.name(), source.convert(dtype)?);
+        converted.is_transposed = entry.is_transposed;
         Ok(Some((converted.with_source_dtype(entry.source_dtype)?, clipped)))
     };
     convert().map_err(|error| entry.locate(error))

@@ -232,9 +232,13 @@ impl PackOptions {
                 "the calibration describes no tensor that is being encoded as nuq or with a trellis codec, or in one of ggml's block types",
             ));
         }
-        // llama.cpp's importance matrices usually leave these out.
+        // llama.cpp's importance matrices, which are diagonal, usually leave embeddings out.
+        let is_diagonal = known
+            .iter()
+            .flat_map(|(entry, _)| calibration.find(&entry.name))
+            .all(|moments| moments.shape.len() == 1);
         let is_missed = |&(entry, dtype): &(&Entry, &DType)| {
-            !(matches!(dtype, DType::Ggml(_)) && self.is_embedding(entry))
+            !(is_diagonal && matches!(dtype, DType::Ggml(_)) && self.is_embedding(entry))
         };
         Ok(unknown.into_iter().filter(is_missed).map(|(entry, _)| entry.name.to_string()).collect())
     }

@@ -44,6 +44,7 @@ impl<'a> PackPlan<'a> {
         dtype: DType,
         mut write: impl FnMut(&[u8]) -> Result<(), Error>,
     ) -> Result<Packed, Error> {
+        entry.expect_untransposed()?;
         let distortion = match self.flat_encoder(entry, dtype)? {
             Some(encoder) => Some(encoder.run(self.progress, &mut write)?),
             None => entry.for_each_piece(self.progress, write).map(|()| None)?,

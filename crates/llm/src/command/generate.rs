@@ -1,21 +1,18 @@
 //! The `generate` command.
 
 use std::io::{self, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 use anyhow::{Result, ensure};
 use packmat_console::output::StagedFile;
 use packmat_console::signals::Signals;
 use packmat_console::text::{note, visible_lines};
-use packmat_kernels::Precision;
+use packmat_llm::{Decoder, Precision, Sampler, Sequence, Tokenizer};
 use packmat_tensor::{Entry, Tensor};
 use serde_json::json;
 
-use crate::attention::Cache;
-use crate::model::Model;
-use crate::sample::Sampler;
-use crate::source::{self, Source, encode};
+use crate::source::{Source, needed};
 use crate::{CacheChoice, Report};
 
 /// Continue a prompt
@@ -60,82 +57,56 @@ fn temperature(text: &str) -> Result<f32, &'static str> {
 }
 
 impl Generate {
-    pub(crate) fn run(self, precision: Precision, stream: bool) -> Result<Report> {
-        let (store, config) = self.source.open()?;
-        let (model, tokenizer) =
-            (Model::new(&store, &config, precision)?, self.source.tokenizer(&store)?);
-        let prompt =
-            self.prompt.as_ref().map_or(Ok(self.ids), |text| encode(tokenizer.as_ref(), text))?;
+    pub(crate) fn run(self, precision: Precision, is_shown: bool) -> Result<Report> {
+        let (model, tokenizer) = self.source.open(precision)?;
+        let prompt = match &self.prompt {
+            Some(text) => needed(&tokenizer)?.encode(text)?,
+            None => self.ids,
+        };
+        let context = model.context();
         ensure!(!prompt.is_empty(), "the prompt is empty");
         ensure!(
-            prompt.len() <= config.context,
-            "the prompt has {} tokens, but the model's context holds {}",
-            prompt.len(),
-            config.context
+            prompt.len() <= context,
+            "the prompt has {} tokens, but the model's context holds {context}",
+            prompt.len()
         );
 
         let start = Instant::now();
-        let mut cache = Cache::new(&config, self.cache.into(), 1)?;
-        let mut hidden = Vec::new();
-        for part in prompt.chunks(source::window(&config)) {
-            hidden.extend(model.forward(&mut cache, part)?);
-        }
-        let mut logits = model.logits(&hidden[hidden.len() - config.model_dim..])?;
+        let mut sequence = Sequence::new(&model, self.cache.into())?;
+        let mut logits = match self.logits {
+            Some(_) => sequence.read_each(&prompt)?,
+            None => sequence.read(&prompt)?,
+        };
         let prompt_rate = prompt.len() as f64 / start.elapsed().as_secs_f64();
         if let Some(path) = &self.logits {
-            let all = Entry::new(
-                "logits",
-                Tensor::from_values([prompt.len(), config.vocabulary], model.logits(&hidden)?)?,
-            );
-            let (file, ()) =
-                StagedFile::write(path, |file| packmat_formats::npy::write(&all, file, &Signals))?;
-            file.commit()?;
+            let last = logits[logits.len() - model.vocabulary()..].to_vec();
+            save(std::mem::replace(&mut logits, last), [prompt.len(), model.vocabulary()], path)?;
         }
 
-        // A token's text can depend on those before it, so the decoder sees the prompt too.
-        let mut decoder = tokenizer.as_ref().map(|tokenizer| tokenizer.decode_stream(true));
-        let mut spell = |token: u32| match &mut decoder {
-            Some(decoder) => decoder
-                .step(token)
-                .map(Option::unwrap_or_default)
-                .map_err(anyhow::Error::from_boxed),
-            None => Ok(format!("{token} ")),
-        };
-        let show = |text: &str| {
-            if stream {
-                io::stdout()
-                    .write_all(visible_lines(text).as_bytes())
-                    .and_then(|()| io::stdout().flush())
-            } else {
-                Ok(())
-            }
-        };
-        show(&prompt.iter().map(|&token| spell(token)).collect::<Result<String>>()?)?;
-
-        let (start, mut sampler) = (Instant::now(), Sampler::new(self.temperature, self.seed));
-        let (mut tokens, mut text, mut steps) = (Vec::new(), String::new(), 0);
-        let room = config.context + 1 - prompt.len();
+        let mut screen = Screen { decoder: tokenizer.as_ref().map(Tokenizer::decoder), is_shown };
+        screen.spell(&prompt)?;
+        let mut sampler = Sampler::new(self.temperature, self.seed);
+        let mut tokens = Vec::new();
+        let mut text = String::new();
+        let mut steps = 0;
+        let room = context + 1 - prompt.len();
+        let start = Instant::now();
         while tokens.len() < self.tokens.min(room) {
             if let Some(&last) = tokens.last() {
-                logits = model.logits(&model.forward(&mut cache, &[last])?)?;
+                logits = sequence.read(&[last])?;
                 steps += 1;
             }
             let token = sampler.sample(&mut logits);
-            if config.end_tokens.contains(&token) && !self.ignore_end {
+            if model.end_tokens().contains(&token) && !self.ignore_end {
                 break;
             }
-            let piece = spell(token)?;
-            show(&piece)?;
-            text.push_str(&piece);
+            text.push_str(&screen.spell(&[token])?);
             tokens.push(token);
         }
         let rate = f64::from(steps) / start.elapsed().as_secs_f64().max(1e-9);
         if tokens.len() == room && room < self.tokens {
-            show("\n")?;
-            note(&format!(
-                "it stopped because the model's context of {} tokens is full",
-                config.context
-            ));
+            screen.show("\n")?;
+            note(&format!("it stopped because the model's context of {context} tokens is full"));
         }
         let json = json!({
             "text": text,
@@ -150,5 +121,38 @@ impl Generate {
             tokens.len()
         );
         Ok(Report(speeds, json))
+    }
+}
+
+fn save(logits: Vec<f32>, shape: [usize; 2], path: &Path) -> Result<()> {
+    let logits = Entry::new("logits", Tensor::from_values(shape, logits)?);
+    let (file, ()) =
+        StagedFile::write(path, |file| packmat_formats::npy::write(&logits, file, &Signals))?;
+    Ok(file.commit()?)
+}
+
+/// Shows the text as it grows. Without a decoder, it shows the tokens' ids.
+struct Screen<'a> {
+    decoder: Option<Decoder<'a>>,
+    is_shown: bool,
+}
+
+impl Screen<'_> {
+    fn spell(&mut self, tokens: &[u32]) -> Result<String> {
+        let piece = |&token: &u32| match &mut self.decoder {
+            Some(decoder) => decoder.spell(token),
+            None => Ok(format!("{token} ")),
+        };
+        let text = tokens.iter().map(piece).collect::<Result<String, _>>()?;
+        self.show(&text)?;
+        Ok(text)
+    }
+
+    fn show(&self, text: &str) -> io::Result<()> {
+        if self.is_shown {
+            io::stdout().write_all(visible_lines(text).as_bytes())?;
+            io::stdout().flush()?;
+        }
+        Ok(())
     }
 }

@@ -1,12 +1,8 @@
 //! The `packmat-llm` command.
 
-mod attention;
 mod calibrate;
 mod eval;
 mod generate;
-mod layer;
-mod model;
-mod sample;
 mod source;
 
 use std::io::{self, Write};
@@ -15,8 +11,8 @@ use std::process::ExitCode;
 use anyhow::Context;
 use clap::{Parser, Subcommand};
 use packmat_console::text::{self, visible};
-use packmat_kernels::attention::CacheType;
 use packmat_kernels::{Precision, Target, with_ready_threads};
+use packmat_llm::CacheType;
 
 /// Runs a language model from a packed file.
 #[derive(Parser)]

@@ -1,46 +1,75 @@
-//! The small product that both halves of attention are: `left · right`.
+//! `left · right` for small row-major operands: both halves of attention, and Y = X·W.
 //!
-//! `left` is queries or shares, and is broadcast number by number. `right` is a tile of the cache,
-//! along whose rows the vectors run. Each result adds its terms in order, so it does not depend on
-//! the rows that it is computed with.
+//! `left` is broadcast number by number, and the vectors run along the rows of `right`. Each result
+//! adds its terms in order, so it does not depend on the rows that it is computed with.
 
 use std::ops::Range;
 
-use packmat_simd::{Simd, unrolled};
+use half::f16;
+use packmat_simd::{Extras, Kernel, Simd, unrolled};
 
-use super::cache::LEAST_COLUMNS;
-use super::element::Element;
-
+/// A multiple of every target's [`column_step`].
+pub(crate) const LEAST_COLUMNS: usize = 32;
 /// The vectors of results that a row keeps in registers.
 const VECTORS: usize = 4;
 
 /// Columns are taken in multiples of this.
 #[inline(always)]
-pub(super) const fn column_step<S: Simd>() -> usize {
+pub(crate) const fn column_step<S: Simd>() -> usize {
     if VECTORS * S::LANES < LEAST_COLUMNS { VECTORS * S::LANES } else { LEAST_COLUMNS }
 }
 
-/// Row-major values, and the distance between their rows.
-pub(super) struct Grid<T> {
-    pub(super) values: T,
-    pub(super) stride: usize,
+/// What `right` can hold.
+pub(crate) trait Number: Copy {
+    /// One vector from the start of `from`.
+    fn load<S: Simd>(s: S, from: &[Self]) -> S::F32;
 }
 
-pub(super) struct SmallProduct<'a, E> {
-    pub(super) left: Grid<&'a [f32]>,
-    /// It has a row for each term, and no more.
-    pub(super) right: Grid<&'a [E]>,
-    pub(super) out: Grid<&'a mut [f32]>,
-    pub(super) rows: usize,
-    /// Those of `right` and of `out`, in whole steps.
-    pub(super) columns: Range<usize>,
-    /// Whether `out` keeps what it holds. That is added last, so long sums err less.
-    pub(super) adds: bool,
-}
-
-impl<E: Element> SmallProduct<'_, E> {
+impl Number for f32 {
     #[inline(always)]
-    pub(super) fn run<S: Simd>(mut self, s: S) {
+    fn load<S: Simd>(s: S, from: &[Self]) -> S::F32 {
+        s.load(from)
+    }
+}
+
+impl Number for f16 {
+    #[inline(always)]
+    fn load<S: Simd>(s: S, from: &[Self]) -> S::F32 {
+        s.load_f16(bytemuck::cast_slice(from))
+    }
+}
+
+impl Number for i8 {
+    #[inline(always)]
+    fn load<S: Simd>(s: S, from: &[Self]) -> S::F32 {
+        s.i32_to_f32(s.load_i8_as_i32(bytemuck::cast_slice(from)))
+    }
+}
+
+/// Row-major values, and the distance between their rows.
+pub(crate) struct Grid<T> {
+    pub(crate) values: T,
+    pub(crate) stride: usize,
+}
+
+pub(crate) struct SmallProduct<'a, E> {
+    pub(crate) left: Grid<&'a [f32]>,
+    /// It has a row for each term, and no more.
+    pub(crate) right: Grid<&'a [E]>,
+    pub(crate) out: Grid<&'a mut [f32]>,
+    pub(crate) rows: usize,
+    /// Those of `right` and of `out`, in whole steps.
+    pub(crate) columns: Range<usize>,
+    /// Whether `out` keeps what it holds. That is added last, so long sums err less.
+    pub(crate) adds: bool,
+}
+
+impl<E: Number> Kernel for SmallProduct<'_, E> {
+    type Output = ();
+    const EXTRAS: Extras = Extras::Nothing;
+
+    #[inline(always)]
+    fn run<S: Simd>(mut self, s: S) {
         let mut row = 0;
         while row < self.rows {
             row += match self.rows - row {
@@ -52,7 +81,9 @@ impl<E: Element> SmallProduct<'_, E> {
             };
         }
     }
+}
 
+impl<E: Number> SmallProduct<'_, E> {
     #[inline(always)]
     fn some_rows<S: Simd, const ROWS: usize>(&mut self, s: S, row: usize) -> usize {
         let mut column = self.columns.start;

@@ -1,0 +1,181 @@
+//! Y = X·W, for weights that are stored as `[in, out]`.
+//!
+//! Here a row of the weights belongs to one input value, so the vectors run along the outputs and no
+//! lanes are ever added up. Each thread takes some of the columns.
+//!
+//! ```text
+//! one input:  for each row k:            y += x[k] * W[k], straight from the decoder's registers
+//! a batch:    for each panel of W:       decode it into the first-level cache
+//!                                        Y[all inputs, its columns] += X[all inputs, its rows] · panel
+//! ```
+
+use std::marker::PhantomData;
+use std::ops::Range;
+
+use packmat_codecs::vector::{Format, MAX_FRAME_LEN, WithFormat, add_range};
+use packmat_simd::{Columns, Extras, Kernel, Simd, Target};
+use packmat_tensor::Matrix;
+
+use crate::finish::Finish;
+use crate::scratch::with_scratch;
+use crate::small_product::{Grid, LEAST_COLUMNS, SmallProduct};
+use crate::{Error, threads};
+
+/// One input's sums stay in the first-level cache for so many columns.
+const SINGLE_COLS: usize = 16 * MAX_FRAME_LEN;
+/// So many rows are added up on their own, since one long sum would err more.
+const SINGLE_ROWS: usize = 256;
+/// A panel takes about half of the first-level cache.
+const PANEL_ROWS: usize = 32;
+const PANEL_COLS: usize = 128;
+/// The sums of a slab of inputs stay in the second-level cache for so many columns.
+const BATCH_COLS: usize = 8 * PANEL_COLS;
+const SLAB_INPUTS: usize = 72;
+/// Rows that lie a power of two apart would compete for the same lines of the cache.
+const STAGGER: usize = 16;
+
+#[derive(Clone, Copy)]
+pub(crate) struct Multiply<'a> {
+    pub(crate) target: Target,
+    pub(crate) matrix: Matrix<'a>,
+    pub(crate) finish: Finish<'a>,
+}
+
+impl Multiply<'_> {
+    /// The lengths have been checked, and none is zero.
+    pub(crate) fn run(self, x: &[f32], y: &mut [f32]) {
+        let cols = self.matrix.cols();
+        let frames = cols.div_ceil(MAX_FRAME_LEN);
+        let tasks = threads::task_count(x.len().saturating_mul(cols)).min(frames);
+        let boundary = |part| frames * part / tasks * MAX_FRAME_LEN;
+        threads::split(Columns::new(y, cols), tasks, &boundary, &|first, mut out| {
+            let most_cols = if out.rows() == 1 { SINGLE_COLS } else { BATCH_COLS };
+            for part in parts(0..out.width(), most_cols) {
+                let columns = first + part.start..first + part.end;
+                self.columns(x, columns, out.part(part));
+            }
+            self.finish.apply_costly_stage(self.target, out);
+        });
+    }
+
+    fn columns(&self, x: &[f32], columns: Range<usize>, mut out: Columns<'_, f32>) {
+        let rows = self.matrix.rows();
+        let scale = self.matrix.stream().scale();
+        let stride = columns.len().next_multiple_of(LEAST_COLUMNS) + STAGGER;
+        for inputs in parts(0..out.rows(), SLAB_INPUTS) {
+            let x = &x[inputs.start * rows..inputs.end * rows];
+            with_scratch(inputs.len() * stride, |sums| {
+                sums.fill(0.0);
+                if out.rows() == 1 {
+                    self.add_single(x, columns.start, &mut sums[..columns.len()]);
+                } else {
+                    self.add_batch(x, columns.clone(), Grid { values: sums, stride });
+                }
+                for (input, sums) in inputs.zip(sums.chunks(stride)) {
+                    let out = out.row(input);
+                    out.iter_mut().zip(sums).for_each(|(y, sum)| *y = scale * sum);
+                    self.finish.apply_cheap_stage(columns.start, out);
+                }
+            });
+        }
+    }
+
+    /// The position in the stream of a row's column.
+    fn position(&self, row: usize, col: usize) -> usize {
+        row * self.matrix.stride() + col
+    }
+
+    fn add_single(&self, x: &[f32], first_col: usize, sums: &mut [f32]) {
+        let (bytes, origin) = self.matrix.stream().origin();
+        with_scratch(sums.len(), |partial| {
+            for rows in parts(0..x.len(), SINGLE_ROWS) {
+                partial.fill(0.0);
+                self.matrix.codec().with_format(AddRows {
+                    target: self.target,
+                    bytes,
+                    start: origin + self.position(rows.start, first_col),
+                    stride: self.matrix.stride(),
+                    factors: &x[rows],
+                    sums: partial,
+                });
+                sums.iter_mut().zip(&*partial).for_each(|(sum, partial)| *sum += partial);
+            }
+        });
+    }
+
+    fn add_batch(&self, x: &[f32], columns: Range<usize>, sums: Grid<&mut [f32]>) {
+        const PANEL_STRIDE: usize = PANEL_COLS + STAGGER;
+        let depth = self.matrix.rows();
+        with_scratch(PANEL_ROWS * PANEL_STRIDE, |panel| {
+            for rows in parts(0..depth, PANEL_ROWS) {
+                for part in parts(columns.clone(), PANEL_COLS) {
+                    let width = part.len().next_multiple_of(LEAST_COLUMNS);
+                    for (row, line) in rows.clone().zip(panel.chunks_mut(PANEL_STRIDE)) {
+                        self.decode(row, part.start, &mut line[..part.len()])
+                            .expect("it lies in the matrix");
+                        line[part.len()..width].fill(0.0);
+                    }
+                    self.target.run(SmallProduct {
+                        left: Grid { values: &x[rows.start..], stride: depth },
+                        right: Grid {
+                            values: &panel[..rows.len() * PANEL_STRIDE],
+                            stride: PANEL_STRIDE,
+                        },
+                        out: Grid {
+                            values: &mut sums.values[part.start - columns.start..],
+                            stride: sums.stride,
+                        },
+                        rows: x.len() / depth,
+                        columns: 0..width,
+                        adds: true,
+                    });
+                }
+            }
+        });
+    }
+
+    /// Without the matrix's scale.
+    fn decode(&self, row: usize, first_col: usize, out: &mut [f32]) -> Result<(), Error> {
+        let start = self.position(row, first_col);
+        let values = self.matrix.stream().with_scale(1.0).slice(start..start + out.len())?;
+        Ok(values.decode(self.target, out)?)
+    }
+}
+
+/// `range` in parts of `len`, of which the last may be shorter.
+fn parts(range: Range<usize>, len: usize) -> impl Iterator<Item = Range<usize>> {
+    range.clone().step_by(len).map(move |start| start..range.end.min(start + len))
+}
+
+/// Adds rows of a stream to `sums`, each times its factor.
+struct AddRows<'a> {
+    target: Target,
+    bytes: &'a [u8],
+    start: usize,
+    stride: usize,
+    factors: &'a [f32],
+    sums: &'a mut [f32],
+}
+
+impl WithFormat for AddRows<'_> {
+    type Output = ();
+
+    fn call<F: Format>(self) {
+        self.target.run(AddRowsAs::<F>(self, PhantomData));
+    }
+}
+
+struct AddRowsAs<'a, F>(AddRows<'a>, PhantomData<F>);
+
+impl<F: Format> Kernel for AddRowsAs<'_, F> {
+    type Output = ();
+    const EXTRAS: Extras = F::EXTRAS;
+
+    #[inline(always)]
+    fn run<S: Simd>(self, s: S) {
+        let AddRows { bytes, start, stride, factors, sums, .. } = self.0;
+        for (row, &factor) in factors.iter().enumerate() {
+            add_range::<S, F>(s, bytes, start + row * stride, factor, sums);
+        }
+    }
+}

@@ -1,0 +1,68 @@
+//! The `calibrate` command.
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use packmat_console::output::StagedFile;
+use packmat_console::signals::Signals;
+use packmat_console::text::visible;
+use packmat_llm::{Detail, Precision, Statistics, write_samples};
+use serde_json::json;
+
+use crate::Report;
+use crate::source::{Source, needed};
+
+/// Record each matrix's sensitivity and the statistics of its inputs, for `packmat pack --calibration`
+#[derive(clap::Args)]
+#[command(
+    after_help = "Example:\n  packmat-llm calibrate exact.sbs --samples 64 -o stats.safetensors"
+)]
+pub(crate) struct Calibrate {
+    #[command(flatten)]
+    source: Source,
+    /// A text to read; it can be given several times
+    #[arg(long, value_name = "FILE", required_unless_present = "samples")]
+    text: Vec<PathBuf>,
+    /// The most tokens to read of each text
+    #[arg(long, value_name = "N", default_value_t = 8192)]
+    tokens: usize,
+    /// Also read this many texts of 256 tokens that the model writes itself
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..))]
+    samples: Option<u16>,
+    /// Record only each input's mean square, which makes a far smaller file
+    #[arg(long)]
+    diagonal: bool,
+    /// The file to write
+    #[arg(short, long, value_name = "STATS.safetensors")]
+    output: PathBuf,
+}
+
+impl Calibrate {
+    pub(crate) fn run(self, precision: Precision) -> Result<Report> {
+        let (model, tokenizer) = self.source.open(precision)?;
+        let mut texts = Vec::new();
+        for path in &self.text {
+            texts.extend(needed(&tokenizer)?.windows(path, self.tokens, &model)?);
+        }
+        // A path that cannot be written should fail now, not after minutes of work.
+        drop(StagedFile::write(&self.output, |_| Ok(()))?);
+        texts.extend(write_samples(
+            &model,
+            tokenizer.as_ref(),
+            self.samples.map_or(0, usize::from),
+        )?);
+
+        let detail = if self.diagonal { Detail::Diagonal } else { Detail::Full };
+        let statistics = Statistics::new(&model, &texts, detail)?;
+        let (file, outcome) =
+            StagedFile::write(&self.output, |file| Ok(statistics.write(file, &Signals)))?;
+        let output = self.output.to_string_lossy();
+        outcome.with_context(|| output.to_string())?;
+        file.commit()?;
+
+        let matrices = statistics.matrices();
+        let tokens: usize = texts.iter().map(Vec::len).sum();
+        let json = json!({ "output": output, "matrices": matrices, "token_count": tokens });
+        Ok(Report(format!("{}: {matrices} matrices, from {tokens} tokens", visible(&output)), json))
+    }
+}

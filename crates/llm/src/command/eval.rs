@@ -1,0 +1,50 @@
+//! The `eval` command.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use packmat_llm::{Evaluation, Precision, evaluate};
+use serde_json::json;
+
+use crate::source::{Source, needed, open_model};
+use crate::{CacheChoice, Report};
+
+/// Measure perplexity on a text, and the divergence from a baseline
+#[derive(clap::Args)]
+#[command(
+    after_help = "Example:\n  packmat-llm eval small.sbs --text book.txt --baseline exact.sbs"
+)]
+pub(crate) struct Eval {
+    #[command(flatten)]
+    source: Source,
+    /// The text, which is read in windows of 512 tokens
+    #[arg(long, value_name = "FILE")]
+    text: PathBuf,
+    /// The unchanged model, which always runs exactly
+    #[arg(long, value_name = "OTHER.sbs")]
+    baseline: Option<PathBuf>,
+    /// The most tokens to read
+    #[arg(long, value_name = "N", default_value_t = 2048)]
+    tokens: usize,
+    /// How keys and values are kept
+    #[arg(long, value_enum, value_name = "TYPE", default_value_t)]
+    cache: CacheChoice,
+}
+
+impl Eval {
+    pub(crate) fn run(self, precision: Precision) -> Result<Report> {
+        let (model, tokenizer) = self.source.open(precision)?;
+        let baseline = self.baseline.map(|path| open_model(&path, Precision::Exact)).transpose()?;
+        let texts = needed(&tokenizer)?.windows(&self.text, self.tokens, &model)?;
+        let Evaluation { predictions, perplexity, kl, top1, .. } =
+            evaluate(&model, self.cache.into(), baseline.as_ref(), &texts)?;
+        let comparison = match kl.zip(top1) {
+            Some((kl, top1)) => format!(", KL {kl:.5}, top-1 agreement {top1:.4}"),
+            None => String::new(),
+        };
+        Ok(Report(
+            format!("perplexity {perplexity:.3}{comparison}, over {predictions} predictions"),
+            json!({ "perplexity": perplexity, "kl": kl, "top1": top1, "predictions": predictions }),
+        ))
+    }
+}

@@ -1,0 +1,39 @@
+//! The arguments that name a model and its tokenizer.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use packmat_console::text::note;
+use packmat_llm::{Model, Precision, Tokenizer};
+
+#[derive(clap::Args)]
+pub(crate) struct Source {
+    /// A GGUF file, a packed model or a model folder with its config.json, or a Gemma 2 or 3 file of gemma.cpp
+    #[arg(value_name = "MODEL")]
+    model: PathBuf,
+    /// The tokenizer, if the model's file has none
+    #[arg(long, value_name = "tokenizer.json")]
+    tokenizer: Option<PathBuf>,
+}
+
+impl Source {
+    pub(crate) fn open(&self, precision: Precision) -> Result<(Model, Option<Tokenizer>)> {
+        let model = open_model(&self.model, precision)?;
+        let tokenizer = match &self.tokenizer {
+            Some(path) => Some(Tokenizer::open(path)?),
+            None => model.tokenizer()?,
+        };
+        Ok((model, tokenizer))
+    }
+}
+
+pub(crate) fn open_model(path: &Path, precision: Precision) -> Result<Model> {
+    let model = Model::open(path, precision)?;
+    model.notes().iter().for_each(|text| note(text));
+    Ok(model)
+}
+
+pub(crate) fn needed(tokenizer: &Option<Tokenizer>) -> Result<&Tokenizer> {
+    let advice = "the model has no tokenizer.json; give one with --tokenizer, or a prompt as --ids";
+    tokenizer.as_ref().context(advice)
+}

@@ -1,0 +1,26 @@
+#![doc = include_str!("../README.md")]
+
+mod attention;
+mod calibrate;
+mod eval;
+mod layer;
+mod model;
+mod parts;
+mod sample;
+mod sequence;
+mod tokenizer;
+
+pub use calibrate::{Detail, Statistics, write_samples};
+pub use eval::{Evaluation, evaluate};
+pub use model::Model;
+pub use packmat_kernels::attention::CacheType;
+pub use packmat_kernels::{Error, Precision};
+pub use sample::Sampler;
+pub use sequence::Sequence;
+pub use tokenizer::{Decoder, Tokenizer};
+
+type Result<T, E = Error> = std::result::Result<T, E>;
+
+fn invalid(message: impl std::fmt::Display) -> Error {
+    packmat_tensor::Error::invalid(message).into()
+}

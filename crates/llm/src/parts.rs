@@ -1,0 +1,72 @@
+//! The weights that a model is made of, and how they are found in its file.
+
+use std::sync::Arc;
+
+use packmat_formats::transformer::{self, Config};
+use packmat_kernels::{Linear, Precision, Target, activation};
+use packmat_tensor::Store;
+
+use crate::Result;
+
+/// Makes `y` the results of `linear` for the tokens of `x`, in the memory that it has.
+pub(crate) fn multiply(linear: &Linear, x: &[f32], y: &mut Vec<f32>) -> Result<()> {
+    let product = linear.product();
+    let [rows, cols] = product.shape();
+    y.resize(x.len() / cols * rows, 0.0);
+    product.apply(x, y)
+}
+
+pub(crate) struct Norm {
+    pub(crate) weights: Vec<f32>,
+    pub(crate) epsilon: f32,
+}
+
+impl Norm {
+    pub(crate) fn apply(&self, x: &mut [f32]) -> Result<()> {
+        for row in x.chunks_mut(self.weights.len()) {
+            activation::rms_norm(Target::default(), row, &self.weights, self.epsilon)?;
+        }
+        Ok(())
+    }
+
+    /// Makes `out` a normalised copy of `x`.
+    pub(crate) fn apply_to_copy(&self, x: &[f32], out: &mut Vec<f32>) -> Result<()> {
+        out.clear();
+        for row in x.chunks(self.weights.len()) {
+            let start = out.len();
+            out.extend_from_slice(row);
+            self.apply(&mut out[start..])?;
+        }
+        Ok(())
+    }
+}
+
+pub(crate) struct Loader<'a> {
+    pub(crate) store: &'a Store,
+    pub(crate) config: &'a Arc<Config>,
+    pub(crate) precision: Precision,
+}
+
+impl Loader<'_> {
+    pub(crate) fn linear(&self, name: &str, shape: [usize; 2], has_bias: bool) -> Result<Linear> {
+        let weights = transformer::tensor(self.store, &format!("{name}.weight"))?;
+        let linear = Linear::new(weights.expect_shape(shape)?)?.precision(self.precision);
+        if has_bias {
+            linear.bias(self.vector(&format!("{name}.bias"), shape[0])?)
+        } else {
+            Ok(linear)
+        }
+    }
+
+    fn vector(&self, name: &str, len: usize) -> Result<Vec<f32>> {
+        Ok(transformer::tensor(self.store, name)?.expect_shape([len])?.to_f32()?)
+    }
+
+    pub(crate) fn norm(&self, name: &str, len: usize) -> Result<Norm> {
+        let stored = self.vector(&format!("{name}.weight"), len)?;
+        // Gemma stores each weight's difference from 1.
+        let base = f32::from(self.config.family.is_gemma());
+        let weights = stored.iter().map(|weight| weight + base).collect();
+        Ok(Norm { weights, epsilon: self.config.epsilon })
+    }
+}

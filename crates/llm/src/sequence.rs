@@ -1,0 +1,60 @@
+//! One text on its way through a model.
+
+use std::fmt;
+
+use crate::attention::Caches;
+use crate::layer::Workspace;
+use crate::model::Wanted;
+use crate::{CacheType, Model, Result};
+
+/// The tokens that a model has read of one text, as their keys and values.
+pub struct Sequence<'a> {
+    model: &'a Model,
+    caches: Caches,
+    work: Workspace,
+}
+
+impl<'a> Sequence<'a> {
+    /// An empty one. It fails if the model's heads are larger than a cache can hold.
+    pub fn new(model: &'a Model, cache: CacheType) -> Result<Self> {
+        Ok(Self {
+            model,
+            caches: Caches::new(&model.config, cache, 1)?,
+            work: Workspace::default(),
+        })
+    }
+
+    /// Reads further tokens, and gives the logits of the one that follows.
+    ///
+    /// It fails, and reads none, if there are none, if one is not in the vocabulary, or if the context
+    /// does not hold them.
+    pub fn read(&mut self, tokens: &[u32]) -> Result<Vec<f32>> {
+        let hidden = self.hidden_states(tokens, Wanted::Last)?;
+        self.model.logits(&hidden[hidden.len() - self.model.config.model_dim..])
+    }
+
+    /// The same, but it gives a row of logits for each token.
+    pub fn read_each(&mut self, tokens: &[u32]) -> Result<Vec<f32>> {
+        self.model.logits(&self.hidden_states(tokens, Wanted::All)?)
+    }
+
+    /// Forgets all but the first `len` tokens, and keeps the memory.
+    pub fn truncate(&mut self, len: usize) {
+        self.caches.truncate(len);
+    }
+
+    pub(crate) fn hidden_states(&mut self, tokens: &[u32], wanted: Wanted) -> Result<Vec<f32>> {
+        self.model.check_tokens(self.caches.len(), tokens)?;
+        let mut hidden = Vec::new();
+        for part in tokens.chunks(self.model.window()) {
+            hidden.extend(self.model.forward(&mut self.caches, part, wanted, &mut self.work)?);
+        }
+        Ok(hidden)
+    }
+}
+
+impl fmt::Debug for Sequence<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Sequence({} tokens)", self.caches.len())
+    }
+}

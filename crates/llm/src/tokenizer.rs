@@ -1,0 +1,152 @@
+//! Text to tokens, and back.
+
+use std::fmt;
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
+
+use packmat_tensor::Error;
+use tokenizers::models::bpe::BPE;
+use tokenizers::{
+    DecoderWrapper, NormalizerWrapper, PostProcessorWrapper, PreTokenizerWrapper, TokenizerImpl,
+};
+
+use crate::{Model, Result, invalid};
+
+/// A `tokenizer.json` of Hugging Face, without its padding and truncation.
+pub struct Tokenizer(tokenizers::Tokenizer);
+
+impl Tokenizer {
+    /// Reads a file. It fails if that is no valid `tokenizer.json`.
+    pub fn open(path: impl AsRef<Path>) -> Result<Self> {
+        Self::from_json(TextFile::open(path.as_ref())?.read_on(u64::MAX)?.as_bytes())
+    }
+
+    pub(crate) fn from_json(json: &[u8]) -> Result<Self> {
+        let mut tokenizer = parse(text(json)?).map_err(|error| {
+            invalid(format!("the tokenizer is not a valid tokenizer.json: {error}"))
+        })?;
+        tokenizer.with_padding(None).with_truncation(None).map_err(invalid)?;
+        Ok(Self(tokenizer))
+    }
+
+    /// The tokens of `text`, with the start token if the tokenizer adds one. It fails if the
+    /// tokenizer has no token for some of it.
+    pub fn encode(&self, text: &str) -> Result<Vec<u32>> {
+        Ok(self.0.encode_fast(text, true).map_err(invalid)?.get_ids().to_vec())
+    }
+
+    /// The first `count` tokens of a text file, in windows of up to 512 that `model` can read one by
+    /// one. The file may be a pipe, and is read only as far as needed.
+    ///
+    /// It fails unless the file is UTF-8 and has two tokens.
+    pub fn windows(
+        &self,
+        path: impl AsRef<Path>,
+        count: usize,
+        model: &Model,
+    ) -> Result<Vec<Vec<u32>>> {
+        let start = self.encode("")?;
+        let tokens = self.first_tokens(path.as_ref(), count)?;
+        let text = tokens.strip_prefix(&start[..]).unwrap_or(&tokens);
+        let windows =
+            text[..count.min(text.len())].chunks(model.window().saturating_sub(start.len()).max(1));
+        let windows: Vec<_> = windows
+            .map(|window| [&start, window].concat())
+            .filter(|window| window.len() > 1)
+            .collect();
+        if windows.is_empty() {
+            return Err(Error::invalid("it has fewer than two tokens").in_file(path).into());
+        }
+        Ok(windows)
+    }
+
+    /// Starts to turn a text's tokens back into text.
+    pub fn decoder(&self) -> Decoder<'_> {
+        let mut stream = self.0.decode_stream(true);
+        Decoder(Box::new(move |token| stream.step(token)))
+    }
+
+    /// At least the first `count` tokens of a file, if it has so many. A tokenizer takes a hundred times
+    /// the memory of its text, so it gets little more than that.
+    fn first_tokens(&self, path: &Path, count: usize) -> Result<Vec<u32>> {
+        /// The last tokens before a cut may not be those of the whole text.
+        const SPARE_TOKENS: usize = 1024;
+        const BYTES_PER_TOKEN: u64 = 6;
+        let wanted = count.saturating_add(SPARE_TOKENS);
+        let mut file = TextFile::open(path)?;
+        let mut more_bytes = BYTES_PER_TOKEN.saturating_mul(wanted as u64);
+        loop {
+            let tokens = self.encode(&file.read_on(more_bytes)?)?;
+            if file.is_exhausted || tokens.len() >= wanted {
+                return Ok(tokens);
+            }
+            more_bytes = more_bytes.saturating_mul(2);
+        }
+    }
+}
+
+impl fmt::Debug for Tokenizer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Tokenizer({} tokens)", self.0.get_vocab_size(true))
+    }
+}
+
+/// Spells tokens one by one. A token's text can depend on those before it, so give it the prompt too.
+pub struct Decoder<'a>(Box<dyn FnMut(u32) -> tokenizers::Result<Option<String>> + Send + 'a>);
+
+impl Decoder<'_> {
+    /// The text that `token` adds. That is empty for a special token, and inside a character.
+    pub fn spell(&mut self, token: u32) -> Result<String> {
+        Ok((self.0)(token).map_err(invalid)?.unwrap_or_default())
+    }
+}
+
+/// A tokenizer of any kind is parsed through two copies of its vocabulary, which take more memory
+/// than a small model does. So the usual kind is tried first.
+fn parse(json: &str) -> tokenizers::Result<tokenizers::Tokenizer> {
+    type BytePairs = TokenizerImpl<
+        BPE,
+        NormalizerWrapper,
+        PreTokenizerWrapper,
+        PostProcessorWrapper,
+        DecoderWrapper,
+    >;
+    json.parse::<BytePairs>().map(tokenizers::Tokenizer::from).or_else(|_| json.parse())
+}
+
+fn text(bytes: &[u8]) -> Result<&str, Error> {
+    let text = str::from_utf8(bytes)
+        .map_err(|error| Error::invalid(format!("it is not UTF-8 text: {error}")))?;
+    Ok(text.trim_start_matches('\u{FEFF}'))
+}
+
+/// A text that is read only as far as it is needed. It may be a pipe.
+struct TextFile<'a> {
+    path: &'a Path,
+    file: File,
+    bytes: Vec<u8>,
+    is_exhausted: bool,
+}
+
+impl<'a> TextFile<'a> {
+    fn open(path: &'a Path) -> Result<Self> {
+        let file = File::open(path).map_err(|error| Error::from(error).in_file(path))?;
+        Ok(Self { path, file, bytes: Vec::new(), is_exhausted: false })
+    }
+
+    /// All the text so far, the same however an editor marks its start and ends its lines.
+    fn read_on(&mut self, more_bytes: u64) -> Result<String> {
+        let locate = |error: Error| error.in_file(self.path);
+        let read = (&self.file)
+            .take(more_bytes)
+            .read_to_end(&mut self.bytes)
+            .map_err(|error| locate(error.into()))?;
+        self.is_exhausted = (read as u64) < more_bytes;
+        let len = match str::from_utf8(&self.bytes) {
+            Err(cut) if cut.error_len().is_none() && !self.is_exhausted => cut.valid_up_to(),
+            _ => self.bytes.len(),
+        };
+        Ok(text(&self.bytes[..len]).map_err(locate)?.replace("\r\n", "\n"))
+    }
+}
