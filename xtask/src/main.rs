@@ -9,6 +9,7 @@ mod gguf_race;
 mod install;
 mod llama_cpp;
 mod model;
+mod model_race;
 mod peers;
 mod race_table;
 mod scatter;
@@ -46,6 +47,8 @@ enum Task {
     BenchPeers(peers::BenchPeers),
     /// Race ggml and ik_llama.cpp on the types of GGUF files
     BenchGguf(gguf_race::BenchGguf),
+    /// Race llama.cpp and ik_llama.cpp with a whole model
+    BenchModel(model_race::BenchModel),
     /// Race onnxruntime with the sentence encoder of the examples
     BenchEncoder(encoder_race::BenchEncoder),
     /// Measure each codec's size, quality and speed on a real model, beside the best ggml types
@@ -84,6 +87,7 @@ fn main() -> anyhow::Result<()> {
         Task::BenchWasm => wasm::bench(),
         Task::BenchPeers(task) => task.run(),
         Task::BenchGguf(task) => task.run(),
+        Task::BenchModel(task) => task.run(),
         Task::BenchEncoder(task) => task.run(),
         Task::BenchCodecs(task) => task.run(),
         Task::CheckInstall => install::check(),

@@ -26,9 +26,11 @@ static void encode_and_decode(ggml_type type, float *values, char *encoded, size
     to_float(encoded + row * ggml_row_size(type, cols), values + row * cols, together * cols);
 }
 
+#ifdef PRODUCTS_ONLY
 // A build without flash attention still refers to these. No product calls them.
 extern "C" void iqk_fa_work_buffer_size() { abort(); }
 extern "C" void iqk_flash_attn_noalibi() { abort(); }
+#endif
 
 #else
 #include "ggml-cpu.h"

@@ -1,47 +1,135 @@
-//! llama.cpp's speed of generation, on the weights of a packed model.
+//! How fast whole models read a prompt and generate.
 
-use std::ffi::{CString, c_char};
-use std::fs::File;
-use std::io::BufWriter;
-use std::path::Path;
+use std::time::{Duration, Instant};
 
-use packmat_formats::gguf;
-use packmat_tensor::{Codec, PackOptions, Store};
+use packmat_kernels::with_ready_threads;
+use packmat_llm::{CacheType, Model, Precision, Sequence};
 use serde_json::json;
 
+use crate::engines::{Engine, KINDS, PROMPT_TOKENS, PeerEngine, Setup};
 use crate::shim::Fork;
 
-type Quantize = unsafe extern "C" fn(
-    f32_path: *const c_char,
-    q8_path: *const c_char,
-    q4_path: *const c_char,
-) -> bool;
-type Generate = unsafe extern "C" fn(path: *const c_char, steps: i32, threads: i32) -> f64;
+const GENERATED_TOKENS: usize = 64;
+/// Contenders take turns, so that a slow moment of the machine does not single one out.
+const TURNS: usize = 10;
+/// After so many turns, a peer's setup is dropped if it has less than this share of another's speeds.
+const TRIAL_TURNS: usize = 2;
+const HOPELESS: f64 = 0.85;
+/// OpenMP's threads spin for a while after their work.
+const REST: Duration = Duration::from_millis(30);
+/// How far a peer's logits may lie from packmat's on the same file. Both round their activations.
+const MOST_RELATIVE_GAP: f32 = 0.2;
 
-fn write_in_f32(model: &Path, output: &Path) {
-    let options = PackOptions::default().codec(Codec::F32);
-    let converted = gguf::convert(&Store::open(model).unwrap(), &options).unwrap();
-    let file = BufWriter::new(File::create(output).unwrap());
-    gguf::pack(&converted.store, file, &converted.options, &()).unwrap();
+struct Contender<'a> {
+    file: &'a str,
+    /// There is none for packmat.
+    peer: Option<(Fork, Setup)>,
+    engine: Box<dyn Engine + 'a>,
+    /// The best tokens per second, of the prompt and of generation.
+    speeds: [f64; 2],
 }
 
-pub fn llama_cpp(model: &Path) {
-    let shim = Fork::Llama.load();
-    let folder = tempfile::tempdir().unwrap();
-    let paths = ["f32", "Q8_0", "Q4_0"].map(|name| folder.path().join(name));
-    write_in_f32(model, &paths[0]);
-    let paths = paths.map(|path| CString::new(path.to_str().unwrap()).unwrap());
-    // SAFETY: that is its type, and the paths end in NUL.
-    assert!(unsafe {
-        let quantize = shim.function::<Quantize>("shim_quantize");
-        quantize(paths[0].as_ptr(), paths[1].as_ptr(), paths[2].as_ptr())
-    });
-    for (kind, path) in ["Q8_0", "Q4_0"].into_iter().zip(&paths[1..]) {
-        // SAFETY: the path ends in NUL.
-        let generate = |threads| unsafe {
-            shim.function::<Generate>("shim_generate")(path.as_ptr(), 64, threads)
+impl Contender<'_> {
+    fn take_turn(&mut self, tokens: &[u32]) {
+        std::thread::sleep(REST);
+        let engine = &mut *self.engine;
+        let mut measure = || [prompt_speed(engine, tokens), generation_speed(engine, tokens)];
+        let speeds = if self.peer.is_some() { measure() } else { with_ready_threads(measure) };
+        self.speeds = [0, 1].map(|task| self.speeds[task].max(speeds[task]));
+    }
+
+    fn library(&self) -> &'static str {
+        self.peer.map_or("packmat", |(fork, _)| fork.engine_name())
+    }
+
+    fn is_hopeless_beside(&self, other: &Self) -> bool {
+        (self.file, self.library()) == (other.file, other.library())
+            && (0..2).all(|task| self.speeds[task] < HOPELESS * other.speeds[task])
+    }
+}
+
+/// Which tokens are read makes no difference to the peers' speed, and little to packmat's.
+fn arbitrary_tokens() -> Vec<u32> {
+    (0..PROMPT_TOKENS as u32).map(|index| 300 + index * 7919 % 9000).collect()
+}
+
+fn prompt_speed(engine: &mut dyn Engine, tokens: &[u32]) -> f64 {
+    let start = Instant::now();
+    engine.read(tokens, 0);
+    tokens.len() as f64 / start.elapsed().as_secs_f64()
+}
+
+fn generation_speed(engine: &mut dyn Engine, tokens: &[u32]) -> f64 {
+    engine.read(&tokens[..1], 0);
+    let start = Instant::now();
+    for position in 1..=GENERATED_TOKENS {
+        engine.read(&tokens[position..=position], position);
+    }
+    GENERATED_TOKENS as f64 / start.elapsed().as_secs_f64()
+}
+
+fn relative_gap(logits: &[f32], expected: &[f32]) -> f32 {
+    let noise: f32 = logits.iter().zip(expected).map(|(a, b)| (a - b).powi(2)).sum();
+    (noise / expected.iter().map(|logit| logit.powi(2)).sum::<f32>()).sqrt()
+}
+
+/// packmat runs all `files`, and the peers those that are GGUF files.
+pub fn race(files: &[&str]) {
+    let tokens = arbitrary_tokens();
+    let models =
+        Vec::from_iter(files.iter().map(|file| Model::open(file, Precision::Int8).unwrap()));
+    let mut contenders = Vec::new();
+    for (&file, model) in files.iter().zip(&models) {
+        let mut ours = Sequence::new(model, CacheType::F16).unwrap();
+        let expected = ours.read(&tokens[..GENERATED_TOKENS]).unwrap();
+        contenders.push(Contender { file, peer: None, engine: Box::new(ours), speeds: [0.0; 2] });
+        for fork in [Fork::Llama, Fork::Ik].into_iter().filter(|_| file.ends_with(".gguf")) {
+            for setup in Setup::ALL {
+                let mut engine =
+                    Box::new(PeerEngine::open(fork, file, rayon::current_num_threads(), setup));
+                let gap = relative_gap(&engine.read(&tokens[..GENERATED_TOKENS], 0), &expected);
+                assert!(gap < MOST_RELATIVE_GAP, "{}, {setup:?}: {gap}", fork.engine_name());
+                contenders.push(Contender {
+                    file,
+                    peer: Some((fork, setup)),
+                    engine,
+                    speeds: [0.0; 2],
+                });
+            }
+        }
+    }
+    for turn in 0..TURNS {
+        for index in 0..contenders.len() {
+            let is_hopeless =
+                contenders.iter().any(|other| contenders[index].is_hopeless_beside(other));
+            if turn < TRIAL_TURNS || !is_hopeless {
+                contenders[index].take_turn(&tokens);
+            }
+        }
+    }
+    for contender in contenders {
+        let [prompt, generation] = contender.speeds;
+        let line = json!({
+            "file": contender.file,
+            "library": contender.library(),
+            "setup": contender.peer.map(|(_, setup)| format!("{setup:?}")),
+            "prompt": prompt,
+            "generation": generation,
+        });
+        println!("{line}");
+    }
+}
+
+/// llama.cpp's generation alone, on the files of [`quantize`](crate::engines::quantize).
+pub fn of_llama_cpp() {
+    let tokens = arbitrary_tokens();
+    for kind in KINDS {
+        let best = |threads| {
+            let file = format!("{kind}.gguf");
+            let mut engine =
+                PeerEngine::open(Fork::Llama, &file, threads, Setup::DEFAULT_OF_LLAMA_CPP);
+            generation_speed(&mut engine, &tokens).max(generation_speed(&mut engine, &tokens))
         };
-        let best = |threads| generate(threads).max(generate(threads));
         println!("{}", json!({ "kind": kind, "tokens_per_second": [best(1), best(2)] }));
     }
 }

@@ -3,6 +3,7 @@
 //! The peers fix their number of threads when they start, so it comes from the environment.
 
 mod contenders;
+mod engines;
 mod generation;
 mod ggml;
 mod ggml_contenders;
@@ -20,7 +21,9 @@ fn main() {
             same_blocks::race(name, [rows, cols].map(|side| side.parse().unwrap()))
         }
         ["others"] => others::race(),
-        ["generation", model] => generation::llama_cpp(model.as_ref()),
+        ["quantize", model] => engines::quantize(model.as_ref()),
+        ["models", ref files @ ..] => generation::race(files),
+        ["generation"] => generation::of_llama_cpp(),
         ["tokens", ref files @ ..] => model::race(files),
         ["decoded", kind, model, statistics, output] => {
             model::write_decoded(kind, model.as_ref(), statistics.as_ref(), output.as_ref())

@@ -20,6 +20,14 @@ impl Fork {
         }
     }
 
+    /// The name of the whole program.
+    pub fn engine_name(self) -> &'static str {
+        match self {
+            Self::Llama => "llama.cpp",
+            Self::Ik => "ik_llama.cpp",
+        }
+    }
+
     pub fn load(self) -> Shim {
         static LOADED: [OnceLock<Shim>; 2] = [const { OnceLock::new() }; 2];
         *LOADED[self as usize].get_or_init(|| self.open())

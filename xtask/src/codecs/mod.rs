@@ -160,6 +160,7 @@ impl Bench {
 
     fn generation(&self) -> Result<BTreeMap<String, [f64; 2]>> {
         eprintln!("timing generation");
+        self.peers(&format!("quantize {BASELINE}")).read()?;
         let mut best = BTreeMap::<String, [f64; 2]>::new();
         let mut record = |name: &str, threads: usize, speed: &Value| {
             let best = &mut best.entry(name.into()).or_default()[threads - 1];
@@ -175,7 +176,7 @@ impl Bench {
                     record(variant.label, threads, &report["tokens_per_second"])?;
                 }
             }
-            for result in peers::measurements(&mut self.peers(&format!("generation {BASELINE}")))? {
+            for result in peers::measurements(&mut self.peers("generation"))? {
                 let kind = result["kind"].as_str().unwrap_or_default();
                 for threads in [1, 2] {
                     record(kind, threads, &result["tokens_per_second"][threads - 1])?;
