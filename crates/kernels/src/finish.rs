@@ -1,6 +1,6 @@
 //! What happens to the sums of a product.
 
-use packmat_simd::{Columns, Target};
+use packmat_simd::{Columns, Simd, Target};
 
 use crate::activation::{Activation, relu};
 
@@ -27,6 +27,34 @@ impl Finish<'_> {
         }
         if self.activation == Some(Activation::Relu) {
             relu(row);
+        }
+    }
+
+    /// Stores whole vectors of results, from column `first` on, with the cheap stage applied. To read
+    /// them back in narrower parts would wait until the stores have reached the cache.
+    #[inline(always)]
+    pub(crate) fn store<S: Simd>(
+        self,
+        s: S,
+        first: usize,
+        results: &mut [S::F32],
+        out: &mut [f32],
+    ) {
+        let len = results.len() * S::LANES;
+        if let Some(bias) = self.bias {
+            let bias = &bias[first..][..len];
+            for v in 0..results.len() {
+                results[v] = s.add(results[v], s.load(&bias[v * S::LANES..]));
+            }
+        }
+        if self.activation == Some(Activation::Relu) {
+            for v in 0..results.len() {
+                results[v] = s.max(s.splat(0.0), results[v]);
+            }
+        }
+        let out = &mut out[..len];
+        for v in 0..results.len() {
+            s.store(results[v], &mut out[v * S::LANES..]);
         }
     }
 

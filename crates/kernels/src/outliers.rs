@@ -21,7 +21,10 @@
 use packmat_codecs::vector::four;
 use packmat_simd::{Extras, Kernel, Simd, Target};
 
+use crate::scratch::LINE;
+
 const BINS: usize = 64;
+const PREFETCH_BYTES: usize = 4096;
 /// A row with any other energy is scaled, so that its largest magnitude is near 1.
 const MODERATE_ENERGY: std::ops::Range<f32> = 1e-6..1e18;
 /// Ordinary values with less energy than this are all outliers too: their own squares would not
@@ -185,6 +188,10 @@ fn energies_of<S: Simd>(s: S, row: &[f32], gain: f32) -> [f32; BINS] {
     let (rounds, rest) = row.as_chunks::<BINS>();
     let mut sums = [s.splat(0.0); BINS];
     for round in rounds {
+        // This is a product's first look at its inputs, and a large batch is far from the core.
+        for offset in (0..size_of_val(round)).step_by(LINE) {
+            s.prefetch_far(bytemuck::cast_slice(round), PREFETCH_BYTES + offset);
+        }
         for v in 0..BINS / S::LANES {
             let scaled = s.mul(s.load(&round[v * S::LANES..]), s.splat(gain));
             sums[v] = s.mul_add(scaled, scaled, sums[v]);

@@ -2,9 +2,21 @@
 
 use std::any::Any;
 use std::cell::RefCell;
+use std::ops::Range;
+
+use packmat_simd::Simd;
 
 /// The size of a cache line.
 pub(crate) const LINE: usize = 64;
+
+/// Asks for every line that a range of `values` touches. The range may lie past their end.
+#[inline(always)]
+pub(crate) fn prefetch_values<S: Simd>(s: S, values: &[f32], range: Range<usize>) {
+    let end = range.end * size_of::<f32>() + LINE - 1;
+    for offset in (range.start * size_of::<f32>()..end).step_by(LINE) {
+        s.prefetch_far(bytemuck::cast_slice(values), offset);
+    }
+}
 
 thread_local! {
     /// What is lent out is not in here, because a thread that waits for another may start other

@@ -126,13 +126,15 @@ impl RowData<'_> {
         load_bf16(s, &self.scales[2 * first..])
     }
 
-    /// `sums` plus the kept weights of the rows from `first` on, each times its column's input.
+    /// Adds to `sums`, which has a lane for each row, the kept weights times their columns' inputs.
     #[inline(always)]
-    pub fn add_kept<S: Simd>(self, s: S, first: usize, inputs: &[f32], mut sums: S::F32) -> S::F32 {
+    pub fn add_kept<S: Simd>(self, s: S, inputs: &[f32], sums: &mut [S::F32]) {
         for (weights, &input) in self.kept.iter().zip(inputs) {
-            sums = s.mul_add(s.load_f16(&weights[2 * first..]), s.splat(input), sums);
+            for v in 0..sums.len() {
+                sums[v] =
+                    s.mul_add(s.load_f16(&weights[2 * v * S::LANES..]), s.splat(input), sums[v]);
+            }
         }
-        sums
     }
 
     /// Asks for these bytes ahead of their use.

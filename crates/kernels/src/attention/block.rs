@@ -26,7 +26,7 @@ use super::shares::RunningSoftmax;
 use super::{Attention, Cache, CacheType};
 use crate::Rows;
 use crate::activation::vector::{map, tanh_of};
-use crate::scratch::{LINE, with_scratch};
+use crate::scratch::{prefetch_values, with_scratch};
 use crate::small_product::{Grid, SmallProduct, column_step};
 
 const BLOCK_ROWS: usize = 24;
@@ -60,12 +60,12 @@ impl Task<'_> {
             for shared in own.start / sharers..own.end.div_ceil(sharers) {
                 let heads = overlap(&own, &(shared * sharers..(shared + 1) * sharers));
                 let rows = queries * heads.len();
+                let mut all_rows = (0..queries)
+                    .flat_map(|query| heads.clone().map(move |head| Row { query, head }));
+                let mut block = [Row { query: 0, head: 0 }; BLOCK_ROWS];
                 for first in (0..rows).step_by(BLOCK_ROWS) {
-                    let block: [Row; BLOCK_ROWS] = std::array::from_fn(|index| Row {
-                        query: (first + index) / heads.len(),
-                        head: heads.start + (first + index) % heads.len(),
-                    });
-                    let rows = &block[..BLOCK_ROWS.min(rows - first)];
+                    let rows = &mut block[..BLOCK_ROWS.min(rows - first)];
+                    rows.iter_mut().zip(&mut all_rows).for_each(|(row, next)| *row = next);
                     match self.cache.kind() {
                         CacheType::F32 => self.attend::<f32>(shared, rows, scratch),
                         CacheType::F16 => self.attend::<f16>(shared, rows, scratch),
@@ -119,12 +119,11 @@ impl<E: Element> Kernel for Attend<'_, '_, E> {
         let scale = scale.unwrap_or((head_len as f32).sqrt().recip());
         let factor = if let Some(cap) = soft_cap { scale / cap } else { scale * LOG2_E };
         for (index, row) in rows.iter().enumerate() {
-            let (query, later_heads) =
-                task.queries.row(row.query)[row.head * head_len..].split_at(head_len);
-            // A head's queries lie too far apart for the CPU to foresee them.
-            for offset in (0..size_of_val(query)).step_by(LINE) {
-                s.prefetch_far(bytemuck::cast_slice(later_heads), offset);
-            }
+            let query = &task.queries.row(row.query)[row.head * head_len..][..head_len];
+            // A head's queries and results lie too far apart for the CPU to foresee them.
+            prefetch_values(s, query, head_len..2 * head_len);
+            let first_result = (row.head - task.first_head) * head_len;
+            prefetch_values(s, task.out.row(row.query), first_result..first_result + head_len);
             copy_scaled(s, query, factor, &mut block.queries[index * padded_len..][..head_len]);
         }
         block.gathered[..rows.len() * padded_len].fill(0.0);

@@ -13,10 +13,11 @@
 use std::fmt;
 
 use half::f16;
+use packmat_simd::{Extras, Kernel, Simd, Target};
 
 use super::element::Element;
 use crate::outliers::largest_magnitude;
-use crate::scratch::Words;
+use crate::scratch::{Words, prefetch_values, with_scratch};
 use crate::small_product::LEAST_COLUMNS;
 use crate::{Error, Rows};
 
@@ -134,24 +135,11 @@ impl Cache {
         let needed = self.len.div_ceil(TILE_TOKENS) * heads;
         self.tiles.resize_with(needed.max(self.tiles.len()), new_tile);
 
-        let key = &mut [E::zeroed(); MOST_HEAD_LEN][..head_len];
-        let scaled = &mut [0.0; MOST_HEAD_LEN][..head_len];
-        // A few tokens at a time, since each key is spread over its whole tile, and each token over all heads.
-        let starts = (first..self.len).step_by(TOKENS_AT_A_TIME);
-        for (start, head) in starts.flat_map(|start| (0..heads).map(move |head| (start, head))) {
-            let own = head * head_len..(head + 1) * head_len;
-            for token in start..self.len.min(start + TOKENS_AT_A_TIME) {
-                let row = token - first;
-                let tile = &mut self.tiles[token / TILE_TOKENS * heads + head];
-                let place = token % TILE_TOKENS;
-                tile.keys.scales[place] = encode(&keys.row(row)[own.clone()], scaled, key);
-                let lines = tile.keys.numbers_mut::<E>().as_chunks_mut::<TILE_TOKENS>().0;
-                lines.iter_mut().zip(&*key).for_each(|(line, &number)| line[place] = number);
-
-                let value = &mut tile.values.numbers_mut::<E>()[place * padded_len..][..head_len];
-                tile.values.scales[place] = encode(&values.row(row)[own.clone()], scaled, value);
-            }
-        }
+        with_scratch(2 * head_len, |scratch| {
+            let (scaled, rounded) = scratch.split_at_mut(head_len);
+            let rounded = &mut bytemuck::cast_slice_mut::<_, E>(rounded)[..head_len];
+            Target::default().run(Push { cache: self, first, keys, values, scaled, rounded });
+        });
     }
 
     pub(super) fn kind(&self) -> CacheType {
@@ -181,16 +169,66 @@ impl Cache {
 }
 
 /// Gives the scale, which is not finite if one of the values is not.
-fn encode<E: Element>(values: &[f32], scaled: &mut [f32], out: &mut [E]) -> f32 {
-    let Some(top) = E::LARGEST else {
-        E::round(values, out);
-        return 1.0;
-    };
+#[inline(always)]
+fn encode<'a, E: Element>(
+    values: &'a [f32],
+    scaled: &mut [f32],
+    room: &'a mut [E],
+) -> (&'a [E], f32) {
+    let Some(top) = E::LARGEST else { return (bytemuck::cast_slice(values), 1.0) };
     let largest = largest_magnitude(values).clamp(LEAST_MAGNITUDE, f32::INFINITY);
     let factor = top / largest;
     scaled.iter_mut().zip(values).for_each(|(scaled, value)| *scaled = value * factor);
-    E::round(scaled, out);
-    largest / top
+    E::round(scaled, room);
+    (room, largest / top)
+}
+
+/// Writes the tokens from `first` on into tiles that exist.
+struct Push<'a, E> {
+    cache: &'a mut Cache,
+    first: usize,
+    keys: Rows<'a>,
+    values: Rows<'a>,
+    /// Room for one head.
+    scaled: &'a mut [f32],
+    rounded: &'a mut [E],
+}
+
+impl<E: Element> Kernel for Push<'_, E> {
+    type Output = ();
+    const EXTRAS: Extras = Extras::Nothing;
+
+    #[inline(always)]
+    fn run<S: Simd>(self, s: S) {
+        let Self { cache, first, keys, values, scaled, rounded } = self;
+        let Cache { heads, head_len, len, .. } = *cache;
+        let padded_len = cache.padded_len();
+        // A few tokens at a time, since each key is spread over its whole tile, and each token over all heads.
+        for start in (first..len).step_by(TOKENS_AT_A_TIME) {
+            for head in 0..heads {
+                let own = head * head_len..(head + 1) * head_len;
+                for token in start..len.min(start + TOKENS_AT_A_TIME) {
+                    let row = token - first;
+                    if token + TOKENS_AT_A_TIME < len {
+                        prefetch_values(s, keys.row(row + TOKENS_AT_A_TIME), own.clone());
+                        prefetch_values(s, values.row(row + TOKENS_AT_A_TIME), own.clone());
+                    }
+                    let tile = &mut cache.tiles[token / TILE_TOKENS * heads + head];
+                    let place = token % TILE_TOKENS;
+
+                    let (key, scale) = encode(&keys.row(row)[own.clone()], scaled, rounded);
+                    tile.keys.scales[place] = scale;
+                    let lines = tile.keys.numbers_mut::<E>().as_chunks_mut::<TILE_TOKENS>().0;
+                    lines.iter_mut().zip(key).for_each(|(line, &number)| line[place] = number);
+
+                    let (value, scale) = encode(&values.row(row)[own.clone()], scaled, rounded);
+                    tile.values.scales[place] = scale;
+                    tile.values.numbers_mut()[place * padded_len..][..head_len]
+                        .copy_from_slice(value);
+                }
+            }
+        }
+    }
 }
 
 impl fmt::Debug for Cache {

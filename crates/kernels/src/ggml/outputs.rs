@@ -38,24 +38,31 @@ impl Outputs<'_> {
         for (index, gain) in terms.gains().iter().enumerate() {
             let planes = &totals[index * terms.planes()..][..terms.planes()];
             let out = &mut self.out.row(first_input + index)[row..end];
+            let mut results = [s.splat(0.0); STRIPS];
             // This becomes NaN if a result is not finite.
             let mut zeros = s.splat(0.0);
-            for (strip, out) in (0..STRIPS).zip(out.chunks_mut(S::LANES)) {
+            for strip in 0..STRIPS {
                 let mut sum = s.splat(0.0);
                 for plane in planes.iter().rev() {
                     sum = s.add(sum, plane[strip]);
                 }
-                let results =
+                results[strip] =
                     s.mul(s.mul(sum, s.splat(gain.recip())), s.splat(self.matrix.scale()));
-                zeros = s.mul_add(results, s.splat(0.0), zeros);
-                s.store_partial(results, out);
+                zeros = s.mul_add(results[strip], s.splat(0.0), zeros);
             }
-            if s.sum(zeros).is_nan() {
+            let first = self.first_row + row;
+            if out.len() == STRIPS * S::LANES && !s.sum(zeros).is_nan() {
+                self.finish.store(s, first, &mut results, out);
+            } else {
+                let spilled = results;
+                out.copy_from_slice(&bytemuck::cast_slice(&spilled)[..out.len()]);
                 let [_, cols] = self.matrix.shape();
                 let x = &self.x[(first_input + index) * cols..][..cols];
-                multiply_decoded(self.target, &self.matrix.slice_rows(row..end), x, out);
+                if out.iter().any(|result| !result.is_finite()) {
+                    multiply_decoded(self.target, &self.matrix.slice_rows(row..end), x, out);
+                }
+                self.finish.apply_cheap_stage(first, out);
             }
-            self.finish.apply_cheap_stage(self.first_row + row, out);
         }
     }
 }

@@ -9,7 +9,7 @@ use packmat_codecs::trellis::{MIDDLE, SEQUENCES, TrellisMatrix};
 use packmat_simd::{Columns, Extras, Kernel, ROUNDER, Simd, Target};
 
 use crate::planes::WORK_PER_VALUE;
-use crate::scratch::{first_items, with_scratch};
+use crate::scratch::{first_items, prefetch_values, with_scratch};
 use crate::{Precision, threads};
 
 /// The sums of this many steps are exact in f32. Their levels fit into the first-level cache.
@@ -150,6 +150,12 @@ impl Kernel for Prepare<'_> {
             let mut largest_step = 0f32;
             for chunk in 0..out.rows() {
                 let steps = chunk * CHUNK_STEPS..steps.min((chunk + 1) * CHUNK_STEPS);
+                // Meanwhile, as many values of the next input are fetched.
+                prefetch_values(
+                    s,
+                    x,
+                    x.len() + SEQUENCES * steps.start..x.len() + SEQUENCES * steps.end,
+                );
                 let planes = &mut out.row(chunk)[first_plane..][..planes_per_input];
                 round_chunk(s, quarters(values, steps), adds_fours, planes);
                 largest_step = largest_step.max(planes[0].step);

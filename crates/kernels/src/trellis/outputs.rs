@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use packmat_codecs::trellis::{TILE_ROWS, TrellisMatrix};
-use packmat_simd::{Columns, MAX_LANES, Simd};
+use packmat_simd::{Columns, Simd};
 
 use super::inputs::Inputs;
 use super::pass::Pass;
@@ -35,6 +35,23 @@ impl Outputs<'_> {
         }
     }
 
+    /// Asks for the lines that [`write`](Self::write) will store to. They lie far apart, and a store
+    /// that misses the cache holds up all later ones.
+    #[inline(always)]
+    pub(super) fn prefetch_results<S: Simd, const STRIPS: usize>(
+        &mut self,
+        s: S,
+        pass: &Pass<STRIPS>,
+        inputs: Range<usize>,
+    ) {
+        for input in inputs.start..inputs.end.min(self.out.rows()) {
+            for strip in (0..STRIPS).step_by(TILE_ROWS / S::LANES) {
+                let last = (pass.source(strip) + 1) * TILE_ROWS - 1 - self.first_row;
+                s.prefetch(bytemuck::cast_slice(self.out.row(input)), last * size_of::<f32>());
+            }
+        }
+    }
+
     /// Writes the results of some inputs. `totals` has the sums of every plane.
     #[inline(always)]
     pub(super) fn write<S: Simd, const STRIPS: usize>(
@@ -44,38 +61,50 @@ impl Outputs<'_> {
         totals: &[[S::F32; STRIPS]],
         inputs: Range<usize>,
     ) {
+        let strips_per_tile = TILE_ROWS / S::LANES;
         let planes = self.inputs.planes_per_input();
-        for strip in 0..STRIPS {
-            let Some(tile) = pass.tile(strip) else { continue };
+        for first_strip in (0..STRIPS).step_by(strips_per_tile) {
+            let Some(tile) = pass.tile(first_strip) else { continue };
             let row_data = self.matrix.row_data(tile);
-            let row_in_tile = Pass::<STRIPS>::row_in_tile::<S>(strip);
-            let scales = row_data.scales(s, row_in_tile);
+            let row = tile * TILE_ROWS;
+            let whole =
+                row.checked_sub(self.first_row).filter(|col| col + TILE_ROWS <= self.out.width());
             for input in inputs.clone() {
-                let mut sums = s.splat(self.inputs.offset(input));
-                for plane in totals[input * planes..][..planes].iter().rev() {
-                    sums = s.add(sums, plane[strip]);
+                let mut results = [s.splat(self.inputs.offset(input)); STRIPS];
+                let results = &mut results[..strips_per_tile];
+                for plane in (input * planes..(input + 1) * planes).rev() {
+                    for strip in 0..strips_per_tile {
+                        results[strip] = s.add(results[strip], totals[plane][first_strip + strip]);
+                    }
                 }
-                let results =
-                    row_data.add_kept(s, row_in_tile, self.inputs.kept(input), s.mul(sums, scales));
-                self.store(s, input, tile * TILE_ROWS + row_in_tile, results);
+                for strip in 0..strips_per_tile {
+                    results[strip] = s.mul(results[strip], row_data.scales(s, strip * S::LANES));
+                }
+                row_data.add_kept(s, self.inputs.kept(input), results);
+
+                if let Some(col) = whole {
+                    let out = &mut self.out.row(input)[col..][..TILE_ROWS];
+                    self.finish.store(s, self.first_output + col, results, out);
+                } else {
+                    let mut lanes = [0.0; TILE_ROWS];
+                    Finish::default().store(s, 0, results, &mut lanes);
+                    self.store_part(input, row, &lanes);
+                }
             }
         }
     }
 
-    /// Stores those of the rows from `row` on that belong to this task.
-    #[inline(always)]
-    fn store<S: Simd>(&mut self, s: S, input: usize, row: usize, results: S::F32) {
+    /// Stores those of the results for the rows from `row` on that belong to this task.
+    #[cold]
+    #[inline(never)]
+    fn store_part(&mut self, input: usize, row: usize, results: &[f32]) {
         let out = self.out.row(input);
         let start = row.saturating_sub(self.first_row).min(out.len());
-        let end = (row + S::LANES).saturating_sub(self.first_row).min(out.len());
+        let end = (row + results.len()).saturating_sub(self.first_row).min(out.len());
         let out = &mut out[start..end];
-        if out.len() == S::LANES {
-            s.store(results, out);
-        } else if !out.is_empty() {
-            let mut lanes = [0.0; MAX_LANES];
-            s.store(results, &mut lanes);
-            out.copy_from_slice(&lanes[self.first_row + start - row..][..out.len()]);
+        if !out.is_empty() {
+            out.copy_from_slice(&results[self.first_row + start - row..][..out.len()]);
+            self.finish.apply_cheap_stage(self.first_output + start, out);
         }
-        self.finish.apply_cheap_stage(self.first_output + start, out);
     }
 }

@@ -213,7 +213,8 @@ impl StripProduct<'_> {
             negated[v] =
                 s.load(&described[PerSegment::NegatedSum.offset(0, V * S::LANES) + v * S::LANES..]);
         }
-        let totals = &mut self.totals[..R * 2 * S::LANES];
+        // Or the compiler carries the totals through the inner loop, and has to spill them there.
+        let totals = &mut std::hint::black_box(&mut *self.totals)[..R * 2 * S::LANES];
         let rows = &self.panel.rows;
         unrolled::<R>(
             #[inline(always)]

@@ -8,9 +8,10 @@ use super::inputs::Strip;
 use super::plan::BAND;
 use crate::dense::job::Finiteness;
 use crate::finish::Finish;
+use crate::scratch::prefetch_values;
 
 /// The rows of the output lie far apart, so each is asked for this many rows before its turn.
-const AHEAD: usize = 2;
+const AHEAD: usize = 4;
 
 pub(super) struct Outputs<'a, 'b> {
     pub(super) strips: &'a [Strip],
@@ -43,12 +44,12 @@ impl Kernel for Outputs<'_, '_> {
                 // Whole rows at a time, because those of the output often share a set of the cache.
                 for (index, results) in (lane..strip.batch).zip(&*results) {
                     if input + AHEAD < out.rows() {
-                        prefetch(s, &out.row(input + AHEAD)[cols.clone()]);
+                        prefetch_values(s, out.row(input + AHEAD), cols.clone());
                     }
                     let factors = [strip.outliers.gain(index).recip(), scale];
                     let row = &mut out.row(input)[cols.clone()];
-                    zeroed = s.add(zeroed, copy_scaled(s, &results[..band.len()], factors, row));
-                    finish.apply_cheap_stage(band.start, row);
+                    let results = &results[..band.len()];
+                    zeroed = s.add(zeroed, write(s, results, factors, finish, band.start, row));
                     input += 1;
                 }
             }
@@ -57,24 +58,38 @@ impl Kernel for Outputs<'_, '_> {
     }
 }
 
+/// Copies `from` times both `factors` in turn, with the cheap stage of the finish for the columns from
+/// `first_col` on. The lanes of the result add up to `from` times 0.
 #[inline(always)]
-fn prefetch<S: Simd>(s: S, values: &[f32]) {
-    for offset in (0..size_of_val(values)).step_by(64) {
-        s.prefetch_far(bytemuck::cast_slice(values), offset);
-    }
-}
-
-/// Copies `from` times both `factors` in turn. The lanes of the result add up to `from` times 0.
-#[inline(always)]
-fn copy_scaled<S: Simd>(s: S, from: &[f32], [first, second]: [f32; 2], to: &mut [f32]) -> S::F32 {
+fn write<S: Simd>(
+    s: S,
+    from: &[f32],
+    [first, second]: [f32; 2],
+    finish: Finish<'_>,
+    first_col: usize,
+    to: &mut [f32],
+) -> S::F32 {
+    const VECTORS: usize = 2;
+    let run = VECTORS * S::LANES;
     let mut zeroed = s.splat(0.0);
-    for (from, to) in from.chunks_exact(S::LANES).zip(to.chunks_exact_mut(S::LANES)) {
-        zeroed = s.add(zeroed, s.mul(s.load(from), s.splat(0.0)));
-        s.store(s.mul(s.mul(s.load(from), s.splat(first)), s.splat(second)), to);
+    for (index, (from, to)) in from.chunks_exact(run).zip(to.chunks_exact_mut(run)).enumerate() {
+        let mut results = [zeroed; VECTORS];
+        let mut zeros = s.splat(0.0);
+        for v in 0..VECTORS {
+            let totals = s.load(&from[v * S::LANES..]);
+            zeros = s.mul_add(totals, s.splat(0.0), zeros);
+            results[v] = s.mul(s.mul(totals, s.splat(first)), s.splat(second));
+        }
+        zeroed = s.add(zeroed, zeros);
+        finish.store(s, first_col + index * run, &mut results, to);
     }
-    for index in from.len() / S::LANES * S::LANES..from.len() {
-        zeroed = s.add(zeroed, s.splat(from[index] * 0.0));
-        to[index] = from[index] * first * second;
+    let done = from.len() / run * run;
+    if done < from.len() {
+        for index in done..from.len() {
+            zeroed = s.add(zeroed, s.splat(from[index] * 0.0));
+            to[index] = from[index] * first * second;
+        }
+        finish.apply_cheap_stage(first_col + done, &mut to[done..]);
     }
     zeroed
 }

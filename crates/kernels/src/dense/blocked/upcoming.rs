@@ -38,9 +38,14 @@ impl<'a> Upcoming<'a> {
         place: &Place,
         words: usize,
     ) -> Self {
-        let cols = place.slab.cols.len();
+        let mut cols = place.slab.cols.len();
+        let mut rows = place.rows.len();
+        // Whole rows follow each other, and so are fetched as one.
+        if cols == weights.stride {
+            cols *= std::mem::replace(&mut rows, 1);
+        }
         let row_bytes = geometry.group_offset(cols) + 2 * geometry.group_bytes() + LINE;
-        let bursts = place.rows.len() * row_bytes.div_ceil(BURST * LINE);
+        let bursts = rows * row_bytes.div_ceil(BURST * LINE);
         let pause = 1 << (2 * words / bursts).max(SHORTEST_PAUSE).ilog2();
         Self {
             bytes: weights.bytes,
@@ -48,7 +53,7 @@ impl<'a> Upcoming<'a> {
             stride: weights.stride,
             cols,
             position: weights.start(place.rows.start) + place.slab.cols.start,
-            rows: place.rows.len(),
+            rows,
             offset: 0,
             end: 0,
             pause,
