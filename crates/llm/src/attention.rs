@@ -77,23 +77,14 @@ impl<'a> Positions<'a> {
         Self { direction: -1.0, ..Self::new(config, range) }
     }
 
-    /// `x` has `heads` heads for each position of each sequence.
-    pub(crate) fn rotate(&mut self, rope: &Rope, x: &mut [f32], heads: usize) -> Result<()> {
+    pub(crate) fn rotations(&mut self, rope: &Rope) -> Turns<'_> {
         let known = self.rotations.iter().position(|(known, _)| known == rope);
         let index = known.unwrap_or_else(|| {
             self.rotations.push((rope.clone(), self.rotations_for(rope)));
             self.rotations.len() - 1
         });
         let (_, rotations) = &self.rotations[index];
-        let head_len = self.config.head_dim;
-        for sequence in x.chunks_mut(self.range.len() * heads * head_len) {
-            rotations.apply(
-                Target::default(),
-                RowsMut::new(sequence, heads * head_len)?,
-                head_len,
-            )?;
-        }
-        Ok(())
+        Turns { rotations, tokens: self.range.len(), head_len: self.config.head_dim }
     }
 
     fn rotations_for(&self, rope: &Rope) -> Rotations {
@@ -107,6 +98,29 @@ impl<'a> Positions<'a> {
     }
 }
 
+/// The rotations of one layer, for any number of sequences.
+#[derive(Clone, Copy)]
+pub(crate) struct Turns<'a> {
+    rotations: &'a Rotations,
+    tokens: usize,
+    head_len: usize,
+}
+
+impl Turns<'_> {
+    /// `x` has `heads` heads for each position of each sequence.
+    pub(crate) fn apply(self, x: &mut [f32], heads: usize) -> Result<()> {
+        let width = heads * self.head_len;
+        for sequence in x.chunks_mut(self.tokens * width) {
+            self.rotations.apply(
+                Target::default(),
+                RowsMut::new(sequence, width)?,
+                self.head_len,
+            )?;
+        }
+        Ok(())
+    }
+}
+
 pub(crate) fn soft_cap(values: &mut [f32], cap: Option<f32>) {
     if let Some(cap) = cap {
         values.iter_mut().for_each(|value| *value /= cap);
@@ -115,31 +129,41 @@ pub(crate) fn soft_cap(values: &mut [f32], cap: Option<f32>) {
     }
 }
 
-/// Adds the keys and values to each sequence's cache, and writes what the queries gather from that.
-pub(crate) fn attend<'a>(
+/// Adds each sequence's keys and values to its cache.
+pub(crate) fn remember(
+    config: &Config,
+    caches: &mut [attention::Cache],
+    keys: &[f32],
+    values: &[f32],
+) -> Result<()> {
+    let width = config.kv_heads * config.head_dim;
+    let len = keys.len() / caches.len();
+    for ((cache, keys), values) in caches.iter_mut().zip(keys.chunks(len)).zip(values.chunks(len)) {
+        cache.push(Rows::new(keys, width)?, Rows::new(values, width)?)?;
+    }
+    Ok(())
+}
+
+/// Writes what each sequence's queries gather from its cache.
+pub(crate) fn attend(
     config: &Config,
     reach: &Reach,
-    caches: &mut [attention::Cache],
-    [queries, keys, values]: [&'a [f32]; 3],
+    caches: &[attention::Cache],
+    queries: &[f32],
     gathered: &mut [f32],
 ) -> Result<()> {
-    let attention = Attention::causal()
-        .window(reach.window)
-        .scale(config.query_scale)
-        .soft_cap(config.attention_cap);
-    let query_width = config.heads * config.head_dim;
-    let key_width = config.kv_heads * config.head_dim;
-    let tokens = queries.len() / query_width / caches.len();
-    let attend_one = |sequence: usize, cache: &mut attention::Cache, out: &mut [f32]| {
-        let own = |all: &'a [f32], width| {
-            Rows::strided(&all[sequence * tokens * width..], [tokens, width], width)
-        };
-        cache.push(own(keys, key_width)?, own(values, key_width)?)?;
-        attention.apply(own(queries, query_width)?, cache, RowsMut::new(out, query_width)?)
-    };
     if let [cache] = caches {
-        return attend_one(0, cache, gathered);
+        let width = config.heads * config.head_dim;
+        let attention = Attention::causal()
+            .window(reach.window)
+            .scale(config.query_scale)
+            .soft_cap(config.attention_cap);
+        return attention.apply(Rows::new(queries, width)?, cache, RowsMut::new(gathered, width)?);
     }
-    let sequences = caches.par_iter_mut().zip(gathered.par_chunks_mut(tokens * query_width));
-    sequences.enumerate().try_for_each(|(sequence, (cache, out))| attend_one(sequence, cache, out))
+    let len = queries.len() / caches.len();
+    let sequences =
+        caches.par_chunks(1).zip(queries.par_chunks(len)).zip(gathered.par_chunks_mut(len));
+    sequences.try_for_each(|((cache, queries), gathered)| {
+        attend(config, reach, cache, queries, gathered)
+    })
 }

@@ -1,10 +1,11 @@
 //! One layer of the transformer: attention, and then a gated feed-forward network.
 
-use std::sync::Arc;
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
 
 use packmat_formats::transformer::{Config, Reach};
 use packmat_kernels::attention::{Cache, CacheType};
-use packmat_kernels::{Activation, Linear, Target, activation};
+use packmat_kernels::{Activation, Linear, Target, activation, side_by_side};
 
 use crate::Result;
 use crate::attention::{self, Caches, Positions};
@@ -34,7 +35,8 @@ pub(crate) enum Stage {
     Down,
 }
 
-pub(crate) type Observer<'a> = &'a mut dyn FnMut(Stage, &[f32]) -> Result<()>;
+/// Stages that do not depend on each other may be shown at the same time.
+type Observer<'a> = &'a (dyn Fn(Stage, &[f32]) + Sync);
 
 /// The memory of the stages, which all layers use in turn.
 #[derive(Default)]
@@ -124,28 +126,34 @@ impl Layer {
         let Self { config, reach, .. } = self;
         let Workspace { input, queries, keys, values, attended, output, .. } = work;
         self.before_attention.apply_to_copy(x, input)?;
-        observe(Stage::AttentionInput, input)?;
+        observe(Stage::AttentionInput, input);
 
-        multiply(&self.query, input, queries)?;
-        observe(Stage::PlainQueries, queries)?;
-        maybe(&self.query_norm, queries)?;
-        positions.rotate(&reach.rope, queries, config.heads)?;
-        observe(Stage::Queries, queries)?;
-
-        multiply(&self.key, input, keys)?;
-        observe(Stage::PlainKeys, keys)?;
-        maybe(&self.key_norm, keys)?;
-        positions.rotate(&reach.rope, keys, config.kv_heads)?;
-        observe(Stage::Keys, keys)?;
-
-        multiply(&self.value, input, values)?;
-        observe(Stage::Values, values)?;
+        let rotations = positions.rotations(&reach.rope);
+        let for_queries = || {
+            multiply(&self.query, input, queries)?;
+            observe(Stage::PlainQueries, queries);
+            maybe(&self.query_norm, queries)?;
+            rotations.apply(queries, config.heads)?;
+            observe(Stage::Queries, queries);
+            Ok(())
+        };
+        let for_cache = || {
+            multiply(&self.key, input, keys)?;
+            observe(Stage::PlainKeys, keys);
+            maybe(&self.key_norm, keys)?;
+            rotations.apply(keys, config.kv_heads)?;
+            observe(Stage::Keys, keys);
+            multiply(&self.value, input, values)?;
+            observe(Stage::Values, values);
+            attention::remember(config, caches, keys, values)
+        };
+        both(for_queries, for_cache)?;
 
         attended.resize(queries.len(), 0.0);
-        attention::attend(config, reach, caches, [queries, keys, values], attended)?;
-        observe(Stage::Attended, attended)?;
+        attention::attend(config, reach, caches, queries, attended)?;
+        observe(Stage::Attended, attended);
         multiply(&self.mix, attended, output)?;
-        observe(Stage::Mixed, output)?;
+        observe(Stage::Mixed, output);
         maybe(&self.after_attention, output)?;
         activation::scaled_add(Target::default(), x, 1.0, output)
     }
@@ -158,30 +166,50 @@ impl Layer {
         observe: Observer<'_>,
     ) -> Result<()> {
         let Workspace { input, gate, up, output, .. } = work;
-        observe(Stage::Middle, x)?;
+        observe(Stage::Middle, x);
         self.before_feed_forward.apply_to_copy(x, input)?;
-        observe(Stage::FeedForwardInput, input)?;
+        observe(Stage::FeedForwardInput, input);
 
-        multiply(&self.gate, input, gate)?;
-        observe(Stage::Gate, gate)?;
-        multiply(&self.up, input, up)?;
-        observe(Stage::Up, up)?;
+        let for_gate = || {
+            multiply(&self.gate, input, gate)?;
+            observe(Stage::Gate, gate);
+            Ok(())
+        };
+        let for_up = || {
+            multiply(&self.up, input, up)?;
+            observe(Stage::Up, up);
+            Ok(())
+        };
+        both(for_gate, for_up)?;
         self.activation().gate(Target::default(), gate, up)?;
-        observe(Stage::Gated, gate)?;
+        observe(Stage::Gated, gate);
 
         multiply(&self.down, gate, output)?;
-        observe(Stage::Down, output)?;
+        observe(Stage::Down, output);
         maybe(&self.after_feed_forward, output)?;
         activation::scaled_add(Target::default(), x, 1.0, output)
     }
 
-    /// Both halves, for whole sequences of `len` tokens and without a cache.
-    pub(crate) fn read(&self, x: &mut [f32], len: usize, observe: Observer<'_>) -> Result<()> {
+    /// Both halves, for whole sequences of `len` tokens and without a cache. It gives a copy of each
+    /// stage that is wanted.
+    pub(crate) fn read(
+        &self,
+        x: &mut [f32],
+        len: usize,
+        is_wanted: impl Fn(Stage) -> bool + Sync,
+    ) -> Result<HashMap<Stage, Vec<f32>>> {
+        let seen = Mutex::new(HashMap::new());
+        let observe = &|stage, values: &[f32]| {
+            if is_wanted(stage) {
+                seen.lock().expect("no observer panics").insert(stage, values.to_vec());
+            }
+        };
         let sequences = x.len() / self.config.model_dim / len;
         let caches = &mut Caches::of_one_layer(&self.config, CacheType::F32, sequences)?;
         let work = &mut Workspace::default();
         self.attend(x, caches, &mut Positions::new(&self.config, 0..len), work, observe)?;
-        self.feed_forward(x, work, observe)
+        self.feed_forward(x, work, observe)?;
+        Ok(seen.into_inner().expect("no observer panics"))
     }
 
     pub(crate) fn activation(&self) -> Activation {
@@ -191,4 +219,12 @@ impl Layer {
 
 fn maybe(norm: &Option<Norm>, x: &mut [f32]) -> Result<()> {
     norm.as_ref().map_or(Ok(()), |norm| norm.apply(x))
+}
+
+fn both(
+    first: impl FnOnce() -> Result<()> + Send,
+    second: impl FnOnce() -> Result<()> + Send,
+) -> Result<()> {
+    let (first, second) = side_by_side(first, second);
+    first.and(second)
 }

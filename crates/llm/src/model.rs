@@ -126,7 +126,7 @@ impl Model {
     ) -> Result<Vec<f32>> {
         let mut x = self.embed(tokens)?;
         let mut positions = Positions::new(&self.config, caches.advance(tokens.len()));
-        let unobserved = &mut |_, _: &[f32]| Ok(());
+        let unobserved = &|_, _: &[f32]| ();
         for (index, (layer, caches)) in self.layers.iter().zip(caches.layers()).enumerate() {
             layer.attend(&mut x, caches, &mut positions, work, unobserved)?;
             // From here on, no token depends on another.

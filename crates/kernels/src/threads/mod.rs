@@ -51,6 +51,22 @@ pub fn on_this_thread<T>(work: impl FnOnce() -> T) -> T {
     work()
 }
 
+/// Runs two steps that do not depend on each other, such as the gate and the up projection.
+///
+/// Inside a rayon pool, another thread may take one of them. For small products that is faster than
+/// sharing each in turn, because the threads meet less often. Outside a pool, and within
+/// [`on_this_thread`], they run one after the other.
+pub fn side_by_side<A: Send, B: Send>(
+    first: impl FnOnce() -> A + Send,
+    second: impl FnOnce() -> B + Send,
+) -> (A, B) {
+    if IS_ALONE.get() || !pool::is_inside() {
+        (first(), second())
+    } else {
+        pool::join(first, second)
+    }
+}
+
 /// How many tasks to cut `work` multiply-adds into.
 pub(crate) fn task_count(work: usize) -> usize {
     if IS_ALONE.get() { 1 } else { pool::task_count(work) }

@@ -8,7 +8,10 @@ pub(super) fn task_count(_work: usize) -> usize {
     1
 }
 
-pub(super) fn join(first: impl FnOnce(), second: impl FnOnce()) {
-    first();
-    second();
+pub(super) fn is_inside() -> bool {
+    false
+}
+
+pub(super) fn join<A, B>(first: impl FnOnce() -> A, second: impl FnOnce() -> B) -> (A, B) {
+    (first(), second())
 }

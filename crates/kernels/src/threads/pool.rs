@@ -61,8 +61,7 @@ pub(super) fn with_ready_threads<T: Send>(work: impl FnOnce() -> T + Send) -> T 
 }
 
 pub(super) fn task_count(work: usize) -> usize {
-    let least =
-        if rayon::current_thread_index().is_some() { TASK_INSIDE_POOL } else { TASK_OUTSIDE_POOL };
+    let least = if is_inside() { TASK_INSIDE_POOL } else { TASK_OUTSIDE_POOL };
     if work < 2 * least {
         return 1;
     }
@@ -71,4 +70,8 @@ pub(super) fn task_count(work: usize) -> usize {
         threads => (work / least)
             .min(threads * (work / (threads * BALANCED_TASK)).clamp(1, MAX_TASKS_PER_THREAD)),
     }
+}
+
+pub(super) fn is_inside() -> bool {
+    rayon::current_thread_index().is_some()
 }

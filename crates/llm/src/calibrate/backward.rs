@@ -3,8 +3,6 @@
 //! Each function here takes the gradient of a loss by the outputs of one step of the forward pass,
 //! and gives the gradient by that step's inputs.
 
-use std::collections::HashMap;
-
 use packmat_kernels::{Linear, Target, activation};
 
 use super::matrices::{add, times, times_transposed, transposed};
@@ -24,11 +22,7 @@ pub(super) fn through_layer(
     mut residual: Vec<f32>,
     visit: Visitor<'_>,
 ) -> Result<Vec<f32>> {
-    let mut seen = HashMap::new();
-    layer.read(&mut x.to_vec(), len, &mut |stage, values| {
-        seen.insert(stage, values.to_vec());
-        Ok(())
-    })?;
+    let seen = layer.read(&mut x.to_vec(), len, |_| true)?;
     let mut through = |linear: &Linear, gradient: Vec<f32>| {
         visit(linear, &gradient);
         through_linear(linear, &gradient)
@@ -50,8 +44,9 @@ pub(super) fn through_layer(
     let operands = [Stage::Queries, Stage::Keys, Stage::Values].map(|stage| &seen[&stage][..]);
     let [mut queries, mut keys, values] = through_attention(layer, operands, len, &attended)?;
     let mut positions = Positions::backwards(&layer.config, 0..len);
-    positions.rotate(&layer.reach.rope, &mut queries, layer.config.heads)?;
-    positions.rotate(&layer.reach.rope, &mut keys, layer.config.kv_heads)?;
+    let rotations = positions.rotations(&layer.reach.rope);
+    rotations.apply(&mut queries, layer.config.heads)?;
+    rotations.apply(&mut keys, layer.config.kv_heads)?;
     let mut input = through(&layer.query, maybe(&layer.query_norm, Stage::PlainQueries, queries))?;
     add(&mut input, &through(&layer.key, maybe(&layer.key_norm, Stage::PlainKeys, keys))?);
     add(&mut input, &through(&layer.value, values)?);

@@ -111,10 +111,9 @@ impl<'a> Statistics<'a> {
             if progress.advance(text.len() as u64).is_break() {
                 return Err(packmat_tensor::Error::from(ErrorKind::Interrupted).into());
             }
-            layer.read(x, text.len(), &mut |stage, inputs| {
-                let wanted = all.iter_mut().find(|(wanted, _)| *wanted == stage);
-                wanted.map_or(Ok(()), |(_, moments)| moments.add(inputs))
-            })?;
+            let seen = layer
+                .read(x, text.len(), |stage| all.iter().any(|(wanted, _)| *wanted == stage))?;
+            all.iter_mut().try_for_each(|(stage, moments)| moments.add(&seen[stage]))?;
         }
         Ok(all.into_iter().map(|(_, moments)| moments).collect())
     }

@@ -37,7 +37,7 @@ pub(super) fn measure(model: &Model, texts: &[Vec<u32>]) -> Result<BTreeMap<Stri
         let mut inputs = Vec::new();
         for layer in &model.layers {
             inputs.push(x.clone());
-            layer.read(&mut x, len, &mut |_, _| Ok(()))?;
+            layer.read(&mut x, len, |_| false)?;
         }
         let mut gradient = gradient_of_surprise(model, &x, &mut sampler)?;
         for (layer, x) in model.layers.iter().zip(inputs).rev() {

@@ -60,7 +60,7 @@ fn gradients_match_finite_differences() {
         for layer in Model::new(&store, Precision::Exact).unwrap().layers {
             let [x, weights] = [1, 2].map(|seed| noise(2 * LEN * layer.config.model_dim, seed));
             let loss = |mut x: Vec<f32>| {
-                layer.read(&mut x, LEN, &mut |_, _| Ok(())).unwrap();
+                layer.read(&mut x, LEN, |_| false).unwrap();
                 dot(&x, &weights)
             };
             let gradient = through_layer(&layer, &x, LEN, weights.clone(), &mut |_, _| ()).unwrap();
@@ -97,12 +97,10 @@ fn a_sensitivity_foretells_the_divergence_that_noise_adds() {
     let texts = samples::write_samples(&model, None, 32).unwrap();
     let sensitivities = sensitivity::measure(&model, &texts).unwrap();
     let mut last_inputs = HashMap::new();
-    let mut keep = |stage, values: &[f32]| {
-        last_inputs.insert(stage, values.to_vec());
-        Ok(())
-    };
     let mut x = model.embed(&texts.concat()).unwrap();
-    model.layers.iter().for_each(|layer| layer.read(&mut x, texts[0].len(), &mut keep).unwrap());
+    for layer in &model.layers {
+        last_inputs = layer.read(&mut x, texts[0].len(), |_| true).unwrap();
+    }
 
     // The measure takes the errors at different tokens for independent and alike. That is nearly
     // so in the last feed-forward network.
