@@ -88,6 +88,7 @@ impl<const VNNI: bool> Simd for Avx2<VNNI> {
         };
         dot_i8_in_pairs(a: I, b: I, sum: I) -> I = _mm256_add_epi16(sum, _mm256_maddubs_epi16(a, b));
         opaque(a: I) -> I = if const { VNNI } { a } else { opaque(a) };
+        lookup_wrapping(table: I, indices: I) -> I = _mm256_shuffle_epi8(table, indices);
         repeat_byte(a: I, byte: usize) -> I = _mm256_shuffle_epi8(a, cast([REPEAT[byte]; 2]));
         transpose_segments(v: [I; 4]) -> [I; 4] = {
             let (ab_low, ab_high) = (_mm256_unpacklo_epi32(v[0], v[1]), _mm256_unpackhi_epi32(v[0], v[1]));

@@ -499,6 +499,13 @@ pub trait Simd: Copy + sealed::Sealed {
         from_lanes(|index| lane::<u8, _>(if index < 2 * Self::LANES { low } else { high }, index))
     }
 
+    /// As [`lookup`](Self::lookup) with `i % 16`, for bytes below 128.
+    #[inline(always)]
+    #[doc(hidden)]
+    fn lookup_wrapping(self, table: Self::Table, indices: Self::Int) -> Self::Int {
+        self.lookup(table, self.and(indices, self.splat_u8(15)))
+    }
+
     /// `table[i]` for each byte `i`, which must be below 32.
     #[inline(always)]
     #[doc(hidden)]

@@ -106,6 +106,10 @@ impl Kernel for Integers {
         let table = bytes.last_chunk().unwrap();
         let nibbles = s.and(a, s.splat_u8(15));
         lanewise(s.lookup(s.table(table), nibbles), a, b, |a: u8, _| table[usize::from(a & 15)]);
+        let below_128 = s.and(a, s.splat_u8(127));
+        lanewise(s.lookup_wrapping(s.table(table), below_128), a, b, |a: u8, _| {
+            table[usize::from(a & 15)]
+        });
         let [_, doubled] = s.map_table(table, |v| [v, s.add_u8(v, v)]);
         lanewise(s.lookup(doubled, nibbles), a, b, |a: u8, _| table[usize::from(a & 15)] << 1);
         let table = bytes.last_chunk().unwrap();

@@ -72,6 +72,20 @@ impl<'a> TrellisMatrix<'a> {
         RowData { scales: &halves[0], kept: &halves[1..][..self.kept.len()] }
     }
 
+    /// Asks for what a product reads first, all at once: the columns' scales, and the first lines.
+    #[inline(always)]
+    pub fn prefetch_for_product<S: Simd>(&self, s: S) {
+        const FIRST_BYTES: usize = 2048;
+        for offset in
+            (0..size_of_val(self.column_scales).min(FIRST_BYTES)).step_by(size_of::<Line>())
+        {
+            s.prefetch(self.column_scales.as_flattened(), offset);
+        }
+        for offset in (0..FIRST_BYTES).step_by(size_of::<Line>()) {
+            s.prefetch_far(self.lines.as_flattened(), offset);
+        }
+    }
+
     /// Scales and transforms one input, so that it can be multiplied with the levels. `out` has
     /// room for the padded columns.
     #[inline(always)]

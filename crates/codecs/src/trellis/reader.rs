@@ -99,16 +99,33 @@ impl<S: Simd> Reader<S> {
         step: usize,
     ) -> S::Int {
         const NEGATION_IF_ODD: [u8; 16] = bytemuck::must_cast([[0, NEGATION]; 8]);
-        let window = bits_through(s, group, strip, step, BITS);
-        let low_bits = s.and(window, s.splat_u8(15));
+        let number = number_of(s, group, strip, step);
         let next = &mut self.negated[(step + 1) % 2];
-        *next = s.xor(*next, s.lookup(s.table(&NEGATION_IF_ODD), low_bits));
         let level = if const { BITS == 4 } {
-            s.lookup(s.table(const { &levels::of(BITS).table() }), low_bits)
+            *next = s.xor(*next, s.lookup(s.table(&NEGATION_IF_ODD), number));
+            s.lookup(s.table(const { &levels::of(BITS).table() }), number)
         } else {
-            s.lookup32(const { &levels::of(BITS).table() }, s.and(window, s.splat_u8(31)))
+            *next = s.xor(*next, s.lookup_wrapping(s.table(&NEGATION_IF_ODD), number));
+            s.lookup32(const { &levels::of(BITS).table() }, number)
         };
         s.xor(level, self.negated[step % 2])
+    }
+}
+
+/// The number of `step`, with nothing above it.
+#[inline(always)]
+fn number_of<S: Simd, const BITS: usize>(
+    s: S,
+    group: &[Line; BITS],
+    strip: usize,
+    step: usize,
+) -> S::Int {
+    let ([low, high], in_low) = parts_through(s, group, strip, step);
+    let low = s.and(low, s.splat_u8((1 << in_low.min(BITS)) - 1));
+    if BITS <= in_low {
+        low
+    } else {
+        s.or(low, s.and(high, s.splat_u8((1 << BITS) - (1 << in_low))))
     }
 }
 
@@ -122,16 +139,26 @@ fn bits_through<S: Simd, const BITS: usize>(
     step: usize,
     len: usize,
 ) -> S::Int {
+    let ([low, high], in_low) = parts_through(s, group, strip, step);
+    if len <= in_low { low } else { s.select(s.splat_u8((1 << in_low) - 1), low, high) }
+}
+
+/// The line in which the number of `step` ends and the one before, both shifted so that it ends at
+/// the bottom of each byte; and how many bits of each byte the first holds.
+#[inline(always)]
+fn parts_through<S: Simd, const BITS: usize>(
+    s: S,
+    group: &[Line; BITS],
+    strip: usize,
+    step: usize,
+) -> ([S::Int; 2], usize) {
     let end = (step + 1) * BITS;
     let line = (end - 1) / 8;
     let in_this_line = end - 8 * line;
     let offset = strip * size_of::<S::Int>() % LINE_BYTES;
     let low = s.shr_u32(s.load_int(&group[line][offset..]), 8 - in_this_line as u8);
-    if len <= in_this_line {
-        return low;
-    }
-    let high = s.shl_u32(s.load_int(&group[line - 1][offset..]), in_this_line as u8);
-    s.select(s.splat_u8((1 << in_this_line) - 1), low, high)
+    let high = s.shl_u32(s.load_int(&group[line.saturating_sub(1)][offset..]), in_this_line as u8);
+    ([low, high], in_this_line)
 }
 
 /// Reads on in one strip, through the whole groups of `lines`. The levels of each step go to

@@ -49,9 +49,11 @@ impl<const BITS: usize, const PLANES: usize> Fused<'_, BITS, PLANES> {
     /// How far ahead each of so many streams is asked for. A wrong choice here, or of the number of
     /// streams, costs up to a fifth of the speed.
     #[inline(always)]
-    fn prefetch_bytes(&self, streams: usize) -> usize {
+    fn prefetch_bytes<S: Simd>(&self, streams: usize) -> usize {
         match self.core {
-            // Its own prefetcher does best with one stream, and with requests only just ahead.
+            // Zen 3, which has no wider vectors, needs requests far ahead.
+            Core::Zen3Or4 if S::LANES < TILE_ROWS => 3072,
+            // Zen 4's own prefetcher does best with one stream, and with requests only just ahead.
             Core::Zen3Or4 if Self::WAITS_FOR_MEMORY => 256,
             // It does best with two streams, and with this much on its way in all.
             Core::Zen5 => 10240 / streams,
@@ -80,7 +82,7 @@ impl<const BITS: usize, const PLANES: usize> Kernel for Fused<'_, BITS, PLANES> 
 impl<const BITS: usize, const PLANES: usize> WithStrips for Fused<'_, BITS, PLANES> {
     #[inline(always)]
     fn call<S: Simd, const STRIPS: usize>(self, s: S) {
-        let prefetch_bytes = self.prefetch_bytes(STRIPS * S::LANES / TILE_ROWS);
+        let prefetch_bytes = self.prefetch_bytes::<S>(STRIPS * S::LANES / TILE_ROWS);
         let mut outputs = self.outputs;
         let Outputs { matrix, inputs, .. } = outputs;
         let groups = matrix.geometry().steps() / GROUP_STEPS;

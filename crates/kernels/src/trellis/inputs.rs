@@ -144,6 +144,7 @@ impl Kernel for Prepare<'_> {
     fn run<S: Simd>(self, s: S) {
         let Self { matrix, x, planes_per_input, adds_fours, values, mut out } = self;
         let steps = matrix.geometry().steps();
+        matrix.prefetch_for_product(s);
         let inputs = x.chunks(matrix.geometry().cols);
         for (x, first_plane) in inputs.zip((0..out.width()).step_by(planes_per_input)) {
             matrix.transform_input(s, x, values);
