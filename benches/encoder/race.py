@@ -36,18 +36,30 @@ class Answer(NamedTuple):
 Contender = Callable[[list[list[int]]], Answer]
 
 
+def read_sentences(text_file: Path, tokenizer_file: Path) -> list[list[int]]:
+    tokenizer = Tokenizer.from_file(str(tokenizer_file))
+    tokenizer.no_padding()
+    tokenizer.enable_truncation(256)
+    text = text_file.read_text(encoding="utf-8-sig")
+    return [tokenizer.encode(part).ids for part in re.split(r"(?<=[.!?])\s+", text)]
+
+
+def model_inputs(sentences: list[list[int]]) -> dict[str, NDArray[np.int64]]:
+    ids = np.array(sentences, dtype=np.int64)
+    return {
+        "input_ids": ids,
+        "attention_mask": np.ones_like(ids),
+        "token_type_ids": np.zeros_like(ids),
+    }
+
+
 def in_onnxruntime(model: Path) -> Contender:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
     session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
 
     def embed(sentences: list[list[int]]) -> Answer:
-        ids = np.array(sentences, dtype=np.int64)
-        inputs = {
-            "input_ids": ids,
-            "attention_mask": np.ones_like(ids),
-            "token_type_ids": np.zeros_like(ids),
-        }
+        inputs = model_inputs(sentences)
         start = time.perf_counter()
         sums = session.run(None, inputs)[0].sum(axis=1)
         embeddings = sums / np.linalg.norm(sums, axis=1, keepdims=True)
@@ -96,11 +108,7 @@ def main() -> None:
     parser.add_argument("packed", type=Path, nargs="+")
     arguments = parser.parse_args()
 
-    tokenizer = Tokenizer.from_file(str(arguments.tokenizer))
-    tokenizer.no_padding()
-    tokenizer.enable_truncation(256)
-    text = arguments.text.read_text(encoding="utf-8-sig")
-    sentences = [tokenizer.encode(part).ids for part in re.split(r"(?<=[.!?])\s+", text)]
+    sentences = read_sentences(arguments.text, arguments.tokenizer)
     tokens = [token for sentence in sentences for token in sentence]
     most_tokens = max(count * length for count, length in SHAPES)
     if len(sentences) < JUDGED_SENTENCES or len(tokens) < most_tokens:

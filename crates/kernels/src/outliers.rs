@@ -21,6 +21,7 @@
 use packmat_codecs::vector::four;
 use packmat_simd::{Extras, Kernel, Simd, Target};
 
+use crate::activation::vector::copy_scaled;
 use crate::scratch::LINE;
 
 const BINS: usize = 64;
@@ -102,12 +103,7 @@ pub(crate) fn copy_ordinary<S: Simd>(
     to: &mut [f32],
 ) {
     let (to, padding) = to.split_at_mut(from.len());
-    for (from, to) in from.chunks_exact(S::LANES).zip(to.chunks_exact_mut(S::LANES)) {
-        s.store(s.mul(s.load(from), s.splat(gain)), to);
-    }
-    for index in from.len() / S::LANES * S::LANES..from.len() {
-        to[index] = from[index] * gain;
-    }
+    copy_scaled(s, from, gain, to);
     if !padding.is_empty() {
         padding.fill(0.0);
     }

@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use packmat_simd::Columns;
+use packmat_tensor::Matrix;
 
 use crate::Error;
 
@@ -47,20 +48,14 @@ impl Spacing {
     }
 
     /// It also gives the part of the buffer that the rows take.
-    fn new(len: usize, [count, width]: [usize; 2], stride: usize) -> Result<(Self, usize), Error> {
-        if stride < width {
-            let message = format!("rows of {width} values overlap if they start {stride} apart");
-            return Err(Error::invalid(message));
-        }
-        // Without a second row or any values the stride is arbitrary, and could overflow.
-        let stride = if count > 1 && width > 0 { stride } else { width };
-        let end = |last: usize| last.checked_mul(stride)?.checked_add(width);
-        match count.checked_sub(1).map_or(Some(0), end) {
-            Some(span) if span <= len => Ok((Self { count, width, stride }, span)),
-            _ => Err(Error::invalid(format!(
-                "{len} values do not hold {count} rows of {width}, {stride} apart"
-            ))),
-        }
+    fn new(
+        values: &[f32],
+        [count, width]: [usize; 2],
+        stride: usize,
+    ) -> Result<(Self, usize), Error> {
+        // Without any values the stride is arbitrary, and could overflow.
+        let matrix = Matrix::strided(values, count, width, if width == 0 { 0 } else { stride })?;
+        Ok((Self { count, width, stride: matrix.stride() }, matrix.stream().len()))
     }
 
     /// The start and the shape of some columns.
@@ -103,7 +98,7 @@ impl<'a> Rows<'a> {
     /// `[rows, width]` values, in rows that start `stride` apart. It fails if those overlap, or if
     /// `values` ends before the last does.
     pub fn strided(values: &'a [f32], shape: [usize; 2], stride: usize) -> Result<Self, Error> {
-        let (spacing, span) = Spacing::new(values.len(), shape, stride)?;
+        let (spacing, span) = Spacing::new(values, shape, stride)?;
         Ok(Self { values: &values[..span], spacing })
     }
 
@@ -141,7 +136,7 @@ impl<'a> RowsMut<'a> {
 
     /// As [`Rows::strided`].
     pub fn strided(values: &'a mut [f32], shape: [usize; 2], stride: usize) -> Result<Self, Error> {
-        let (spacing, span) = Spacing::new(values.len(), shape, stride)?;
+        let (spacing, span) = Spacing::new(values, shape, stride)?;
         Ok(Self { values: &mut values[..span], spacing })
     }
 

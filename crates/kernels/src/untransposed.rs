@@ -12,14 +12,14 @@
 use std::marker::PhantomData;
 use std::ops::Range;
 
-use packmat_codecs::vector::{Format, MAX_FRAME_LEN, WithFormat, add_range};
+use packmat_codecs::vector::{Format, MAX_FRAME_LEN, Order, WithFormat, add_range, decode_range};
 use packmat_simd::{Columns, Extras, Kernel, Simd, Target};
 use packmat_tensor::Matrix;
 
 use crate::finish::Finish;
 use crate::scratch::with_scratch;
 use crate::small_product::{Grid, LEAST_COLUMNS, SmallProduct};
-use crate::{Error, threads};
+use crate::threads;
 
 /// One input's sums stay in the first-level cache for so many columns.
 const SINGLE_COLS: usize = 16 * MAX_FRAME_LEN;
@@ -33,6 +33,7 @@ const BATCH_COLS: usize = 8 * PANEL_COLS;
 const SLAB_INPUTS: usize = 72;
 /// Rows that lie a power of two apart would compete for the same lines of the cache.
 const STAGGER: usize = 16;
+const PANEL_STRIDE: usize = PANEL_COLS + STAGGER;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Multiply<'a> {
@@ -80,47 +81,39 @@ impl Multiply<'_> {
         }
     }
 
-    /// The position in the stream of a row's column.
-    fn position(&self, row: usize, col: usize) -> usize {
-        row * self.matrix.stride() + col
+    fn read(&self, rows: Range<usize>, first_col: usize, to: Destination<'_>) {
+        let Self { target, matrix, .. } = *self;
+        matrix.codec().with_format(Read { target, matrix, rows, first_col, to });
     }
 
     fn add_single(&self, x: &[f32], first_col: usize, sums: &mut [f32]) {
-        let (bytes, origin) = self.matrix.stream().origin();
         with_scratch(sums.len(), |partial| {
             for rows in parts(0..x.len(), SINGLE_ROWS) {
                 partial.fill(0.0);
-                self.matrix.codec().with_format(AddRows {
-                    target: self.target,
-                    bytes,
-                    start: origin + self.position(rows.start, first_col),
-                    stride: self.matrix.stride(),
-                    factors: &x[rows],
-                    sums: partial,
-                });
+                self.read(rows, first_col, Destination::Sums { x, sums: partial });
                 sums.iter_mut().zip(&*partial).for_each(|(sum, partial)| *sum += partial);
             }
         });
     }
 
     fn add_batch(&self, x: &[f32], columns: Range<usize>, sums: Grid<&mut [f32]>) {
-        const PANEL_STRIDE: usize = PANEL_COLS + STAGGER;
         let depth = self.matrix.rows();
         with_scratch(PANEL_ROWS * PANEL_STRIDE, |panel| {
             for rows in parts(0..depth, PANEL_ROWS) {
+                let panel = &mut panel[..rows.len() * PANEL_STRIDE];
                 for part in parts(columns.clone(), PANEL_COLS) {
                     let width = part.len().next_multiple_of(LEAST_COLUMNS);
-                    for (row, line) in rows.clone().zip(panel.chunks_mut(PANEL_STRIDE)) {
-                        self.decode(row, part.start, &mut line[..part.len()])
-                            .expect("it lies in the matrix");
-                        line[part.len()..width].fill(0.0);
+                    if width > part.len() {
+                        panel.fill(0.0);
                     }
+                    self.read(
+                        rows.clone(),
+                        part.start,
+                        Destination::Panel { panel, cols: part.len() },
+                    );
                     self.target.run(SmallProduct {
                         left: Grid { values: &x[rows.start..], stride: depth },
-                        right: Grid {
-                            values: &panel[..rows.len() * PANEL_STRIDE],
-                            stride: PANEL_STRIDE,
-                        },
+                        right: Grid { values: &*panel, stride: PANEL_STRIDE },
                         out: Grid {
                             values: &mut sums.values[part.start - columns.start..],
                             stride: sums.stride,
@@ -133,13 +126,6 @@ impl Multiply<'_> {
             }
         });
     }
-
-    /// Without the matrix's scale.
-    fn decode(&self, row: usize, first_col: usize, out: &mut [f32]) -> Result<(), Error> {
-        let start = self.position(row, first_col);
-        let values = self.matrix.stream().with_scale(1.0).slice(start..start + out.len())?;
-        Ok(values.decode(self.target, out)?)
-    }
 }
 
 /// `range` in parts of `len`, of which the last may be shorter.
@@ -147,35 +133,58 @@ fn parts(range: Range<usize>, len: usize) -> impl Iterator<Item = Range<usize>> 
     range.clone().step_by(len).map(move |start| start..range.end.min(start + len))
 }
 
-/// Adds rows of a stream to `sums`, each times its factor.
-struct AddRows<'a> {
+/// Decodes a part of the matrix, without its scale.
+struct Read<'a> {
     target: Target,
-    bytes: &'a [u8],
-    start: usize,
-    stride: usize,
-    factors: &'a [f32],
-    sums: &'a mut [f32],
+    matrix: Matrix<'a>,
+    rows: Range<usize>,
+    first_col: usize,
+    to: Destination<'a>,
 }
 
-impl WithFormat for AddRows<'_> {
+enum Destination<'a> {
+    /// Each row is added, times its value of the input `x`.
+    Sums {
+        x: &'a [f32],
+        sums: &'a mut [f32],
+    },
+    Panel {
+        panel: &'a mut [f32],
+        cols: usize,
+    },
+}
+
+impl WithFormat for Read<'_> {
     type Output = ();
 
     fn call<F: Format>(self) {
-        self.target.run(AddRowsAs::<F>(self, PhantomData));
+        self.target.run(ReadAs::<F>(self, PhantomData));
     }
 }
 
-struct AddRowsAs<'a, F>(AddRows<'a>, PhantomData<F>);
+struct ReadAs<'a, F>(Read<'a>, PhantomData<F>);
 
-impl<F: Format> Kernel for AddRowsAs<'_, F> {
+impl<F: Format> Kernel for ReadAs<'_, F> {
     type Output = ();
     const EXTRAS: Extras = F::EXTRAS;
 
     #[inline(always)]
     fn run<S: Simd>(self, s: S) {
-        let AddRows { bytes, start, stride, factors, sums, .. } = self.0;
-        for (row, &factor) in factors.iter().enumerate() {
-            add_range::<S, F>(s, bytes, start + row * stride, factor, sums);
+        let Read { matrix, rows, first_col, to, .. } = self.0;
+        let (bytes, origin) = matrix.stream().origin();
+        let stride = matrix.stride();
+        match to {
+            Destination::Sums { x, sums } => {
+                for row in rows {
+                    add_range::<S, F>(s, bytes, origin + row * stride + first_col, x[row], sums);
+                }
+            }
+            Destination::Panel { panel, cols } => {
+                for (row, line) in rows.zip(panel.chunks_exact_mut(PANEL_STRIDE)) {
+                    let start = origin + row * stride + first_col;
+                    decode_range::<S, F>(s, bytes, start, 1.0, Order::Kept, &mut line[..cols]);
+                }
+            }
         }
     }
 }

@@ -13,6 +13,7 @@ mod reports;
 mod sensitive;
 #[path = "../../../formats/tests/formats/tflite.rs"]
 mod tflite;
+mod transposed;
 mod trellis;
 
 use std::path::PathBuf;

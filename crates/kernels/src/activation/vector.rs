@@ -174,3 +174,14 @@ pub(crate) fn map<S: Simd>(s: S, values: &mut [f32], f: impl Fn(S::F32) -> S::F3
         s.store_partial(f(s.load_padded(rest, 0.0)), rest);
     }
 }
+
+/// `to = from * factor`, where the lengths agree.
+#[inline(always)]
+pub(crate) fn copy_scaled<S: Simd>(s: S, from: &[f32], factor: f32, to: &mut [f32]) {
+    for (from, to) in from.chunks_exact(S::LANES).zip(to.chunks_exact_mut(S::LANES)) {
+        s.store(s.mul(s.load(from), s.splat(factor)), to);
+    }
+    for index in from.len() / S::LANES * S::LANES..from.len() {
+        to[index] = from[index] * factor;
+    }
+}

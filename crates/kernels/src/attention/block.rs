@@ -25,7 +25,7 @@ use super::mask::overlap;
 use super::shares::RunningSoftmax;
 use super::{Attention, Cache, CacheType};
 use crate::Rows;
-use crate::activation::vector::{map, tanh_of};
+use crate::activation::vector::{copy_scaled, map, tanh_of};
 use crate::scratch::{prefetch_values, with_scratch};
 use crate::small_product::{Grid, SmallProduct, column_step};
 
@@ -264,12 +264,5 @@ impl<E: Element> Block<'_, E> {
                 s.store(s.mul(s.load(scores), s.load(scales)), scores);
             }
         }
-    }
-}
-
-#[inline(always)]
-fn copy_scaled<S: Simd>(s: S, from: &[f32], factor: f32, to: &mut [f32]) {
-    for (from, to) in from.chunks(S::LANES).zip(to.chunks_mut(S::LANES)) {
-        s.store_partial(s.mul(s.load_padded(from, 0.0), s.splat(factor)), to);
     }
 }

@@ -61,12 +61,6 @@ impl<const STRIPS: usize> Pass<STRIPS> {
     pub(super) fn tile(&self, strip: usize) -> Option<usize> {
         (self.tiles[strip] < self.end).then_some(self.tiles[strip])
     }
-
-    /// The first row of a strip, within its tile.
-    #[inline(always)]
-    pub(super) fn row_in_tile<S: Simd>(strip: usize) -> usize {
-        strip * S::LANES % TILE_ROWS
-    }
 }
 
 /// The integer sums of one chunk.

@@ -108,6 +108,12 @@ fn codecs_reductions_and_dense_products() {
                 Product::new(matrix).precision(precision).target(target).apply(x, y).unwrap();
                 assert!(y.iter().all(|y| y.is_finite()));
             }
+            for batch in [1, 3] {
+                let x = second.copy(&vec![1.0; batch * rows], at_end);
+                let y = third.copy(&vec![f32::NAN; batch * cols], at_end);
+                Product::untransposed(matrix).target(target).apply(x, y).unwrap();
+                assert!(y.iter().all(|y| y.is_finite()));
+            }
         }
     });
 }

@@ -13,6 +13,7 @@ mod reductions;
 mod rows;
 mod sparse;
 mod trellis;
+mod views;
 
 use packmat_kernels::{Product, Target};
 use packmat_tensor::Entry;

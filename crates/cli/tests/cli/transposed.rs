@@ -1,0 +1,132 @@
+//! Weights that are not `[out, in]`.
+
+use packmat_tensor::bf16;
+
+use crate::{Desk, entry, waves};
+
+const SQUARE: &str = "h.0.attn.c_proj.weight";
+const WIDE: &str = "h.0.mlp.c_fc.weight";
+
+/// Its wide matrix has more values than one task reads, and columns that no task ends with.
+fn gpt2() -> Desk {
+    let desk = Desk::new();
+    let wide = waves(WIDE, &[128, 320]).to_f32().unwrap().into_iter().map(bf16::from_f32);
+    let odd = waves("h.0.mlp.c_proj.weight", &[333, 128]);
+    let tensors = [waves(SQUARE, &[128, 128]), entry(WIDE, &[128, 320], wide.collect()), odd];
+    desk.save(
+        "gpt2/model.safetensors",
+        tensors.into_iter().chain([waves("h.0.mlp.c_fc.bias", &[320])]),
+    );
+    desk.write("gpt2/config.json", r#"{"model_type": "gpt2"}"#);
+    desk
+}
+
+fn save_input(desk: &Desk, len: usize) -> Vec<f32> {
+    let x = waves("x", &[len]).to_f32().unwrap();
+    let header = format!("{{'descr': '<f4', 'fortran_order': False, 'shape': ({len},)}}");
+    desk.save_npy("x.npy", &header, bytemuck::cast_slice(&x));
+    x
+}
+
+#[track_caller]
+fn assert_results(desk: &Desk, expected: impl Iterator<Item = f64>) {
+    let found = desk.floats("y.npy");
+    let expected = Vec::from_iter(expected);
+    assert_eq!(found.len(), expected.len());
+    for (&found, expected) in found.iter().zip(expected) {
+        assert!((f64::from(found) - expected).abs() < 1e-4, "{found} is not {expected}");
+    }
+}
+
+#[test]
+fn both_ways_give_the_models_own_product() {
+    let desk = gpt2();
+    desk.run("pack gpt2 -o turned.sbs --codec keep --transpose *.c_*");
+    let x = save_input(&desk, 128);
+    for (name, cols) in [(SQUARE, 128), (WIDE, 320)] {
+        let weights = desk.open("gpt2").get(name).unwrap().to_f32().unwrap();
+        let dot = |col: usize| {
+            (0..128).map(|row| f64::from(x[row]) * f64::from(weights[row * cols + col])).sum()
+        };
+        for way in [format!("gpt2 {name} --untransposed"), format!("turned.sbs {name}")] {
+            assert_eq!(desk.notes(&format!("apply {way} --input x.npy -o y.npy")), "");
+            assert_results(&desk, (0..cols).map(dot));
+        }
+    }
+}
+
+#[test]
+fn the_wrong_way_gets_a_note_or_an_error() {
+    let desk = gpt2();
+    save_input(&desk, 128);
+    desk.notes_all("pack gpt2 -o plain.sbs", &["[in, out] for 3 tensors", "--transpose"]);
+    assert!(!desk.notes("pack gpt2 -o turned.sbs --transpose *.c_*").contains("--transpose"));
+    desk.notes_all(
+        &format!("apply plain.sbs {SQUARE} --input x.npy -o y.npy"),
+        &["--untransposed"],
+    );
+    desk.fails(
+        &format!("apply plain.sbs {WIDE} --input x.npy -o y.npy"),
+        &["[128, 320]", "--untransposed"],
+    );
+
+    desk.run("pack gpt2 -o blocks.sbs --codec q8_0");
+    desk.fails(
+        &format!("apply blocks.sbs {SQUARE} --untransposed --input x.npy -o y.npy"),
+        &["q8_0", "transpose it"],
+    );
+    desk.fails("pack plain.sbs -o again.sbs --transpose *.c_*", &["compressed"]);
+    desk.fails("pack gpt2 -o again.sbs --transpose *.bias", &["no float matrix matches"]);
+    desk.fails("pack turned.sbs -o again.gguf", &["was transposed"]);
+}
+
+#[test]
+fn unpacking_turns_them_back_after_any_steps() {
+    let desk = gpt2();
+    desk.run("pack gpt2 -o turned.sbs --codec keep --transpose *.c_*");
+    desk.run("pack turned.sbs -o again.sbs --codec f32 --transpose *.c_*");
+    desk.run("average again.sbs gpt2 --codec keep -o mean.sbs");
+    for file in ["turned.sbs", "again.sbs", "mean.sbs"] {
+        let packed = desk.open(file);
+        let wide = packed.get(WIDE).unwrap();
+        assert!(wide.is_transposed() && wide.shape()[..] == [320, 128], "{file}");
+        assert!(desk.run(&format!("inspect {file}")).contains("transposed"));
+        desk.run(&format!("unpack {file} -o back.safetensors"));
+        desk.assert_same_tensors("back.safetensors", "gpt2");
+    }
+}
+
+#[test]
+fn compressed_ones_are_compared_and_unpacked_the_right_way_round() {
+    let desk = gpt2();
+    for choice in ["--codec i8", "--codec tcq5", "--prune *.weight=1"] {
+        desk.run(&format!("pack gpt2 -o turned.sbs --transpose {SQUARE} {choice}"));
+        desk.run("unpack turned.sbs -o back.safetensors");
+        for other in ["turned.sbs", "back.safetensors"] {
+            let differences =
+                packmat_tensor::diff(&desk.open("gpt2"), &desk.open(other), &()).unwrap();
+            let worst = &differences[0].comparison;
+            let is_close =
+                matches!(worst, packmat_tensor::Comparison::Values(error) if error.snr_db() > 20.0);
+            assert!(is_close, "{choice}, {other}: {worst:?}");
+        }
+    }
+}
+
+#[test]
+fn a_convolution_takes_whole_patches() {
+    let desk = Desk::new();
+    let filters = waves("conv", &[4, 3, 5]);
+    desk.save("model.safetensors", [filters.clone()]);
+    let x = save_input(&desk, 15);
+    desk.run("apply model.safetensors conv --input x.npy -o y.npy");
+    let dot =
+        |filter: &[f32]| filter.iter().zip(&x).map(|(&w, &x)| f64::from(w) * f64::from(x)).sum();
+    assert_results(&desk, filters.to_f32().unwrap().chunks(15).map(dot));
+
+    save_input(&desk, 3);
+    desk.fails(
+        "apply model.safetensors conv --input x.npy -o y.npy",
+        &["[4, 3, 5]", "[batch, 15]"],
+    );
+}
