@@ -111,14 +111,17 @@ pub fn read(name: &str, file: Bytes) -> Result<Entry, Error> {
 }
 
 /// Streams a tensor to `out`, in its source type. NumPy has no bf16, so that becomes f32.
+/// A transposed matrix is turned back.
 pub fn write(entry: &Entry, mut out: impl Write, progress: &dyn Progress) -> Result<(), Error> {
     entry.expect_no_bias()?;
     entry.verify_checksum()?;
-    let entry = entry.decoded(if entry.source_dtype() == DType::Bf16 {
-        DType::F32
-    } else {
-        entry.source_dtype()
-    })?;
+    let entry = entry
+        .decoded(if entry.source_dtype() == DType::Bf16 {
+            DType::F32
+        } else {
+            entry.source_dtype()
+        })?
+        .oriented(false)?;
     let known = TYPES.iter().find(|pair| pair.1 == entry.dtype());
     let (descr, _) = known.ok_or_else(|| {
         entry.locate(Error::unsupported(format!("npy cannot hold {}", entry.dtype())))

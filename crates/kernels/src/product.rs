@@ -21,6 +21,8 @@ pub struct Product<'a> {
     finish: Finish<'a>,
     precision: Precision,
     target: Target,
+    /// The tensor, if its shape is not that of the product.
+    viewed: Option<&'a Entry>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -90,7 +92,14 @@ impl<'a> Product<'a> {
     ///
     /// It also fails if the tensor's shape does not suit the view. [`View::Untransposed`] needs a
     /// [`Codec`](packmat_tensor::Codec), and [`View::Convolution`] that or one of ggml's types.
+    /// If operands then do not fit, the error names the tensor and its real shape.
     pub fn of_view(entry: &'a Entry, view: View) -> Result<Self, Error> {
+        let product = Self::through(view, entry)?;
+        let is_plain = view == View::Plain && entry.shape().len() == 2;
+        Ok(Self { viewed: (!is_plain).then_some(entry), ..product })
+    }
+
+    fn through(view: View, entry: &'a Entry) -> Result<Self, Error> {
         let shape = entry.shape();
         let wrong_shape = |needed: &str| {
             let message = format!("its shape is {shape}, which is not {needed}");
@@ -143,6 +152,7 @@ impl<'a> Product<'a> {
             finish: Finish { bias, activation: None },
             precision: Precision::Exact,
             target: Target::default(),
+            viewed: None,
         }
     }
 
@@ -263,13 +273,13 @@ impl<'a> Product<'a> {
     pub fn apply(&self, x: &[f32], y: &mut [f32]) -> Result<(), Error> {
         let [rows, cols] = self.shape();
         self.check_bias()?;
-        Error::check_batch([rows, cols], x.len(), y.len())?;
+        Error::check_batch([rows, cols], x.len(), y.len()).map_err(|error| self.explain(error))?;
         if x.is_empty() || y.is_empty() {
             y.fill(0.0);
             self.finish.apply(self.target, Columns::new(y, rows));
             return Ok(());
         }
-        let Self { weights, finish, precision, target } = *self;
+        let Self { weights, finish, precision, target, .. } = *self;
         match weights {
             Weights::Dense(matrix) => {
                 dense::Multiply { target, matrix, precision, finish, x, y }.run()
@@ -297,13 +307,21 @@ impl<'a> Product<'a> {
     /// It fails unless both have as many rows, and the widths of [`shape`](Self::shape).
     pub fn apply_to_rows(&self, x: Rows<'_>, y: RowsMut<'_>) -> Result<(), Error> {
         self.check_bias()?;
-        staging::apply(self, x, y, Writing::Over)
+        staging::apply(self, x, y, Writing::Over).map_err(|error| self.explain(error))
     }
 
     /// The same, but it adds the finished results to what `y` holds, as a residual connection does.
     pub fn add_to_rows(&self, x: Rows<'_>, y: RowsMut<'_>) -> Result<(), Error> {
         self.check_bias()?;
         staging::apply(self, x, y, Writing::Adding(self.target))
+            .map_err(|error| self.explain(error))
+    }
+
+    fn explain(&self, error: Error) -> Error {
+        let Some(entry) = self.viewed else { return error };
+        let message =
+            format!("{error}; its shape {} is multiplied as {:?}", entry.shape(), self.shape());
+        entry.locate(packmat_tensor::Error::invalid(message)).into()
     }
 
     fn check_bias(&self) -> Result<(), Error> {

@@ -60,8 +60,8 @@ impl Apply {
         let product = Product::of_view(&weights, self.view(weights.shape(), width))?;
         let product = product.relu(self.relu).precision(self.precision.chosen());
         let [rows, _] = product.shape();
-        self.check_input(x.shape(), weights.shape(), product.shape())?;
-        self.note_a_wrong_way(&store, &weights)?;
+        self.check_input(x.shape(), &weights, product.shape())?;
+        self.note_a_wrong_way(&store, &weights);
 
         let shape = Shape::new([batch, rows])?;
         let mut y = Buffer::zeroed(DType::F32.size_of(shape.count()))?;
@@ -91,20 +91,23 @@ impl Apply {
     fn check_input(
         &self,
         x: &Shape,
-        weights: &Shape,
+        weights: &Entry,
         [rows, cols]: [usize; 2],
     ) -> anyhow::Result<()> {
         let [_, width] = x.rows_and_cols();
-        let hint = match weights.len() {
-            2 if width == rows && !self.untransposed => {
+        let shape = weights.shape();
+        let hint = match shape.len() {
+            2 if width == rows && !self.untransposed && !weights.is_transposed() => {
                 "; if it is [in, out], add --untransposed".into()
             }
-            3.. => format!(", or as a convolution [batch, {}]", filter_len(weights)),
+            3.. if filter_len(shape) != cols => {
+                format!(", or as a convolution [batch, {}]", filter_len(shape))
+            }
             _ => String::new(),
         };
         ensure!(
             width == cols && x.len() <= 2,
-            "{} has the shape {x}, but {:?} is {weights} and needs [batch, {cols}]{hint}",
+            "{} has the shape {x}, but {:?} is {shape} and needs [batch, {cols}]{hint}",
             self.input.display(),
             self.tensor
         );
@@ -112,8 +115,9 @@ impl Apply {
     }
 
     /// A square matrix multiplies either way without an error.
-    fn note_a_wrong_way(&self, store: &Store, weights: &Entry) -> anyhow::Result<()> {
-        let inputs_first = checkpoint::matrices_with_inputs_first(store)?;
+    fn note_a_wrong_way(&self, store: &Store, weights: &Entry) {
+        // A damaged config is no reason to refuse the product.
+        let inputs_first = checkpoint::matrices_with_inputs_first(store).unwrap_or_default();
         if !self.untransposed && inputs_first.iter().any(|entry| entry.name() == weights.name()) {
             note(
                 "the config shows that this matrix is [in, out]; the model's own product needs --untransposed",
@@ -123,7 +127,6 @@ impl Apply {
                 "this matrix was transposed when it was packed, so --untransposed may not be what you want",
             );
         }
-        Ok(())
     }
 }
 

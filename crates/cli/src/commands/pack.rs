@@ -88,7 +88,10 @@ impl Pack {
         notes.append(&mut converted.notes);
         let Conversion { store, options, .. } = &converted;
         self.check_globs(store, reader)?;
-        let store = &self.transposed(store, &mut notes)?;
+        let store = &self.transposed(store)?;
+        if reader == Reader::Packmat {
+            notes.extend(note_on_inputs_first(store)?);
+        }
         let output = self.output.as_deref().filter(|_| !self.dry_run);
         Packing { store, options, output, reader, is_calibrated: self.calibration.is_some(), notes }
             .run()
@@ -123,24 +126,15 @@ impl Pack {
         Ok(converted)
     }
 
-    fn transposed(&self, source: &Store, notes: &mut Vec<String>) -> anyhow::Result<Store> {
-        let mut store = source.clone();
-        if !self.transpose.is_empty() {
-            anyhow::ensure!(
-                !gguf::is_model(source) && gemma::ModelConfig::of(source)?.is_none(),
-                "a model of llama.cpp or gemma.cpp must keep its layout, so --transpose needs `unpack --hf` first"
-            );
-            store = source.transposed(&self.transpose)?;
+    fn transposed(&self, source: &Store) -> anyhow::Result<Store> {
+        if self.transpose.is_empty() {
+            return Ok(source.clone());
         }
-        if let matrices @ [first, ..] = &checkpoint::matrices_with_inputs_first(&store)?[..] {
-            notes.push(format!(
-                "the config shows the layout [in, out] for {}, such as {:?}; products take \
-                 [out, in] unless they are told otherwise, so consider --transpose '*.c_*.weight'",
-                counted(matrices.len(), "tensor"),
-                first.name()
-            ));
-        }
-        Ok(store)
+        anyhow::ensure!(
+            !gguf::is_model(source) && gemma::ModelConfig::of(source)?.is_none(),
+            "a model of llama.cpp or gemma.cpp must keep its layout, so --transpose needs `unpack --hf` first"
+        );
+        Ok(checkpoint::transposed(source, &self.transpose)?)
     }
 
     fn options(&self) -> anyhow::Result<PackOptions> {
@@ -180,4 +174,16 @@ impl Pack {
             None => Ok(()),
         }
     }
+}
+
+fn note_on_inputs_first(store: &Store) -> anyhow::Result<Option<String>> {
+    let matrices = checkpoint::matrices_with_inputs_first(store)?;
+    Ok(matrices.first().map(|first| {
+        format!(
+            "the config shows the layout [in, out] for {}, such as {:?}; products take [out, in] unless \
+             they are told otherwise, so consider packing the original with --transpose '*.c_*.weight'",
+            counted(matrices.len(), "tensor"),
+            first.name()
+        )
+    }))
 }

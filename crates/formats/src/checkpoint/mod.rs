@@ -91,6 +91,28 @@ pub fn in_dtype(source: &Store, dtype: DType) -> Result<Noted, Error> {
     Ok(Noted { notes, ..converted.finish()? })
 }
 
+/// [`Store::transposed`], which also fails if a glob matches weights that are still quantized, or a
+/// tensor beside them. Their scales would no longer fit them.
+pub fn transposed(source: &Store, globs: &[impl AsRef<str>]) -> Result<Store, Error> {
+    let named = source.only(globs)?;
+    for set in WeightSet::all(source) {
+        let Some(entry) = set.entries.iter().find(|entry| named.get(entry.name()).is_ok()) else {
+            continue;
+        };
+        let cause = match Scheme::of(source, &set)? {
+            Scheme::Plain => continue,
+            Scheme::Fp8 => {
+                "FP8 weights can be transposed only if a codec is named, which decodes them".into()
+            }
+            Scheme::Other(method) => {
+                format!("weights that are quantized already ({method}) cannot be transposed")
+            }
+        };
+        return Err(entry.locate(Error::unsupported(cause)));
+    }
+    source.transposed(globs)
+}
+
 /// The matrices that are stored as `[in, out]`, as far as the config tells: those of GPT-2 and its
 /// relatives, unless they have been [transposed](Store::transposed).
 ///

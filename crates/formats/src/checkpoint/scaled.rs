@@ -33,6 +33,7 @@ pub(super) fn decode(
 ) -> Result<Entry, Error> {
     // What is computed from them has no checksum of its own.
     [weights].into_iter().chain(scales).try_for_each(Entry::verify_checksum)?;
+    scales.into_iter().try_for_each(Entry::expect_untransposed)?;
     let scales = scales.map(|scales| Scales::new(weights, scales, block)).transpose()?;
     let source = weights.clone();
     Entry::computed(weights.name(), DType::F32, weights.shape().clone(), move |start, out| {

@@ -101,4 +101,7 @@ fn a_view_that_does_not_fit_shows_the_real_shape() {
         let error = Product::of_view(&encoded(Codec::F32, shape), view).unwrap_err().to_string();
         assert!(error.contains(&format!("\"w\": its shape is {shape:?}")), "{error}");
     }
+    let layer = Linear::new(&encoded(Codec::F32, &[5, 7, 33])).unwrap();
+    let error = layer.product().apply(&[0.0; 231], &mut [0.0; 5]).unwrap_err().to_string();
+    assert!(error.contains("[5, 7, 33] is multiplied as [35, 33]"), "{error}");
 }

@@ -13,8 +13,8 @@ const TASK: usize = 1 << 13;
 ///
 /// Real numbers become f32, or stay f64. Other tensors must be equal in all the models. The
 /// metadata, the side files and the choice of transposed matrices are the first model's.
-/// Its block-sparse layers stay such, with
-/// their bias, and are computed at once; other sparse tensors become dense.
+/// Its block-sparse layers stay such, with their bias, and are computed at once; other sparse
+/// tensors become dense.
 ///
 /// It fails if the models differ in their tensors, or unless all weights and their sum are positive
 /// and finite.
@@ -72,7 +72,9 @@ fn mean_in_its_layout(original: &Entry, terms: &Arc<[Term]>) -> Result<Entry, Er
 fn dense_mean(name: &str, terms: &Arc<[Term]>) -> Result<Entry, Error> {
     let first = terms[0].dense.get(name)?;
     for Term { dense, .. } in terms.iter() {
-        let entry = dense.get(name)?.expect_shape(first.shape())?;
+        let entry = dense.get(name)?;
+        // The error is to show the shapes that the models themselves have.
+        entry.oriented(false)?.expect_shape(first.oriented(false)?.shape())?;
         if !(first.is_real() && entry.is_real() || first.same_bytes(entry)?) {
             let message = "it differs between the models, and only real numbers can be averaged";
             return Err(dense.locate(Error::invalid(message)).in_tensor(name));

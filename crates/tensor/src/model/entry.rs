@@ -202,7 +202,8 @@ impl Entry {
         Self { name: Arc::from(name.into()), ..self }
     }
 
-    /// The same dense values in another shape with as many.
+    /// The same dense values in another shape with as many. In a new shape they no longer count as
+    /// [transposed](Self::is_transposed).
     pub fn reshaped(self, shape: impl AsRef<[usize]>) -> Result<Self, Error> {
         self.expect_layout(Layout::Dense)?;
         let shape = Shape::new(shape)?;

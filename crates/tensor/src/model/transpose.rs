@@ -50,7 +50,8 @@ impl Entry {
     }
 
     /// This dense, uncompressed tensor, transposed or not as wanted. Only a real matrix can turn.
-    pub(crate) fn oriented(&self, is_transposed: bool) -> Result<Self, Error> {
+    #[doc(hidden)]
+    pub fn oriented(&self, is_transposed: bool) -> Result<Self, Error> {
         let turns = self.is_transposed != is_transposed && self.shape.len() == 2 && self.is_real();
         if turns { self.flipped() } else { Ok(self.clone()) }
     }
