@@ -181,7 +181,7 @@ fn fp8_is_transposed_only_once_it_is_decoded() {
     desk.save("in", [fp8("l.weight", &[256, 256]), counting("l.weight_scale_inv", &[2, 2])]);
     desk.fails("pack in -o out.sbs --transpose *weight*", &["FP8", "codec"]);
     desk.run("pack in -o out.sbs --transpose *weight* --codec f32");
-    desk.run("unpack out.sbs -o back");
+    desk.run("unpack out.sbs -o back --dtype f32");
     desk.run("unpack in -o expected --dtype f32");
     desk.assert_same_tensors("back", "expected");
 }
