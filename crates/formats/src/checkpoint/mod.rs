@@ -117,6 +117,7 @@ pub fn transposed(source: &Store, globs: &[impl AsRef<str>]) -> Result<Store, Er
 /// relatives, unless they have been [transposed](Store::transposed).
 ///
 /// It fails if the config's checksum does not match.
+#[doc(hidden)]
 pub fn matrices_with_inputs_first(store: &Store) -> Result<Vec<&Entry>, Error> {
     const ENDINGS: [&str; 4] =
         [".c_attn.weight", ".q_attn.weight", ".c_proj.weight", ".c_fc.weight"];
