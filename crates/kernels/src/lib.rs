@@ -34,5 +34,7 @@ pub use precision::Precision;
 pub use product::{Product, look_up_rows};
 pub use rows::{Rows, RowsMut};
 pub use sparse::FixedProduct;
+#[doc(hidden)]
+pub use threads::Team;
 pub use threads::{on_this_thread, side_by_side, with_ready_threads};
 pub use view::View;

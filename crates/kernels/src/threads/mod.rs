@@ -1,13 +1,27 @@
-//! Sharing a product among the threads of the caller's pool.
+//! Sharing a product among the caller's threads.
 
 #[cfg_attr(not(feature = "threads"), path = "no_pool.rs")]
 mod pool;
+mod team;
 
 use std::cell::Cell;
 use std::ops::Range;
+use std::sync::{Mutex, PoisonError};
 
 use packmat_simd::Columns;
 use packmat_tensor::threads::for_each_chunk;
+pub use team::Team;
+
+/// The multiply-adds that repay a task for a thread that is awake: a few microseconds.
+const LEAST_TASK: usize = 1 << 16;
+/// Long work is cut finer than the number of threads, so that a slow one does not hold up the rest.
+const BALANCED_TASK: usize = 1 << 23;
+const MAX_TASKS_PER_THREAD: usize = 8;
+
+thread_local! {
+    /// Without one, the work goes to rayon's pool.
+    static TEAM: Cell<Option<Team>> = const { Cell::new(None) };
+}
 
 /// Runs `work` in the current rayon pool while the pool's other threads wait for tasks without
 /// sleeping.
@@ -16,11 +30,7 @@ use packmat_tensor::threads::for_each_chunk;
 /// only inside this call. The waiting threads keep their cores busy, until a second has passed
 /// without any task. Within [`on_this_thread`], it just runs `work`.
 pub fn with_ready_threads<T: Send>(work: impl FnOnce() -> T + Send) -> T {
-    if IS_ALONE.get() { work() } else { pool::with_ready_threads(work) }
-}
-
-thread_local! {
-    static IS_ALONE: Cell<bool> = const { Cell::new(false) };
+    if TEAM.get().is_some() { work() } else { pool::with_ready_threads(work) }
 }
 
 /// Runs `work`, and keeps the products and the attention in it on the calling thread, however large
@@ -40,14 +50,18 @@ thread_local! {
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 pub fn on_this_thread<T>(work: impl FnOnce() -> T) -> T {
+    with_team(Team::ALONE, work)
+}
+
+fn with_team<T>(team: Team, work: impl FnOnce() -> T) -> T {
     /// Also when `work` panics.
-    struct Restore(bool);
+    struct Restore(Option<Team>);
     impl Drop for Restore {
         fn drop(&mut self) {
-            IS_ALONE.set(self.0);
+            TEAM.set(self.0);
         }
     }
-    let _restore = Restore(IS_ALONE.replace(true));
+    let _restore = Restore(TEAM.replace(Some(team)));
     work()
 }
 
@@ -60,7 +74,7 @@ pub fn side_by_side<A: Send, B: Send>(
     first: impl FnOnce() -> A + Send,
     second: impl FnOnce() -> B + Send,
 ) -> (A, B) {
-    if IS_ALONE.get() || !pool::is_inside() {
+    if TEAM.get().is_some() || !pool::is_inside() {
         (first(), second())
     } else {
         pool::join(first, second)
@@ -69,19 +83,43 @@ pub fn side_by_side<A: Send, B: Send>(
 
 /// How many tasks to cut `work` multiply-adds into.
 pub(crate) fn task_count(work: usize) -> usize {
-    if IS_ALONE.get() { 1 } else { pool::task_count(work) }
+    TEAM.get().map_or_else(|| pool::task_count(work), |team| team.task_count(work))
+}
+
+/// `threads` is asked only if there is work to share, because asking rayon starts its pool.
+fn tasks_for(work: usize, least_task: usize, threads: impl FnOnce() -> usize) -> usize {
+    if work < 2 * least_task {
+        return 1;
+    }
+    match threads() {
+        0 | 1 => 1,
+        threads => {
+            let per_thread = (work / (threads * BALANCED_TASK)).clamp(1, MAX_TASKS_PER_THREAD);
+            (work / least_task).min(threads * per_thread)
+        }
+    }
 }
 
 /// Calls `task` with each item and its index, on several threads if `work` multiply-adds repay that.
+/// If several fail, the error is that of any of them.
 pub(crate) fn for_each<T: Send, E: Send>(
     items: &mut [T],
     work: usize,
     task: impl Fn(usize, &mut T) -> Result<(), E> + Sync,
 ) -> Result<(), E> {
-    let per_task = if task_count(work) > 1 { 1 } else { items.len().max(1) };
-    for_each_chunk(items, per_task, |first, items| {
-        (first..).zip(items).try_for_each(|(index, item)| task(index, item))
-    })
+    if task_count(work) == 1 {
+        return items.iter_mut().enumerate().try_for_each(|(index, item)| task(index, item));
+    }
+    let Some(team) = TEAM.get() else {
+        return for_each_chunk(items, 1, |index, item| task(index, &mut item[0]));
+    };
+    let failure = Mutex::new(None);
+    team.for_each(items.iter_mut().enumerate(), |(index, item)| {
+        if let Err(error) = task(index, item) {
+            *failure.lock().unwrap_or_else(PoisonError::into_inner) = Some(error);
+        }
+    });
+    failure.into_inner().unwrap_or_else(PoisonError::into_inner).map_or(Ok(()), Err)
 }
 
 /// Calls `task` with the first column and the columns of each of `tasks` parts of `out`.
@@ -113,5 +151,24 @@ pub(crate) fn split<T: Send>(
             || halve(second, right, middle..tasks.end, boundary, task),
         );
     }
-    halve(0, out, 0..tasks, boundary, task);
+    match TEAM.get().filter(|_| tasks > 1) {
+        Some(team) => team.for_each(parts(out, tasks, boundary), |(first, out)| task(first, out)),
+        None => halve(0, out, 0..tasks, boundary, task),
+    }
+}
+
+/// The parts that [`split`] hands out, one after another.
+fn parts<'a, T>(
+    out: Columns<'a, T>,
+    tasks: usize,
+    boundary: &(dyn Fn(usize) -> usize + Sync),
+) -> impl Iterator<Item = (usize, Columns<'a, T>)> {
+    let ends = (1..tasks).map(boundary).chain([out.width()]);
+    let parts = ends.scan(Some((0, out)), |rest, end| {
+        let (first, columns) = rest.take()?;
+        let (part, others) = columns.split_at(end - first);
+        *rest = Some((end, others));
+        Some((first, part))
+    });
+    parts.filter(|(_, part)| part.width() > 0)
 }

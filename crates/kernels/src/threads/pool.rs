@@ -6,13 +6,10 @@ use std::time::{Duration, Instant};
 
 pub(super) use rayon::join;
 
-/// The multiply-adds that repay a task for a worker that is awake: a few microseconds.
-const TASK_INSIDE_POOL: usize = 1 << 16;
+use super::{LEAST_TASK, tasks_for};
+
 /// A caller outside the pool sleeps until the workers have woken and finished, which takes far longer.
-const TASK_OUTSIDE_POOL: usize = 1 << 22;
-/// Long work is cut finer than the number of threads, so that a slow one does not hold up the rest.
-const BALANCED_TASK: usize = 1 << 23;
-const MAX_TASKS_PER_THREAD: usize = 8;
+const LEAST_TASK_OUTSIDE_POOL: usize = 1 << 22;
 /// A ready thread gives up after this long without a task. It may have started waiting in the
 /// middle of a task that the work needs, and only so does it get back to that.
 const MAX_WAIT: Duration = Duration::from_secs(1);
@@ -61,15 +58,8 @@ pub(super) fn with_ready_threads<T: Send>(work: impl FnOnce() -> T + Send) -> T 
 }
 
 pub(super) fn task_count(work: usize) -> usize {
-    let least = if is_inside() { TASK_INSIDE_POOL } else { TASK_OUTSIDE_POOL };
-    if work < 2 * least {
-        return 1;
-    }
-    match rayon::current_num_threads() {
-        1 => 1,
-        threads => (work / least)
-            .min(threads * (work / (threads * BALANCED_TASK)).clamp(1, MAX_TASKS_PER_THREAD)),
-    }
+    let least = if is_inside() { LEAST_TASK } else { LEAST_TASK_OUTSIDE_POOL };
+    tasks_for(work, least, rayon::current_num_threads)
 }
 
 pub(super) fn is_inside() -> bool {

@@ -12,6 +12,8 @@ mod guard_pages;
 mod reductions;
 mod rows;
 mod sparse;
+#[cfg(not(target_arch = "wasm32"))]
+mod teams;
 mod trellis;
 mod views;
 
