@@ -13,14 +13,16 @@ use crate::Bytes;
 const READ_PIECE: usize = 4 << 20;
 
 impl Bytes {
-    /// Maps a file. No other process may truncate or change it while it is mapped.
+    /// Maps a file. Nothing may truncate or change it while it is mapped, and that includes this
+    /// process: `File::create` on its path is as fatal as another program's write. Replacing it, as
+    /// [`AtomicFile`](crate::AtomicFile) does, is safe, and so is [`read`](Self::read).
     ///
     /// On Linux it asks for huge pages, which take fewer faults and read a little faster.
     pub fn map(path: impl AsRef<Path>) -> io::Result<Self> {
         let file = open_regular(path.as_ref())?;
         #[allow(unsafe_code)]
         // SAFETY: the map is read-only, and packmat replaces files rather than changing them.
-        // What other processes do cannot be checked; that is the stated hazard of this call.
+        // What other code does cannot be checked; that is the stated hazard of this call.
         let map = unsafe { Mmap::map(&file) }?;
         // Only a hint: where the kernel cannot follow it, the map works as it is.
         #[cfg(target_os = "linux")]

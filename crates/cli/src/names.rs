@@ -35,7 +35,8 @@ pub(crate) fn matches_nothing(store: &Store, glob: &str) -> bool {
     store.only(&[glob]).is_ok_and(|matched| matched.entries().is_empty())
 }
 
-pub(crate) fn get<'a>(store: &'a Store, name: &str) -> Result<&'a Entry> {
+/// The tensor `name`. If there is none, the error names the most similar.
+pub fn get<'a>(store: &'a Store, name: &str) -> Result<&'a Entry> {
     store.get(name).map_err(|error| anyhow!("{error}{}", hint(store, name)))
 }
 

@@ -2,7 +2,6 @@
 
 use packmat_console::output::StagedFile;
 use packmat_console::signals::Deferral;
-use packmat_console::text::note;
 use packmat_formats::safetensors::StagedFolder;
 use packmat_tensor::Error;
 
@@ -14,7 +13,8 @@ pub(crate) enum Output {
 }
 
 impl Output {
-    pub(crate) fn commit(self) -> Result<(), Error> {
+    /// Gives what the user should know of it.
+    pub(crate) fn commit(self) -> Result<Vec<String>, Error> {
         match self {
             Self::File(file) => file.commit(),
             Self::Folder(folder, deferral) => {
@@ -22,8 +22,7 @@ impl Output {
                     drop(folder);
                     return Err(interrupted);
                 }
-                folder.commit()?.iter().for_each(|text| note(text));
-                Ok(())
+                folder.commit()
             }
         }
     }

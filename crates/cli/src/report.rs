@@ -1,15 +1,18 @@
 //! Results, as text and as JSON.
 
 use packmat_console::text::{self, visible};
-use packmat_tensor::Distortion;
+use packmat_tensor::{Distortion, Error};
 use serde::{Serialize, Serializer};
 use serde_json::{Value, json};
 
+use crate::Host;
 use crate::output::Output;
 
-pub(crate) struct Report {
+/// What a command has done.
+pub struct Report {
     pub(crate) text: String,
-    pub(crate) json: String,
+    /// What `--json` prints.
+    pub json: String,
     pub(crate) output: Option<Output>,
 }
 
@@ -43,6 +46,14 @@ impl Report {
 
     pub(crate) fn with_output(self, output: Output) -> Self {
         Self { output: Some(output), ..self }
+    }
+
+    /// Puts what the command has written in place. Dropping the report removes it instead.
+    pub fn commit(&mut self, host: &dyn Host) -> Result<(), Error> {
+        if let Some(output) = self.output.take() {
+            host.note_all(&output.commit()?);
+        }
+        Ok(())
     }
 }
 

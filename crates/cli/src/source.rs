@@ -1,11 +1,14 @@
 //! The options of every command that reads tensors.
 
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
-use packmat_console::text::note;
+use clap::Parser;
 use packmat_formats::gemma::{Model, NuqLayout};
-use packmat_formats::{Format, Noted, OpenOptions, gguf, open_with_notes};
+use packmat_formats::{Format, OpenOptions, gguf, open_with_notes};
 use packmat_tensor::{Error, Fixed, Store};
+
+use crate::Host;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Reading")]
@@ -22,7 +25,7 @@ pub(crate) struct Reading {
     /// The exponent bits of Lyra layers that have only fixed16 weights
     #[arg(long, value_name = "E", value_parser = exponent_bits)]
     lyra_fixed16: Option<Fixed<i16>>,
-    /// Read files into memory instead of mapping them, in case another process may truncate them
+    /// Read files into memory instead of mapping them, in case something may truncate or overwrite them
     #[arg(long)]
     no_map: bool,
 }
@@ -73,8 +76,8 @@ impl Reading {
     }
 
     /// Opens a model, and tells the user what of it is left out.
-    pub(crate) fn open(&self, path: &Path) -> Result<Store, Error> {
-        open_with_notes(path, &self.options()).map(tell)
+    pub(crate) fn open(&self, path: &Path, host: &dyn Host) -> Result<Store, Error> {
+        Ok(host.tell(open_with_notes(path, &self.options())?))
     }
 
     /// For a command that takes only some tensors anyway.
@@ -83,10 +86,15 @@ impl Reading {
     }
 }
 
-/// Prints the notes.
-pub(crate) fn tell(noted: Noted) -> Store {
-    noted.notes.iter().for_each(|text| note(text));
-    noted.store
+/// Opens a model as the commands do, with their flags for reading.
+pub fn open(path: &Path, flags: &[OsString], host: &dyn Host) -> anyhow::Result<Store> {
+    #[derive(Parser)]
+    #[command(no_binary_name = true)]
+    struct Flags {
+        #[command(flatten)]
+        reading: Reading,
+    }
+    Ok(Flags::try_parse_from(flags)?.reading.open(path, host)?)
 }
 
 pub(crate) fn is_array(path: &Path) -> bool {

@@ -5,7 +5,6 @@ use std::path::{Path, PathBuf};
 use packmat_tensor::{AtomicFile, Error, ErrorKind, SyncedFile};
 
 use crate::signals::Deferral;
-use crate::text::note;
 
 /// A file that is whole on the disk, under a temporary name.
 pub struct StagedFile {
@@ -32,12 +31,10 @@ impl StagedFile {
         })
     }
 
-    /// Replaces the old file, unless a signal has come, and notes what the user should know of that.
-    pub fn commit(self) -> Result<(), Error> {
+    /// Replaces the old file, unless a signal has come, and gives what the user should know of that.
+    pub fn commit(self) -> Result<Vec<String>, Error> {
         self.deferral.check()?;
-        for caveat in self.file.commit().map_err(|error| Error::from(error).in_file(&self.path))? {
-            note(&format!("{}: {caveat}", self.path.display()));
-        }
-        Ok(())
+        let caveats = self.file.commit().map_err(|error| Error::from(error).in_file(&self.path))?;
+        Ok(caveats.iter().map(|caveat| format!("{}: {caveat}", self.path.display())).collect())
     }
 }

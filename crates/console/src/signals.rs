@@ -14,9 +14,16 @@ const SIGNALS: [c_int; 3] = [consts::SIGINT, consts::SIGTERM, consts::SIGHUP];
 #[cfg(not(unix))]
 const SIGNALS: [c_int; 2] = [consts::SIGINT, consts::SIGTERM];
 
+static IS_OURS: AtomicBool = AtomicBool::new(false);
 static HANDLED: AtomicBool = AtomicBool::new(false);
 static ENDS_AT_ONCE: LazyLock<Arc<AtomicBool>> = LazyLock::new(Arc::default);
 static INTERRUPTED: LazyLock<Arc<AtomicBool>> = LazyLock::new(Arc::default);
+
+/// Says that the process is one of packmat's commands. In any other, such as Python, the signals are
+/// not ours to handle, and a [`Deferral`] does nothing.
+pub fn claim() {
+    IS_OURS.store(true, Ordering::SeqCst);
+}
 
 /// While this lives, a signal does not end the process, but stops the work at its next step. There
 /// is one at a time.
@@ -26,7 +33,7 @@ impl Deferral {
     /// Starts to hold the signals back.
     pub fn start() -> io::Result<Self> {
         ENDS_AT_ONCE.store(false, Ordering::SeqCst);
-        if !HANDLED.swap(true, Ordering::SeqCst) {
+        if IS_OURS.load(Ordering::SeqCst) && !HANDLED.swap(true, Ordering::SeqCst) {
             for signal in SIGNALS.into_iter().filter(|&signal| !is_ignored(signal)) {
                 flag::register_conditional_default(signal, Arc::clone(&ENDS_AT_ONCE))?;
                 flag::register(signal, Arc::clone(&INTERRUPTED))?;

@@ -11,7 +11,7 @@ use crate::{Error, Format, Noted};
 #[non_exhaustive]
 pub struct OpenOptions {
     /// Copies files into memory instead of mapping them. That is slower, but it is safe against
-    /// another process truncating them.
+    /// their being truncated or overwritten, by this process or another.
     pub copy: bool,
     /// Which of a folder's variants to take, such as `fp16` for `model.fp16.safetensors`. Weights
     /// that lack it are taken plain.
@@ -33,6 +33,8 @@ impl OpenOptions {
 }
 
 /// Opens a file or a folder of any [`Format`] with tensors. The one in an `.npy` is named after its file.
+///
+/// Files are mapped, so nothing may write to them meanwhile: see [`OpenOptions::copy`].
 pub fn open(path: impl AsRef<Path>, options: &OpenOptions) -> Result<Store, Error> {
     Ok(open_with_notes(path, options)?.store)
 }

@@ -5,6 +5,8 @@ use packmat_tensor::average;
 use packmat_tensor::{Codec, Encoding, PackOptions};
 
 use super::packing::{Packing, Reader};
+use crate::Host;
+use crate::arguments::wrong_usage;
 use crate::report::Report;
 use crate::source::{Reading, is_array};
 
@@ -39,15 +41,15 @@ fn weight(text: &str) -> Result<f64, &'static str> {
 }
 
 impl Average {
-    pub(crate) fn run(self) -> anyhow::Result<Report> {
+    pub(crate) fn run(self, host: &dyn Host) -> anyhow::Result<Report> {
         let weights =
             if self.weights.is_empty() { vec![1.0; self.models.len()] } else { self.weights };
         if weights.len() != self.models.len() {
-            crate::wrong_usage(format!(
+            return Err(wrong_usage(format!(
                 "--weights has {} weights for {} models",
                 weights.len(),
                 self.models.len()
-            ));
+            )));
         }
         let (models, mut notes) = self.reading.open_alike(&self.models)?;
         let mut mean = average(&models.iter().zip(weights).collect::<Vec<_>>())?;
@@ -71,6 +73,6 @@ impl Average {
             is_calibrated: false,
             notes,
         }
-        .run()
+        .run(host)
     }
 }

@@ -1,14 +1,14 @@
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 
-use packmat_console::text::{counted, note};
+use packmat_console::text::counted;
 use packmat_formats::checkpoint;
-use packmat_formats::gemma::ModelConfig;
 use packmat_tensor::{Comparison, Difference, Distortion, Entry, Store, diff, mean_snr_db};
 use serde_json::json;
 
+use crate::Host;
 use crate::names::Only;
-use crate::progress::Bar;
+use crate::origin::Origin;
 use crate::report::{Report, decibels, distortion_json, sections, table};
 use crate::source::Reading;
 
@@ -109,11 +109,11 @@ fn compare_files<'a>(a: &'a Store, b: &'a Store) -> anyhow::Result<Vec<(&'a str,
 
 /// FP8 weights mean nothing without their scales, so they are compared by their real values.
 /// The scales themselves are compared only if the `other` model has them too.
-fn with_real_values(store: &Store, other: &Store) -> anyhow::Result<Store> {
+fn with_real_values(store: &Store, other: &Store, host: &dyn Host) -> anyhow::Result<Store> {
     let mut decoded = match checkpoint::with_fp8_decoded(store) {
         Ok(decoded) => decoded.store,
         Err(error) => {
-            note(&format!("FP8 values are compared without their scales: {error}"));
+            host.note(&format!("FP8 values are compared without their scales: {error}"));
             return Ok(store.clone());
         }
     };
@@ -126,22 +126,21 @@ fn with_real_values(store: &Store, other: &Store) -> anyhow::Result<Store> {
 }
 
 impl Diff {
-    pub(crate) fn run(self) -> anyhow::Result<Report> {
+    pub(crate) fn run(self, host: &dyn Host) -> anyhow::Result<Report> {
         let (models, notes) = self.reading.open_alike(&[self.a, self.b])?;
-        notes.iter().for_each(|text| note(text));
-        let is_gemma = |store| matches!(ModelConfig::of(store), Ok(Some(_)));
-        if is_gemma(&models[0]) != is_gemma(&models[1]) {
-            note(
+        host.note_all(&notes);
+        if Origin::GemmaCpp.is_of(&models[0]) != Origin::GemmaCpp.is_of(&models[1]) {
+            host.note(
                 "only one is a gemma.cpp model, which has names and layouts of its own; `unpack --hf` undoes those",
             );
         }
         let files =
             if self.only.is_given() { Vec::new() } else { compare_files(&models[0], &models[1])? };
         let [a, b] = self.only.select([
-            with_real_values(&models[0], &models[1])?,
-            with_real_values(&models[1], &models[0])?,
+            with_real_values(&models[0], &models[1], host)?,
+            with_real_values(&models[1], &models[0], host)?,
         ])?;
-        let differences = diff(&a, &b, &Bar::new(a.value_count())?)?;
+        let differences = diff(&a, &b, &*host.watch(a.value_count()))?;
         let measured = differences
             .iter()
             .filter_map(|difference| Some((a.get(&difference.name).ok()?, error(difference)?)));

@@ -1,12 +1,14 @@
 use std::path::PathBuf;
 
-use packmat_console::text::{counted, note};
+use packmat_console::text::counted;
 use packmat_formats::edgetpu::{self, Layer};
 use packmat_formats::{Format, gemma::ModelConfig, gguf};
 use packmat_tensor::{Entry, Store, WeightFile};
 use serde_json::{Value, json};
 use std::collections::HashSet;
 
+use crate::Host;
+use crate::arguments::wrong_usage;
 use crate::names::Only;
 use crate::report::{Report, sections, size, table};
 use crate::source::{Reading, read_file};
@@ -24,18 +26,18 @@ pub(crate) struct Inspect {
 }
 
 impl Inspect {
-    pub(crate) fn run(self) -> anyhow::Result<Report> {
+    pub(crate) fn run(self, host: &dyn Host) -> anyhow::Result<Report> {
         match Format::of(&self.file)? {
             Format::Tflite if self.only.is_given() => {
-                crate::wrong_usage("--only is for tensors, not for Edge TPU layers")
+                Err(wrong_usage("--only is for tensors, not for Edge TPU layers"))
             }
             Format::Tflite => layers(
                 &edgetpu::read(&read_file(&self.file)?)
                     .map_err(|error| error.in_file(&self.file))?,
             ),
             format => {
-                let [store] = self.only.select([self.reading.open(&self.file)?])?;
-                tensors(format, &store)
+                let [store] = self.only.select([self.reading.open(&self.file, host)?])?;
+                tensors(format, &store, host)
             }
         }
     }
@@ -62,7 +64,7 @@ fn kept_columns(entry: &Entry) -> Option<usize> {
     entry.trellis().ok().map(|matrix| matrix.geometry().kept)
 }
 
-fn tensors(format: Format, store: &Store) -> anyhow::Result<Report> {
+fn tensors(format: Format, store: &Store, host: &dyn Host) -> anyhow::Result<Report> {
     let row = |entry: &Entry| {
         let ((block, density), source) = (sparsity(entry), entry.source_dtype());
         let details = [
@@ -103,13 +105,13 @@ fn tensors(format: Format, store: &Store) -> anyhow::Result<Report> {
         })
     };
     // Configs are only shown, so one that does not parse is no reason to fail.
-    let gemma_config = ModelConfig::of(store).inspect_err(|error| note(&error.to_string()));
+    let gemma_config = ModelConfig::of(store).inspect_err(|error| host.note(&error.to_string()));
     let gemma_config = serde_json::to_value(gemma_config.ok().flatten())?;
     let config =
         store.file("config.json")?.map(|file| packmat_formats::json::parse("config.json", &file));
     let config: Value = config
         .transpose()
-        .inspect_err(|error| note(&error.to_string()))
+        .inspect_err(|error| host.note(&error.to_string()))
         .ok()
         .flatten()
         .unwrap_or_default();

@@ -8,7 +8,10 @@ use packmat_formats::{
 use packmat_tensor::{BitsPerWeight, Density, Encoding, PackOptions, Store};
 
 use super::packing::{Packing, Reader};
+use crate::Host;
+use crate::arguments::wrong_usage;
 use crate::names;
+use crate::origin::Origin;
 use crate::report::Report;
 use crate::source::{Reading, is_array, read_file};
 
@@ -21,6 +24,9 @@ pub(crate) struct Pack {
     /// A .safetensors file, a shard index, a model folder, a GGUF file, an .sbs, an .npy, a folder of Lyra layers or an FC checkpoint
     #[arg(value_name = "SRC")]
     source: PathBuf,
+    /// The tensors, if a program has them in memory.
+    #[arg(skip)]
+    pub(crate) given: Option<Store>,
     /// The file to write: a GGUF file if its name ends in .gguf, and otherwise an .sbs file
     #[arg(short, long, value_name = "OUT", required_unless_present = "dry_run")]
     output: Option<PathBuf>,
@@ -65,21 +71,19 @@ fn rule<T: FromStr<Err = packmat_tensor::Error>>(text: &str) -> anyhow::Result<(
 }
 
 impl Pack {
-    pub(crate) fn run(self) -> anyhow::Result<Report> {
-        let mut reading = self.reading.options();
-        if let Some(Encoding::Fixed16(format)) = self.codec {
-            reading.lyra_fixed16.get_or_insert(format);
-        }
-        let Noted { mut store, mut notes, .. } = open_with_notes(&self.source, &reading)?;
+    pub(crate) fn run(self, host: &dyn Host) -> anyhow::Result<Report> {
+        let Noted { mut store, mut notes, .. } = self.open()?;
         if let Some(path) = &self.tokenizer {
             store.insert_file("tokenizer.model", read_file(path)?);
         }
         let reader = match Reader::of(self.output.as_deref()) {
             Reader::LlamaCpp if self.gemma => {
-                crate::wrong_usage("--gemma writes an .sbs file, not a GGUF file")
+                return Err(wrong_usage("--gemma writes an .sbs file, not a GGUF file"));
             }
             Reader::LlamaCpp if !self.transpose.is_empty() => {
-                crate::wrong_usage("a GGUF file cannot record --transpose; write an .sbs file")
+                return Err(wrong_usage(
+                    "a GGUF file cannot record --transpose; write an .sbs file",
+                ));
             }
             _ if self.gemma => Reader::GemmaCpp,
             reader => reader,
@@ -94,7 +98,18 @@ impl Pack {
         }
         let output = self.output.as_deref().filter(|_| !self.dry_run);
         Packing { store, options, output, reader, is_calibrated: self.calibration.is_some(), notes }
-            .run()
+            .run(host)
+    }
+
+    fn open(&self) -> anyhow::Result<Noted> {
+        if let Some(tensors) = &self.given {
+            return Ok(tensors.clone().into());
+        }
+        let mut reading = self.reading.options();
+        if let Some(Encoding::Fixed16(format)) = self.codec {
+            reading.lyra_fixed16.get_or_insert(format);
+        }
+        Ok(open_with_notes(&self.source, &reading)?)
     }
 
     fn convert(
@@ -109,7 +124,9 @@ impl Pack {
         }
         let is_for_trellis =
             self.bits.is_some() || matches!(self.codec, Some(Encoding::Trellis(_)));
-        if is_for_trellis && reader == Reader::Packmat && gemma::ModelConfig::of(&store)?.is_some()
+        if is_for_trellis
+            && reader == Reader::Packmat
+            && Origin::of(&store)? == Some(Origin::GemmaCpp)
         {
             // gemma.cpp cannot read the result anyway, and its stacked matrices could not be split
             // once they are trellis-coded.
@@ -131,7 +148,7 @@ impl Pack {
             return Ok(source.clone());
         }
         anyhow::ensure!(
-            !gguf::is_model(source) && gemma::ModelConfig::of(source)?.is_none(),
+            Origin::of(source)?.is_none(),
             "a model of llama.cpp or gemma.cpp must keep its layout, so --transpose needs `unpack --hf` first"
         );
         Ok(checkpoint::transposed(source, &self.transpose)?)
@@ -149,7 +166,8 @@ impl Pack {
         if let Some(path) = &self.calibration {
             options = options.calibration(open_calibration(path, &self.reading.options())?);
         }
-        Ok(if is_array(&self.source) { options.lone_array() } else { options })
+        let is_lone_array = self.given.is_none() && is_array(&self.source);
+        Ok(if is_lone_array { options.lone_array() } else { options })
     }
 
     /// Packing would refuse these too, but without a hint.

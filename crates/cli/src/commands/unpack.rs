@@ -1,18 +1,20 @@
 use std::num::NonZeroU64;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use packmat_console::output::StagedFile;
 use packmat_console::signals::Deferral;
-use packmat_console::text::{counted, note, visible};
+use packmat_console::text::{counted, visible};
 use packmat_formats::{checkpoint, fcp, gemma, gguf, npy, safetensors};
 use packmat_tensor::{DType, Store};
 use serde_json::json;
 
+use crate::Host;
+use crate::arguments::wrong_usage;
 use crate::names::Only;
+use crate::origin::Origin;
 use crate::output::Output;
-use crate::progress::Bar;
 use crate::report::{Report, sections, size, table};
-use crate::source::{Reading, tell};
+use crate::source::Reading;
 
 /// Decode a file, with the original names, shapes and types
 #[derive(clap::Args)]
@@ -61,14 +63,33 @@ enum Destination {
     Array,
 }
 
-impl Unpack {
-    pub(crate) fn run(self) -> anyhow::Result<Report> {
-        let destination = self.destination();
-        if self.shard_size.is_some() && destination != Destination::Folder {
-            crate::wrong_usage("--shard-size needs a folder to write to: -o DIR/");
+impl Destination {
+    fn of(output: &Path) -> anyhow::Result<Self> {
+        if output.is_dir() || output.to_string_lossy().ends_with(std::path::is_separator) {
+            return Ok(Self::Folder);
         }
-        let store = self.decoded(destination)?;
-        let output = self.write(&store, destination)?;
+        match output.extension().and_then(|extension| extension.to_str()) {
+            Some(packed @ ("sbs" | "gguf")) => {
+                Err(wrong_usage(format!("unpack does not write .{packed} files; use pack")))
+            }
+            Some(other @ ("npz" | "pt" | "pth" | "onnx" | "h5" | "tflite")) => {
+                Err(wrong_usage(format!("unpack does not write .{other} files; use .safetensors")))
+            }
+            Some("fcv1") => Ok(Self::Checkpoint),
+            Some("npy") => Ok(Self::Array),
+            _ => Ok(Self::Safetensors),
+        }
+    }
+}
+
+impl Unpack {
+    pub(crate) fn run(self, host: &dyn Host) -> anyhow::Result<Report> {
+        let destination = Destination::of(&self.output)?;
+        if self.shard_size.is_some() && destination != Destination::Folder {
+            return Err(wrong_usage("--shard-size needs a folder to write to: -o DIR/"));
+        }
+        let store = self.decoded(destination, host)?;
+        let output = self.write(&store, destination, host)?;
 
         let side_files: Vec<&str> = store.files().map(|(name, _)| name).collect();
         let written: Vec<(&str, u64)> = match &output {
@@ -76,12 +97,12 @@ impl Unpack {
             Output::File(_) => Vec::new(),
         };
         if written.is_empty() && !side_files.is_empty() {
-            note(&format!(
+            host.note(&format!(
                 "to restore {} too, unpack into a folder: -o DIR/",
                 side_files.join(", ")
             ));
         } else if written.is_empty() && store.weight_files().len() > 1 {
-            note("the tensors came from several files, which a folder would restore: -o DIR/");
+            host.note("the tensors came from several files, which a folder would restore: -o DIR/");
         }
         let name = self.output.to_string_lossy();
         let text = sections([
@@ -100,36 +121,18 @@ impl Unpack {
         Ok(Report::new(text, &json)?.with_output(output))
     }
 
-    fn destination(&self) -> Destination {
-        let output = &self.output;
-        match output.extension().and_then(|extension| extension.to_str()) {
-            _ if output.is_dir() || output.to_string_lossy().ends_with(std::path::is_separator) => {
-                Destination::Folder
-            }
-            Some(packed @ ("sbs" | "gguf")) => {
-                crate::wrong_usage(format!("unpack does not write .{packed} files; use pack"))
-            }
-            Some(other @ ("npz" | "pt" | "pth" | "onnx" | "h5" | "tflite")) => crate::wrong_usage(
-                format!("unpack does not write .{other} files; use .safetensors"),
-            ),
-            Some("fcv1") => Destination::Checkpoint,
-            Some("npy") => Destination::Array,
-            _ => Destination::Safetensors,
-        }
-    }
-
     /// The tensors and side files as they are to be written.
-    fn decoded(&self, destination: Destination) -> anyhow::Result<Store> {
-        let mut store = self.reading.open(&self.file)?;
+    fn decoded(&self, destination: Destination, host: &dyn Host) -> anyhow::Result<Store> {
+        let mut store = self.reading.open(&self.file, host)?;
         let is_gguf = gguf::Metadata::of(&store)?.is_some();
         if self.hf && is_gguf {
-            store = tell(gguf::to_hugging_face(&store)?);
+            store = host.tell(gguf::to_hugging_face(&store)?);
         } else if self.hf {
             store = gemma::to_hugging_face(&store)?;
-        } else if gguf::is_model(&store) {
-            note("the tensors keep llama.cpp's names and layout; add --hf for Hugging Face's");
-        } else if matches!(gemma::ModelConfig::of(&store), Ok(Some(_))) {
-            note("the tensors keep gemma.cpp's names and layout; add --hf for Hugging Face's");
+        } else if Origin::LlamaCpp.is_of(&store) {
+            host.note("the tensors keep llama.cpp's names and layout; add --hf for Hugging Face's");
+        } else if Origin::GemmaCpp.is_of(&store) {
+            host.note("the tensors keep gemma.cpp's names and layout; add --hf for Hugging Face's");
         }
         let dtype = match self.dtype {
             Some(Float::F16) => Some(DType::F16),
@@ -140,31 +143,37 @@ impl Unpack {
         };
         if dtype.is_some() {
             // Before the choice of tensors, which might leave the scales behind.
-            store = tell(checkpoint::with_fp8_decoded(&store)?);
+            store = host.tell(checkpoint::with_fp8_decoded(&store)?);
         }
         let [store] = self.only.select([store])?;
         Ok(match dtype {
-            Some(dtype) => tell(checkpoint::in_dtype(&store, dtype)?),
+            Some(dtype) => host.tell(checkpoint::in_dtype(&store, dtype)?),
             None => store.unpacked(None)?,
         })
     }
 
-    fn write(&self, store: &Store, destination: Destination) -> anyhow::Result<Output> {
-        let bar = Bar::new(store.value_count())?;
+    fn write(
+        &self,
+        store: &Store,
+        destination: Destination,
+        host: &dyn Host,
+    ) -> anyhow::Result<Output> {
+        let bar = host.watch(store.value_count());
         let (file, ()) = match (destination, store.entries()) {
             (Destination::Folder, _) => {
                 let deferral = Deferral::start()?;
-                let folder = safetensors::stage_folder(store, &self.output, self.shard_size, &bar)?;
+                let folder =
+                    safetensors::stage_folder(store, &self.output, self.shard_size, &*bar)?;
                 return Ok(Output::Folder(folder, deferral));
             }
             (Destination::Safetensors, _) => {
-                StagedFile::write(&self.output, |file| safetensors::write(store, file, &bar))?
+                StagedFile::write(&self.output, |file| safetensors::write(store, file, &*bar))?
             }
             (Destination::Checkpoint, _) => {
-                StagedFile::write(&self.output, |file| fcp::write_checkpoint(store, file, &bar))?
+                StagedFile::write(&self.output, |file| fcp::write_checkpoint(store, file, &*bar))?
             }
             (Destination::Array, [only]) => {
-                StagedFile::write(&self.output, |file| npy::write(only, file, &bar))?
+                StagedFile::write(&self.output, |file| npy::write(only, file, &*bar))?
             }
             (Destination::Array, all) => {
                 anyhow::bail!(

@@ -1,10 +1,10 @@
 use std::path::PathBuf;
 
-use packmat_console::text::{counted, note};
+use packmat_console::text::counted;
 use packmat_tensor::NonFinite;
 use serde_json::json;
 
-use crate::progress::Bar;
+use crate::Host;
 use crate::report::{Report, sections, table};
 use crate::source::Reading;
 
@@ -19,13 +19,13 @@ pub(crate) struct Verify {
 }
 
 impl Verify {
-    pub(crate) fn run(self) -> anyhow::Result<Report> {
-        let store = self.reading.open(&self.file)?;
-        let non_finite = store.examine(&Bar::new(store.value_count())?)?;
+    pub(crate) fn run(self, host: &dyn Host) -> anyhow::Result<Report> {
+        let store = self.reading.open(&self.file, host)?;
+        let non_finite = store.examine(&*host.watch(store.value_count()))?;
         packmat_formats::gemma::ModelConfig::of(&store)?;
         if let Some(error) = store.entries().iter().find_map(|entry| entry.expect_readable().err())
         {
-            note(&format!("values that cannot be read are not checked, as in {error}"));
+            host.note(&format!("values that cannot be read are not checked, as in {error}"));
         }
 
         let tensors = store.entries().len();

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 use packmat_console::output::StagedFile;
 use packmat_console::signals::Signals;
-use packmat_console::text::visible;
+use packmat_console::text::{note, visible};
 use packmat_llm::{Detail, Precision, Statistics, write_samples};
 use serde_json::json;
 
@@ -58,7 +58,7 @@ impl Calibrate {
             StagedFile::write(&self.output, |file| Ok(statistics.write(file, &Signals)))?;
         let output = self.output.to_string_lossy();
         outcome.with_context(|| output.to_string())?;
-        file.commit()?;
+        file.commit()?.iter().for_each(|text| note(text));
 
         let matrices = statistics.matrices();
         let tokens: usize = texts.iter().map(Vec::len).sum();

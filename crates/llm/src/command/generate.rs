@@ -128,7 +128,8 @@ fn save(logits: Vec<f32>, shape: [usize; 2], path: &Path) -> Result<()> {
     let logits = Entry::new("logits", Tensor::from_values(shape, logits)?);
     let (file, ()) =
         StagedFile::write(path, |file| packmat_formats::npy::write(&logits, file, &Signals))?;
-    Ok(file.commit()?)
+    file.commit()?.iter().for_each(|text| note(text));
+    Ok(())
 }
 
 /// Shows the text as it grows. Without a decoder, it shows the tokens' ids.

@@ -80,6 +80,7 @@ fn run(arguments: Arguments) -> anyhow::Result<()> {
 }
 
 fn main() -> ExitCode {
+    packmat_console::signals::claim();
     match run(Arguments::parse()) {
         Err(error)
             if error

@@ -13,9 +13,10 @@ use crate::{
 impl Store {
     /// Maps an `.sbs` file. It checks the structure and the metadata, and touches no weights.
     ///
-    /// If another process truncates the file while it is mapped, this one is killed. To rule that
-    /// out, pass [`Bytes::read`] to [`from_bytes`](Self::from_bytes). Other formats, and files of
-    /// gemma.cpp 0.1.4 and before, need `packmat_formats::open`.
+    /// Nothing may write to the file while it is mapped, neither another process nor this one:
+    /// the values would change, and truncating it kills this process. To rule that out, pass
+    /// [`Bytes::read`] to [`from_bytes`](Self::from_bytes). Other formats, and files of gemma.cpp
+    /// 0.1.4 and before, need `packmat_formats::open`.
     #[cfg(feature = "files")]
     pub fn open(path: impl AsRef<std::path::Path>) -> Result<Self, Error> {
         let store = Bytes::map(&path).map_err(Error::from).and_then(Self::from_bytes);

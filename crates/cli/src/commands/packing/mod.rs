@@ -7,13 +7,12 @@ use std::io::Write;
 use std::path::Path;
 
 use packmat_console::output::StagedFile;
-use packmat_console::text::note;
-use packmat_formats::gemma::ModelConfig;
 use packmat_formats::gguf;
 use packmat_tensor::{Error, ErrorKind, PackOptions, Store, pack};
 
+use crate::Host;
+use crate::origin::Origin;
 use crate::output::Output;
-use crate::progress::Bar;
 use crate::report::Report;
 
 /// The program that a file is made for.
@@ -50,7 +49,7 @@ pub(super) struct Packing<'a> {
 }
 
 impl Packing<'_> {
-    pub(super) fn run(self) -> anyhow::Result<Report> {
+    pub(super) fn run(self, host: &dyn Host) -> anyhow::Result<Report> {
         let Self { store, options, output, reader, is_calibrated, mut notes } = self;
         if let Some(other @ ("safetensors" | "npy" | "fcv1")) =
             output.and_then(|path| path.extension()?.to_str())
@@ -60,11 +59,11 @@ impl Packing<'_> {
             );
         }
         // These come first, since they may be a reason to stop a long run.
-        notes.iter().for_each(|text| note(text));
-        let bar = Bar::new(store.value_count())?;
+        host.note_all(&notes);
+        let bar = host.watch(store.value_count());
         let write = |out: &mut dyn Write| match reader {
-            Reader::LlamaCpp => gguf::pack(store, out, options, &bar),
-            Reader::Packmat | Reader::GemmaCpp => pack(store, out, options, &bar),
+            Reader::LlamaCpp => gguf::pack(store, out, options, &*bar),
+            Reader::Packmat | Reader::GemmaCpp => pack(store, out, options, &*bar),
         };
         let outcome = match output {
             Some(path) => StagedFile::write(path, |file| write(file))
@@ -76,10 +75,10 @@ impl Packing<'_> {
 
         let mut found = notes::on(&packed, is_calibrated);
         let changed = packed.tensors.iter().any(|tensor| tensor.distortion.is_some());
-        if changed && reader == Reader::Packmat && matches!(ModelConfig::of(store), Ok(Some(_))) {
+        if changed && reader == Reader::Packmat && Origin::GemmaCpp.is_of(store) {
             found.push("gemma.cpp will load the result only if it is packed with --gemma".into());
         }
-        found.iter().for_each(|text| note(text));
+        host.note_all(&found);
         notes.extend(found);
         Ok(Report { output: file.map(Output::File), ..summary::describe(&packed, output, &notes)? })
     }

@@ -1,0 +1,56 @@
+//! From any tensor of a file to a product.
+
+use packmat_kernels::{Linear, View};
+use packmat_tensor::{DType, Entry, Error, Layout, Shape};
+
+/// A tensor that has been checked, and is in a form that the kernels take.
+pub struct Weights(Entry);
+
+impl Weights {
+    /// It fails if the checksum does not match.
+    pub fn new(entry: &Entry) -> Result<Self, Error> {
+        entry.verify_checksum()?;
+        let has_no_kernel = entry.layout() == Layout::Sparse || entry.dtype() == DType::F64;
+        let entry = if has_no_kernel { entry.decoded(DType::F32)? } else { entry.clone() };
+        // What is computed on demand is computed now, so that no product needs a pool for that.
+        if entry.layout() == Layout::Dense && entry.stored().is_none() {
+            entry.tensor()?;
+        }
+        Ok(Self(entry))
+    }
+
+    /// The tensor.
+    pub fn entry(&self) -> &Entry {
+        &self.0
+    }
+
+    /// The layer for inputs of the shape `x`, whose width tells a convolution from a stack.
+    ///
+    /// It fails if the two do not fit. `input` is what the message then calls the inputs.
+    pub fn layer(&self, input: &str, x: &Shape, untransposed: bool) -> anyhow::Result<Linear> {
+        let shape = self.0.shape();
+        let [_, width] = x.rows_and_cols();
+        let filter_len = shape.iter().skip(1).product::<usize>();
+        let view = match shape[..] {
+            _ if untransposed => View::Untransposed,
+            [_, _, .., last] if last != width && width == filter_len => View::Convolution,
+            _ => View::Plain,
+        };
+        let layer = Linear::of_view(&self.0, view)?;
+        let [rows, cols] = layer.product().shape();
+        if width == cols && x.len() <= 2 {
+            return Ok(layer);
+        }
+        let hint = match shape.len() {
+            2 if width == rows && !untransposed && !self.0.is_transposed() => {
+                "; if it is [in, out], add --untransposed".into()
+            }
+            3.. if filter_len != cols => format!(", or as a convolution [batch, {filter_len}]"),
+            _ => String::new(),
+        };
+        anyhow::bail!(
+            "{input} has the shape {x}, but {:?} is {shape} and needs [batch, {cols}]{hint}",
+            self.0.name()
+        )
+    }
+}
