@@ -219,3 +219,29 @@ fn gemma_cpp_cannot_have_them() {
     let snr = desk.json("diff original rounded")["mean_snr_db"].as_f64().unwrap();
     assert!((25.0..30.0).contains(&snr), "{snr}");
 }
+
+#[test]
+fn tables_of_positions_get_8_bits() {
+    let desk = Desk::new();
+    let names = ["wte.weight", "wpe.weight", "encoder.embed_positions.weight", "pos_ff.weight"];
+    desk.save("in", names.map(|name| noise(name, &[16, 64])));
+    desk.run("pack in -o m.sbs --codec tcq3");
+    let packed = desk.open("m.sbs");
+    let types = names.map(|name| packed.get(name).unwrap().dtype().to_string());
+    assert_eq!(types, ["tcq4", "i8", "i8", "tcq3"]);
+}
+
+#[test]
+fn statistics_save_an_embeddings_quiet_columns() {
+    let desk = Desk::new();
+    let mut values = noise("", &[256, 64]).to_f32().unwrap();
+    values.iter_mut().skip(7).step_by(64).for_each(|value| *value = 1.0 + *value / 300.0);
+    desk.save("in", [entry("wte.weight", &[256, 64], values.clone())]);
+    let mean_squares = (0..64).map(|col| if col == 7 { 1e4f32 } else { 1.0 });
+    desk.save("stats", [entry("wte.weight", &[64], mean_squares.collect())]);
+
+    desk.notes_all("pack in -o m.sbs --codec tcq4", &["hardly vary"]);
+    assert_eq!(desk.notes("pack in -o m.sbs --codec tcq4 --calibration stats"), "");
+    let mut quiet = desk.floats("m.sbs").into_iter().zip(values).skip(7).step_by(64);
+    assert!(quiet.all(|(got, original)| (got - original).abs() < 1e-3));
+}

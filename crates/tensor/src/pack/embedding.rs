@@ -23,6 +23,11 @@ pub(super) fn is_embedding(name: &str) -> bool {
     parts(name).eq(["output", "weight"]) || parts(name).any(is_known)
 }
 
+/// Whether an embedding is one of positions, and not of tokens.
+pub(super) fn holds_positions(name: &str) -> bool {
+    parts(name).any(|part| part == "wpe" || part.contains("pos"))
+}
+
 /// How many columns of a token embedding hardly vary, and drown in the error of `distortion`.
 ///
 /// Such a matrix often gives the logits too. A column that is nearly the same in all rows adds the
@@ -30,10 +35,9 @@ pub(super) fn is_embedding(name: &str) -> bool {
 /// magnify the rounding error, which is not the same in all rows. GPT-2 has three such columns, and
 /// their activations are 180 to 490 times the median.
 pub(super) fn drowned_columns(entry: &Entry, distortion: Distortion) -> Result<usize, Error> {
-    let holds_positions = parts(&entry.name).any(|part| part == "wpe" || part.contains("pos"));
     let [rows, cols] = entry.shape.rows_and_cols();
     if !is_embedding(&entry.name)
-        || holds_positions
+        || holds_positions(&entry.name)
         || rows < SAMPLED_ROWS
         || !(1..=MOST_COLS).contains(&cols)
     {

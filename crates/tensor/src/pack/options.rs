@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use wildmatch::WildMatch;
 
-use super::embedding::is_embedding;
+use super::embedding::{holds_positions, is_embedding};
 use super::{BitsPerWeight, Encoding, Sensitive, ggml, trellis};
 use crate::{
     BlockSparse, Calibration, Codec, DType, Density, Entry, Error, Layout, Store, Trellis,
@@ -27,8 +27,9 @@ pub struct PackOptions {
 impl PackOptions {
     /// The encoding of the weight matrices. All other tensors are kept, among them the float ones
     /// that are [`Sensitive`]. Under `nuq`, embedding and output matrices get `i8`, and
-    /// under a trellis codec they get the next wider one, up to `tcq5`. A matrix whose shape does not
-    /// suit a trellis codec gets `nuq` or `i8`, and is reported as a [`misfit`](crate::Packed::misfit).
+    /// under a trellis codec they get the next wider one, up to `tcq5`, but tables of positions get
+    /// `i8`. A matrix whose shape does not suit a trellis codec gets `nuq` or `i8`, and is reported as
+    /// a [`misfit`](crate::Packed::misfit).
     ///
     /// Under one of ggml's types, embedding and output matrices get at least `q6_k`. A matrix whose
     /// rows are not whole blocks gets the nearest type that holds them, and is a misfit too.
@@ -136,6 +137,7 @@ impl PackOptions {
             Some(Encoding::Codec(codec)) if self.is_embedding(entry) => {
                 codec.for_embeddings().into()
             }
+            Some(Encoding::Trellis(_)) if self.holds_positions(entry) => DType::I8,
             Some(Encoding::Trellis(codec)) if self.is_trellis_misfit(entry) => {
                 self.instead_of(codec, entry).into()
             }
@@ -163,6 +165,12 @@ impl PackOptions {
         !self.in_blocks(entry) && !self.lone_array && is_embedding(&entry.name)
     }
 
+    /// Such a table is small, and its values can be far larger than the signal that they are added
+    /// to. In `tcq5`, Whisper's caused three tenths of the divergence of a `tcq4` file.
+    fn holds_positions(&self, entry: &Entry) -> bool {
+        self.is_embedding(entry) && holds_positions(&entry.name)
+    }
+
     /// Whether `entry` would get another type, but for its shape.
     pub(super) fn is_misfit(&self, entry: &Entry) -> bool {
         self.is_trellis_misfit(entry) || self.wanted_dtype(entry).ok() != self.dtype_for(entry).ok()
@@ -171,6 +179,7 @@ impl PackOptions {
     fn is_trellis_misfit(&self, entry: &Entry) -> bool {
         matches!(self.codec, Some(Encoding::Trellis(_)))
             && !(self.lone_array || self.in_blocks(entry) || trellis::suits(&entry.shape))
+            && !self.holds_positions(entry)
             && self.governs(entry)
     }
 

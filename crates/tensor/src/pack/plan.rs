@@ -74,6 +74,13 @@ impl<'a> PackPlan<'a> {
         bytes: usize,
         distortion: Option<Distortion>,
     ) -> Result<Packed, Error> {
+        // With statistics, a trellis codec keeps the columns that meet huge activations.
+        let calibration = self.options.calibration.as_ref().filter(|_| dtype.trellis().is_some());
+        let is_guarded = calibration.is_some_and(|found| found.find(&entry.name).is_some());
+        let drowned_columns = match distortion {
+            Some(distortion) if !is_guarded => embedding::drowned_columns(entry, distortion)?,
+            _ => 0,
+        };
         Ok(Packed {
             source: entry.clone(),
             dtype,
@@ -81,8 +88,7 @@ impl<'a> PackPlan<'a> {
             distortion,
             clipped: 0,
             spared: self.options.spares(entry),
-            drowned_columns: distortion
-                .map_or(Ok(0), |distortion| embedding::drowned_columns(entry, distortion))?,
+            drowned_columns,
             misfit: self.options.is_misfit(entry),
             pruned: self.options.prunes(entry),
         })
