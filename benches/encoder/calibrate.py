@@ -9,8 +9,9 @@ from pathlib import Path
 import numpy as np
 import onnx
 import onnxruntime
-from race import model_inputs, read_sentences
 from safetensors.numpy import save_file
+
+from race import model_inputs, read_sentences
 
 
 def inputs_of_matrices(model: onnx.ModelProto) -> dict[str, str]:

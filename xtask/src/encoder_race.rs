@@ -5,7 +5,8 @@ use std::path::PathBuf;
 use anyhow::Result;
 
 use crate::model::{self, ENCODER};
-use crate::shell::{Run, build_release, cargo, command, require, target_dir};
+use crate::python::Environment;
+use crate::shell::{Run, build_release, cargo, command, target_dir};
 
 /// The same model, exported for onnxruntime.
 const EXPORT: &str = "Xenova/all-MiniLM-L6-v2";
@@ -49,9 +50,10 @@ impl BenchEncoder {
         cargo("build --release --package packmat-benches --example serve_encoder").run()?;
 
         let folder = tempfile::tempdir()?;
-        let python = python_with_onnxruntime()?;
+        let environment = Environment::at(&target_dir().join("peers/python"))?;
+        environment.pip(&format!("install {PACKAGES}")).run()?;
         let tokenizer = checkpoint.join("tokenizer.json");
-        let mut race = command(&python, "-B benches/encoder/race.py");
+        let mut race = environment.python("benches/encoder/race.py");
         race.args([&text, &export, &tokenizer, &programs.join("examples/serve_encoder")]);
         let mut pack = |name: &str| {
             let packed = folder.path().join(format!("{name}.sbs"));
@@ -65,7 +67,7 @@ impl BenchEncoder {
         }
         if let Some(text) = self.calibration_text {
             let statistics = folder.path().join("statistics.safetensors");
-            let mut calibrate = command(&python, "-B benches/encoder/calibrate.py");
+            let mut calibrate = environment.python("benches/encoder/calibrate.py");
             calibrate
                 .args([&std::path::absolute(text)?, &export, &tokenizer, &statistics])
                 .run()?;
@@ -80,15 +82,4 @@ impl BenchEncoder {
         }
         race.run()
     }
-}
-
-fn python_with_onnxruntime() -> Result<PathBuf> {
-    let environment = target_dir().join("peers/python");
-    let python = environment.join("bin/python");
-    if !python.exists() {
-        require("python3", "apt-get install python3-venv")?;
-        command("python3", "-m venv").arg(&environment).run()?;
-    }
-    command(&python, &format!("-m pip install --quiet {PACKAGES}")).run()?;
-    Ok(python)
 }

@@ -1,11 +1,13 @@
 //! Uses packmat as someone without the checkout would.
 
+use std::ffi::OsStr;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 
+use crate::python::Environment;
 use crate::shell::{Run, cargo, command, root, target_dir};
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
@@ -19,18 +21,28 @@ const ALLOWED: [(&str, &[&str]); 3] = [
     ("codecs", &["bytemuck", "half", "multiversion", "packmat-simd", "thiserror"]),
 ];
 
+/// It prints a product, and whether the type stubs are there.
+const PYTHON_PROGRAM: &str = "import packmat, pathlib
+folder = pathlib.Path(packmat.__file__).parent
+is_typed = all((folder / name).exists() for name in ['py.typed', '_native.pyi'])
+print(packmat.open('w.sbs')['w'].apply([2, 4]).tolist(), is_typed)";
+
 struct Outside(PathBuf);
 
 impl Outside {
-    /// Unoptimised, which builds fastest, and with one folder for everything that is built.
-    fn cargo(&self, folder: &Path, arguments: &str) -> Command {
-        let mut cargo = cargo(arguments);
-        cargo
+    /// Has `builder` build unoptimised, which is fastest, and in one folder for everything.
+    fn building(&self, mut builder: Command, folder: &Path) -> Command {
+        builder
             .current_dir(folder)
             .env("CARGO_TARGET_DIR", self.0.join("target"))
-            .env("CARGO_PROFILE_DEV_DEBUG", "false");
-        cargo.env("CARGO_PROFILE_DEV_OPT_LEVEL", "0");
-        cargo
+            .env("CARGO_PROFILE_DEV_DEBUG", "false")
+            .env("CARGO_PROFILE_DEV_OPT_LEVEL", "0")
+            .env("MATURIN_PEP517_ARGS", "--profile dev");
+        builder
+    }
+
+    fn cargo(&self, folder: &Path, arguments: &str) -> Command {
+        self.building(cargo(arguments), folder)
     }
 
     fn package(&self, name: &str) -> PathBuf {
@@ -39,7 +51,7 @@ impl Outside {
 
     /// Unpacks the built packages, and lets them stand in for the registry's.
     fn unpack_packages(&self) -> Result<()> {
-        cargo("package --workspace --exclude xtask --exclude packmat-benches --allow-dirty --no-verify --quiet").run()?;
+        cargo("package --workspace --exclude xtask --exclude packmat-benches --exclude packmat-python --allow-dirty --no-verify --quiet").run()?;
         fs::create_dir_all(self.0.join("packages/.cargo"))?;
         let mut patches = String::from("[patch.crates-io]\n");
         for name in LIBRARIES
@@ -86,6 +98,33 @@ impl Outside {
         Ok(())
     }
 
+    /// Installs the Python package from `source`, and uses it and its command.
+    fn pip_install(&self, installed: &str, source: impl AsRef<OsStr>) -> Result<Environment> {
+        let folder = self.0.join(installed);
+        let environment = Environment::at(&folder)?;
+        self.building(environment.pip("install"), &folder).arg(source).run()?;
+        self.pack_and_multiply(installed)?;
+        let printed = environment.python("-c").arg(PYTHON_PROGRAM).current_dir(&folder).read()?;
+        ensure!(printed.trim() == "[4.0, -1.0] True", "Python printed {printed}");
+        Ok(environment)
+    }
+
+    /// The wheel stays in the target folder, where `.ci/run` takes it for pytest.
+    fn install_python_package(&self, url: &str) -> Result<()> {
+        let source = format!("git+{url}#subdirectory=crates/python");
+        let environment = self.pip_install("with-pip-from-git", source)?;
+
+        let wheels = target_dir().join("unoptimised-wheel");
+        if wheels.exists() {
+            fs::remove_dir_all(&wheels)?;
+        }
+        let pip = environment.pip("wheel --no-deps ./crates/python --wheel-dir");
+        self.building(pip, root()).arg(&wheels).run()?;
+        let wheel = wheels.read_dir()?.next().context("pip built no wheel")??.path();
+        ensure!(wheel.to_string_lossy().contains("-abi3-"), "{wheel:?} is not for all versions");
+        self.pip_install("with-pip-from-a-wheel", wheel).map(drop)
+    }
+
     /// A project whose program is the example in the library's README.
     fn downstream(&self, library: &str) -> Result<PathBuf> {
         let (name, folder) =
@@ -120,9 +159,10 @@ pub(crate) fn check() -> Result<()> {
     let url = format!("file://{}", root().display());
     outside
         .cargo(&outside.0, "install --quiet --debug --locked --root from-git packmat --git")
-        .arg(url)
+        .arg(&url)
         .run()?;
     outside.pack_and_multiply("from-git")?;
+    outside.install_python_package(&url)?;
 
     outside.unpack_packages()?;
     outside
@@ -154,6 +194,8 @@ pub(crate) fn check() -> Result<()> {
     for heavy in ["memmap2", "rayon", "tempfile"] {
         ensure!(!tree.contains(heavy), "packmat-kernels needs {heavy} even without features");
     }
+    let tree = cargo("tree --workspace").read()?;
+    ensure!(!tree.contains("pyo3"), "the workspace's tests would need Python");
     println!("each feature of packmat-formats builds by itself, and packmat-kernels without any");
     Ok(())
 }

@@ -11,10 +11,12 @@ mod llama_cpp;
 mod model;
 mod model_race;
 mod peers;
+mod python;
 mod race_table;
 mod scatter;
 mod shell;
 mod targets;
+mod torch_race;
 mod wasm;
 
 use clap::Parser;
@@ -51,9 +53,11 @@ enum Task {
     BenchModel(model_race::BenchModel),
     /// Race onnxruntime with the sentence encoder of the examples
     BenchEncoder(encoder_race::BenchEncoder),
+    /// Compare the Python package with torch's f32 and 8 bits, on four models
+    BenchTorch(torch_race::BenchTorch),
     /// Measure each codec's size, quality and speed on a real model, beside the best ggml types
     BenchCodecs(codecs::BenchCodecs),
-    /// Install the command and use each library from outside the checkout
+    /// Install the command and the Python package, and use each library, from outside the checkout
     CheckInstall,
     /// Have llama.cpp load, tokenize and run the GGUF files that packmat writes
     CheckLlamaCpp(llama_cpp::CheckLlamaCpp),
@@ -89,6 +93,7 @@ fn main() -> anyhow::Result<()> {
         Task::BenchGguf(task) => task.run(),
         Task::BenchModel(task) => task.run(),
         Task::BenchEncoder(task) => task.run(),
+        Task::BenchTorch(task) => task.run(),
         Task::BenchCodecs(task) => task.run(),
         Task::CheckInstall => install::check(),
         Task::CheckLlamaCpp(task) => task.run(),

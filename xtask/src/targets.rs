@@ -1,8 +1,8 @@
 //! The tests of the vector code, on every target.
 
-use std::env;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::{env, thread};
 
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
@@ -140,14 +140,52 @@ fn arm_cargo() -> Result<Command> {
     Ok(cargo)
 }
 
+/// Machines, each with the best target that it has.
+type Machines = Vec<(&'static str, Machine)>;
+/// Machines, each with the targets that passed on it.
+type Ran = Vec<(Machine, Vec<String>)>;
+
+fn test_on_each(machines: Machines, tests: &[PathBuf]) -> Result<Ran> {
+    let test = |(best, machine): (&str, Machine)| {
+        let targets = machine.test(tests, Some(best))?;
+        Ok((machine, targets))
+    };
+    machines.into_iter().map(test).collect()
+}
+
+fn test_other_x86(machines: Machines, tests: &[PathBuf], wants_sse4: bool) -> Result<Ran> {
+    let mut ran = test_on_each(machines, tests)?;
+    if cfg!(target_arch = "x86_64") && wants_sse4 {
+        let is_detection = |test: &&PathBuf| test.to_string_lossy().contains("/primitives-");
+        let detection: Vec<_> = tests.iter().filter(is_detection).cloned().collect();
+        let nearly_avx2 = ["SandyBridge", "Haswell,-fma", "Haswell,-xsave"];
+        let machines = nearly_avx2.map(|cpu| ("sse4", Machine::Qemu(cpu)));
+        ran.extend(test_on_each(machines.into(), &detection)?);
+    }
+    Ok(ran)
+}
+
+fn test_other_architectures(arm: Machines, wants_wasm: bool) -> Result<Ran> {
+    let mut ran = Vec::new();
+    if !arm.is_empty() {
+        let tests = build_tests(arm_cargo()?, PACKAGES)?;
+        assembly::check(&assembly::ARM, &tests)?;
+        ran = test_on_each(arm, &tests)?;
+    }
+    if wants_wasm {
+        let tests = build_tests(wasm::cargo(wasm::Vectors::Yes)?, WASM_PACKAGES)?;
+        ran.push((Machine::Node, Machine::Node.test(&tests, None)?));
+    }
+    Ok(ran)
+}
+
 impl TestTargets {
     pub(crate) fn run(self) -> Result<()> {
         let tests = build_tests(cargo(""), PACKAGES)?;
         let mut ran = vec![(Machine::Native, Machine::Native.test(&tests, None)?)];
         let wanted = |name: &str| self.targets.iter().any(|target| target == name);
         let native = |name: &str| ran[0].1.iter().any(|target| target == name);
-        // Each with the best target that it has.
-        let mut others = Vec::new();
+        let mut others = Machines::new();
         if cfg!(target_arch = "x86_64") {
             // On these an instruction of a higher target is fatal, so passing shows that none ran.
             others
@@ -166,30 +204,17 @@ impl TestTargets {
                 others.push(("avx512", Machine::Bochs("corei7_skylake_x")));
             }
         }
-        let mut arm_tests = Vec::new();
-        if others.iter().any(|(_, machine)| matches!(machine, Machine::Arm(_))) {
-            arm_tests = build_tests(arm_cargo()?, PACKAGES)?;
-            assembly::check(&assembly::ARM, &arm_tests)?;
-        }
-        for (best, machine) in others {
-            let tests = if matches!(machine, Machine::Arm(_)) { &arm_tests } else { &tests };
-            let targets = machine.test(tests, Some(best))?;
-            ran.push((machine, targets));
-        }
-        if cfg!(target_arch = "x86_64") && wanted("sse4") {
-            let detection: Vec<_> = tests
-                .iter()
-                .filter(|test| test.to_string_lossy().contains("/primitives-"))
-                .cloned()
-                .collect();
-            for cpu in ["SandyBridge", "Haswell,-fma", "Haswell,-xsave"] {
-                ran.push((Machine::Qemu(cpu), Machine::Qemu(cpu).test(&detection, Some("sse4"))?));
-            }
-        }
-        if wanted("wasm128") {
-            let tests = build_tests(wasm::cargo(wasm::Vectors::Yes)?, WASM_PACKAGES)?;
-            ran.push((Machine::Node, Machine::Node.test(&tests, None)?));
-        }
+        let (arm, x86): (Vec<_>, Vec<_>) =
+            others.into_iter().partition(|(_, machine)| matches!(machine, Machine::Arm(_)));
+        // An emulator takes one core, which leaves the others for the cross builds.
+        let (emulated, crossed) = thread::scope(|scope| {
+            let emulating = scope.spawn(|| test_other_x86(x86, &tests, wanted("sse4")));
+            let crossed = test_other_architectures(arm, wanted("wasm128"));
+            (emulating.join().expect("it does not panic"), crossed)
+        });
+        ran.extend(emulated?);
+        ran.extend(crossed?);
+
         println!();
         for target in &self.targets {
             let machines: Vec<_> = ran

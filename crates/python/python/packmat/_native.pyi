@@ -1,0 +1,103 @@
+"""The Rust half of the package. It is private, and trusts the Python half to pass fitting types."""
+
+from typing import Any, Self, final
+
+from numpy.typing import NDArray
+
+from ._arrays import Array
+from ._flags import Path
+from ._watching import Watcher
+
+__all__ = [
+    "MOST_THREADS",
+    "VERSION",
+    "Entry",
+    "Error",
+    "Linear",
+    "Store",
+    "Weights",
+    "check_writable",
+    "find_openmp",
+    "run",
+    "run_in_terminal",
+    "write_safetensors",
+]
+
+VERSION: str
+MOST_THREADS: int
+
+class Error(ValueError):
+    """A file, an array or an option that packmat cannot work with."""
+
+def run(arguments: list[str], arrays: list[Array] | None, watcher: Watcher) -> str:
+    """Runs a command line and gives its JSON. `pack` takes `arrays` in place of its source."""
+
+def run_in_terminal(arguments: list[str]) -> int:
+    """Is the whole command, which takes the process's signals. It gives the exit status."""
+
+def write_safetensors(
+    path: Path, arrays: list[Array], metadata: dict[str, str], watcher: Watcher
+) -> None: ...
+def check_writable(path: Path) -> None: ...
+def find_openmp(library: Path) -> bool:
+    """Looks for an OpenMP runtime among the dependencies of a library that is loaded."""
+
+@final
+class Store:
+    def __new__(cls, path: Path, flags: list[str], watcher: Watcher) -> Self: ...
+    def as_transformers_has_it(self, watcher: Watcher) -> Store:
+        """With Hugging Face's names and layout, and with FP8 weights decoded."""
+
+    def names(self) -> list[str]: ...
+    def entry(self, name: str) -> Entry: ...
+    def metadata(self) -> dict[str, str]: ...
+    def files(self) -> dict[str, bytes]: ...
+
+@final
+class Entry:
+    @property
+    def name(self) -> str: ...
+    @property
+    def shape(self) -> list[int]: ...
+    @property
+    def codec(self) -> str: ...
+    @property
+    def stored_bytes(self) -> int: ...
+    @property
+    def is_transposed(self) -> bool: ...
+    @property
+    def bias(self) -> list[float] | None: ...
+    @property
+    def numpy_type(self) -> str:
+        """The type of the values that `memory` lends and `decode` writes."""
+
+    def verify_checksum(self) -> None: ...
+    def memory(self) -> memoryview | None:
+        """A buffer with the values, if they need no decoding."""
+
+    def strings(self) -> list[bytes] | None: ...
+    def decode(self, out: NDArray[Any]) -> None: ...
+    def weights(self) -> Weights:
+        """Checks the checksum, and prepares for products."""
+
+@final
+class Weights:
+    def layer(self, width: int, untransposed: bool, relu: bool, precision: str) -> Linear:
+        """The product with inputs of `width` values."""
+
+@final
+class Linear:
+    @property
+    def outputs(self) -> int: ...
+    def apply(
+        self,
+        x: NDArray[Any],
+        bias: NDArray[Any] | None,
+        y: NDArray[Any],
+        threads: int | None,
+        in_openmp: bool,
+    ) -> None:
+        """All are contiguous float32, and `y` is new."""
+
+    def look_up_rows(self, indices: NDArray[Any], out: NDArray[Any]) -> None:
+        """From contiguous int64 into new float32."""

@@ -1,0 +1,120 @@
+"""Putting a file's tensors into a model."""
+
+import re
+from typing import TypeVar
+
+import torch
+
+from .._flags import Path
+from .._model import Model, open
+from .._native import Error
+from .._tensor import Precision, Tensor
+from .._watching import Watcher, note
+from . import _layers
+from ._buffers import computed_buffers
+from ._matrix import Matrix, decode
+from ._names import Part, parts_of
+from ._weight import PackedWeight, as_parameter
+
+AnyModule = TypeVar("AnyModule", bound=torch.nn.Module)
+
+
+def load(
+    model: AnyModule, path: Path, *, precision: Precision = "exact", no_map: bool = False
+) -> AnyModule:
+    """Makes `model` run on the file at `path`, for inference on the CPU, and returns it.
+
+    Its `Linear`, `Conv1D` and `Embedding` layers then compute on the mapped file, with torch's
+    threads. All other tensors are decoded. Tied weights stay tied, and the model is put into
+    evaluation mode. Make it under `torch.device("meta")`, and its float weights never exist.
+
+    Nothing may overwrite the file meanwhile, unless `no_map=True`: see `packmat.open`.
+    It raises `Error` if a tensor is missing or does not fit, and leaves the model as it was.
+    """
+    with Watcher("load") as watcher:
+        file = Model(open(path, no_map=no_map)._store.as_transformers_has_it(watcher))
+    found: list[tuple[Part, Tensor]] = []
+    absent: list[Part] = []
+    for part in parts_of(model):
+        name = next((name for name in part.names if name in file), None)
+        if name is None:
+            absent.append(part)
+        else:
+            found.append((part, file[name]))
+    _check_none_is_needed(absent, path)
+
+    # Tensors that are made under `inference_mode` could not be used outside of it.
+    with torch.inference_mode(False), torch.device("cpu"):
+        new = [(part, _replacement(part, stored, precision)) for part, stored in found]
+        blank = [part for part in absent if part.tensor.is_meta]
+        new += zip(blank, computed_buffers(model, blank), strict=True)
+    _note_unused(model, file.keys() - {stored.name for _, stored in found})
+    _note_turned(new)
+
+    for part, tensor in new:
+        for place in part.places:
+            setattr(place.module, place.attribute, tensor)
+            if isinstance(tensor, PackedWeight):
+                _layers.convert(place.module)
+    return model.eval()
+
+
+def _check_none_is_needed(absent: list[Part], path: Path) -> None:
+    def is_saved(part: Part) -> bool:
+        place = part.places[0]
+        return place.attribute not in place.module._non_persistent_buffers_set
+
+    if missing := [part.names[0] for part in absent if is_saved(part)]:
+        raise Error(
+            f"{path}: it lacks {_some(missing)}; if the model has other names than its "
+            "checkpoint, pack its `state_dict()`"
+        )
+
+
+def _replacement(part: Part, stored: Tensor, precision: Precision) -> torch.Tensor:
+    old = part.tensor
+    shape = stored.shape[::-1] if stored.transposed else stored.shape
+    if shape != old.shape:
+        raise Error(f"{stored.name!r} is {list(shape)}, but the model needs {list(old.shape)}")
+
+    layers = [
+        place.module
+        for place in part.places
+        if place.attribute == "weight" and _layers.takes_packed_weight(place.module)
+    ]
+    if layers and old.dim() == 2 and old.is_floating_point():
+        matrix = Matrix(stored, precision, is_turned=stored.transposed)
+        for layer in layers:
+            # What is wrong with it should show now, and not in the first forward pass.
+            _layers.matrix_as_used(layer, matrix).layer()
+        return as_parameter(PackedWeight(matrix, old.dtype), old.requires_grad)
+
+    values = decode(stored, old.dtype, is_turned=stored.transposed)
+    is_parameter = isinstance(old, torch.nn.Parameter)
+    return torch.nn.Parameter(values, old.requires_grad) if is_parameter else values
+
+
+def _note_unused(model: torch.nn.Module, unused: set[str]) -> None:
+    # Transformers lists what old checkpoints have to spare.
+    expected = getattr(model, "_keys_to_ignore_on_load_unexpected", None) or ()
+    names = [name for name in sorted(unused) if not any(re.search(key, name) for key in expected)]
+    if names:
+        note(f"the model has no use for {_some(names)}")
+
+
+def _note_turned(new: list[tuple[Part, torch.Tensor]]) -> None:
+    names = [
+        tensor.matrix.stored.name
+        for part, tensor in new
+        if isinstance(tensor, PackedWeight)
+        and _layers.matrix_as_used(part.places[0].module, tensor.matrix).is_turned
+    ]
+    if names:
+        note(
+            f"products with {_some(names)} are slower and always exact, because the file has them "
+            "as [in, out]; `transpose` in `pack` changes that"
+        )
+
+
+def _some(names: list[str]) -> str:
+    return repr(names[0]) + (f" and {len(names) - 1} more" if len(names) > 1 else "")

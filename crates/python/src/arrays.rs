@@ -1,0 +1,85 @@
+//! NumPy's arrays as tensors.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use packmat_console::output::StagedFile;
+use packmat_formats::safetensors;
+use packmat_tensor::{Bytes, DType, Entry, Error, Store};
+use pyo3::prelude::*;
+
+use crate::buffers::Lent;
+use crate::errors::to_python;
+use crate::threads::in_pool;
+use crate::watching::watch;
+
+const NUMPY_TYPES: [(&str, DType); 13] = [
+    ("bool", DType::Bool),
+    ("uint8", DType::UInt8),
+    ("int8", DType::Int8),
+    ("uint16", DType::UInt16),
+    ("int16", DType::Int16),
+    ("uint32", DType::UInt32),
+    ("int32", DType::Int32),
+    ("uint64", DType::UInt64),
+    ("int64", DType::Int64),
+    ("float16", DType::F16),
+    ("float32", DType::F32),
+    ("float64", DType::F64),
+    ("complex64", DType::Complex64),
+];
+
+pub(crate) fn numpy_name(dtype: DType) -> Option<&'static str> {
+    NUMPY_TYPES.iter().find(|(_, known)| *known == dtype).map(|(name, _)| *name)
+}
+
+fn dtype_named(name: &str) -> Result<DType, Error> {
+    // NumPy lacks this one, but torch and ml_dtypes agree on its name.
+    let mut types = NUMPY_TYPES.into_iter().chain([("bfloat16", DType::Bf16)]);
+    let (_, dtype) = types.find(|(known, _)| *known == name).ok_or_else(|| {
+        Error::unsupported(format!("its type {name} is not a number type that packmat takes"))
+    })?;
+    Ok(dtype)
+}
+
+/// Python's `_arrays.Array`.
+#[derive(FromPyObject)]
+pub(crate) struct Array {
+    name: String,
+    dtype: String,
+    shape: Vec<usize>,
+    data: Lent,
+}
+
+/// Nothing is copied.
+pub(crate) fn to_store(arrays: Vec<Array>) -> Result<Store, Error> {
+    let mut store = Store::default();
+    for Array { name, dtype, shape, data } in arrays {
+        let dtype = dtype_named(&dtype).map_err(|error| error.in_tensor(&name))?;
+        store.insert(Entry::from_bytes(&name, dtype, shape, Bytes::new(data))?)?;
+    }
+    Ok(store)
+}
+
+#[pyfunction]
+pub(crate) fn write_safetensors(
+    path: PathBuf,
+    arrays: Vec<Array>,
+    metadata: BTreeMap<String, String>,
+    watcher: &Bound<'_, PyAny>,
+) -> PyResult<()> {
+    let mut store = to_store(arrays).map_err(to_python)?;
+    *store.metadata_mut() = metadata;
+    watch(watcher, |host| {
+        let progress = &*host.watch(store.value_count());
+        let write = || StagedFile::write(&path, |file| safetensors::write(&store, file, progress));
+        let (file, ()) = in_pool(None, write)??;
+        host.note_all(&file.commit()?);
+        Ok(())
+    })
+}
+
+#[pyfunction]
+pub(crate) fn check_writable(path: PathBuf) -> PyResult<()> {
+    StagedFile::write(&path, |_| Ok(())).map(drop).map_err(to_python)
+}

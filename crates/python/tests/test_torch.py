@@ -1,0 +1,298 @@
+import copy
+import io
+import os
+import subprocess
+import sys
+import warnings
+
+import numpy as np
+import pytest
+import torch
+import transformers as hf
+
+import packmat
+import packmat.torch
+
+TOKENS = torch.arange(3, 13).reshape(2, 5)
+SIZES = {"vocab_size": 96, "hidden_size": 64, "num_attention_heads": 2, "num_hidden_layers": 1}
+IDS = {"pad_token_id": 0, "bos_token_id": 1, "eos_token_id": 2}
+CONV1D = "*.c_*.weight"
+
+MODELS = {
+    "gpt2": (hf.AutoModelForCausalLM, hf.GPT2Config(**SIZES, **IDS, n_positions=32), {}),
+    "llama": (hf.AutoModelForCausalLM, hf.LlamaConfig(**SIZES, intermediate_size=128), {}),
+    # Its linear layers are of a subclass that multiplies by itself.
+    "falcon": (hf.AutoModelForCausalLM, hf.FalconConfig(**SIZES), {}),
+    "bert": (hf.AutoModelForMaskedLM, hf.BertConfig(**SIZES, intermediate_size=128), {}),
+    "t5": (
+        hf.AutoModelForSeq2SeqLM,
+        hf.T5Config(vocab_size=96, d_model=64, d_kv=32, d_ff=128, num_layers=1, num_heads=2),
+        {"decoder_input_ids": TOKENS},
+    ),
+    "whisper": (
+        hf.AutoModelForSpeechSeq2Seq,
+        hf.WhisperConfig(
+            vocab_size=96,
+            d_model=48,
+            num_mel_bins=8,
+            max_source_positions=16,
+            encoder_layers=1,
+            decoder_layers=1,
+            encoder_ffn_dim=64,
+            decoder_ffn_dim=64,
+            **IDS,
+        ),
+        {
+            "input_ids": None,
+            "input_features": torch.arange(512.0).sin().view(2, 8, 32),
+            "decoder_input_ids": TOKENS,
+        },
+    ),
+}
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(1)
+
+
+def make(name, device="cpu"):
+    kind, config, _ = MODELS[name]
+    with torch.device(device):
+        return kind.from_config(copy.deepcopy(config)).eval()
+
+
+def inputs_of(name):
+    inputs = {"input_ids": TOKENS} | MODELS[name][2]
+    return {key: value for key, value in inputs.items() if value is not None}
+
+
+def pack_quietly(*arguments, **options):
+    """Tiny random models draw notes that are beside the point."""
+    with warnings.catch_warnings(action="ignore"):
+        return packmat.pack(*arguments, **options)
+
+
+def pack_model(name, **options):
+    make(name).save_pretrained("folder")
+    options.setdefault("transpose", CONV1D if name == "gpt2" else ())
+    return pack_quietly("folder", "model.sbs", **options)
+
+
+def unpacked(name):
+    """The same weights in Transformers' own layers."""
+    packmat.unpack("model.sbs", "unpacked/")
+    return MODELS[name][0].from_pretrained("unpacked")
+
+
+def assert_close(got, expected, bound=1e-5):
+    assert (got.shape, got.dtype) == (expected.shape, expected.dtype)
+    assert (got - expected).norm() <= bound * expected.norm()
+
+
+@pytest.mark.parametrize("codec", ["i8", "tcq4"])
+@pytest.mark.parametrize("name", MODELS)
+def test_a_meta_model_gives_the_results_of_the_unpacked_one(name, codec):
+    pack_model(name, codec=codec)
+    model = packmat.torch.load(make(name, "meta"), "model.sbs")
+    expected = unpacked(name)(**inputs_of(name)).logits
+    for mode in torch.no_grad, torch.inference_mode, torch.enable_grad:
+        with mode():
+            assert_close(model(**inputs_of(name)).logits, expected)
+
+
+def test_generation_matches_and_tied_weights_stay_tied():
+    pack_model("gpt2")
+    model = packmat.torch.load(make("gpt2").train(), "model.sbs")
+    assert model.lm_head.weight is model.transformer.wte.weight
+    assert type(model.transformer.h[0].mlp.c_fc).__name__ == "PackedConv1D"
+    options = {"max_new_tokens": 8, "do_sample": False}
+    assert model.generate(TOKENS, **options).equal(unpacked("gpt2").generate(TOKENS, **options))
+
+
+def test_conv1d_layers_that_were_not_transposed():
+    pack_model("gpt2", transpose=())
+    with pytest.warns(packmat.Note, match="slower and always exact"):
+        model = packmat.torch.load(make("gpt2", "meta"), "model.sbs")
+    assert_close(model(TOKENS).logits, unpacked("gpt2")(TOKENS).logits)
+    pack_model("gpt2", transpose=(), codec="tcq4")
+    with pytest.raises(packmat.Error, match="transpose it before it is packed"):
+        packmat.torch.load(make("gpt2", "meta"), "model.sbs")
+
+
+def test_a_file_fits_the_model_with_a_head_and_without():
+    whole = make("gpt2")
+    packmat.pack(whole.transformer.state_dict(), "base.sbs", codec="f32", transpose=CONV1D)
+    model = packmat.torch.load(make("gpt2", "meta"), "base.sbs")
+    assert_close(model(TOKENS).logits, whole(TOKENS).logits)
+
+    packmat.pack(whole.state_dict(), "whole.sbs", codec="f32", transpose=CONV1D)
+    with pytest.warns(packmat.Note, match="no use for 'lm_head.weight'"):
+        base = packmat.torch.load(make("gpt2", "meta").transformer, "whole.sbs")
+    assert_close(base(TOKENS)[0], whole.transformer(TOKENS)[0])
+
+
+def test_a_gguf_file_gives_the_references_logits(samples):
+    folder = samples / "gguf/models/llama"
+    with torch.device("meta"):
+        config = hf.AutoConfig.from_pretrained(folder)
+        model = hf.AutoModelForCausalLM.from_config(config, dtype=torch.float32)
+    packmat.torch.load(model, folder / "model.gguf")
+    reference = hf.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
+    assert_close(model(TOKENS).logits, reference(TOKENS).logits)
+
+
+def test_float_weights_are_never_allocated():
+    pack_model("llama")
+    model = make("llama", "meta")
+    with torch.profiler.profile(profile_memory=True) as profile:
+        packmat.torch.load(model, "model.sbs")
+    assert 0 < max(event.cpu_memory_usage for event in profile.events()) < 4 * 64 * 64
+    matrices = [weight for weight in model.parameters() if weight.dim() == 2]
+    assert {type(weight).__name__ for weight in matrices} == {"PackedWeight"}
+
+
+@pytest.fixture
+def layer():
+    packmat.pack(torch.nn.Linear(512, 1024).state_dict(), "layer.sbs")
+    return packmat.torch.load(torch.nn.Linear(512, 1024, device="meta"), "layer.sbs")
+
+
+def decoded_weight():
+    return torch.from_numpy(packmat.open("layer.sbs")["weight"].numpy())
+
+
+def test_other_types_layouts_and_precisions(layer):
+    x = torch.randn(512, 3, 2).permute(2, 1, 0)
+    expected = x @ decoded_weight().T + layer.bias
+    assert_close(layer(x), expected)
+    assert layer(x[:0]).shape == (0, 3, 1024)
+    assert_close(copy.deepcopy(layer).bfloat16()(x.bfloat16()), expected.bfloat16(), 1e-2)
+    rounding = packmat.torch.load(layer, "layer.sbs", precision="int8")
+    assert_close(rounding(x), expected, 2e-2)
+    assert not rounding(x).allclose(expected, atol=1e-5)
+
+
+COUNT_THREADS = """
+import os, sys, torch, packmat.torch
+layer = packmat.torch.load(torch.nn.Linear(512, 1024, device="meta"), "layer.sbs")
+x = torch.ones(4, 512)
+before = len(os.listdir("/proc/self/task"))
+for threads in 1, 7:
+    torch.set_num_threads(threads)
+    layer(x)
+    print(len(os.listdir("/proc/self/task")) - before)
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it counts threads in /proc")
+def test_products_take_torchs_threads(layer):
+    program = subprocess.run([sys.executable, "-c", COUNT_THREADS], capture_output=True, check=True)
+    with_one, with_seven = map(int, program.stdout.split())
+    assert with_one <= 0
+    assert with_seven >= 6
+
+
+def test_a_gradient_is_refused(layer):
+    for y in layer(torch.ones(512)), torch.ones(512) @ layer.weight.T:
+        with pytest.raises(RuntimeError, match="is for inference"):
+            y.sum().backward()
+    layer.requires_grad_(False)
+    with pytest.raises(RuntimeError, match="is for inference"):
+        layer(torch.ones(512, requires_grad=True)).sum().backward()
+
+
+def test_a_weight_can_be_read_but_not_changed(layer):
+    weight, expected = layer.weight, decoded_weight()
+    with torch.no_grad():
+        assert weight[torch.tensor([-1, 3])].equal(expected[[-1, 3]])
+        assert weight[2:9:3].equal(expected[2:9:3])
+        with pytest.warns(packmat.Note, match="decoded whole"):
+            assert torch.cat([weight, weight * 2]).equal(torch.cat([expected, expected * 2]))
+        for change in weight.zero_, weight.data.normal_, lambda: weight.__setitem__(0, 1):
+            with pytest.raises(RuntimeError, match="cannot be changed"):
+                change()
+    with pytest.raises(RuntimeError, match="only on the CPU"):
+        layer.to("meta")
+    saved = io.BytesIO()
+    torch.save(layer.state_dict(), saved)
+    assert torch.load(io.BytesIO(saved.getvalue()))["weight"].equal(expected)
+
+
+def test_wrong_inputs_raise(layer):
+    with pytest.raises(packmat.Error, match="inputs of 512 values, not 256"):
+        layer(torch.ones(2, 256))
+    with pytest.warns(packmat.Note, match="no use for 'bias'"):
+        table = packmat.torch.load(torch.nn.Embedding(1024, 512), "layer.sbs")
+    for row in -1, 1024, 1 << 32:
+        with pytest.raises(IndexError, match=f"row {row} is not among the 1024"):
+            table(torch.tensor([row]))
+
+
+def test_a_model_that_does_not_fit_stays_as_it_was(layer):
+    with_blank = torch.nn.Linear(512, 1024)
+    with_blank.register_buffer("blank", torch.empty(3, device="meta"), persistent=False)
+    for model, message in [
+        (torch.nn.Linear(512, 1000), r"is \[1024, 512\], but the model needs \[1000, 512\]"),
+        (torch.nn.Sequential(torch.nn.Linear(512, 1024)), "lacks '0.weight' and 1 more"),
+        (with_blank, "the buffer 'blank' is on the meta device"),
+    ]:
+        with pytest.raises(packmat.Error, match=message):
+            packmat.torch.load(model, "layer.sbs")
+        assert {type(weight) for weight in model.parameters()} == {torch.nn.Parameter}
+
+
+def test_a_state_dict_in_bf16_is_packed_as_it_is():
+    values = torch.randn(4, 6).bfloat16().T
+    packmat.pack({"w": values}, "w.sbs", codec="keep")
+    tensor = packmat.open("w.sbs")["w"]
+    assert tensor.codec == "bf16"
+    np.testing.assert_array_equal(tensor.numpy(), values.float())
+
+
+@pytest.mark.parametrize("diagonal", [False, True])
+def test_statistics_are_the_mean_of_outer_products(diagonal):
+    model = torch.nn.Sequential(torch.nn.Dropout(), torch.nn.Linear(8, 4))
+    batches = [torch.randn(2, 5, 8), torch.randn(8)]
+    packmat.torch.calibrate(model, iter(batches), "stats.safetensors", diagonal=diagonal)
+    x = torch.cat([batch.view(-1, 8) for batch in batches]).double()
+    expected = x.T @ x / 11
+    found = packmat.open("stats.safetensors")["1.weight"].numpy()
+    np.testing.assert_allclose(found, expected.diag() if diagonal else expected, atol=1e-6)
+    assert model.training and not model[1]._forward_pre_hooks
+
+
+def test_padding_is_left_out_and_equal_inputs_are_stored_once():
+    model = make("bert")
+    mask = torch.tensor([[1, 1, 1, 0, 0]])
+    packmat.torch.calibrate(model, [{"input_ids": TOKENS[:1], "attention_mask": mask}], "a")
+    packmat.torch.calibrate(model, [(TOKENS[:1, :3],)], "b")
+    padded, plain = packmat.open("a"), packmat.open("b")
+    for name in plain:
+        np.testing.assert_allclose(padded[name].numpy(), plain[name].numpy(), atol=1e-4)
+    attention = "bert.encoder.layer.0.attention.self"
+    assert plain.metadata[f"{attention}.key.weight"] == f"{attention}.query.weight"
+
+
+@pytest.mark.parametrize("name", ["gpt2", "t5"])
+def test_a_calibration_covers_the_checkpoint_and_helps(name):
+    exact, inputs = make(name), inputs_of(name)
+    packmat.torch.calibrate(exact, [inputs], "stats.safetensors")
+    # Without its head, as GPT-2's real checkpoint is.
+    tensors = dict(exact.base_model.named_parameters())
+    options = {"codec": "tcq3", "transpose": CONV1D if name == "gpt2" else ()}
+    errors = []
+    for calibration in None, "stats.safetensors":
+        report = pack_quietly(tensors, "model.sbs", calibration=calibration, **options)
+        model = packmat.torch.load(make(name, "meta"), "model.sbs")
+        errors.append((model(**inputs).logits - exact(**inputs).logits).norm())
+    assert errors[1] < 0.8 * errors[0]
+    assert not [note for note in report["notes"] if "lacks" in note]
+
+
+def test_a_calibration_of_nothing_is_refused():
+    with pytest.raises(packmat.Error, match="nothing to record"):
+        packmat.torch.calibrate(torch.nn.Linear(2, 2), [], "stats.safetensors")
+    with pytest.raises(FileNotFoundError):
+        packmat.torch.calibrate(torch.nn.Linear(2, 2), [None], "nowhere/stats.safetensors")
+    assert os.listdir() == []
