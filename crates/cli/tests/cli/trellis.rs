@@ -223,7 +223,7 @@ fn gemma_cpp_cannot_have_them() {
 #[test]
 fn tables_of_positions_get_8_bits() {
     let desk = Desk::new();
-    let names = ["wte.weight", "wpe.weight", "encoder.embed_positions.weight", "pos_ff.weight"];
+    let names = ["pose.wte.weight", "wpe.weight", "embed_positions.weight", "pos_ff.weight"];
     desk.save("in", names.map(|name| noise(name, &[16, 64])));
     desk.run("pack in -o m.sbs --codec tcq3");
     let packed = desk.open("m.sbs");

@@ -25,7 +25,9 @@ pub(super) fn is_embedding(name: &str) -> bool {
 
 /// Whether an embedding is one of positions, and not of tokens.
 pub(super) fn holds_positions(name: &str) -> bool {
-    parts(name).any(|part| part == "wpe" || part.contains("pos"))
+    parts(name).flat_map(|part| part.split('_')).any(|word| {
+        ["wpe", "pos"].contains(&word) || word.starts_with("position") || word.starts_with("posemb")
+    })
 }
 
 /// How many columns of a token embedding hardly vary, and drown in the error of `distortion`.
