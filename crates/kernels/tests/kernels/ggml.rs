@@ -34,7 +34,7 @@ pub(crate) fn random_bytes(codec: Ggml, [rows, cols]: [usize; 2]) -> Vec<u8> {
     (0..count).flat_map(|_| ordinary.choose(&mut rng).unwrap().0).copied().collect()
 }
 
-fn random(codec: Ggml, shape: [usize; 2]) -> Entry {
+pub(crate) fn random(codec: Ggml, shape: [usize; 2]) -> Entry {
     entry_of(codec, shape, Bytes::new(random_bytes(codec, shape)))
 }
 

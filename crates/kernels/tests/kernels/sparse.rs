@@ -5,7 +5,7 @@ use crate::{gaussian, in_pool, plain_product, relative_rms};
 
 const BLOCKS: [Block; 2] = [Block::FourByFour, Block::OneByOne];
 
-fn layer(
+pub(crate) fn layer(
     [rows, cols]: [usize; 2],
     weights: &[f32],
     block: Block,

@@ -35,7 +35,7 @@ pub(crate) fn entry_of(Geometry { codec, rows, cols, kept }: Geometry, bytes: By
     Entry::from_trellis("w", codec, Shape::new([rows, cols]).unwrap(), kept, bytes).unwrap()
 }
 
-fn random(codec: Trellis, rows: usize, cols: usize) -> Entry {
+pub(crate) fn random(codec: Trellis, rows: usize, cols: usize) -> Entry {
     let (geometry, bytes) = random_bytes(codec, rows, cols);
     entry_of(geometry, Bytes::new(bytes))
 }
