@@ -42,21 +42,30 @@ fn dtype_named(name: &str) -> Result<DType, Error> {
     Ok(dtype)
 }
 
-/// Python's `_arrays.Array`.
+/// The two classes of Python's `_arrays`.
 #[derive(FromPyObject)]
-pub(crate) struct Array {
-    name: String,
-    dtype: String,
-    shape: Vec<usize>,
-    data: Lent,
+pub(crate) enum Given {
+    Array { name: String, dtype: String, shape: Vec<usize>, data: Lent },
+    Stored { name: String, entry: Py<crate::entry::Entry> },
+}
+
+impl Given {
+    fn into_entry(self) -> Result<Entry, Error> {
+        match self {
+            Self::Array { name, dtype, shape, data } => {
+                let dtype = dtype_named(&dtype).map_err(|error| error.in_tensor(&name))?;
+                Entry::from_bytes(&name, dtype, shape, Bytes::new(data))
+            }
+            Self::Stored { name, entry } => Ok(entry.get().stored.clone().renamed(&name)),
+        }
+    }
 }
 
 /// Nothing is copied.
-pub(crate) fn to_store(arrays: Vec<Array>) -> Result<Store, Error> {
+pub(crate) fn to_store(arrays: Vec<Given>) -> Result<Store, Error> {
     let mut store = Store::default();
-    for Array { name, dtype, shape, data } in arrays {
-        let dtype = dtype_named(&dtype).map_err(|error| error.in_tensor(&name))?;
-        store.insert(Entry::from_bytes(&name, dtype, shape, Bytes::new(data))?)?;
+    for given in arrays {
+        store.insert(given.into_entry()?)?;
     }
     Ok(store)
 }
@@ -64,16 +73,19 @@ pub(crate) fn to_store(arrays: Vec<Array>) -> Result<Store, Error> {
 #[pyfunction]
 pub(crate) fn write_safetensors(
     path: PathBuf,
-    arrays: Vec<Array>,
+    arrays: Vec<Given>,
     metadata: BTreeMap<String, String>,
     watcher: &Bound<'_, PyAny>,
 ) -> PyResult<()> {
     let mut store = to_store(arrays).map_err(to_python)?;
     *store.metadata_mut() = metadata;
-    watch(watcher, |host| {
+    // In two steps, so that an exception during the first leaves an old file as it was.
+    let (file, ()) = watch(watcher, |host| {
         let progress = &*host.watch(store.value_count());
         let write = || StagedFile::write(&path, |file| safetensors::write(&store, file, progress));
-        let (file, ()) = in_pool(None, write)??;
+        Ok(in_pool(None, write)??)
+    })?;
+    watch(watcher, |host| {
         host.note_all(&file.commit()?);
         Ok(())
     })

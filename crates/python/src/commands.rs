@@ -6,19 +6,29 @@ use clap::Parser;
 use packmat::Arguments;
 use pyo3::prelude::*;
 
-use crate::arrays::{Array, to_store};
+use crate::arrays::{Given, to_store};
 use crate::errors::to_python;
+use crate::store::Store;
 use crate::watching::watch;
+
+#[derive(FromPyObject)]
+pub(crate) enum Tensors {
+    Model(Py<Store>),
+    Arrays(Vec<Given>),
+}
 
 #[pyfunction]
 pub(crate) fn run(
     arguments: Vec<OsString>,
-    arrays: Option<Vec<Array>>,
+    tensors: Option<Tensors>,
     watcher: &Bound<'_, PyAny>,
 ) -> PyResult<String> {
     let mut arguments = Arguments::try_parse_from(arguments).map_err(to_python)?;
-    if let Some(arrays) = arrays {
-        arguments.give_tensors(to_store(arrays).map_err(to_python)?);
+    if let Some(tensors) = tensors {
+        arguments.give_tensors(match tensors {
+            Tensors::Model(model) => model.get().stored().clone(),
+            Tensors::Arrays(arrays) => to_store(arrays).map_err(to_python)?,
+        });
     }
     // In two steps, so that an exception during the first leaves an old output as it was.
     let mut report = watch(watcher, |host| arguments.run(host))?;

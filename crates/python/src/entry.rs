@@ -34,7 +34,9 @@ impl Entry {
         py: Python<'_>,
         work: impl FnOnce(&tensor::Entry) -> Result<T, tensor::Error> + Send,
     ) -> PyResult<T> {
-        py.detach(|| in_pool(None, || work(self.real()?))).map_err(to_python)?.map_err(to_python)
+        py.detach(|| in_pool(self.model.threads, || work(self.real()?)))
+            .map_err(to_python)?
+            .map_err(to_python)
     }
 
     /// The stored type, if NumPy has it and it needs no scale.

@@ -2,8 +2,9 @@
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
+use std::num::NonZeroUsize;
 use std::path::PathBuf;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use anyhow::Context;
 use packmat_console::text::visible;
@@ -24,8 +25,10 @@ pub(crate) struct Store(Arc<Contents>);
 
 pub(crate) struct Contents {
     stored: tensor::Store,
-    /// Made when an FP8 tensor is first read, so that a file with damaged scales still opens.
-    with_fp8_decoded: OnceLock<tensor::Store>,
+    /// An error waits until an FP8 tensor is read, so that a file with damaged scales still opens.
+    with_fp8_decoded: Result<tensor::Store, String>,
+    /// Those that read its tensors. Without a number, there is one for each core.
+    pub(crate) threads: Option<NonZeroUsize>,
 }
 
 impl Contents {
@@ -37,20 +40,17 @@ impl Contents {
         if entry.is_real() || numpy_name(entry.dtype()).is_some() {
             return Ok(entry);
         }
-        let decoded = match self.with_fp8_decoded.get() {
-            Some(decoded) => decoded,
-            None => {
-                let decoded = checkpoint::with_fp8_decoded(&self.stored)?.store;
-                self.with_fp8_decoded.get_or_init(|| decoded)
-            }
-        };
-        Ok(decoded.get(entry.name()).unwrap_or(entry))
+        Ok(self.with_fp8_decoded()?.get(entry.name()).unwrap_or(entry))
+    }
+
+    fn with_fp8_decoded(&self) -> Result<&tensor::Store, tensor::Error> {
+        self.with_fp8_decoded.as_ref().map_err(tensor::Error::invalid)
     }
 }
 
-impl From<tensor::Store> for Store {
-    fn from(stored: tensor::Store) -> Self {
-        Self(Arc::new(Contents { stored, with_fp8_decoded: OnceLock::new() }))
+impl Store {
+    pub(crate) fn stored(&self) -> &tensor::Store {
+        &self.0.stored
     }
 }
 
@@ -60,17 +60,33 @@ impl Store {
     fn open(path: PathBuf, flags: Vec<OsString>, watcher: &Bound<'_, PyAny>) -> PyResult<Self> {
         watch(watcher, |host| {
             Target::from_env().context("PACKMAT_TARGET")?;
-            Ok(in_pool(None, || packmat::open(&path, &flags, host))??.into())
+            in_pool(None, || {
+                let stored = packmat::open(&path, &flags, host)?;
+                let with_fp8_decoded = checkpoint::with_fp8_decoded(&stored)
+                    .map(|decoded| host.tell(decoded))
+                    .map_err(|error| error.to_string());
+                Ok(Self(Arc::new(Contents { stored, with_fp8_decoded, threads: None })))
+            })?
         })
     }
 
-    fn as_transformers_has_it(&self, watcher: &Bound<'_, PyAny>) -> PyResult<Self> {
+    fn as_transformers_has_it(
+        &self,
+        threads: NonZeroUsize,
+        watcher: &Bound<'_, PyAny>,
+    ) -> PyResult<Self> {
+        let threads = Some(threads);
         watch(watcher, |host| {
-            let convert = || {
-                let renamed = packmat::in_hugging_face_form(&self.0.stored, host)?;
-                checkpoint::with_fp8_decoded(&renamed)
+            let source = self.0.with_fp8_decoded()?;
+            let is_decoded = |old: &tensor::Entry| {
+                source.get(old.name()).is_ok_and(|new| new.dtype() != old.dtype())
             };
-            Ok(host.tell(in_pool(None, convert)??).into())
+            if self.stored().entries().iter().any(is_decoded) {
+                host.note("FP8 weights are decoded into memory; `pack` with a codec avoids that");
+            }
+            let stored = in_pool(threads, || packmat::in_hugging_face_form(source, host))??;
+            let with_fp8_decoded = Ok(stored.clone());
+            Ok(Self(Arc::new(Contents { stored, with_fp8_decoded, threads })))
         })
     }
 

@@ -57,6 +57,27 @@ def test_options_reach_the_file(arrays):
     assert packmat.pack(arrays, dry_run=True)["output"] is None
 
 
+def test_an_open_model_and_its_tensors_are_packed_as_their_file_is(arrays):
+    os.mkdir("folder")
+    packmat.pack(arrays, "plain.sbs", codec="keep")
+    packmat.unpack("plain.sbs", "folder/model.safetensors")
+    Path("folder/config.json").write_text("{}")
+    packmat.pack("folder", "turned.sbs", transpose="*.weight")
+    model = packmat.open("turned.sbs")
+
+    packmat.pack(model, "whole.sbs")
+    assert Path("whole.sbs").read_bytes() == Path("turned.sbs").read_bytes()
+    packmat.pack({"renamed": model["layer.weight"], "new": np.ones(2)}, "some.sbs")
+    renamed = packmat.open("some.sbs")["renamed"]
+    assert renamed.transposed
+    np.testing.assert_array_equal(renamed.numpy(), model["layer.weight"].numpy())
+
+
+def test_an_empty_selection_is_refused(packed):
+    with pytest.raises(packmat.Error, match="selects no tensor"):
+        packmat.unpack(packed, "x.safetensors", only=[])
+
+
 @pytest.mark.parametrize("name", ["-o.sbs", "a b=c.sbs", "größe.sbs", os.fsdecode(b"\xff.sbs")])
 def test_any_file_name_works(name, arrays):
     packmat.pack(arrays, name)
@@ -111,6 +132,14 @@ def long_job(random):
     return {f"{layer}.weight": matrix for layer in range(50_000)}
 
 
+@pytest.fixture(autouse=True)
+def ctrl_c_is_not_ignored():
+    """A job in the background of a script starts with that signal ignored."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
 @contextmanager
 def interrupted_when(is_ready):
     """Only if the call has released the GIL does the thread that waits here get to run."""
@@ -121,12 +150,9 @@ def interrupted_when(is_ready):
             time.sleep(0.01)
         os.kill(os.getpid(), signal.SIGINT)
 
-    # A job in the background of a script starts with this signal ignored.
-    before = signal.signal(signal.SIGINT, signal.default_int_handler)
     threading.Thread(target=interrupt).start()
     with pytest.raises(KeyboardInterrupt):
         yield
-    signal.signal(signal.SIGINT, before)
 
 
 def test_a_long_call_shows_progress_and_stops_cleanly(long_job, arrays, capsys):
@@ -146,3 +172,15 @@ def test_a_long_call_shows_progress_and_stops_cleanly(long_job, arrays, capsys):
 def test_the_command_has_its_own_exit_statuses():
     assert subprocess.call([*COMMAND, "verify", "nowhere"]) == 1
     assert subprocess.call([*COMMAND, "verify"]) == 2
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="it sends a signal")
+def test_ctrl_c_ends_the_command_cleanly(random, capfd):
+    np.save("w.npy", random.standard_normal((4096, 4096), np.float32))
+    command = subprocess.Popen([*COMMAND, "pack", "w.npy", "-o", "w.sbs", "--codec", "tcq4"])
+    while len(os.listdir()) == 1 and command.poll() is None:
+        time.sleep(0.01)
+    command.send_signal(signal.SIGINT)
+    assert command.wait() == 1
+    assert "interrupted" in capfd.readouterr().err
+    assert os.listdir() == ["w.npy"]

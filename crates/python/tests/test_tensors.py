@@ -107,6 +107,18 @@ def test_bf16_and_scaled_fp8_are_decoded():
     assert model["a.weight"].apply([1, 1]).tolist() == [9, -1.5]
 
 
+def test_fp8_without_scales_draws_a_note():
+    write_safetensors("w.safetensors", {"w": ("F8_E4M3", [1, 1], bytes([0x40]))})
+    with pytest.warns(packmat.Note, match="without scales"):
+        assert packmat.open("w.safetensors")["w"].numpy().tolist() == [[2]]
+
+
+def test_a_large_tensor_is_decoded_in_pieces():
+    bits = np.arange((1 << 24) + 5, dtype=np.uint32) % 9973 + 0x2000
+    write_safetensors("w.safetensors", {"w": ("BF16", [len(bits)], bits.astype("<u2").tobytes())})
+    assert np.array_equal(packmat.open("w.safetensors")["w"].numpy(), (bits << 16).view(np.float32))
+
+
 def test_strings_come_as_bytes(samples):
     model = packmat.open(samples / "fcp/checkpoint.fcv1")
     [strings] = [tensor for tensor in model.values() if tensor.codec == "string"]

@@ -3,6 +3,7 @@ import io
 import os
 import subprocess
 import sys
+import tracemalloc
 import warnings
 
 import numpy as np
@@ -108,6 +109,8 @@ def test_generation_matches_and_tied_weights_stay_tied():
     assert type(model.transformer.h[0].mlp.c_fc).__name__ == "PackedConv1D"
     options = {"max_new_tokens": 8, "do_sample": False}
     assert model.generate(TOKENS, **options).equal(unpacked("gpt2").generate(TOKENS, **options))
+    with pytest.raises(RuntimeError, match="`packmat.unpack` writes a checkpoint"):
+        model.save_pretrained("saved")
 
 
 def test_conv1d_layers_that_were_not_transposed():
@@ -162,6 +165,31 @@ def decoded_weight():
     return torch.from_numpy(packmat.open("layer.sbs")["weight"].numpy())
 
 
+def test_neither_loading_nor_a_product_decodes_into_numpy(layer):
+    tracemalloc.start()
+    packmat.torch.load(layer, "layer.sbs")(torch.ones(512))
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert peak < 512 * 1024
+
+
+def torchs_transformer(device="cpu"):
+    sizes = {"num_encoder_layers": 1, "num_decoder_layers": 1, "dim_feedforward": 96}
+    return torch.nn.Transformer(64, 2, **sizes, batch_first=True, device=device).eval()
+
+
+def test_torchs_own_transformer_runs_without_decoding():
+    packmat.pack(torchs_transformer().state_dict(), "model.sbs")
+    model = packmat.torch.load(torchs_transformer("meta"), "model.sbs")
+    expected = torchs_transformer()
+    file = packmat.open("model.sbs")
+    expected.load_state_dict({name: torch.tensor(file[name].numpy()) for name in file})
+    source, target = torch.randn(2, 5, 64), torch.randn(2, 3, 64)
+    for mode in torch.no_grad, torch.inference_mode, torch.enable_grad:
+        with mode():
+            assert_close(model(source, target), expected(source, target))
+
+
 def test_other_types_layouts_and_precisions(layer):
     x = torch.randn(512, 3, 2).permute(2, 1, 0)
     expected = x @ decoded_weight().T + layer.bias
@@ -177,20 +205,20 @@ COUNT_THREADS = """
 import os, sys, torch, packmat.torch
 layer = packmat.torch.load(torch.nn.Linear(512, 1024, device="meta"), "layer.sbs")
 x = torch.ones(4, 512)
-before = len(os.listdir("/proc/self/task"))
 for threads in 1, 7:
     torch.set_num_threads(threads)
+    before = set(os.listdir("/proc/self/task"))
     layer(x)
-    print(len(os.listdir("/proc/self/task")) - before)
+    print(len(set(os.listdir("/proc/self/task")) - before))
 """
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="it counts threads in /proc")
+@pytest.mark.skipif(not torch.backends.openmp.is_available(), reason="torch has no OpenMP")
 def test_products_take_torchs_threads(layer):
     program = subprocess.run([sys.executable, "-c", COUNT_THREADS], capture_output=True, check=True)
-    with_one, with_seven = map(int, program.stdout.split())
-    assert with_one <= 0
-    assert with_seven >= 6
+    # OpenMP counts the calling thread. A pool of packmat's own would start seven.
+    assert program.stdout.split() == [b"0", b"6"]
 
 
 def test_a_gradient_is_refused(layer):
@@ -207,9 +235,21 @@ def test_a_weight_can_be_read_but_not_changed(layer):
     with torch.no_grad():
         assert weight[torch.tensor([-1, 3])].equal(expected[[-1, 3]])
         assert weight[2:9:3].equal(expected[2:9:3])
+        assert weight[-2].numpy().tolist() == expected[-2].tolist()
+        assert (
+            f"{copy.deepcopy(weight[1])[2]:.3f}" == f"{weight[1][2]:.3f}" == f"{expected[1, 2]:.3f}"
+        )
+        assert (weight[:4].T[1:3] * 2).equal(expected[:4].T[1:3] * 2)
         with pytest.warns(packmat.Note, match="decoded whole"):
             assert torch.cat([weight, weight * 2]).equal(torch.cat([expected, expected * 2]))
-        for change in weight.zero_, weight.data.normal_, lambda: weight.__setitem__(0, 1):
+        for change in [
+            weight.zero_,
+            weight.data.normal_,
+            weight.data[3].zero_,
+            weight[:5].view(-1)[7:].zero_,
+            lambda: weight.__setitem__(0, 1),
+            lambda: setattr(weight, "data", expected),
+        ]:
             with pytest.raises(RuntimeError, match="cannot be changed"):
                 change()
     with pytest.raises(RuntimeError, match="only on the CPU"):
@@ -272,6 +312,34 @@ def test_padding_is_left_out_and_equal_inputs_are_stored_once():
         np.testing.assert_allclose(padded[name].numpy(), plain[name].numpy(), atol=1e-4)
     attention = "bert.encoder.layer.0.attention.self"
     assert plain.metadata[f"{attention}.key.weight"] == f"{attention}.query.weight"
+
+
+def test_an_encoders_mask_hides_nothing_of_the_decoder():
+    model = make("t5")
+    mask = torch.tensor([[1, 1, 1, 0, 0]] * 2)
+    batch = {"input_ids": TOKENS + 1, "attention_mask": mask, "decoder_input_ids": TOKENS}
+    packmat.torch.calibrate(model, [batch], "stats.safetensors")
+    x = model.decoder.block[0].layer[0].layer_norm(model.shared(TOKENS)).detach().view(10, -1)
+    found = packmat.open("stats.safetensors")["decoder.block.0.layer.0.SelfAttention.q.weight"]
+    np.testing.assert_allclose(found.numpy(), x.T @ x / 10, atol=1e-5)
+
+
+@pytest.mark.parametrize("width", [8, 6])
+def test_statistics_of_torchs_attention(width):
+    attention = torch.nn.MultiheadAttention(8, 2, kdim=width, vdim=width, batch_first=True)
+    torch.nn.init.normal_(attention.out_proj.bias)
+    query, key, value = torch.randn(1, 5, 8), torch.randn(1, 5, width), torch.randn(1, 5, width)
+    packmat.torch.calibrate(attention, [(query, key, value)], "stats.safetensors")
+    found = packmat.open("stats.safetensors")
+
+    x = torch.cat([query, key, value]).view(15, 8) if width == 8 else key[0]
+    name = "in_proj_weight" if width == 8 else "k_proj_weight"
+    np.testing.assert_allclose(found[name].numpy(), x.T @ x / len(x), atol=1e-5)
+    # The outputs follow from the inputs of the last matrix.
+    with torch.no_grad():
+        y = attention(query, key, value)[0][0] - attention.out_proj.bias
+        weight, moments = attention.out_proj.weight, torch.tensor(found["out_proj.weight"].numpy())
+        assert_close(weight @ moments @ weight.T, y.T @ y / 5)
 
 
 @pytest.mark.parametrize("name", ["gpt2", "t5"])

@@ -3,10 +3,13 @@
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
+
+from . import _native
+from ._tensor import Tensor
 
 
 @dataclass(frozen=True)
@@ -17,14 +20,27 @@ class Array:
     data: NDArray[np.uint8]
 
 
-def lend(arrays: Mapping[str, ArrayLike]) -> list[Array]:
+@dataclass(frozen=True)
+class Stored:
+    """A tensor of an open file, which has more to it than its values."""
+
+    name: str
+    entry: _native.Entry
+
+
+Lent: TypeAlias = Array | Stored
+
+
+def lend(arrays: Mapping[str, ArrayLike]) -> list[Lent]:
     """Only those are copied that are not contiguous, little-endian and on the CPU."""
     return [_lend(name, values) for name, values in arrays.items()]
 
 
-def _lend(name: str, values: Any) -> Array:
+def _lend(name: str, values: Any) -> Lent:
     if not isinstance(name, str):
         raise TypeError(f"a tensor's name must be a str, not {name!r}")
+    if isinstance(values, Tensor):
+        return Stored(name, values._entry)
     # Whoever has a tensor of torch has imported it.
     torch = sys.modules.get("torch")
     if torch and isinstance(values, torch.Tensor):

@@ -8,8 +8,9 @@ from typing import Any, TypeAlias, Unpack
 from numpy.typing import ArrayLike
 
 from . import _native
-from ._arrays import Array, lend
+from ._arrays import Lent, lend
 from ._flags import Path, Reading, flags
+from ._model import Model
 from ._watching import Watcher
 
 Report: TypeAlias = dict[str, Any]
@@ -34,7 +35,7 @@ def pack(
 ) -> Report:
     """Compresses weights into an `.sbs` file, or into a GGUF file if `output` ends in `.gguf`.
 
-    `source` is anything that `open` reads, or a dict of arrays or of torch's tensors. `codec` is
+    `source` is anything that `open` reads or gives, or a dict of arrays or tensors. `codec` is
     for the weight matrices, and is `i8` by default. `tensor` maps globs of names to other codecs,
     and `prune` maps them to densities. `packmat help pack` describes all the options.
     """
@@ -52,6 +53,8 @@ def pack(
         dry_run=dry_run,
         threads=threads,
     )
+    if isinstance(source, Model):
+        return _run("pack", ["the model"], options, progress, source._store)
     if isinstance(source, Mapping):
         return _run("pack", ["the arrays"], options, progress, lend(source))
     return _run("pack", [source], options, progress)
@@ -64,7 +67,7 @@ def unpack(
     dtype: str | None = None,
     hf: bool = False,
     shard_size: int | str | None = None,
-    only: str | Iterable[str] = (),
+    only: str | Iterable[str] | None = None,
     threads: int | None = None,
     progress: bool | None = None,
     **reading: Unpack[Reading],
@@ -80,7 +83,7 @@ def unpack(
         dtype=dtype,
         hf=hf,
         shard_size=shard_size,
-        only=only,
+        only=_some_globs(only),
         threads=threads,
     )
     return _run("unpack", [file], options, progress)
@@ -90,13 +93,13 @@ def diff(
     a: Path,
     b: Path,
     *,
-    only: str | Iterable[str] = (),
+    only: str | Iterable[str] | None = None,
     threads: int | None = None,
     progress: bool | None = None,
     **reading: Unpack[Reading],
 ) -> Report:
     """Measures the error of each tensor of `b` against `a`, and compares their side files."""
-    return _run("diff", [a, b], flags(reading, only=only, threads=threads), progress)
+    return _run("diff", [a, b], flags(reading, only=_some_globs(only), threads=threads), progress)
 
 
 def verify(
@@ -110,14 +113,23 @@ def verify(
     return _run("verify", [file], flags(reading, threads=threads), progress)
 
 
+def _some_globs(only: str | Iterable[str] | None) -> list[str] | None:
+    """Without any flag, the command would take all tensors."""
+    if only is None:
+        return None
+    if globs := [only] if isinstance(only, str) else list(only):
+        return globs
+    raise _native.Error("`only` is empty, so it selects no tensor")
+
+
 def _run(
     command: str,
     paths: list[Path],
     options: list[str],
     progress: bool | None,
-    arrays: list[Array] | None = None,
+    tensors: _native.Store | list[Lent] | None = None,
 ) -> Report:
     arguments = ["packmat", command, *options, "--", *map(os.fsdecode, paths)]
     with Watcher(command, progress) as watcher:
-        report: Report = json.loads(_native.run(arguments, arrays, watcher))
+        report: Report = json.loads(_native.run(arguments, tensors, watcher))
     return report

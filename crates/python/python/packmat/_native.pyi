@@ -4,7 +4,7 @@ from typing import Any, Self, final
 
 from numpy.typing import NDArray
 
-from ._arrays import Array
+from ._arrays import Lent
 from ._flags import Path
 from ._watching import Watcher
 
@@ -29,14 +29,14 @@ MOST_THREADS: int
 class Error(ValueError):
     """A file, an array or an option that packmat cannot work with."""
 
-def run(arguments: list[str], arrays: list[Array] | None, watcher: Watcher) -> str:
-    """Runs a command line and gives its JSON. `pack` takes `arrays` in place of its source."""
+def run(arguments: list[str], tensors: Store | list[Lent] | None, watcher: Watcher) -> str:
+    """Runs a command line and gives its JSON. `pack` takes `tensors` in place of its source."""
 
 def run_in_terminal(arguments: list[str]) -> int:
     """Is the whole command, which takes the process's signals. It gives the exit status."""
 
 def write_safetensors(
-    path: Path, arrays: list[Array], metadata: dict[str, str], watcher: Watcher
+    path: Path, arrays: list[Lent], metadata: dict[str, str], watcher: Watcher
 ) -> None: ...
 def check_writable(path: Path) -> None: ...
 def find_openmp(library: Path) -> bool:
@@ -45,8 +45,8 @@ def find_openmp(library: Path) -> bool:
 @final
 class Store:
     def __new__(cls, path: Path, flags: list[str], watcher: Watcher) -> Self: ...
-    def as_transformers_has_it(self, watcher: Watcher) -> Store:
-        """With Hugging Face's names and layout, and with FP8 weights decoded."""
+    def as_transformers_has_it(self, threads: int, watcher: Watcher) -> Store:
+        """With Hugging Face's names and layout and FP8 decoded, to be read on so many threads."""
 
     def names(self) -> list[str]: ...
     def entry(self, name: str) -> Entry: ...

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
-from functools import partial
 from typing import Any
 
 import torch
@@ -11,7 +10,7 @@ from .. import _native
 from .._arrays import lend
 from .._flags import Path
 from .._watching import Watcher, progress_bar
-from ._layers import multiplies
+from ._inputs import has_matrices, matrices_and_inputs, padding_masks
 from ._names import parts_of
 
 
@@ -28,23 +27,23 @@ def calibrate(
     A batch is a dict of the model's keyword arguments, a tuple or list of its positional ones, or
     its one argument. Positions that a dict's `attention_mask` hides are left out.
 
-    It records the inputs of every `Linear` and `Conv1D` layer, which takes `4 * inputs**2` bytes
-    for each. With `diagonal` it takes `4 * inputs`, and helps less. It raises `Error` if no such
-    layer was called.
+    It records the inputs of every `Linear`, `Conv1D` and `MultiheadAttention` layer, which takes
+    `4 * inputs**2` bytes for each matrix. With `diagonal` it takes `4 * inputs`, and helps less.
+    It raises `Error` if no such layer was called.
     """
     if isinstance(batches, Mapping | torch.Tensor):
         raise TypeError("`batches` is a single batch; put it into a list")
     _native.check_writable(output)
-    recorder = _Recorder(diagonal)
+    recorder = _Recorder(model, diagonal)
     with ExitStack() as undo, torch.no_grad():
         for module in model.modules():
             undo.callback(setattr, module, "training", module.training)
         model.eval()
-        undo.enter_context(recorder.hooked_into(model))
+        undo.enter_context(recorder.hooks())
         for batch in undo.enter_context(progress_bar("calibrate", progress, iterable=batches)):
-            recorder.run(model, batch)
+            recorder.run(batch)
 
-    tensors, aliases = _named(recorder.moments)
+    tensors, aliases = _named(recorder.moments.values())
     if not tensors:
         raise _native.Error("no Linear or Conv1D layer got an input, so there is nothing to record")
     with Watcher("write", progress) as watcher:
@@ -70,48 +69,43 @@ class _Moments:
 
 
 class _Recorder:
-    def __init__(self, diagonal: bool) -> None:
-        self.moments: list[_Moments] = []
+    def __init__(self, model: torch.nn.Module, diagonal: bool) -> None:
+        self.moments = {part.tensor: _Moments(part.names) for part in parts_of(model)}
+        self._model = model
         self._diagonal = diagonal
-        self._mask: torch.Tensor | None = None
+        self._masks: dict[torch.Size, torch.Tensor] = {}
 
-    def hooked_into(self, model: torch.nn.Module) -> ExitStack:
+    def hooks(self) -> ExitStack:
         hooks = ExitStack()
-        for part in parts_of(model):
-            modules = {place.module for place in part.places if place.attribute == "weight"}
-            moments = _Moments(part.names)
-            self.moments.append(moments)
-            for layer in filter(multiplies, modules):
-                hook = partial(self._record, moments)
-                hooks.enter_context(layer.register_forward_pre_hook(hook, with_kwargs=True))
+        for layer in filter(has_matrices, self._model.modules()):
+            hooks.enter_context(layer.register_forward_pre_hook(self._record, with_kwargs=True))
         return hooks
 
-    def run(self, model: torch.nn.Module, batch: Any) -> None:
-        self._mask = None
+    def run(self, batch: Any) -> None:
+        self._masks = {}
         if isinstance(batch, Mapping):
-            self._mask = batch.get("attention_mask")
-            model(**batch)
+            self._masks = padding_masks(self._model, batch)
+            self._model(**batch)
         elif isinstance(batch, tuple | list):
-            model(*batch)
+            self._model(*batch)
         else:
-            model(batch)
+            self._model(batch)
 
-    def _record(
-        self,
-        moments: _Moments,
-        _layer: torch.nn.Module,
-        args: tuple[torch.Tensor, ...],
-        kwargs: dict[str, torch.Tensor],
-    ) -> None:
-        x, *_ = *args, *kwargs.values()
+    def _record(self, layer: torch.nn.Module, args: Any, kwargs: Any) -> None:
+        for weight, x in matrices_and_inputs(layer, args, kwargs):
+            # A weight that is computed from parameters is in no checkpoint.
+            if weight in self.moments:
+                self.moments[weight].add(self._rows_of(x).float(), self._diagonal)
+
+    def _rows_of(self, x: torch.Tensor) -> torch.Tensor:
         if x.is_nested:
             x = torch.cat(x.unbind())
-        elif self._mask is not None and x.shape[:-1] == self._mask.shape:
-            x = x[self._mask.to(x.device, torch.bool)]
-        moments.add(x.reshape(-1, x.shape[-1]).float(), self._diagonal)
+        elif (mask := self._masks.get(x.shape[:-1])) is not None:
+            x = x[mask.to(x.device)]
+        return x.reshape(-1, x.shape[-1])
 
 
-def _named(all_moments: list[_Moments]) -> tuple[dict[str, torch.Tensor], dict[str, str]]:
+def _named(all_moments: Iterable[_Moments]) -> tuple[dict[str, torch.Tensor], dict[str, str]]:
     """The file's tensors, and its metadata: the other names under which each of them applies."""
     tensors: dict[str, torch.Tensor] = {}
     aliases: dict[str, str] = {}

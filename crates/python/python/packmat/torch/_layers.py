@@ -56,6 +56,11 @@ def multiplies(module: torch.nn.Module) -> bool:
     return isinstance(module, torch.nn.Linear) or is_conv1d(module)
 
 
+def ends_attention(module: torch.nn.Module) -> bool:
+    """Whether it is the `out_proj` of torch's `MultiheadAttention`, which has a class for that."""
+    return isinstance(module, torch.nn.modules.linear.NonDynamicallyQuantizableLinear)
+
+
 def takes_packed_weight(module: torch.nn.Module) -> bool:
     # With `max_norm`, an embedding writes to its weight.
     return multiplies(module) or isinstance(module, torch.nn.Embedding) and module.max_norm is None

@@ -9,18 +9,23 @@ from .._flags import Path
 from .._model import Model, open
 from .._native import Error
 from .._tensor import Precision, Tensor
-from .._watching import Watcher, note
+from .._watching import Watcher, note, progress_bar
 from . import _layers
 from ._buffers import computed_buffers
 from ._matrix import Matrix, decode
 from ._names import Part, parts_of
-from ._weight import PackedWeight, as_parameter
+from ._weight import AttentionWeight, PackedWeight, as_parameter
 
 AnyModule = TypeVar("AnyModule", bound=torch.nn.Module)
 
 
 def load(
-    model: AnyModule, path: Path, *, precision: Precision = "exact", no_map: bool = False
+    model: AnyModule,
+    path: Path,
+    *,
+    precision: Precision = "exact",
+    no_map: bool = False,
+    progress: bool | None = None,
 ) -> AnyModule:
     """Makes `model` run on the file at `path`, for inference on the CPU, and returns it.
 
@@ -32,7 +37,8 @@ def load(
     It raises `Error` if a tensor is missing or does not fit, and leaves the model as it was.
     """
     with Watcher("load") as watcher:
-        file = Model(open(path, no_map=no_map)._store.as_transformers_has_it(watcher))
+        store = open(path, no_map=no_map)._store
+        file = Model(store.as_transformers_has_it(torch.get_num_threads(), watcher))
     found: list[tuple[Part, Tensor]] = []
     absent: list[Part] = []
     for part in parts_of(model):
@@ -45,7 +51,8 @@ def load(
 
     # Tensors that are made under `inference_mode` could not be used outside of it.
     with torch.inference_mode(False), torch.device("cpu"):
-        new = [(part, _replacement(part, stored, precision)) for part, stored in found]
+        with progress_bar("load", progress, iterable=found, unit=" tensors") as each:
+            new = [(part, _replacement(part, stored, precision)) for part, stored in each]
         blank = [part for part in absent if part.tensor.is_meta]
         new += zip(blank, computed_buffers(model, blank), strict=True)
     _note_unused(model, file.keys() - {stored.name for _, stored in found})
@@ -87,7 +94,8 @@ def _replacement(part: Part, stored: Tensor, precision: Precision) -> torch.Tens
         for layer in layers:
             # What is wrong with it should show now, and not in the first forward pass.
             _layers.matrix_as_used(layer, matrix).layer()
-        return as_parameter(PackedWeight(matrix, old.dtype), old.requires_grad)
+        kind = AttentionWeight if any(map(_layers.ends_attention, layers)) else PackedWeight
+        return as_parameter(kind(matrix, old.dtype), old.requires_grad)
 
     values = decode(stored, old.dtype, is_turned=stored.transposed)
     is_parameter = isinstance(old, torch.nn.Parameter)

@@ -13,15 +13,13 @@ import torch
 from .. import _native
 from .._watching import note
 from ._matrix import Matrix
+from ._read_only import ReadOnly
 
 aten = torch.ops.aten
 
 
-class PackedWeight(torch.Tensor):
+class PackedWeight(ReadOnly):
     matrix: Matrix
-
-    # Only `__torch_dispatch__` is wanted, so that `dtype` and `shape` cost what they usually do.
-    __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
 
     def __new__(cls, matrix: Matrix, dtype: torch.dtype) -> Self:
         # A view of an ordinary tensor must be an ordinary one, even under `inference_mode`.
@@ -30,40 +28,54 @@ class PackedWeight(torch.Tensor):
                 cls, (matrix.rows, matrix.cols), dtype=dtype, device=torch.device("cpu")
             )
         weight.matrix = matrix
+        weight.name_in_file = matrix.stored.name
         return weight
 
     def decode(self) -> torch.Tensor:
         return self.matrix.decode(self.dtype)
 
     @classmethod
-    def __torch_dispatch__(  # type: ignore[override]
-        cls, operation: Any, types: Any, args: Any = (), kwargs: Any = None
-    ) -> Any:
-        kwargs = kwargs or {}
-        if operation in _SHORTCUTS:
-            result = _SHORTCUTS[operation](*args, **kwargs)
-        else:
-            # Under `inference_mode`, operations such as `linear` arrive here whole.
-            result = operation.decompose(*args, **kwargs)
-        return _on_decoded(operation, args, kwargs) if result is NotImplemented else result
+    def shortcut(cls, operation: Any, args: Any, kwargs: Any) -> Any:
+        known = _SHORTCUTS.get(operation)
+        return known(*args, **kwargs) if known else NotImplemented
 
-    def __setitem__(self, index: Any, value: Any) -> NoReturn:
-        _refuse_change(self)
+    def decode_for(self, operation: Any) -> torch.Tensor:
+        note(f"{self.name_in_file!r} is decoded whole for each {operation}, which is slow")
+        return self.decode()
+
+    @property
+    def data(self) -> torch.Tensor:
+        return _alias(self)
+
+    @data.setter
+    def data(self, new: torch.Tensor) -> None:
+        """`Module.to` assigns a converted weight. Any other tensor would be ignored."""
+        if not isinstance(new, PackedWeight) or new.matrix is not self.matrix:
+            self.refuse_change()
+        vars(torch._C.TensorBase)["data"].__set__(self, new)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> torch.Tensor:
         copy = _alias(self)
         is_parameter = isinstance(self, torch.nn.Parameter)
         return as_parameter(copy, self.requires_grad) if is_parameter else copy
 
-    def __reduce_ex__(self, protocol: Any) -> Any:
-        """A pickle cannot refer to the map, so it gets the values."""
-        values = self.decode()
-        if isinstance(self, torch.nn.Parameter):
-            values = torch.nn.Parameter(values, self.requires_grad)
-        return values.__reduce_ex__(protocol)  # type: ignore[no-untyped-call]
-
-    def __repr__(self, *, tensor_contents: Any = None) -> Any:
+    def __repr__(self, *, tensor_contents: Any = None) -> Any:  # type: ignore[override]
         return f"PackedWeight({self.matrix.stored.codec}, {list(self.shape)})"
+
+
+class AttentionWeight(PackedWeight):
+    """The output matrix of torch's own `MultiheadAttention`.
+
+    That and the Transformer layers around it have fused kernels, for which all their matrices would
+    be decoded. They do without those if this weight has a `__torch_function__`.
+    """
+
+    @classmethod
+    def __torch_function__(  # type: ignore[override]
+        cls, function: Any, types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        with torch._C.DisableTorchFunctionSubclass():
+            return function(*args, **(kwargs or {}))
 
 
 def as_parameter(weight: PackedWeight, requires_grad: bool) -> torch.nn.Parameter:
@@ -80,33 +92,8 @@ def refuse_gradient(*_: object) -> NoReturn:
     )
 
 
-def _refuse_change(weight: PackedWeight) -> NoReturn:
-    raise RuntimeError(
-        f"{weight.matrix.stored.name!r} lies in a packed file, and cannot be changed"
-    )
-
-
-def _on_decoded(operation: Any, args: Any, kwargs: Any) -> Any:
-    def decoded(value: Any, parameter: Any) -> Any:
-        if isinstance(value, list | tuple):
-            return [decoded(item, parameter) for item in value]
-        if not isinstance(value, PackedWeight):
-            return value
-        if parameter.alias_info and parameter.alias_info.is_write:
-            _refuse_change(value)
-        note(f"{value.matrix.stored.name!r} is decoded whole for each {operation}, which is slow")
-        return value.decode()
-
-    parameters = operation._schema.arguments
-    by_name = {parameter.name: parameter for parameter in parameters}
-    return operation(
-        *map(decoded, args, parameters),
-        **{name: decoded(value, by_name[name]) for name, value in kwargs.items()},
-    )
-
-
 def _alias(weight: PackedWeight, **_: object) -> PackedWeight:
-    return PackedWeight(weight.matrix, weight.dtype)
+    return type(weight)(weight.matrix, weight.dtype)
 
 
 def _convert(
@@ -118,7 +105,7 @@ def _convert(
     if device is not None and device.type != "cpu":
         raise RuntimeError(f"packmat computes only on the CPU, so a model cannot move to {device}")
     dtype = dtype or weight.dtype
-    return PackedWeight(weight.matrix, dtype) if dtype.is_floating_point else NotImplemented
+    return type(weight)(weight.matrix, dtype) if dtype.is_floating_point else NotImplemented
 
 
 def _permute(weight: PackedWeight, dims: list[int]) -> PackedWeight:
@@ -177,6 +164,12 @@ def _slice(
     return _embed(weight, torch.arange(len(weight), device="cpu")[start:end:step])
 
 
+def _select(weight: PackedWeight, dim: int, index: int) -> Any:
+    if dim % 2:
+        return NotImplemented
+    return _embed(weight, torch.arange(len(weight), device="cpu")[index])
+
+
 # Each gives NotImplemented for what it cannot do from the file.
 _SHORTCUTS: dict[Any, Callable[..., Any]] = {
     aten.alias.default: _alias,
@@ -190,4 +183,5 @@ _SHORTCUTS: dict[Any, Callable[..., Any]] = {
     aten.embedding.default: _embed,
     aten.index.Tensor: _index,
     aten.slice.Tensor: _slice,
+    aten.select.int: _select,
 }
