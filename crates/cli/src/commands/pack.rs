@@ -73,6 +73,7 @@ fn rule<T: FromStr<Err = packmat_tensor::Error>>(text: &str) -> anyhow::Result<(
 impl Pack {
     pub(crate) fn run(self, host: &dyn Host) -> anyhow::Result<Report> {
         let Noted { mut store, mut notes, .. } = self.open()?;
+        notes.extend(self.note_on_packed_calibration(&store));
         if let Some(path) = &self.tokenizer {
             store.insert_file("tokenizer.model", read_file(path)?);
         }
@@ -110,6 +111,17 @@ impl Pack {
             reading.lyra_fixed16.get_or_insert(format);
         }
         Ok(open_with_notes(&self.source, &reading)?)
+    }
+
+    /// Every safetensors file in a folder counts as weights.
+    fn note_on_packed_calibration(&self, store: &Store) -> Option<String> {
+        let calibration = self.calibration.as_ref()?.canonicalize().ok()?;
+        let mut paths = store.weight_files().iter().map(|file| self.source.join(&file.path));
+        let path = paths.find(|path| path.canonicalize().is_ok_and(|path| path == calibration))?;
+        Some(format!(
+            "{}: the calibration is packed with the weights; move it out of the model's folder",
+            path.display()
+        ))
     }
 
     fn convert(

@@ -245,3 +245,13 @@ fn statistics_save_an_embeddings_quiet_columns() {
     let mut quiet = desk.floats("m.sbs").into_iter().zip(values).skip(7).step_by(64);
     assert!(quiet.all(|(got, original)| (got - original).abs() < 1e-3));
 }
+
+#[test]
+fn statistics_in_the_models_folder_draw_a_note() {
+    let desk = Desk::new();
+    std::fs::create_dir(desk.path("model")).unwrap();
+    desk.save("model/model.safetensors", [noise("w", &[16, 64])]);
+    desk.save("model/stats.safetensors", [entry("w", &[64], vec![1f32; 64])]);
+    let command = "pack model -o m.sbs --codec tcq4 --calibration ./model/stats.safetensors";
+    desk.notes_all(command, &["the calibration is packed with the weights"]);
+}
