@@ -50,8 +50,6 @@ def contenders(subject: Subject, statistics: Path, folder: Path) -> Iterator[Con
 def packed(subject: Subject, file: Path, precision: packmat.Precision) -> Model:
     with torch.device("meta"):
         model = subject.model_class.from_config(subject.exact.config)
-    if model.can_generate():
-        model.generation_config = subject.exact.generation_config
     return packmat.torch.load(model, file, precision=precision)
 
 

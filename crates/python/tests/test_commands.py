@@ -104,6 +104,8 @@ def test_wrong_options_raise(options, message, arrays):
 def test_wrong_types_raise(arrays):
     with pytest.raises(TypeError, match="'codecs'"):
         packmat.pack(arrays, "x.sbs", codecs="i8")
+    with pytest.raises(TypeError, match="or a dict of arrays"):
+        packmat.pack(np.ones(3), "x.sbs")
     with pytest.raises(TypeError, match="'nested' is a dict"):
         packmat.pack({"nested": arrays}, "x.sbs")
     with pytest.raises(packmat.Error, match='"wide": its type complex128'):

@@ -5,6 +5,7 @@ import subprocess
 import sys
 import tracemalloc
 import warnings
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -111,6 +112,36 @@ def test_generation_matches_and_tied_weights_stay_tied():
     assert model.generate(TOKENS, **options).equal(unpacked("gpt2").generate(TOKENS, **options))
     with pytest.raises(RuntimeError, match="`packmat.unpack` writes a checkpoint"):
         model.save_pretrained("saved")
+
+
+def test_the_generation_config_comes_from_the_file():
+    model = make("llama")
+    model.generation_config.eos_token_id = [2, 7]
+    model.save_pretrained("folder")
+    assert packmat.torch.load(make("llama", "meta"), "folder").generation_config.eos_token_id == [
+        2,
+        7,
+    ]
+    Path("folder/generation_config.json").write_text("{")
+    with pytest.raises(packmat.Error, match="generation_config.json: Expecting"):
+        packmat.torch.load(make("llama", "meta"), "folder")
+
+
+def test_a_model_that_renames_its_checkpoint_and_the_way_out():
+    config = hf.ViTConfig(**SIZES, intermediate_size=64, image_size=8, patch_size=4)
+    model, image = hf.ViTModel(config).eval(), torch.randn(1, 3, 8, 8)
+    model.save_pretrained("original")
+    with pytest.raises(packmat.Error, match="save_original_format=False"):
+        packmat.torch.load(hf.ViTModel(config), "original")
+    model.save_pretrained("renamed", save_original_format=False)
+    assert_close(packmat.torch.load(hf.ViTModel(config), "renamed")(image)[0], model(image)[0])
+
+
+def test_much_decoding_draws_a_note():
+    packmat.pack({"experts": np.zeros((2, 2600, 2600), np.float32)}, "model.sbs", codec="keep")
+    model = torch.nn.ParameterDict({"experts": torch.empty(2, 2600, 2600, device="meta")})
+    with pytest.warns(packmat.Note, match="54 MB are decoded .* is 'experts'"):
+        packmat.torch.load(model, "model.sbs")
 
 
 def test_conv1d_layers_that_were_not_transposed():
@@ -314,14 +345,25 @@ def test_padding_is_left_out_and_equal_inputs_are_stored_once():
     assert plain.metadata[f"{attention}.key.weight"] == f"{attention}.query.weight"
 
 
-def test_an_encoders_mask_hides_nothing_of_the_decoder():
+def test_an_encoders_mask_is_not_the_decoders():
     model = make("t5")
     mask = torch.tensor([[1, 1, 1, 0, 0]] * 2)
     batch = {"input_ids": TOKENS + 1, "attention_mask": mask, "decoder_input_ids": TOKENS}
     packmat.torch.calibrate(model, [batch], "stats.safetensors")
-    x = model.decoder.block[0].layer[0].layer_norm(model.shared(TOKENS)).detach().view(10, -1)
-    found = packmat.open("stats.safetensors")["decoder.block.0.layer.0.SelfAttention.q.weight"]
-    np.testing.assert_allclose(found.numpy(), x.T @ x / 10, atol=1e-5)
+    for stack, tokens in ("encoder", TOKENS[:, :3] + 1), ("decoder", TOKENS):
+        x = getattr(model, stack).block[0].layer[0].layer_norm(model.shared(tokens))
+        x = x.detach().flatten(0, 1)
+        found = packmat.open("stats.safetensors")[f"{stack}.block.0.layer.0.SelfAttention.q.weight"]
+        np.testing.assert_allclose(found.numpy(), x.T @ x / len(x), atol=1e-5)
+
+
+def test_padding_is_left_out_of_flattened_inputs():
+    model = hf.OPTModel(hf.OPTConfig(**SIZES, ffn_dim=64))
+    mask = torch.tensor([[1, 1, 1, 0, 0]] * 2)
+    packmat.torch.calibrate(model, [{"input_ids": TOKENS, "attention_mask": mask}], "a")
+    packmat.torch.calibrate(model, [TOKENS[:, :3]], "b")
+    padded, plain = (packmat.open(file)["decoder.layers.0.fc1.weight"].numpy() for file in "ab")
+    np.testing.assert_allclose(padded, plain, atol=1e-4)
 
 
 @pytest.mark.parametrize("width", [8, 6])
@@ -361,6 +403,8 @@ def test_a_calibration_covers_the_checkpoint_and_helps(name):
 def test_a_calibration_of_nothing_is_refused():
     with pytest.raises(packmat.Error, match="nothing to record"):
         packmat.torch.calibrate(torch.nn.Linear(2, 2), [], "stats.safetensors")
+    with pytest.raises(packmat.Error, match="on the meta device"):
+        packmat.torch.calibrate(torch.nn.Linear(2, 2, device="meta"), [], "stats.safetensors")
     with pytest.raises(FileNotFoundError):
         packmat.torch.calibrate(torch.nn.Linear(2, 2), [None], "nowhere/stats.safetensors")
     assert os.listdir() == []

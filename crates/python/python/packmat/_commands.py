@@ -57,6 +57,11 @@ def pack(
         return _run("pack", ["the model"], options, progress, source._store)
     if isinstance(source, Mapping):
         return _run("pack", ["the arrays"], options, progress, lend(source))
+    if not isinstance(source, str | bytes | os.PathLike):
+        raise TypeError(
+            "`source` must be a path or a dict of arrays, such as a model's `state_dict()`, "
+            f"not {type(source).__name__}"
+        )
     return _run("pack", [source], options, progress)
 
 

@@ -10,8 +10,9 @@ from .. import _native
 from .._arrays import lend
 from .._flags import Path
 from .._watching import Watcher, progress_bar
-from ._inputs import has_matrices, matrices_and_inputs, padding_masks
+from ._inputs import has_matrices, matrices_and_inputs
 from ._names import parts_of
+from ._padding import Padding
 
 
 def calibrate(
@@ -33,6 +34,8 @@ def calibrate(
     """
     if isinstance(batches, Mapping | torch.Tensor):
         raise TypeError("`batches` is a single batch; put it into a list")
+    if any(parameter.is_meta for parameter in model.parameters()):
+        raise _native.Error("the model is on the meta device, but a calibration needs its weights")
     _native.check_writable(output)
     recorder = _Recorder(model, diagonal)
     with ExitStack() as undo, torch.no_grad():
@@ -73,7 +76,7 @@ class _Recorder:
         self.moments = {part.tensor: _Moments(part.names) for part in parts_of(model)}
         self._model = model
         self._diagonal = diagonal
-        self._masks: dict[torch.Size, torch.Tensor] = {}
+        self._padding = Padding(model)
 
     def hooks(self) -> ExitStack:
         hooks = ExitStack()
@@ -82,9 +85,8 @@ class _Recorder:
         return hooks
 
     def run(self, batch: Any) -> None:
-        self._masks = {}
+        self._padding.read_from(batch if isinstance(batch, Mapping) else {})
         if isinstance(batch, Mapping):
-            self._masks = padding_masks(self._model, batch)
             self._model(**batch)
         elif isinstance(batch, tuple | list):
             self._model(*batch)
@@ -95,14 +97,7 @@ class _Recorder:
         for weight, x in matrices_and_inputs(layer, args, kwargs):
             # A weight that is computed from parameters is in no checkpoint.
             if weight in self.moments:
-                self.moments[weight].add(self._rows_of(x).float(), self._diagonal)
-
-    def _rows_of(self, x: torch.Tensor) -> torch.Tensor:
-        if x.is_nested:
-            x = torch.cat(x.unbind())
-        elif (mask := self._masks.get(x.shape[:-1])) is not None:
-            x = x[mask.to(x.device)]
-        return x.reshape(-1, x.shape[-1])
+                self.moments[weight].add(self._padding.real_rows(layer, x).float(), self._diagonal)
 
 
 def _named(all_moments: Iterable[_Moments]) -> tuple[dict[str, torch.Tensor], dict[str, str]]:

@@ -1,7 +1,7 @@
-"""Which inputs a layer's matrices meet, and which of those are padding."""
+"""Which inputs a layer's matrices meet."""
 
 import copy
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -45,26 +45,3 @@ def _without_output_matrix(attention: torch.nn.MultiheadAttention) -> torch.nn.M
     twin = copy.copy(attention)
     twin._modules = {"out_proj": identity}
     return twin
-
-
-def padding_masks(
-    model: torch.nn.Module, batch: Mapping[str, Any]
-) -> dict[torch.Size, torch.Tensor]:
-    """The positions that are no padding, by their shape, which is all that a layer's inputs show.
-
-    Where an encoder and a decoder have the same shape, a position counts if it does for either.
-    """
-    masks = [batch.get("attention_mask")]
-    if getattr(getattr(model, "config", None), "is_encoder_decoder", False):
-        masks.append(_decoders_mask(batch))
-    by_shape: dict[torch.Size, torch.Tensor] = {}
-    for mask in masks:
-        if mask is not None:
-            by_shape[mask.shape] = mask.bool() | by_shape.get(mask.shape, False)
-    return by_shape
-
-
-def _decoders_mask(batch: Mapping[str, Any]) -> torch.Tensor | None:
-    mask: torch.Tensor | None = batch.get("decoder_attention_mask")
-    tokens = batch.get("decoder_input_ids", batch.get("labels"))
-    return torch.ones_like(tokens) if mask is None and tokens is not None else mask

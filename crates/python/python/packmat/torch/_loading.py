@@ -1,7 +1,8 @@
 """Putting a file's tensors into a model."""
 
+import json
 import re
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import torch
 
@@ -18,6 +19,8 @@ from ._weight import AttentionWeight, PackedWeight, as_parameter
 
 AnyModule = TypeVar("AnyModule", bound=torch.nn.Module)
 
+_MEGABYTES_WORTH_A_NOTE = 50
+
 
 def load(
     model: AnyModule,
@@ -30,8 +33,9 @@ def load(
     """Makes `model` run on the file at `path`, for inference on the CPU, and returns it.
 
     Its `Linear`, `Conv1D` and `Embedding` layers then compute on the mapped file, with torch's
-    threads. All other tensors are decoded. Tied weights stay tied, and the model is put into
-    evaluation mode. Make it under `torch.device("meta")`, and its float weights never exist.
+    threads. Make the model under `torch.device("meta")`, and their float weights never exist. All
+    other tensors are decoded, and tied weights stay tied. As after `from_pretrained`, the model is
+    in evaluation mode and has the file's `generation_config.json`.
 
     Nothing may overwrite the file meanwhile, unless `no_map=True`: see `packmat.open`.
     It raises `Error` if a tensor is missing or does not fit, and leaves the model as it was.
@@ -57,7 +61,10 @@ def load(
         new += zip(blank, computed_buffers(model, blank), strict=True)
     _note_unused(model, file.keys() - {stored.name for _, stored in found})
     _note_turned(new)
+    _note_decoded(new)
 
+    if generation_config := _generation_config(model, file, path):
+        model.generation_config = generation_config
     for part, tensor in new:
         for place in part.places:
             setattr(place.module, place.attribute, tensor)
@@ -73,8 +80,8 @@ def _check_none_is_needed(absent: list[Part], path: Path) -> None:
 
     if missing := [part.names[0] for part in absent if is_saved(part)]:
         raise Error(
-            f"{path}: it lacks {_some(missing)}; if the model has other names than its "
-            "checkpoint, pack its `state_dict()`"
+            f"{path}: it lacks {_some(missing)}; if the model has other names than its checkpoint, "
+            "pack its `state_dict()` or what `save_pretrained(save_original_format=False)` writes"
         )
 
 
@@ -102,6 +109,18 @@ def _replacement(part: Part, stored: Tensor, precision: Precision) -> torch.Tens
     return torch.nn.Parameter(values, old.requires_grad) if is_parameter else values
 
 
+def _generation_config(model: torch.nn.Module, file: Model, path: Path) -> Any:
+    """It has the tokens that end a text, among others. A model's config need not know those."""
+    name = "generation_config.json"
+    old: Any = getattr(model, "generation_config", None)
+    if old is None or name not in file.files:
+        return None
+    try:
+        return old.from_dict(json.loads(file.files[name]))
+    except (ValueError, TypeError) as error:
+        raise Error(f"{path}: {name}: {error}") from error
+
+
 def _note_unused(model: torch.nn.Module, unused: set[str]) -> None:
     # Transformers lists what old checkpoints have to spare.
     expected = getattr(model, "_keys_to_ignore_on_load_unexpected", None) or ()
@@ -121,6 +140,18 @@ def _note_turned(new: list[tuple[Part, torch.Tensor]]) -> None:
         note(
             f"products with {_some(names)} are slower and always exact, because the file has them "
             "as [in, out]; `transpose` in `pack` changes that"
+        )
+
+
+def _note_decoded(new: list[tuple[Part, torch.Tensor]]) -> None:
+    """Norms and a few convolutions are no surprise, but the stacked matrices of experts are."""
+    decoded = [(part, tensor) for part, tensor in new if not isinstance(tensor, PackedWeight)]
+    megabytes = sum(tensor.nbytes for _, tensor in decoded) / 1e6
+    if megabytes > _MEGABYTES_WORTH_A_NOTE:
+        largest, _ = max(decoded, key=lambda pair: pair[1].nbytes)
+        note(
+            f"{megabytes:.0f} MB are decoded into memory, since only Linear, Conv1D and Embedding "
+            f"layers compute on the file; the largest such tensor is {largest.names[0]!r}"
         )
 
 
