@@ -19,10 +19,12 @@ mod targets;
 mod torch_race;
 mod wasm;
 
+use std::process::Command;
+
 use clap::Parser;
 
 use crate::model::Model;
-use crate::shell::{Run, cargo};
+use crate::shell::{Run, cargo, release_cargo};
 
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
@@ -70,10 +72,9 @@ enum Task {
 /// elsewhere, neither command would run them.
 fn test_slow() -> anyhow::Result<()> {
     let models = model::download_all()?;
-    let run = |arguments| cargo(arguments).env("PACKMAT_MODELS", &models).run();
-    run("test --workspace --tests -- --ignored --skip smollm2")?;
-    // With both packages, cargo reuses the demo's build.
-    run("test --release --package packmat --package packmat-llm --test models -- --ignored")
+    let run = |mut tests: Command| tests.env("PACKMAT_MODELS", &models).run();
+    run(cargo("test --workspace --tests -- --ignored --skip smollm2"))?;
+    run(release_cargo("test", "--test models -- --ignored"))
 }
 
 fn main() -> anyhow::Result<()> {

@@ -47,9 +47,18 @@ pub(crate) fn cross_cargo(triple: &str, folder: &str) -> Result<Command> {
     Ok(cargo)
 }
 
+/// `cargo build` or `cargo test` with optimisation, for the targets that `arguments` name.
+///
+/// Cargo takes a dependency's features from the selected packages, and would build the kernels anew
+/// for each selection. So there is only one.
+pub(crate) fn release_cargo(subcommand: &str, arguments: &str) -> Command {
+    let packages = "--workspace --exclude xtask --exclude packmat-benches --exclude packmat-wasm-bench --exclude packmat-python";
+    cargo(&format!("{subcommand} --release {packages} {arguments}"))
+}
+
 /// Builds the commands and the demo, and gives the folder that they are in.
 pub(crate) fn build_release() -> Result<PathBuf> {
-    cargo("build --release --package packmat --package packmat-llm --bins --example demo").run()?;
+    release_cargo("build", "--bins --example demo").run()?;
     Ok(target_dir().join("release"))
 }
 

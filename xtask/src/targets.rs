@@ -7,11 +7,13 @@ use std::{env, thread};
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
-use crate::shell::{Run, cargo, command, cross_cargo, require, root};
+use crate::shell::{Run, command, cross_cargo, release_cargo, require, root};
 use crate::{assembly, wasm};
 
 const PACKAGES: &str =
     "-p packmat-simd -p packmat-codecs -p packmat-kernels -p packmat-relayout -p packmat-formats";
+/// The integration tests of those.
+const TESTS: &str = "--test primitives --test codecs --test kernels --test layouts --test formats";
 /// The tests of the others read files, which WebAssembly cannot.
 const WASM_PACKAGES: &str = "-p packmat-simd -p packmat-kernels";
 const ARM: &str = "aarch64-unknown-linux-gnu";
@@ -33,6 +35,20 @@ enum Machine {
     Bochs(&'static str),
     Arm(&'static str),
     Node,
+}
+
+/// What an emulated machine is there for.
+struct Job {
+    /// The target that it must choose by itself.
+    best: &'static str,
+    /// Those that the kernels' tests run on. It has lower ones too, but other machines test those.
+    targets: Vec<&'static str>,
+}
+
+impl Job {
+    fn only(best: &'static str) -> Self {
+        Self { best, targets: vec![best] }
+    }
 }
 
 impl Machine {
@@ -60,9 +76,10 @@ impl Machine {
                 let mut bochs = command(root().join("xtask/run-avx512"), "");
                 let data = ["codecs", "formats"]
                     .map(|name| root().join("crates").join(name).join("tests/data"));
-                bochs
-                    .env("RUN_AVX512_CPU", cpu)
-                    .env("RUN_AVX512_ENV", "PACKMAT_EXPECT_TARGET PACKMAT_REFERENCE");
+                bochs.env("RUN_AVX512_CPU", cpu).env(
+                    "RUN_AVX512_ENV",
+                    "PACKMAT_EXPECT_TARGET PACKMAT_TEST_TARGETS PACKMAT_REFERENCE",
+                );
                 bochs.env(
                     "RUN_AVX512_FILES",
                     env::join_paths(
@@ -76,8 +93,8 @@ impl Machine {
         Ok(runner)
     }
 
-    /// Runs the tests, which loop over all that the machine supports, and gives those targets.
-    fn test(&self, tests: &[PathBuf], best: Option<&str>) -> Result<Vec<String>> {
+    /// Runs the tests, and gives the targets that passed. Without a job, those are all that it has.
+    fn test(&self, tests: &[PathBuf], job: Option<&Job>) -> Result<Vec<String>> {
         let mut ran = Vec::new();
         for test in tests {
             let name = test.file_name().unwrap_or_default().to_string_lossy();
@@ -85,7 +102,11 @@ impl Machine {
             command
                 .args(["--show-output", "--quiet"])
                 .env_remove("PACKMAT_TARGET")
-                .envs(best.map(|best| ("PACKMAT_EXPECT_TARGET", best)));
+                .env_remove("PACKMAT_TEST_TARGETS");
+            if let Some(Job { best, targets }) = job {
+                command.env("PACKMAT_EXPECT_TARGET", best);
+                command.env("PACKMAT_TEST_TARGETS", targets.join(","));
+            }
             if name.starts_with("formats") {
                 // Of the formats' tests only these run vector code, and Bochs is too slow for Lyra's.
                 command
@@ -106,6 +127,7 @@ impl Machine {
                 out.lines()
                     .filter_map(|line| line.strip_prefix("targets under test: "))
                     .flat_map(str::split_whitespace)
+                    .filter(|target| job.is_none_or(|job| job.targets.contains(target)))
                     .map(String::from),
             );
         }
@@ -117,12 +139,19 @@ fn reference() -> Option<PathBuf> {
     env::var_os("PACKMAT_REFERENCE").and_then(|folder| std::path::absolute(folder).ok())
 }
 
-/// Builds the integration tests and gives their paths.
-fn build_tests(mut cargo: Command, packages: &str) -> Result<Vec<PathBuf>> {
-    let arguments = format!(
-        "test --release --no-run --message-format json-render-diagnostics --test * {packages}"
-    );
-    let messages = cargo.args(arguments.split(' ')).read()?;
+pub(crate) fn native_tests() -> Result<Vec<PathBuf>> {
+    build_only(release_cargo("test", TESTS))
+}
+
+fn cross_tests(mut cargo: Command, packages: &str) -> Result<Vec<PathBuf>> {
+    cargo.args(["test", "--release", "--test", "*"]).args(packages.split(' '));
+    build_only(cargo)
+}
+
+/// Gives the paths of the tests that `cargo_test` would run.
+fn build_only(mut cargo_test: Command) -> Result<Vec<PathBuf>> {
+    let messages =
+        cargo_test.args(["--no-run", "--message-format=json-render-diagnostics"]).read()?;
     let artifacts = messages.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok());
     let mut tests: Vec<PathBuf> =
         artifacts.filter_map(|message| Some(message["executable"].as_str()?.into())).collect();
@@ -140,14 +169,13 @@ fn arm_cargo() -> Result<Command> {
     Ok(cargo)
 }
 
-/// Machines, each with the best target that it has.
-type Machines = Vec<(&'static str, Machine)>;
+type Machines = Vec<(Job, Machine)>;
 /// Machines, each with the targets that passed on it.
 type Ran = Vec<(Machine, Vec<String>)>;
 
 fn test_on_each(machines: Machines, tests: &[PathBuf]) -> Result<Ran> {
-    let test = |(best, machine): (&str, Machine)| {
-        let targets = machine.test(tests, Some(best))?;
+    let test = |(job, machine): (Job, Machine)| {
+        let targets = machine.test(tests, Some(&job))?;
         Ok((machine, targets))
     };
     machines.into_iter().map(test).collect()
@@ -159,7 +187,7 @@ fn test_other_x86(machines: Machines, tests: &[PathBuf], wants_sse4: bool) -> Re
         let is_detection = |test: &&PathBuf| test.to_string_lossy().contains("/primitives-");
         let detection: Vec<_> = tests.iter().filter(is_detection).cloned().collect();
         let nearly_avx2 = ["SandyBridge", "Haswell,-fma", "Haswell,-xsave"];
-        let machines = nearly_avx2.map(|cpu| ("sse4", Machine::Qemu(cpu)));
+        let machines = nearly_avx2.map(|cpu| (Job::only("sse4"), Machine::Qemu(cpu)));
         ran.extend(test_on_each(machines.into(), &detection)?);
     }
     Ok(ran)
@@ -168,12 +196,12 @@ fn test_other_x86(machines: Machines, tests: &[PathBuf], wants_sse4: bool) -> Re
 fn test_other_architectures(arm: Machines, wants_wasm: bool) -> Result<Ran> {
     let mut ran = Vec::new();
     if !arm.is_empty() {
-        let tests = build_tests(arm_cargo()?, PACKAGES)?;
+        let tests = cross_tests(arm_cargo()?, PACKAGES)?;
         assembly::check(&assembly::ARM, &tests)?;
         ran = test_on_each(arm, &tests)?;
     }
     if wants_wasm {
-        let tests = build_tests(wasm::cargo(wasm::Vectors::Yes)?, WASM_PACKAGES)?;
+        let tests = cross_tests(wasm::cargo(wasm::Vectors::Yes)?, WASM_PACKAGES)?;
         ran.push((Machine::Node, Machine::Node.test(&tests, None)?));
     }
     Ok(ran)
@@ -181,27 +209,33 @@ fn test_other_architectures(arm: Machines, wants_wasm: bool) -> Result<Ran> {
 
 impl TestTargets {
     pub(crate) fn run(self) -> Result<()> {
-        let tests = build_tests(cargo(""), PACKAGES)?;
+        let tests = native_tests()?;
         let mut ran = vec![(Machine::Native, Machine::Native.test(&tests, None)?)];
         let wanted = |name: &str| self.targets.iter().any(|target| target == name);
         let native = |name: &str| ran[0].1.iter().any(|target| target == name);
         let mut others = Machines::new();
         if cfg!(target_arch = "x86_64") {
             // On these an instruction of a higher target is fatal, so passing shows that none ran.
-            others
-                .extend([("scalar", Machine::Qemu("qemu64")), ("sse4", Machine::Qemu("Nehalem"))]);
-            others.extend((!native("avx2")).then_some(("avx2", Machine::Qemu("Haswell"))));
             others.extend([
-                ("neon", Machine::Arm("cortex-a53")),
-                ("neondot", Machine::Arm("neoverse-n1")),
+                (Job::only("scalar"), Machine::Qemu("qemu64")),
+                (Job::only("sse4"), Machine::Qemu("Nehalem")),
+                (Job { best: "neon", targets: vec!["neon", "scalar"] }, Machine::Arm("cortex-a53")),
+                (Job::only("neondot"), Machine::Arm("neoverse-n1")),
             ]);
-            others.retain(|(best, _)| wanted(best));
+            if !native("avx2") {
+                others.push((Job::only("avx2"), Machine::Qemu("Haswell")));
+            }
+            others.retain(|(job, _)| wanted(job.best));
             // One boot serves all the levels.
-            let emulated = |name: &str| wanted(name) && (self.emulate_avx512 || !native(name));
-            if emulated("avx512vnni") || emulated("avxvnni") {
-                others.push(("avx512vnni", Machine::Bochs("sapphire_rapids")));
-            } else if emulated("avx512") {
-                others.push(("avx512", Machine::Bochs("corei7_skylake_x")));
+            let mut targets = vec!["avx512vnni", "avx512", "avxvnni"];
+            targets.retain(|name| wanted(name) && (self.emulate_avx512 || !native(name)));
+            match targets[..] {
+                [] => {}
+                ["avx512"] => {
+                    others.push((Job::only("avx512"), Machine::Bochs("corei7_skylake_x")))
+                }
+                _ => others
+                    .push((Job { best: "avx512vnni", targets }, Machine::Bochs("sapphire_rapids"))),
             }
         }
         let (arm, x86): (Vec<_>, Vec<_>) =
@@ -232,8 +266,4 @@ impl TestTargets {
         }
         Ok(())
     }
-}
-
-pub(crate) fn native_tests() -> Result<Vec<PathBuf>> {
-    build_tests(cargo(""), PACKAGES)
 }

@@ -1,6 +1,6 @@
 use packmat_kernels::{Activation, Target, activation};
 
-use crate::gaussian;
+use crate::{gaussian, targets};
 
 fn sigmoid(x: f64) -> f64 {
     1.0 / (1.0 + (-x).exp())
@@ -48,7 +48,7 @@ fn elementwise_functions_meet_their_documented_bounds() {
     inputs.extend(gaussian(20_001, 2.0, 1));
     for (index, (function, plain, bound)) in cases.into_iter().enumerate() {
         let expected: Vec<f64> = inputs.iter().map(|&x| plain(x.into())).collect();
-        for target in Target::supported() {
+        for target in targets() {
             let mut values = inputs.clone();
             function(target, &mut values);
             for ((&x, &got), &y) in inputs.iter().zip(&values).zip(&expected) {
@@ -77,9 +77,7 @@ fn elementwise_functions_meet_their_documented_bounds() {
 
 #[test]
 fn softmax_norm_and_scaled_add_match_f64() {
-    for (target, len) in
-        Target::supported().flat_map(|target| [0, 1, 7, 33, 1000].map(|len| (target, len)))
-    {
+    for (target, len) in targets().flat_map(|target| [0, 1, 7, 33, 1000].map(|len| (target, len))) {
         let (x, w) = (gaussian(len, 5.0, 2), gaussian(len, 1.0, 3));
         let wide = |values: &[f32]| values.iter().map(|&x| f64::from(x)).collect::<Vec<_>>();
         let (xs, ws) = (wide(&x), wide(&w));
@@ -120,7 +118,7 @@ fn the_gated_forms_match_f64() {
     let values = gaussian(2100, 1.0, 2);
     for (activation, plain) in ACTIVATIONS {
         let expected = Vec::from_iter(gates.iter().map(|&gate| plain(gate.into())));
-        for target in Target::supported() {
+        for target in targets() {
             let mut got = gates.clone();
             activation.gate(target, &mut got, &values).unwrap();
             for i in 0..got.len() {
@@ -145,7 +143,7 @@ fn layer_norm_meets_its_bound_at_any_mean() {
             let wide = x.iter().map(|&x| f64::from(x));
             let mean = wide.clone().sum::<f64>() / len as f64;
             let variance = wide.map(|x| (x - mean).powi(2)).sum::<f64>() / len as f64;
-            for target in Target::supported() {
+            for target in targets() {
                 let mut got = x.clone();
                 activation::layer_norm(target, &mut got, &weights, &biases, EPSILON).unwrap();
                 for i in 0..len {

@@ -1,8 +1,8 @@
+use packmat_kernels::Error;
 use packmat_kernels::aggregate::{RunningSum, WeightedMean};
-use packmat_kernels::{Error, Target};
 use packmat_tensor::{Block, BlockSparse, Codec, DType, Entry, Matrix, SparseTensor, Tensor};
 
-use crate::{gaussian, in_pool};
+use crate::{gaussian, in_pool, targets};
 
 #[test]
 fn means_and_sums_take_every_kind_of_input_and_merge() {
@@ -44,7 +44,7 @@ fn means_and_sums_take_every_kind_of_input_and_merge() {
                 .all(|(i, got)| (got - expected(i)).abs() < 1e-13)
         );
     };
-    for target in Target::supported() {
+    for target in targets() {
         let mut means = [0; 2].map(|_| WeightedMean::new(shape).unwrap().target(target));
         let mut sums = [0; 2].map(|_| RunningSum::new(DType::F32, shape).unwrap());
         for (n, entry) in entries.iter().enumerate() {

@@ -1,7 +1,7 @@
 use packmat_kernels::attention::{Attention, Cache, CacheType, Pairs, Rotations};
 use packmat_kernels::{Error, Rows, RowsMut, Target};
 
-use crate::{gaussian, in_pool};
+use crate::{gaussian, in_pool, targets};
 
 const KINDS: [CacheType; 3] = [CacheType::F32, CacheType::F16, CacheType::I8];
 
@@ -116,7 +116,7 @@ impl Case {
     fn check_with(&self, operands: &Operands, kinds: &[CacheType]) {
         let expected = self.expected(operands);
         for (&kind, target) in
-            kinds.iter().flat_map(|kind| Target::supported().map(move |target| (kind, target)))
+            kinds.iter().flat_map(|kind| targets().map(move |target| (kind, target)))
         {
             let got = self.results(target, &operands.queries, &self.cache(kind, operands));
             for (index, (&got, [expected, bound])) in got.iter().zip(&expected).enumerate() {
@@ -228,8 +228,7 @@ fn narrow_caches_lose_what_they_say_at_any_magnitude() {
 fn padding_and_forgotten_tokens_may_hold_anything_but_seen_ones_spread_nan() {
     let is_padding = Some(Vec::from_iter((0..SMALL.tokens).map(|at| at == 9)));
     let case = Case { is_padding, ..SMALL };
-    for (kind, target) in
-        KINDS.iter().flat_map(|&kind| Target::supported().map(move |target| (kind, target)))
+    for (kind, target) in KINDS.iter().flat_map(|&kind| targets().map(move |target| (kind, target)))
     {
         let mut operands = case.operands();
         let expected = case.results(target, &operands.queries, &case.cache(kind, &operands));
@@ -356,7 +355,7 @@ fn rotations_meet_their_bound() {
             let rotations =
                 Rotations::new(pairs, &Rotations::frequencies(1e4, turned), positions.clone())
                     .scaled(-2.0);
-            for target in Target::supported() {
+            for target in targets() {
                 let mut got = x.clone();
                 rotations
                     .apply(target, RowsMut::new(&mut got, HEADS * head_len).unwrap(), head_len)

@@ -4,7 +4,7 @@ use packmat_kernels::{Precision, Product, Target};
 use packmat_tensor::{Codec, Matrix, Stream, Tensor};
 
 use crate::dense::{MODES, decoded, for_each_codec};
-use crate::{gaussian, plain_product, relative_rms};
+use crate::{gaussian, plain_product, relative_rms, targets};
 
 /// Enough results for the error of one input's to be near its mean.
 const ROWS: usize = 48;
@@ -19,7 +19,7 @@ fn product(weights: Matrix<'_>, x: &[f32], target: Target, precision: Precision)
 #[track_caller]
 fn check_each_row(weights: Matrix<'_>, x: &[f32], modes: &[(Precision, f64)]) {
     let expected = plain_product(x, &decoded(weights), weights.cols());
-    for target in Target::supported() {
+    for target in targets() {
         for &(precision, bound) in modes {
             let y = product(weights, x, target, precision);
             let rows = y.chunks(weights.rows()).zip(expected.chunks(weights.rows()));
@@ -175,7 +175,7 @@ fn any_operands_stay_within_the_documented_bound() {
                 .chunks(cols)
                 .flat_map(|x| values.chunks(cols).map(move |w| scale(x, w)))
                 .collect();
-            for target in Target::supported() {
+            for target in targets() {
                 for (precision, share) in [(Precision::Fast, 0.001), (Precision::Int8, 0.008)] {
                     let y = product(weights, &x, target, precision);
                     for ((&y, exact), scale) in y.iter().zip(&expected).zip(&scales) {
@@ -196,7 +196,7 @@ fn infinities_give_what_they_give_exactly() {
         for batch in [2, 16] {
             let mut x = gaussian(batch * 192, 1.0, 28);
             x[3] = f32::INFINITY;
-            for target in Target::supported() {
+            for target in targets() {
                 let exact = product(weights, &x, target, Precision::Exact);
                 assert!(
                     exact[..5].iter().all(|y| !y.is_finite())
@@ -219,7 +219,7 @@ fn integers_are_really_used() {
         for batch in [1, 64].into_iter().filter(|&batch| has_integers || batch > 1) {
             let x = gaussian(batch * 4096, 1.0, 29);
             let expected = plain_product(&x, &decoded(weights), 4096);
-            for target in Target::supported().filter(|target| target.lanes() > 1) {
+            for target in targets().filter(|target| target.lanes() > 1) {
                 let error =
                     |precision| relative_rms(&product(weights, &x, target, precision), &expected);
                 assert!(error(Precision::Fast) > 2e-6, "{weights:?}, batch {batch} on {target}");

@@ -1,7 +1,7 @@
 use packmat_kernels::{Error, Precision, Product, Target, look_up_rows, with_ready_threads};
 use packmat_tensor::{Codec, Matrix, Tensor};
 
-use crate::{gaussian, in_pool, plain_product, relative_rms};
+use crate::{gaussian, in_pool, plain_product, relative_rms, targets};
 
 pub(crate) const MODES: [(Precision, f64); 3] =
     [(Precision::Exact, 1e-6), (Precision::Fast, 1e-3), (Precision::Int8, 2e-2)];
@@ -20,7 +20,7 @@ fn check(weights: Matrix<'_>, x: &[f32]) {
 #[track_caller]
 fn check_modes(weights: Matrix<'_>, x: &[f32], modes: &[(Precision, f64)]) {
     let expected = plain_product(x, &decoded(weights), weights.cols());
-    for target in Target::supported() {
+    for target in targets() {
         for &(precision, bound) in modes {
             let mut y = vec![f32::NAN; expected.len()];
             Product::new(weights).target(target).precision(precision).apply(x, &mut y).unwrap();
@@ -120,7 +120,7 @@ fn nan_stays_in_its_own_row_and_column() {
             [(Matrix::new(&weights[..], 5, 70).unwrap(), 2), (finite.matrix().unwrap(), 9)]
         {
             for (target, (precision, _)) in
-                Target::supported().flat_map(|target| MODES.map(|mode| (target, mode)))
+                targets().flat_map(|target| MODES.map(|mode| (target, mode)))
             {
                 let mut y = vec![0.0; batch * 5];
                 Product::new(matrix).target(target).precision(precision).apply(&x, &mut y).unwrap();

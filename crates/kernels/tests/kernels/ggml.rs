@@ -1,11 +1,11 @@
 //! Products with ggml's block types. The weights are random blocks, which cost no time to encode.
 
-use packmat_kernels::{Precision, Product, Target};
+use packmat_kernels::{Precision, Product};
 use packmat_tensor::{Bytes, DType, Entry, Ggml, f16};
 use rand::{Rng, SeedableRng, rngs::SmallRng, seq::IndexedRandom};
 
 use crate::{
-    check_product, check_results, gaussian, in_pool, plain_product, relative_rms, results,
+    check_product, check_results, gaussian, in_pool, plain_product, relative_rms, results, targets,
 };
 
 pub(crate) fn readable() -> impl Iterator<Item = Ggml> {
@@ -109,7 +109,7 @@ fn what_is_not_finite_spoils_only_its_own_results() {
             _ if plain.is_infinite() => f64::from(y) == plain,
             _ => relative_rms(&[y], &[plain]) < 1e-4,
         };
-        for target in Target::supported() {
+        for target in targets() {
             let y = results(Product::of(&weights).unwrap().target(target), &x);
             assert!(y.iter().zip(&expected).all(same), "{bad} on {target}: {y:?}");
         }
@@ -143,7 +143,7 @@ fn the_extreme_levels_and_equal_inputs_do_not_overflow() {
         let weights = entry_of(codec, [5, codec.block_len()], Bytes::new(bytes));
         let x = vec![-1.0; codec.block_len()];
         let expected = plain_product(&x, &weights.to_f32().unwrap(), x.len());
-        for target in Target::supported() {
+        for target in targets() {
             let product = Product::of(&weights).unwrap().target(target).precision(Precision::Int8);
             assert!(relative_rms(&results(product, &x), &expected) < 1e-5, "{codec} on {target}");
         }
@@ -159,7 +159,7 @@ fn the_bound_for_any_operands_holds() {
     // The rest of the row only keeps the pair from counting as outliers.
     let zeros = vec![0; 7 * 34];
     let weights = entry_of(Ggml::Q8_0, [1, 256], Bytes::new([block, zeros].concat()));
-    for target in Target::supported() {
+    for target in targets() {
         let step = if target.pairs_bytes() { 2.0 / 126.0 } else { 1.0 / 127.0 };
         let mut x = [1.0; 256];
         x[2..32].fill(0.499 * step);

@@ -12,7 +12,7 @@ use packmat_tensor::{
     Block, BlockSparse, Bytes, Codec, DType, Entry, Fixed, Matrix, Stream, Trellis,
 };
 
-use crate::{gaussian, trellis};
+use crate::{gaussian, targets, trellis};
 
 /// A multiple of every page size.
 const GUARD: usize = 1 << 16;
@@ -58,7 +58,7 @@ const SHAPES: [[usize; 2]; 5] = [[1, 1], [3, 67], [4, 128], [3, 192], [3, 257]];
 /// Runs `test` on every target, with its buffers at the start of their pages and at the end.
 fn at_both_ends(mut test: impl FnMut(Target, bool, &mut [Fenced; 3])) {
     let mut buffers = [0; 3].map(|_| Fenced::new());
-    for target in Target::supported() {
+    for target in targets() {
         test(target, false, &mut buffers);
         test(target, true, &mut buffers);
     }

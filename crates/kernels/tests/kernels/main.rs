@@ -17,10 +17,24 @@ mod teams;
 mod trellis;
 mod views;
 
+use std::env;
+use std::sync::LazyLock;
+
 use packmat_kernels::{Product, Target};
 use packmat_tensor::Entry;
 use rand::{Rng, SeedableRng, rngs::SmallRng};
 use rand_distr::StandardNormal;
+
+/// All that this CPU has. An emulator is slow, so it names in `PACKMAT_TEST_TARGETS` those that are
+/// its job.
+fn targets() -> impl Iterator<Item = Target> + Clone {
+    static TARGETS: LazyLock<Vec<Target>> =
+        LazyLock::new(|| match env::var("PACKMAT_TEST_TARGETS") {
+            Ok(names) => names.split(',').map(|name| name.parse().unwrap()).collect(),
+            Err(_) => Target::supported().collect(),
+        });
+    TARGETS.iter().copied()
+}
 
 fn gaussian(len: usize, deviation: f32, seed: u64) -> Vec<f32> {
     let mut rng = SmallRng::seed_from_u64(seed);
@@ -51,7 +65,7 @@ fn results(product: Product<'_>, x: &[f32]) -> Vec<f32> {
 
 #[track_caller]
 fn check_results(product: Product<'_>, x: &[f32], expected: &[f64]) {
-    for target in Target::supported() {
+    for target in targets() {
         for (precision, bound) in dense::MODES {
             let y = results(product.target(target).precision(precision), x);
             let (error, batch) = (relative_rms(&y, expected), x.len() / product.shape()[1]);

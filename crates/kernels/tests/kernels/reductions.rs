@@ -3,7 +3,7 @@ use packmat_kernels::reduce::{Accumulation, dot, sum, sum_of_squares};
 use packmat_tensor::{Codec, Stream, Tensor};
 use rand::{Rng, SeedableRng, rngs::SmallRng};
 
-use crate::{gaussian, plain_product};
+use crate::{gaussian, plain_product, targets};
 
 const METHODS: [Accumulation; 3] =
     [Accumulation::F64, Accumulation::Compensated, Accumulation::F32];
@@ -16,7 +16,7 @@ fn every_length_offset_and_pair_of_codecs() {
             .map(move |&codec| Tensor::encode(codec, [1500], &gaussian(1500, 2.0, seed)).unwrap())
     };
     let (firsts, seconds): (Vec<_>, Vec<_>) = (encode(1).collect(), encode(2).collect());
-    for target in Target::supported() {
+    for target in targets() {
         for len in (0..=5 * target.lanes()).chain([700, 1201]) {
             for (index, first) in firsts.iter().enumerate() {
                 let a =
@@ -56,9 +56,7 @@ fn every_length_offset_and_pair_of_codecs() {
 
 #[test]
 fn nan_and_infinity_come_through() {
-    for (target, method) in
-        Target::supported().flat_map(|target| METHODS.map(|method| (target, method)))
-    {
+    for (target, method) in targets().flat_map(|target| METHODS.map(|method| (target, method))) {
         for (at, bad) in
             [(0, f32::NAN), (70, f32::NAN), (0, f32::INFINITY), (70, f32::NEG_INFINITY)]
         {
@@ -134,7 +132,7 @@ fn ill_conditioned_sums_and_dots_meet_the_bounds_and_plain_f32_does_not() {
                 let ulps = got.to_bits().abs_diff((exact as f32).to_bits());
                 error < 3e-7 && error / f64::from(got.abs()).max(1e-6) < 8e-6 && ulps < 250
             };
-            for target in Target::supported() {
+            for target in targets() {
                 assert!(meets_bounds(target, Accumulation::F64), "{target}, seed {seed}");
                 assert!(meets_bounds(target, Accumulation::Compensated), "{target}, seed {seed}");
             }

@@ -1,7 +1,7 @@
-use packmat_kernels::{FixedProduct, Product, Target, activation};
+use packmat_kernels::{FixedProduct, Product, activation};
 use packmat_tensor::{Block, BlockSparse, DType, Density, Entry, Fixed, Matrix};
 
-use crate::{gaussian, in_pool, plain_product, relative_rms};
+use crate::{gaussian, in_pool, plain_product, relative_rms, targets};
 
 const BLOCKS: [Block; 2] = [Block::FourByFour, Block::OneByOne];
 
@@ -38,9 +38,8 @@ fn float_products_of_any_shape_and_batch() {
     {
         for &dtype in &types[..if rows > 700 { 1 } else { 3 }] {
             let (layer, dense) = layer(shape, &gaussian(rows * cols, 1.0, 1), block, dtype);
-            for (&batch, target) in batches
-                .iter()
-                .flat_map(|batch| Target::supported().map(move |target| (batch, target)))
+            for (&batch, target) in
+                batches.iter().flat_map(|batch| targets().map(move |target| (batch, target)))
             {
                 let (x, bias) =
                     (gaussian(batch * cols, 1.0, 3), layer.bias().unwrap().iter().cycle());
@@ -87,7 +86,7 @@ fn extreme_integers_wrap_round_and_saturate_alike_on_every_target() {
         };
         let expected: Vec<i16> =
             (0..batch * rows).map(|i| plain(&x[i / rows * cols..][..cols], i % rows)).collect();
-        for target in Target::supported() {
+        for target in targets() {
             let mut y = vec![0; batch * rows];
             FixedProduct::new(&layer, input, output)
                 .unwrap()
@@ -108,7 +107,7 @@ fn a_gru_step_matches_its_formula() {
         let t = (f64::from(c[42 + i]) + gate(i) * f64::from(g[42 + i])).tanh();
         t + gate(21 + i) * (f64::from(old[i]) - t)
     };
-    for target in Target::supported() {
+    for target in targets() {
         let mut state = old.clone();
         activation::gru_step(target, &mut state, &g, &c).unwrap();
         assert!(relative_rms(&state, &(0..21).map(step).collect::<Vec<_>>()) < 1e-6);

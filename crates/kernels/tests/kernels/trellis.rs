@@ -1,12 +1,12 @@
 //! Products with trellis-coded weights. The weights are random bytes, which cost no time to encode.
 
 use packmat_codecs::trellis::Geometry;
-use packmat_kernels::{Precision, Product, Target};
+use packmat_kernels::{Precision, Product};
 use packmat_tensor::{Bytes, Entry, Shape, Trellis, bf16, f16};
 use rand::{Rng, SeedableRng, rngs::SmallRng};
 
 use crate::{
-    check_product, check_results, gaussian, in_pool, plain_product, relative_rms, results,
+    check_product, check_results, gaussian, in_pool, plain_product, relative_rms, results, targets,
 };
 
 /// A matrix that keeps its first and its last column, laid out as docs/codecs.md says.
@@ -86,7 +86,7 @@ fn an_input_that_is_not_finite_spoils_only_its_own_results() {
         let mut x = gaussian(2 * 70, 1.0, 5);
         x[70 + col] = bad;
         let expected = plain_product(&x, &decoded, 70);
-        for target in Target::supported() {
+        for target in targets() {
             let y = results(Product::of(&weights).unwrap().target(target), &x);
             assert!(relative_rms(&y[..20], &expected[..20]) < 1e-6, "{target}");
             let same =
@@ -115,7 +115,7 @@ fn the_bound_for_any_operands_holds() {
         let mut x = [(1.0 - small) / 64.0; 64];
         x[0] += small;
         let expected = plain_product(&x, &weights.to_f32().unwrap(), 64)[0];
-        for target in Target::supported() {
+        for target in targets() {
             let y = results(Product::of(&weights).unwrap().target(target).precision(precision), &x);
             let share = (f64::from(y[0]) - expected).abs() / (e * sum_of_levels);
             assert!(share < 1.0, "{precision} on {target}: {share}");

@@ -1,9 +1,9 @@
 //! Weights of `[in, out]`, convolutions and stacks of experts.
 
-use packmat_kernels::{Activation, Linear, Product, Target, View};
+use packmat_kernels::{Activation, Linear, Product, View};
 use packmat_tensor::{Codec, Entry, Matrix, Tensor};
 
-use crate::{check_results, gaussian, in_pool, plain_product, relative_rms, results};
+use crate::{check_results, gaussian, in_pool, plain_product, relative_rms, results, targets};
 
 fn encoded(codec: Codec, shape: &[usize]) -> Entry {
     let values = gaussian(shape.iter().product(), 0.3, 1);
@@ -26,7 +26,7 @@ fn untransposed_products_match_a_plain_loop() {
             for batch in [1, 2, if depth * width < 15_000 && width < 1000 { 73 } else { 7 }] {
                 let x = gaussian(batch * depth, 1.0, 2);
                 let expected = plain_product(&x, &rows, depth);
-                for target in Target::supported() {
+                for target in targets() {
                     let error = relative_rms(&results(product.target(target), &x), &expected);
                     assert!(
                         error < 1e-6,
