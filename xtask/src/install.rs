@@ -35,9 +35,8 @@ impl Outside {
         builder
             .current_dir(folder)
             .env("CARGO_TARGET_DIR", self.0.join("target"))
-            .env("CARGO_PROFILE_DEV_DEBUG", "false")
-            .env("CARGO_PROFILE_DEV_OPT_LEVEL", "0")
-            .env("MATURIN_PEP517_ARGS", "--profile dev");
+            .env("CARGO_PROFILE_RELEASE_OPT_LEVEL", "0")
+            .env("PIP_CACHE_DIR", self.0.join("pip-cache"));
         builder
     }
 
@@ -109,17 +108,19 @@ impl Outside {
         Ok(environment)
     }
 
-    /// The wheel stays in the target folder, where `.ci/run` takes it for pytest.
+    /// The wheel, which is of the last commit, stays in the target folder for pytest in `.ci/run`.
     fn install_python_package(&self, url: &str) -> Result<()> {
-        let source = format!("git+{url}#subdirectory=crates/python");
-        let environment = self.pip_install("with-pip-from-git", source)?;
+        // pip caches what it builds from a commit's hash, and so builds only once.
+        let commit = command("git", "rev-parse HEAD").read()?;
+        let source = format!("git+{url}@{}#subdirectory=crates/python", commit.trim());
+        let environment = self.pip_install("with-pip-from-git", &source)?;
 
         let wheels = target_dir().join("unoptimised-wheel");
         if wheels.exists() {
             fs::remove_dir_all(&wheels)?;
         }
-        let pip = environment.pip("wheel --no-deps ./crates/python --wheel-dir");
-        self.building(pip, root()).arg(&wheels).run()?;
+        let pip = environment.pip("wheel --no-deps --wheel-dir");
+        self.building(pip, &self.0).arg(&wheels).arg(source).run()?;
         let wheel = wheels.read_dir()?.next().context("pip built no wheel")??.path();
         ensure!(wheel.to_string_lossy().contains("-abi3-"), "{wheel:?} is not for all versions");
         self.pip_install("with-pip-from-a-wheel", wheel).map(drop)
@@ -158,7 +159,7 @@ pub(crate) fn check() -> Result<()> {
     let outside = Outside(folder.path().into());
     let url = format!("file://{}", root().display());
     outside
-        .cargo(&outside.0, "install --quiet --debug --locked --root from-git packmat --git")
+        .cargo(&outside.0, "install --quiet --locked --root from-git packmat --git")
         .arg(&url)
         .run()?;
     outside.pack_and_multiply("from-git")?;
@@ -166,14 +167,14 @@ pub(crate) fn check() -> Result<()> {
 
     outside.unpack_packages()?;
     outside
-        .cargo(&outside.package("packmat"), "install --quiet --debug --path . --root")
+        .cargo(&outside.package("packmat"), "install --quiet --path . --root")
         .arg(outside.0.join("from-packages"))
         .run()?;
     outside.pack_and_multiply("from-packages")?;
 
     for library in LIBRARIES {
         let project = outside.downstream(library)?;
-        outside.cargo(&project, "run --quiet").run()?;
+        outside.cargo(&project, "run --quiet --release").run()?;
         if let Some((_, allowed)) = ALLOWED.iter().find(|(name, _)| *name == library) {
             let tree = outside.cargo(&project, &format!("tree --quiet --package packmat-{library} --edges normal --depth 1 --prefix none")).read()?;
             let found: Vec<&str> =
