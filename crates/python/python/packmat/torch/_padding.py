@@ -34,6 +34,6 @@ class Padding:
         fitting = [
             mask.flatten().bool()
             for mask in masks
-            if mask is not None and x.shape[:-1] in (mask.shape, (mask.numel(),))
+            if isinstance(mask, torch.Tensor) and x.shape[:-1] in (mask.shape, (mask.numel(),))
         ]
         return rows[torch.stack(fitting).any(0).to(x.device)] if fitting else rows
