@@ -110,9 +110,9 @@ impl Outside {
 
     /// The wheel, which is of the last commit, stays in the target folder for pytest in `.ci/run`.
     fn install_python_package(&self, url: &str) -> Result<()> {
-        // pip caches what it builds from a commit's hash, and so builds only once.
+        // Given a name and a commit's hash, pip builds once and then takes the wheel from its cache.
         let commit = command("git", "rev-parse HEAD").read()?;
-        let source = format!("git+{url}@{}#subdirectory=crates/python", commit.trim());
+        let source = format!("packmat @ git+{url}@{}#subdirectory=crates/python", commit.trim());
         let environment = self.pip_install("with-pip-from-git", &source)?;
 
         let wheels = target_dir().join("unoptimised-wheel");
