@@ -112,7 +112,7 @@ impl Outside {
     fn install_python_package(&self, url: &str) -> Result<()> {
         // Given a name and a commit's hash, pip builds once and then takes the wheel from its cache.
         let commit = command("git", "rev-parse HEAD").read()?;
-        let source = format!("packmat @ git+{url}@{}#subdirectory=crates/python", commit.trim());
+        let source = format!("git+{url}@{}#egg=packmat&subdirectory=crates/python", commit.trim());
         let environment = self.pip_install("with-pip-from-git", &source)?;
 
         let wheels = target_dir().join("unoptimised-wheel");
