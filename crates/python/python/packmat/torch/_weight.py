@@ -145,11 +145,15 @@ def _embed(weight: PackedWeight, indices: torch.Tensor, *_: object) -> Any:
     return weight.matrix.look_up(indices, weight.dtype)
 
 
-def _index(weight: PackedWeight, indices: list[torch.Tensor | None]) -> Any:
-    if len(indices) != 1:
+def _select(weight: PackedWeight, dim: int, index: int | slice | torch.Tensor | None) -> Any:
+    if dim % 2:
         return NotImplemented
-    # torch itself resolves negative indices and masks.
-    return _embed(weight, torch.arange(len(weight), device="cpu")[indices[0]])
+    # torch itself resolves negative indices, slices and masks.
+    return _embed(weight, torch.arange(len(weight), device="cpu")[index])
+
+
+def _index(weight: PackedWeight, indices: list[torch.Tensor | None]) -> Any:
+    return _select(weight, 0, indices[0]) if len(indices) == 1 else NotImplemented
 
 
 def _slice(
@@ -159,15 +163,7 @@ def _slice(
     end: int | None = None,
     step: int = 1,
 ) -> Any:
-    if dim % 2:
-        return NotImplemented
-    return _embed(weight, torch.arange(len(weight), device="cpu")[start:end:step])
-
-
-def _select(weight: PackedWeight, dim: int, index: int) -> Any:
-    if dim % 2:
-        return NotImplemented
-    return _embed(weight, torch.arange(len(weight), device="cpu")[index])
+    return _select(weight, dim, slice(start, end, step))
 
 
 # Each gives NotImplemented for what it cannot do from the file.
