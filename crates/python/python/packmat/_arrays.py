@@ -28,15 +28,15 @@ class Stored:
     entry: _native.Entry
 
 
-Lent: TypeAlias = Array | Stored
+Given: TypeAlias = Array | Stored
 
 
-def lend(arrays: Mapping[str, ArrayLike]) -> list[Lent]:
+def lend(arrays: Mapping[str, ArrayLike]) -> list[Given]:
     """Only those are copied that are not contiguous, little-endian and on the CPU."""
     return [_lend(name, values) for name, values in arrays.items()]
 
 
-def _lend(name: str, values: Any) -> Lent:
+def _lend(name: str, values: Any) -> Given:
     if not isinstance(name, str):
         raise TypeError(f"a tensor's name must be a str, not {name!r}")
     if isinstance(values, Tensor):

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias, Unpack
 from numpy.typing import ArrayLike
 
 from . import _native
-from ._arrays import Lent, lend
+from ._arrays import Given, lend
 from ._flags import Path, Reading, flags
 from ._model import Model
 from ._watching import Watcher
@@ -132,7 +132,7 @@ def _run(
     paths: list[Path],
     options: list[str],
     progress: bool | None,
-    tensors: _native.Store | list[Lent] | None = None,
+    tensors: _native.Store | list[Given] | None = None,
 ) -> Report:
     arguments = ["packmat", command, *options, "--", *map(os.fsdecode, paths)]
     with Watcher(command, progress) as watcher:

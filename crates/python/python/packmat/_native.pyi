@@ -4,7 +4,7 @@ from typing import Any, Self, final
 
 from numpy.typing import NDArray
 
-from ._arrays import Lent
+from ._arrays import Given
 from ._flags import Path
 from ._watching import Watcher
 
@@ -29,14 +29,14 @@ MOST_THREADS: int
 class Error(ValueError):
     """A file, an array or an option that packmat cannot work with."""
 
-def run(arguments: list[str], tensors: Store | list[Lent] | None, watcher: Watcher) -> str:
+def run(arguments: list[str], tensors: Store | list[Given] | None, watcher: Watcher) -> str:
     """Runs a command line and gives its JSON. `pack` takes `tensors` in place of its source."""
 
 def run_in_terminal(arguments: list[str]) -> int:
     """Is the whole command, which takes the process's signals. It gives the exit status."""
 
 def write_safetensors(
-    path: Path, arrays: list[Lent], metadata: dict[str, str], watcher: Watcher
+    path: Path, arrays: list[Given], metadata: dict[str, str], watcher: Watcher
 ) -> None: ...
 def check_writable(path: Path) -> None: ...
 def find_openmp(library: Path) -> bool:
