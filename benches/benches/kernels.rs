@@ -6,7 +6,8 @@ use packmat_kernels::Target;
 fn main() {
     let mut criterion = Criterion::default().sample_size(10).configure_from_args();
     for case in packmat_benches::cases() {
-        let (mut group, mut work) = (criterion.benchmark_group(&case.name), None);
+        let mut group = criterion.benchmark_group(&case.name);
+        let mut work = None;
         group.throughput(Throughput::Elements(case.amount as u64));
         for target in Target::supported() {
             group.bench_function(target.name(), |bencher| {

@@ -68,7 +68,8 @@ pub fn cases() -> Vec<Case> {
 
 fn products() -> Vec<Case> {
     const SHAPE: [usize; 2] = [1536, 2304];
-    let (weights, mut cases) = (SHAPE[0] * SHAPE[1], Vec::new());
+    let weights = SHAPE[0] * SHAPE[1];
+    let mut cases = Vec::new();
     for (batch, codec) in
         [1, 4, 32, 256].into_iter().flat_map(|batch| codecs().map(move |codec| (batch, codec)))
     {
@@ -80,7 +81,8 @@ fn products() -> Vec<Case> {
         // In a small batch, only a codec with integers of its own has a use for rounding.
         let rounds = dtype.bits().is_none() || batch > 4;
         for &precision in &Precision::ALL[..if rounds { Precision::ALL.len() } else { 1 }] {
-            let (bytes, flops) = (dtype.size_of(weights), 2 * batch * weights);
+            let bytes = dtype.size_of(weights);
+            let flops = 2 * batch * weights;
             let (amount, limit, footprint) = match batch {
                 1 | 4 => {
                     ((weights, "weights"), Limit::Read { bytes, footprint: COLD_BYTES }, COLD_BYTES)
@@ -94,8 +96,9 @@ fn products() -> Vec<Case> {
                 move || {
                     let store = mapped_copies(codec, SHAPE, &gaussian(weights, 0.02), footprint);
                     store.verify(&()).unwrap();
-                    let (x, mut y, mut next) =
-                        (activations(batch, SHAPE[1]), vec![0.0; batch * SHAPE[0]], 0);
+                    let x = activations(batch, SHAPE[1]);
+                    let mut y = vec![0.0; batch * SHAPE[0]];
+                    let mut next = 0;
                     move |target| {
                         next = (next + 1) % store.entries().len();
                         Product::of(&store.entries()[next])
@@ -144,7 +147,8 @@ fn streams() -> Vec<Case> {
             cases.push(case(format!("{name} {codec}"), (SHORT, "values"), limit, move || {
                 let values = gaussian(SHORT, 0.02);
                 let tensor = Tensor::encode(codec, [SHORT], &values).unwrap();
-                let (mut values, mut bytes) = (aligned(&values), aligned(tensor.bytes()));
+                let mut values = aligned(&values);
+                let mut bytes = aligned(tensor.bytes());
                 move |target| operation(target, &tensor, cast_slice_mut(&mut values), &mut bytes)
             }));
         }
@@ -156,10 +160,8 @@ fn streams() -> Vec<Case> {
         (LONG, "values"),
         Limit::Read { bytes: 20 * LONG, footprint: COLD_BYTES },
         || {
-            let (entry, mut mean) = (
-                Entry::new("", Tensor::from_values([LONG], vec![1f32; LONG]).unwrap()),
-                WeightedMean::new([LONG]).ok(),
-            );
+            let entry = Entry::new("", Tensor::from_values([LONG], vec![1f32; LONG]).unwrap());
+            let mut mean = WeightedMean::new([LONG]).ok();
             move |target| {
                 mean = mean.take().map(|mean| mean.target(target));
                 mean.as_mut().unwrap().add(&entry, 0.5).unwrap();
@@ -200,7 +202,8 @@ fn elementwise() -> Vec<Case> {
 }
 
 fn sparse() -> Vec<Case> {
-    let ([rows, cols], mut cases) = (GRU_SHAPE, Vec::new());
+    let [rows, cols] = GRU_SHAPE;
+    let mut cases = Vec::new();
     for batch in [1, 5, 32] {
         let flops = 2 * batch * rows * cols / 16;
         for dtype in [DType::F32, DType::Bf16] {
@@ -209,11 +212,9 @@ fn sparse() -> Vec<Case> {
                 (flops, "FLOP"),
                 Limit::Arithmetic(flops, MultiplyAdd::Floats),
                 move || {
-                    let (layer, x, mut y) = (
-                        gru_layer(dtype, 1.0 / 16.0),
-                        gaussian(batch * cols, 1.0),
-                        vec![0.0; batch * rows],
-                    );
+                    let layer = gru_layer(dtype, 1.0 / 16.0);
+                    let x = gaussian(batch * cols, 1.0);
+                    let mut y = vec![0.0; batch * rows];
                     move |target| Product::sparse(&layer).target(target).apply(&x, &mut y).unwrap()
                 },
             ));
@@ -233,7 +234,8 @@ fn sparse() -> Vec<Case> {
                     Fixed::<i32>::new(13).unwrap(),
                 )
                 .ok();
-                let (x, mut y) = (vec![1000; batch * cols], vec![0; batch * rows]);
+                let x = vec![1000; batch * cols];
+                let mut y = vec![0; batch * rows];
                 move |target| {
                     product = product.take().map(|product| product.target(target));
                     product.as_ref().unwrap().apply(&x, &mut y).unwrap();
@@ -268,8 +270,8 @@ fn relayouts() -> Vec<Case> {
     let to_case = |(name, layout, signed): (&str, Layout, bool)| {
         let bytes = layout.dense_bytes();
         case(format!("relayout {name}"), (bytes, "bytes"), Limit::Copy(bytes), move || {
-            let (padded, mut dense) =
-                (aligned(&vec![1u8; layout.padded_bytes()]), aligned(&vec![0u8; bytes]));
+            let padded = aligned(&vec![1u8; layout.padded_bytes()]);
+            let mut dense = aligned(&vec![0u8; bytes]);
             let mut plan = Some(layout.plan().flip_sign(signed));
             move |target| {
                 plan = plan.take().map(|plan| plan.target(target));

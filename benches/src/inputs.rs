@@ -57,8 +57,10 @@ pub const GRU_SHAPE: [usize; 2] = [3072, 1024];
 
 /// A layer of that shape with randomly placed 4×4 blocks. As in Lyra's, every row keeps as many.
 pub fn gru_layer(dtype: DType, density: f64) -> BlockSparse {
-    let ([rows, cols], mut rng) = (GRU_SHAPE, SmallRng::seed_from_u64(0));
-    let (weights, mut mask) = (gaussian(rows * cols, 0.5), Vec::new());
+    let [rows, cols] = GRU_SHAPE;
+    let mut rng = SmallRng::seed_from_u64(0);
+    let weights = gaussian(rows * cols, 0.5);
+    let mut mask = Vec::new();
     let mut kept: Vec<bool> =
         (0..cols / 4).map(|i| (i as f64) < density * (cols / 4) as f64).collect();
     for _ in 0..rows / 4 {

@@ -9,8 +9,9 @@ pub fn tiled([height, width, depth]: [usize; 3], [down, across]: [usize; 2]) -> 
             .map(|part| (len / parts + usize::from(part < len % parts)) as i32)
             .collect::<Vec<_>>()
     };
-    let (heights, widths, pitch) =
-        (cut(height, down), cut(width, across), depth.next_multiple_of(4) as i32);
+    let heights = cut(height, down);
+    let widths = cut(width, across);
+    let pitch = depth.next_multiple_of(4) as i32;
     let each = |sizes: &[i32], value: &dyn Fn(i32, i32, i32) -> i32| -> Vec<i32> {
         (0..)
             .zip(sizes)
@@ -35,7 +36,8 @@ pub fn tiled([height, width, depth]: [usize; 3], [down, across]: [usize; 2]) -> 
 /// Bytes `[2, 1, 64, 64, 17]` in 16 slices, with the last axis padded to 20.
 pub fn sliced() -> Layout {
     let slice = |index: i32| {
-        let (y, x) = (index / 4 * 16, index % 4 * 16);
+        let y = index / 4 * 16;
+        let x = index % 4 * 16;
         let bounds = vec![0..=1, 0..=0, y..=y + 15, x..=x + 15, 0..=16];
         Slice { bounds, strides: vec![5120, 5120, 320, 20, 1], offset: 10_240 * index as usize }
     };

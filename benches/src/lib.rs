@@ -33,7 +33,8 @@ pub fn time(iterations: u64, mut work: impl FnMut()) -> Duration {
 /// The seconds of one call, as the best of the samples that fit into `budget`. Other users of the
 /// machine can only make a sample slower.
 pub fn best_seconds(budget: Duration, mut work: impl FnMut()) -> f64 {
-    let (start, once) = (Instant::now(), time(1, &mut work));
+    let start = Instant::now();
+    let once = time(1, &mut work);
     let iterations = (budget.as_secs_f64() / 32.0 / once.as_secs_f64().max(1e-7)).max(1.0) as u64;
     let mut best = once.as_secs_f64();
     loop {

@@ -138,6 +138,7 @@ pub fn read_bandwidth(bytes: usize) -> f64 {
 
 /// Bytes per second of `memcpy` between two buffers of `bytes`.
 pub fn copy_bandwidth(bytes: usize) -> f64 {
-    let (from, mut to) = (aligned(&vec![1u8; bytes]), aligned(&vec![0u8; bytes]));
+    let from = aligned(&vec![1u8; bytes]);
+    let mut to = aligned(&vec![0u8; bytes]);
     bytes as f64 / best_seconds(BUDGET, || black_box(&mut to).copy_from_slice(black_box(&from)))
 }

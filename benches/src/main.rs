@@ -44,7 +44,8 @@ fn run(as_json: bool, filters: &[String]) {
             );
         }
     }
-    let (mut bandwidths, mut rows) = (HashMap::new(), Vec::new());
+    let mut bandwidths = HashMap::new();
+    let mut rows = Vec::new();
     let mut behind = Vec::new();
     for case in cases().into_iter().filter(|case| {
         filters.is_empty() || filters.iter().any(|filter| case.name.contains(filter))

@@ -112,7 +112,9 @@ pub(crate) fn check(architecture: &Architecture, tests: &[PathBuf]) -> Result<()
     });
     let listing =
         command(objdump, "--disassemble --demangle --no-show-raw-insn").args(kernels).read()?;
-    let (mut entries, mut loops, mut faults) = (0, 0, Vec::new());
+    let mut entries = 0;
+    let mut loops = 0;
+    let mut faults = Vec::new();
     let mut missing = architecture.instructions.to_vec();
     for function in listing.split("\n\n") {
         let name = function.lines().next().unwrap_or_default();

@@ -12,26 +12,24 @@ pub(crate) fn bars(panels: &[(String, Vec<Bar>)]) -> String {
     const PANEL: usize = 475;
     const LABELS: usize = 185;
     const ROW: usize = 24;
-    let (width, height) = (
-        PANEL * panels.len(),
-        50 + ROW * panels.iter().map(|(_, bars)| bars.len()).max().unwrap_or(0),
-    );
+    let width = PANEL * panels.len();
+    let height = 50 + ROW * panels.iter().map(|(_, bars)| bars.len()).max().unwrap_or(0);
     let mut svg = format!(
         r#"<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}" font-family="sans-serif" font-size="13">"#
     );
     svg += "\n<rect width=\"100%\" height=\"100%\" fill=\"white\"/>\n";
     for (panel, (title, bars)) in panels.iter().enumerate() {
-        let (left, largest) = (
-            panel * PANEL + LABELS,
-            bars.iter().map(|bar| bar.value).fold(f64::MIN_POSITIVE, f64::max),
-        );
+        let left = panel * PANEL + LABELS;
+        let largest = bars.iter().map(|bar| bar.value).fold(f64::MIN_POSITIVE, f64::max);
         svg += &format!(
             "<text x=\"{}\" y=\"22\" font-weight=\"bold\">{title}</text>\n",
             panel * PANEL + 10
         );
         for (row, Bar { label, value, text, ours }) in bars.iter().enumerate() {
-            let (top, length) = (38 + ROW * row, (230.0 * value / largest).ceil() as usize);
-            let (colour, baseline) = (if *ours { "#1f6feb" } else { "#9aa4af" }, top + 14);
+            let top = 38 + ROW * row;
+            let length = (230.0 * value / largest).ceil() as usize;
+            let colour = if *ours { "#1f6feb" } else { "#9aa4af" };
+            let baseline = top + 14;
             svg += &format!(
                 "<text x=\"{}\" y=\"{baseline}\" text-anchor=\"end\">{label}</text>",
                 left - 6

@@ -128,8 +128,8 @@ impl Outside {
 
     /// A project whose program is the example in the library's README.
     fn downstream(&self, library: &str) -> Result<PathBuf> {
-        let (name, folder) =
-            (format!("packmat-{library}"), self.0.join(format!("packages/uses-{library}")));
+        let name = format!("packmat-{library}");
+        let folder = self.0.join(format!("packages/uses-{library}"));
         let readme = fs::read_to_string(self.package(&name).join("README.md"))?;
         let example = readme
             .split("```")

@@ -26,8 +26,9 @@ impl Model {
     }
 
     pub(crate) fn demo(self) -> Result<()> {
-        let (folder, programs, packed) =
-            (self.folder()?, build_release()?, target_dir().join("demo.sbs"));
+        let folder = self.folder()?;
+        let programs = build_release()?;
+        let packed = target_dir().join("demo.sbs");
         command(programs.join("examples/demo"), "").args([&folder, &packed]).run()?;
         println!();
         let mut generate = command(programs.join("packmat-llm"), "generate --tokens 16");
@@ -53,10 +54,8 @@ pub(crate) fn download_files(name: &str, files: &[&str]) -> Result<PathBuf> {
     for file in files {
         if !folder.join(file).exists() {
             eprintln!("downloading {name}/{file}");
-            let (url, partial) = (
-                format!("https://huggingface.co/{name}/resolve/main/{file}"),
-                folder.join(".partial"),
-            );
+            let url = format!("https://huggingface.co/{name}/resolve/main/{file}");
+            let partial = folder.join(".partial");
             command(
                 "curl",
                 "--fail --location --silent --show-error --retry 3 --create-dirs --output",

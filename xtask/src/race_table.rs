@@ -272,8 +272,8 @@ impl Race {
                     kinds.into_iter().filter_map(|kind| self.result(heat, batch, "packmat", kind));
                 let best = self.best_peer(heat, batch, bits);
                 bars.extend(ours.chain(best).map(|product| {
-                    let (label, value) =
-                        (format!("{} {}", product.library, product.kind), product.speed());
+                    let label = format!("{} {}", product.library, product.kind);
+                    let value = product.speed();
                     Bar { label, value, text: format!("{value:.1}"), ours: product.is_ours() }
                 }));
             }

@@ -52,7 +52,8 @@ impl Scale {
     }
 
     fn multiples_of(&self, step: f64) -> impl Iterator<Item = f64> {
-        let (first, last) = ((self.values.start / step).ceil(), (self.values.end / step).floor());
+        let first = (self.values.start / step).ceil();
+        let last = (self.values.end / step).floor();
         (first as i64..=last as i64).map(move |multiple| multiple as f64 * step)
     }
 

@@ -47,7 +47,8 @@ pub fn packmat(codec: Encoding, shape: [usize; 2], weights: &[f32]) -> Vec<Conte
 /// `store` holds copies of one matrix.
 pub fn packmat_on(codec: Encoding, store: &Store, precisions: &[Precision]) -> Vec<Contender> {
     let contender = |&precision: &Precision| {
-        let (store, first) = (store.clone(), &store.entries()[0]);
+        let first = &store.entries()[0];
+        let store = store.clone();
         Contender {
             library: "packmat",
             kind: label(codec, precision),
@@ -191,7 +192,8 @@ fn gemm([m, n, k]: [usize; 3], x: &[f32], w: &[f32], y: &mut [f32]) {
     } else {
         gemm::Parallelism::None
     };
-    let (rows, cols) = (n as isize, k as isize);
+    let rows = n as isize;
+    let cols = k as isize;
     // SAFETY: the caller has checked that the slices have these sizes.
     unsafe {
         gemm::gemm(

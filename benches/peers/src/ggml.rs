@@ -92,7 +92,8 @@ impl Kind {
 
     /// Replaces `values` with what they decode to. `importance` has a value for each column.
     pub fn round_trip(self, values: &mut [f32], importance: &[f32]) {
-        let (name, cols) = (self.c_name(), importance.len());
+        let name = self.c_name();
+        let cols = importance.len();
         assert!(values.len().is_multiple_of(cols) && cols.is_multiple_of(self.block_length()));
         // SAFETY: the sizes were just checked.
         unsafe {
@@ -152,7 +153,8 @@ impl Weights {
         if !cols.is_multiple_of(layout.kind.block_length()) {
             return None;
         }
-        let (shim, name) = (layout.kind.fork.load(), layout.kind.c_name());
+        let shim = layout.kind.fork.load();
+        let name = layout.kind.c_name();
         let copies = bytes.div_ceil(rows * layout.kind.row_bytes(cols));
         // SAFETY: the sizes were just checked.
         let handle = unsafe {

@@ -47,7 +47,8 @@ fn shares_of_time(count: usize, mut work: impl FnMut(usize)) -> Vec<f64> {
 /// The most that any batch takes longer than a larger one, as the larger's time over its own.
 fn cliff(product: &Product<'_>, largest: usize) -> f64 {
     let [rows, cols] = product.shape();
-    let (x, mut y) = (activations(largest, cols), vec![0.0; largest * rows]);
+    let x = activations(largest, cols);
+    let mut y = vec![0.0; largest * rows];
     let times = shares_of_time(largest, |index| {
         product.apply(&x[..(index + 1) * cols], &mut y[..(index + 1) * rows]).unwrap()
     });
@@ -64,7 +65,8 @@ fn encode(codec: Codec, [rows, cols]: [usize; 2]) -> Tensor {
 
 /// The precisions against each other, on a matrix of a sentence encoder and at every short batch.
 fn precisions() {
-    let [rows, cols] = [1536, 384];
+    let rows = 1536;
+    let cols = 384;
     let x = activations(64, cols);
     let mut y = vec![0.0; 64 * rows];
     for &codec in Codec::ALL {
@@ -122,7 +124,8 @@ fn dense() {
         for (codec, batch) in cases {
             let stores = [straddling, aligned]
                 .map(|cols| mapped_copies(codec, [9216, cols], &gaussian(9216 * cols, 0.02), 1));
-            let (x, mut y) = (activations(batch, straddling), vec![0.0; batch * 9216]);
+            let x = activations(batch, straddling);
+            let mut y = vec![0.0; batch * 9216];
             let seconds = in_turns(2, |index| {
                 let product =
                     Product::of(&stores[index].entries()[0]).unwrap().precision(precision);
@@ -155,10 +158,8 @@ fn encoders_and_opening(peak: f64) {
             4096.0 / seconds / (theirs * peak / GEMMA_CPP_PEAK),
         );
     }
-    let (folder, entry) = (
-        tempfile::tempdir().unwrap(),
-        Entry::new("", Tensor::from_values([512, 512], vec![1f32; 1 << 18]).unwrap()),
-    );
+    let folder = tempfile::tempdir().unwrap();
+    let entry = Entry::new("", Tensor::from_values([512, 512], vec![1f32; 1 << 18]).unwrap());
     let path = folder.path().join("model.sbs");
     let mut writer = StoreWriter::create(&path).unwrap();
     (0..300).for_each(|i| {
@@ -197,12 +198,10 @@ fn sparse() {
         0.0,
     );
     for batch in [1, 5] {
-        let (x, mut y, raw, mut raw_y) = (
-            gaussian(batch * cols, 1.0),
-            vec![0.0; batch * rows],
-            vec![1000; batch * cols],
-            vec![0; batch * rows],
-        );
+        let x = gaussian(batch * cols, 1.0);
+        let mut y = vec![0.0; batch * rows];
+        let raw = vec![1000; batch * cols];
+        let mut raw_y = vec![0; batch * rows];
         let seconds = in_turns(4, |index| match index {
             0 => Product::sparse(&floats).target(target).apply(&x, &mut y).unwrap(),
             1 => Product::sparse(&halves).target(target).apply(&x, &mut y).unwrap(),
@@ -220,8 +219,8 @@ fn sparse() {
         }
         report(format!("Sparse f32, batch {batch}, against sprs"), seconds[3] / seconds[0]);
 
-        let (half_full, dense) =
-            (gru_layer(DType::Bf16, 0.5), Tensor::encode(Codec::Bf16, GRU_SHAPE, &values).unwrap());
+        let half_full = gru_layer(DType::Bf16, 0.5);
+        let dense = Tensor::encode(Codec::Bf16, GRU_SHAPE, &values).unwrap();
         let products = [Product::new(dense.matrix().unwrap()), Product::sparse(&half_full)];
         let seconds = in_turns(2, |index| products[index].apply(&x, &mut y).unwrap());
         report(

@@ -41,7 +41,8 @@ fn contenders(shape: [usize; 2]) -> Vec<Contender> {
 
 /// Relative RMS against f64 on the first rows of a contender's own decoded weights.
 pub fn error(decoded: &[f32], [rows, cols]: [usize; 2], x: &[f32], y: &[f32]) -> f64 {
-    let (mut noise, mut signal) = (0.0, 0.0);
+    let mut noise = 0.0;
+    let mut signal = 0.0;
     for (x, y) in x.chunks(cols).zip(y.chunks(rows)).rev().take(8) {
         for (weights, &got) in decoded.chunks(cols).zip(y) {
             let exact: f64 =

@@ -43,7 +43,8 @@ impl BlobStore {
         for (key, range) in keys.chunks(16).zip(ranges.as_chunks().0) {
             let key = Key::from_padded(key).map_err(|error| Error::Damaged(error.to_string()))?;
             let range = u128::from_le_bytes(*range);
-            let (offset, size) = (range as u64, (range >> 64) as u64);
+            let offset = range as u64;
+            let size = (range >> 64) as u64;
             let expected = (next as u64).next_multiple_of(BLOB_ALIGN);
             if offset != expected {
                 return Err(Error::Damaged(format!(

@@ -12,8 +12,8 @@ fn main() -> anyhow::Result<()> {
         arguments.next().zip(arguments.next()).context("usage: demo MODEL OUT.sbs")?;
     let target = Target::from_env()?;
 
-    let (model, mut file) =
-        (packmat_formats::open(source, &Default::default())?, AtomicFile::create(&packed)?);
+    let model = packmat_formats::open(source, &Default::default())?;
+    let mut file = AtomicFile::create(&packed)?;
     let report = pack(&model, &mut file, &PackOptions::default(), &())?;
     file.commit()?;
     let before: usize = model.entries().iter().map(Entry::stored_bytes).sum();
@@ -38,8 +38,8 @@ fn main() -> anyhow::Result<()> {
     let products = matrices.iter().copied().map(Product::of).collect::<Result<Vec<_>, _>>()?;
     let longest =
         products.iter().flat_map(Product::shape).max().context("the model has no matrix")?;
-    let (x, mut y) =
-        ((0..longest).map(|i| (i as f32).sin()).collect::<Vec<_>>(), vec![0.0; longest]);
+    let x = (0..longest).map(|i| (i as f32).sin()).collect::<Vec<_>>();
+    let mut y = vec![0.0; longest];
     let mut best = f64::MAX;
     with_ready_threads(|| {
         for _ in 0..20 {
@@ -54,16 +54,16 @@ fn main() -> anyhow::Result<()> {
     })?;
 
     // `y` still holds the last product.
-    let (last, mut noise, mut signal) = (matrices[matrices.len() - 1], 0.0, f64::MIN_POSITIVE);
+    let last = matrices[matrices.len() - 1];
+    let mut noise = 0.0;
+    let mut signal = f64::MIN_POSITIVE;
     for (row, &got) in last.to_f32()?.chunks(last.shape()[1].max(1)).zip(&y) {
         let exact: f64 =
             row.iter().zip(&x).map(|(&weight, &x)| f64::from(weight) * f64::from(x)).sum();
         (noise, signal) = (noise + (f64::from(got) - exact).powi(2), signal + exact * exact);
     }
-    let (error, weights) = (
-        (noise / signal).sqrt(),
-        matrices.iter().map(|entry| entry.shape().count()).sum::<usize>(),
-    );
+    let error = (noise / signal).sqrt();
+    let weights = matrices.iter().map(|entry| entry.shape().count()).sum::<usize>();
     println!("error   {error:.1e} against f64, on {:?}", last.name());
     println!("target  {target}, {} threads", rayon::current_num_threads());
     println!(

@@ -83,9 +83,12 @@ fn compare(original: &[f32], decoded: &[f32]) -> Distortion {
     const PIECE: usize = 256;
     const LANES: usize = 16;
     let mut total = Distortion { count: original.len() as u64, ..Distortion::default() };
-    let (mut signal, mut noise, mut largest) = ([0.0; LANES], [0.0; LANES], 0);
+    let mut signal = [0.0; LANES];
+    let mut noise = [0.0; LANES];
+    let mut largest = 0;
     for (original, decoded) in original.chunks(PIECE).zip(decoded.chunks(PIECE)) {
-        let (mut values, mut errors) = ([0.0f32; PIECE], [0.0f32; PIECE]);
+        let mut values = [0.0f32; PIECE];
+        let mut errors = [0.0f32; PIECE];
         let [mut exact, mut lost, mut flips] = [0u32; 3];
         for ((&x, &y), (value, error)) in
             original.iter().zip(decoded).zip(values.iter_mut().zip(&mut errors))

@@ -95,7 +95,8 @@ fn finite(value: f32) -> Result<f32, Error> {
 
 impl sealed::Field for u64 {
     fn read(&mut self, reader: &mut Reader<'_>) -> Result<(), Error> {
-        let (low, mut high) = (reader.word()?, (*self >> 32) as u32);
+        let low = reader.word()?;
+        let mut high = (*self >> 32) as u32;
         reader.field(&mut high)?;
         *self = u64::from(high) << 32 | u64::from(low);
         Ok(())

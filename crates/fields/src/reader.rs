@@ -36,7 +36,8 @@ pub struct Reader<'a> {
 
 impl<'a> Reader<'a> {
     pub(crate) fn words(&mut self, count: u32) -> Result<&'a [u8], Error> {
-        let (needed, available) = (4 * u64::from(count), self.bytes.len() as u64);
+        let needed = 4 * u64::from(count);
+        let available = self.bytes.len() as u64;
         if needed > available {
             return Err(Error::Truncated { needed, available });
         }

@@ -15,7 +15,8 @@ pub(crate) fn gather(
     run: usize,
     place: impl Fn(usize) -> (usize, usize) + Send + Sync + 'static,
 ) -> Result<Entry, Error> {
-    let (shape, first) = (Shape::new(dims)?, sources[0]);
+    let shape = Shape::new(dims)?;
+    let first = sources[0];
     let runs = shape.count().checked_div(run).unwrap_or(0);
     let group = first.dtype().group_len();
     let alike = sources
@@ -28,10 +29,12 @@ pub(crate) fn gather(
     } else {
         sources.iter().map(|source| source.decoded(DType::F32)).collect::<Result<_, _>>()?
     };
-    let (dtype, scale) = (sources[0].dtype(), sources[0].scale());
+    let dtype = sources[0].dtype();
+    let scale = sources[0].scale();
     let entry = Entry::computed(name, dtype, shape, move |mut start, mut out| {
         while !out.is_empty() {
-            let ((source, at), within) = (place(start / run), start % run);
+            let (source, at) = place(start / run);
+            let within = start % run;
             let (part, rest) = out.split_at_mut(dtype.size_of(run - within).min(out.len()));
             sources[source].read_bytes(at + within, part)?;
             (start, out) = (start + run - within, rest);
@@ -47,7 +50,8 @@ pub(crate) fn rows(name: &str, source: &Entry, first: usize, rows: usize) -> Res
     if rows == all {
         return Ok(source.clone().renamed(name));
     }
-    let (dtype, start) = (source.dtype(), first * cols);
+    let dtype = source.dtype();
+    let start = first * cols;
     let range = dtype.size_of(start)..dtype.size_of(start + rows * cols);
     let in_place = source.stored().filter(|_| start.is_multiple_of(dtype.group_len()));
     if let Some(bytes) = in_place.and_then(|bytes| bytes.slice(range)) {

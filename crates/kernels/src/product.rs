@@ -107,7 +107,8 @@ impl<'a> Product<'a> {
         };
         let plain = Self::of(entry)?;
         let unsupported = |view: &str| {
-            let (layout, dtype) = (entry.layout(), entry.dtype());
+            let layout = entry.layout();
+            let dtype = entry.dtype();
             let message =
                 format!("it is {layout} {dtype} of {shape}, which cannot be multiplied as {view}");
             Err(entry.locate(packmat_tensor::Error::unsupported(message)).into())

@@ -12,9 +12,10 @@ use serde_json::{Value, json};
 
 #[test]
 fn tiny_gemma_models_match_transformers() {
-    let (data, folder) =
-        (Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/data"), tempfile::tempdir().unwrap());
-    let (manifest, folder) = (read_json(data.join("manifest.json")), folder.path());
+    let data = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/data");
+    let folder = tempfile::tempdir().unwrap();
+    let manifest = read_json(data.join("manifest.json"));
+    let folder = folder.path();
     for (case, name) in [(&manifest[0], "tiny_gemma2"), (&manifest[1], "tiny_gemma3")] {
         let mut checkpoint = open(data.join(format!("{name}.hf.safetensors")));
         checkpoint.insert_file("config.json", Bytes::new(case["hf_config"].to_string()));
@@ -245,7 +246,8 @@ fn a_short_calibration_halves_the_divergence_of_smollm2_in_4_bits() {
 fn smollm2_matches_transformers() {
     let (model, reference) = smollm2_and_reference();
     let folder = tempfile::tempdir().unwrap();
-    let (manifest, folder) = (read_json(reference.join("lm/manifest.json")), folder.path());
+    let manifest = read_json(reference.join("lm/manifest.json"));
+    let folder = folder.path();
     write(folder, &open(model), &PackOptions::default().codec(Codec::Bf16));
     let expected = open(reference.join("lm/logits.npy")).entries()[0].to_f32().unwrap();
     assert!(

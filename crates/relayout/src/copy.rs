@@ -51,7 +51,9 @@ struct Copier<'a, S> {
 /// Moves the first `N` bytes.
 #[inline(always)]
 fn move_bytes<S: Simd, const N: usize>(s: S, mask: &Mask, from: &[u8], to: &mut [u8]) {
-    let (from, to, width) = (&from[..N], &mut to[..N], 4 * S::LANES);
+    let from = &from[..N];
+    let to = &mut to[..N];
+    let width = 4 * S::LANES;
     if N >= width {
         for at in (0..N).step_by(width) {
             s.store_int(s.xor(s.load_int(&from[at..]), s.load_int(&mask[at..])), &mut to[at..]);
@@ -78,7 +80,9 @@ fn move_pixel<S: Simd, const N: usize>(s: S, mask: &Mask, from: &[u8], to: &mut 
 impl<S: Simd> Copier<'_, S> {
     #[inline(always)]
     fn copy<const N: usize, const WIDER: usize>(self) {
-        let (s, mask, Plane { run, pixels, method, .. }) = (self.s, self.mask, self.plane);
+        let s = self.s;
+        let mask = self.mask;
+        let Plane { run, pixels, method, .. } = self.plane;
         match method {
             Loop::EveryNthByte if N == 1 && pixels.from == 2 => self.every_nth_byte::<2>(),
             Loop::EveryNthByte if N == 1 && pixels.from == 3 => self.every_nth_byte::<3>(),
@@ -93,7 +97,8 @@ impl<S: Simd> Copier<'_, S> {
                 #[inline(always)]
                 |mut from, mut to| {
                     // Four at a time share their bounds checks, once the compiler sees that both steps are small.
-                    let (pitch, run) = (pixels.from as usize % MAX_PITCH, run % WIDER);
+                    let pitch = pixels.from as usize % MAX_PITCH;
+                    let run = run % WIDER;
                     while to.len() >= 3 * run + WIDER && from.len() >= 4 * pitch + WIDER {
                         for i in 0..4 {
                             move_bytes::<S, WIDER>(s, mask, &from[i * pitch..], &mut to[i * run..]);
@@ -126,8 +131,8 @@ impl<S: Simd> Copier<'_, S> {
     #[inline(always)]
     fn each_row(self, extra: usize, copy: impl Fn(&[u8], &mut [u8])) {
         let Plane { from, to, run, pixels, rows, .. } = self.plane;
-        let (source_len, len) =
-            ((pixels.count - 1) * pixels.from as usize + run + extra, pixels.count * run);
+        let source_len = (pixels.count - 1) * pixels.from as usize + run + extra;
+        let len = pixels.count * run;
         for row in 0..rows.count {
             let (from, to) = rows.advance((from, to), row);
             copy(&self.from[from..][..source_len], &mut self.to[to..][..len]);
@@ -148,7 +153,8 @@ impl<S: Simd> Copier<'_, S> {
 
     #[inline(always)]
     fn long_pixels(self) {
-        let (s, mask) = (self.s, self.mask);
+        let s = self.s;
+        let mask = self.mask;
         self.each_pixel(
             #[inline(always)]
             |from, to| {
@@ -183,7 +189,9 @@ impl<S: Simd> Copier<'_, S> {
 
     #[inline(always)]
     fn one_of_four(self) {
-        let (s, mask, block) = (self.s, self.s.load_int(self.mask), 4 * S::LANES);
+        let s = self.s;
+        let mask = self.s.load_int(self.mask);
+        let block = 4 * S::LANES;
         if !self.has_room(3) {
             return self.every_nth_byte::<4>();
         }
@@ -212,19 +220,23 @@ impl<S: Simd> Copier<'_, S> {
 
     #[inline(always)]
     fn three_of_four(self) {
-        let (s, mask, wide, narrow) =
-            (self.s, self.s.load_int(self.mask), 4 * S::LANES, 3 * S::LANES);
+        let s = self.s;
+        let mask = self.s.load_int(self.mask);
+        let wide = 4 * S::LANES;
+        let narrow = 3 * S::LANES;
         self.each_row(
             1,
             #[inline(always)]
             |whole_from, whole_to| {
-                let (mut from, mut to) = (whole_from, &mut *whole_to);
+                let mut from = whole_from;
+                let mut to = &mut *whole_to;
                 while to.len() >= wide && from.len() >= wide {
                     s.store_int(s.drop_high_u8(s.xor(s.load_int(from), mask)), to);
                     (from, to) = (&from[wide..], &mut to[narrow..]);
                 }
                 // What is left is under two vectors of pixels, and these stores have no surplus.
-                let (left, count) = (from.len() / 4, whole_from.len() / 4);
+                let left = from.len() / 4;
+                let count = whole_from.len() / 4;
                 for first in [count - left.max(S::LANES), count - S::LANES]
                     .into_iter()
                     .skip(usize::from(left <= S::LANES))
@@ -240,7 +252,9 @@ impl<S: Simd> Copier<'_, S> {
     /// Goes by squares of a cache line each way, so that every line is used up while it is loaded.
     #[inline(always)]
     fn transpose<const N: usize>(self) {
-        let (s, Plane { from, to, pixels, rows, .. }, side) = (self.s, self.plane, (64 / N).max(1));
+        let s = self.s;
+        let Plane { from, to, pixels, rows, .. } = self.plane;
+        let side = (64 / N).max(1);
         // Squares that are neighbours share pages, so take them in patches.
         let patch = 4 * side;
         for (top, left) in corners(0..rows.count, 0..pixels.count, patch) {
@@ -250,7 +264,8 @@ impl<S: Simd> Copier<'_, S> {
                 side,
             ) {
                 let corner = pixels.advance(rows.advance((from, to), top), left);
-                let (height, width) = (side.min(rows.count - top), side.min(pixels.count - left));
+                let height = side.min(rows.count - top);
+                let width = side.min(pixels.count - left);
                 if N == 4 && height == side && width == side {
                     for (row, pixel) in corners(0..side, 0..side, S::LANES) {
                         let corner = pixels.advance(rows.advance(corner, row), pixel);
@@ -287,7 +302,8 @@ fn corners(
     cols: std::ops::Range<usize>,
     side: usize,
 ) -> impl Iterator<Item = (usize, usize)> {
-    let (mut row, mut col) = (rows.start, cols.start);
+    let mut row = rows.start;
+    let mut col = cols.start;
     std::iter::from_fn(move || {
         let corner = (row < rows.end).then_some((row, col));
         (row, col) =

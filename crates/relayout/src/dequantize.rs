@@ -38,10 +38,11 @@ impl Plan {
             "its elements cannot be dequantized as {dtype}"
         );
         self.check_sizes(padded.len(), dense.len() * self.element)?;
-        let (mut stage, mask) = ([0; STAGE], self.mask());
+        let mut stage = [0; STAGE];
+        let mask = self.mask();
         let mut staged = |plane: Plane, at: usize| {
-            let (len, pieces) =
-                (plane.run * plane.pixels.count, [Piece { first: plane, outer: Vec::new() }]);
+            let len = plane.run * plane.pixels.count;
+            let pieces = [Piece { first: plane, outer: Vec::new() }];
             self.target.run(CopyPieces { pieces: &pieces, mask, from: padded, to: &mut stage });
             convert(&stage[..len], &mut dense[at / self.element..][..len / self.element]);
         };
@@ -55,10 +56,11 @@ impl Plan {
             let method = if plane.method == Loop::Transpose { Loop::Exact } else { plane.method };
             for row in (0..rows.count).map(|row| rows.advance((plane.from, plane.to), row)) {
                 for first in (0..pixels.count).step_by(together) {
-                    let ((from, to), count) =
-                        (pixels.advance(row, first), together.min(pixels.count - first));
+                    let (from, to) = pixels.advance(row, first);
+                    let count = together.min(pixels.count - first);
                     for part in (0..run).step_by(STAGE) {
-                        let (run, pixels) = (STAGE.min(run - part), Axis { count, ..pixels });
+                        let run = STAGE.min(run - part);
+                        let pixels = Axis { count, ..pixels };
                         staged(
                             Plane { from: from + part, to: 0, run, pixels, rows: SINGLE, method },
                             to + part,
@@ -82,8 +84,8 @@ struct Convert<'a> {
 impl Convert<'_> {
     #[inline(always)]
     fn integers<T: bytemuck::Pod + Into<f64>>(self) {
-        let (zero, scale) =
-            (self.quantization.zero_point as f64, f64::from(self.quantization.scale));
+        let zero = self.quantization.zero_point as f64;
+        let scale = f64::from(self.quantization.scale);
         for (to, from) in self.to.iter_mut().zip(self.from.chunks_exact(size_of::<T>())) {
             *to = ((bytemuck::pod_read_unaligned::<T>(from).into() - zero) * scale) as f32;
         }

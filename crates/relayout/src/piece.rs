@@ -74,7 +74,8 @@ impl Piece {
         let mut take =
             |index: usize| if index < merged.len() { merged.remove(index) } else { SINGLE };
         let pixels = take(0);
-        let (step, packed) = (run as isize, pixels.to == run as isize);
+        let step = run as isize;
+        let packed = pixels.to == run as isize;
         let across = merged.iter().position(|axis| axis.from == step && axis.count >= SHORT);
         let method = match (run, pixels.from) {
             _ if !packed => Loop::Exact,

@@ -23,7 +23,8 @@ impl Layout {
     pub fn plan(&self) -> Plan {
         let element = self.element as usize;
         let dense_stride = |axis: usize| self.shape[axis + 1..].iter().product::<usize>() * element;
-        let (mut gather, mut scatter) = (Vec::new(), Vec::new());
+        let mut gather = Vec::new();
+        let mut scatter = Vec::new();
         for region in &self.regions {
             // A stride is only known to fit where it is used.
             let moving = (0..self.shape.len()).filter(|&axis| region.len[axis] > 1);
@@ -50,7 +51,8 @@ impl Layout {
             scatter.push(Piece::new(dense, padded, element, reversed));
             gather.push(Piece::new(padded, dense, element, axes));
         }
-        let (padded_bytes, dense_bytes) = (self.padded_bytes(), self.dense_bytes());
+        let padded_bytes = self.padded_bytes();
+        let dense_bytes = self.dense_bytes();
         Plan {
             gather,
             scatter,

@@ -54,9 +54,11 @@ impl Layout {
     ) -> Result<Self, Error> {
         let shape = Shape::new(lengths(bounds)?)?;
         require!(slices.len() <= MAX_REGIONS, "it has more than {MAX_REGIONS} slices");
-        let (mut regions, mut covered) = (Vec::new(), 0);
+        let mut regions = Vec::new();
+        let mut covered = 0;
         for (index, slice) in slices.iter().enumerate() {
-            let (len, strides) = (lengths(&slice.bounds)?, &slice.strides);
+            let len = lengths(&slice.bounds)?;
+            let strides = &slice.strides;
             require!(
                 len.len() == shape.len() && strides.len() == shape.len(),
                 "slice {index} has another rank"

@@ -35,7 +35,8 @@ impl Layout {
         padded_bytes: usize,
     ) -> Result<Self, Error> {
         let TileMaps { y_tile, x_tile, tile_offset, x_offset, y_local, row_size } = maps;
-        let (height, width) = (y_tile.len(), x_tile.len());
+        let height = y_tile.len();
+        let width = x_tile.len();
         require!(
             y_local.len() == height && x_offset.len() == width && row_size.len() == width,
             "its maps differ in length"
@@ -50,7 +51,8 @@ impl Layout {
         let mut regions = Vec::new();
         for (ys, y_step) in &rows {
             for (xs, x_step) in &cols {
-                let (y, x) = (ys.start, xs.start);
+                let y = ys.start;
+                let x = xs.start;
                 let tile = i64::from(y_tile[y]) + i64::from(x_tile[x]);
                 let Some(&tile_start) =
                     usize::try_from(tile).ok().and_then(|tile| tile_offset.get(tile))

@@ -23,10 +23,14 @@ fn check(
     size: ElementSize,
     formula: impl Fn(&[usize]) -> usize,
 ) {
-    let (size, one_execution, flip) = (size as usize, layout.padded_bytes(), rng.random::<bool>());
+    let size = size as usize;
+    let one_execution = layout.padded_bytes();
+    let flip = rng.random::<bool>();
     let layout = layout.repeated(rng.random_range(1..=2)).unwrap();
     let padded: Vec<u8> = (0..layout.padded_bytes()).map(|_| rng.random()).collect();
-    let (mut expected, mut zero_padded, mut in_place) = (Vec::new(), vec![0; padded.len()], !flip);
+    let mut expected = Vec::new();
+    let mut zero_padded = vec![0; padded.len()];
+    let mut in_place = !flip;
     for execution in 0..layout.executions() {
         for index in indices(layout.shape()) {
             let at = execution * one_execution + formula(&index);
@@ -40,7 +44,8 @@ fn check(
     for target in Target::supported() {
         let plan = layout.plan().flip_sign(flip).target(target);
         assert_eq!(plan.is_dense(), in_place);
-        let (mut dense, mut back) = (vec![7; expected.len()], vec![7; padded.len()]);
+        let mut dense = vec![7; expected.len()];
+        let mut back = vec![7; padded.len()];
         plan.to_dense(&padded, &mut dense).unwrap();
         assert!(dense == expected, "{plan:?}");
         plan.to_padded(&dense, &mut back).unwrap();
@@ -67,17 +72,16 @@ fn check(
 fn tile_maps() {
     let rng = &mut SmallRng::seed_from_u64(1);
     for _ in 0..120 {
-        let (size, depth) = (
-            *SIZES.choose(rng).unwrap(),
-            *[1usize, 1, 2, 3, 3, 5, 17, 32, 41, 91].choose(rng).unwrap(),
-        );
+        let size = *SIZES.choose(rng).unwrap();
+        let depth = *[1usize, 1, 2, 3, 3, 5, 17, 32, 41, 91].choose(rng).unwrap();
         let pitch = *[depth, depth.next_multiple_of(4), depth.next_multiple_of(4), depth + 2]
             .choose(rng)
             .unwrap();
         let mut cuts = |most: usize| {
             (0..rng.random_range(1..=2)).map(|_| rng.random_range(1..=most)).collect::<Vec<_>>()
         };
-        let (heights, widths) = (cuts(3), cuts(if depth < 4 { 150 } else { 9 }));
+        let heights = cuts(3);
+        let widths = cuts(if depth < 4 { 150 } else { 9 });
         let [mut y_tile, mut x_tile, mut tile_offset, mut x_offset, mut y_local, mut row_size] =
             [const { Vec::new() }; 6];
         let mut end = 0;
@@ -117,13 +121,15 @@ fn tile_maps() {
 fn strided_views_in_any_order_and_direction() {
     let rng = &mut SmallRng::seed_from_u64(2);
     for _ in 0..100 {
-        let (size, rank) = (*SIZES.choose(rng).unwrap(), rng.random_range(0..=4));
+        let size = *SIZES.choose(rng).unwrap();
+        let rank = rng.random_range(0..=4);
         let shape: Vec<usize> =
             (0..rank).map(|_| rng.random_range(1..=[1, 5000, 70, 14, 6][rank])).collect();
         let mut order: Vec<usize> = (0..rank).collect();
         order.shuffle(rng);
-        let (mut strides, mut extent, mut offset) =
-            (vec![0; rank], *[1, 1, 1, 2, 3].choose(rng).unwrap(), 0);
+        let mut strides = vec![0; rank];
+        let mut extent = *[1, 1, 1, 2, 3].choose(rng).unwrap();
+        let mut offset = 0;
         for axis in order {
             let backwards = rng.random_ratio(1, 5);
             strides[axis] = if backwards { -(extent as isize) } else { extent as isize };

@@ -50,7 +50,8 @@ impl<const VNNI: bool> Simd for Avx2<VNNI> {
         };
         extremes(low: F, high: F) -> [f32; 2] = extremes(low, high);
         zip(a: F, b: F) -> [F; 2] = {
-            let (low, high) = (_mm256_unpacklo_ps(a, b), _mm256_unpackhi_ps(a, b));
+            let low = _mm256_unpacklo_ps(a, b);
+            let high = _mm256_unpackhi_ps(a, b);
             [_mm256_permute2f128_ps::<0x20>(low, high), _mm256_permute2f128_ps::<0x31>(low, high)]
         };
 
@@ -91,8 +92,10 @@ impl<const VNNI: bool> Simd for Avx2<VNNI> {
         lookup_wrapping(table: I, indices: I) -> I = _mm256_shuffle_epi8(table, indices);
         repeat_byte(a: I, byte: usize) -> I = _mm256_shuffle_epi8(a, cast([REPEAT[byte]; 2]));
         transpose_segments(v: [I; 4]) -> [I; 4] = {
-            let (ab_low, ab_high) = (_mm256_unpacklo_epi32(v[0], v[1]), _mm256_unpackhi_epi32(v[0], v[1]));
-            let (cd_low, cd_high) = (_mm256_unpacklo_epi32(v[2], v[3]), _mm256_unpackhi_epi32(v[2], v[3]));
+            let ab_low = _mm256_unpacklo_epi32(v[0], v[1]);
+            let ab_high = _mm256_unpackhi_epi32(v[0], v[1]);
+            let cd_low = _mm256_unpacklo_epi32(v[2], v[3]);
+            let cd_high = _mm256_unpackhi_epi32(v[2], v[3]);
             [
                 _mm256_unpacklo_epi64(ab_low, cd_low), _mm256_unpackhi_epi64(ab_low, cd_low),
                 _mm256_unpacklo_epi64(ab_high, cd_high), _mm256_unpackhi_epi64(ab_high, cd_high),
@@ -137,7 +140,8 @@ impl<const VNNI: bool> Simd for Avx2<VNNI> {
         join_halves(low: I, high: I) -> I = _mm256_blend_epi32::<0xF0>(low, high);
         sum_quads(v: &[F]) -> [f32; 4] = {
             let pairs = _mm256_add_ps(_mm256_unpacklo_ps(v[0], v[1]), _mm256_unpackhi_ps(v[0], v[1]));
-            let (even, odd) = (_mm256_castps256_ps128(pairs), _mm256_extractf128_ps::<1>(pairs));
+            let even = _mm256_castps256_ps128(pairs);
+            let odd = _mm256_extractf128_ps::<1>(pairs);
             cast(_mm_add_ps(_mm_unpacklo_ps(even, odd), _mm_unpackhi_ps(even, odd)))
         };
         sum_pairs_i32(v: &[I]) -> [i32; 4] = sum_pairs(v[0]);

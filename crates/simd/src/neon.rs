@@ -62,15 +62,18 @@ impl<const DOT: bool> Simd for Neon<DOT> {
             signed_dot(a, b, sum)
         } else {
             // Two products are at most 2 * 128 * 127, which an i16 holds.
-            let (a, b) = (cast(a), cast(b));
+            let a = cast(a);
+            let b = cast(b);
             let pairs = vpaddq_s16(vmull_s8(vget_low_s8(a), vget_low_s8(b)), vmull_high_s8(a, b));
             cast(vpadalq_s16(cast(sum), pairs))
         };
         repeat_byte(a: I, byte: usize) -> I = vqtbl1q_u8(a, cast(REPEAT[byte]));
         transpose_segments(v: [I; 4]) -> [I; 4] = {
             let [a, b, c, d]: [uint32x4_t; 4] = cast(v);
-            let (ac_low, ac_high) = (vzip1q_u32(a, c), vzip2q_u32(a, c));
-            let (bd_low, bd_high) = (vzip1q_u32(b, d), vzip2q_u32(b, d));
+            let ac_low = vzip1q_u32(a, c);
+            let ac_high = vzip2q_u32(a, c);
+            let bd_low = vzip1q_u32(b, d);
+            let bd_high = vzip2q_u32(b, d);
             cast([
                 vzip1q_u32(ac_low, bd_low), vzip2q_u32(ac_low, bd_low),
                 vzip1q_u32(ac_high, bd_high), vzip2q_u32(ac_high, bd_high),
@@ -84,7 +87,8 @@ impl<const DOT: bool> Simd for Neon<DOT> {
         shl_u32(a: I, bits: u8) -> I = cast(vshlq_u32(cast(a), vdupq_n_s32(bits.into())));
         shr_u32(a: I, bits: u8) -> I = cast(vshlq_u32(cast(a), vdupq_n_s32(-i32::from(bits))));
         dot_i16(a: I, b: I, sum: I) -> I = {
-            let (a, b) = (cast(a), cast(b));
+            let a = cast(a);
+            let b = cast(b);
             let pairs = vpaddq_s32(vmull_s16(vget_low_s16(a), vget_low_s16(b)), vmull_high_s16(a, b));
             cast(vaddq_s32(cast(sum), pairs))
         };

@@ -432,7 +432,8 @@ pub trait Simd: Copy + sealed::Sealed {
     #[doc(hidden)]
     fn transpose_segments(self, vectors: [Self::Int; 4]) -> [Self::Int; 4] {
         from_lanes(|index| {
-            let (vector, place) = (index / Self::LANES, index % Self::LANES);
+            let vector = index / Self::LANES;
+            let place = index % Self::LANES;
             lane::<u32, _>(vectors[place % 4], place / 4 * 4 + vector)
         })
     }
@@ -453,7 +454,8 @@ pub trait Simd: Copy + sealed::Sealed {
     #[inline(always)]
     #[doc(hidden)]
     fn zipped_position(index: usize) -> usize {
-        let (vector, lane) = (index / Self::LANES, index % Self::LANES);
+        let vector = index / Self::LANES;
+        let lane = index % Self::LANES;
         let per_segment = Self::LANES.min(4);
         let segment = lane / per_segment * 4 * per_segment;
         segment + vector / 2 * 2 * per_segment + lane % per_segment * 2 + vector % 2

@@ -75,8 +75,10 @@ impl Simd for Sse4 {
         dot_i8_in_pairs(a: I, b: I, sum: I) -> I = _mm_add_epi16(sum, _mm_maddubs_epi16(a, b));
         repeat_byte(a: I, byte: usize) -> I = _mm_shuffle_epi8(a, cast(REPEAT[byte]));
         transpose_segments(v: [I; 4]) -> [I; 4] = {
-            let (ab_low, ab_high) = (_mm_unpacklo_epi32(v[0], v[1]), _mm_unpackhi_epi32(v[0], v[1]));
-            let (cd_low, cd_high) = (_mm_unpacklo_epi32(v[2], v[3]), _mm_unpackhi_epi32(v[2], v[3]));
+            let ab_low = _mm_unpacklo_epi32(v[0], v[1]);
+            let ab_high = _mm_unpackhi_epi32(v[0], v[1]);
+            let cd_low = _mm_unpacklo_epi32(v[2], v[3]);
+            let cd_high = _mm_unpackhi_epi32(v[2], v[3]);
             [
                 _mm_unpacklo_epi64(ab_low, cd_low), _mm_unpackhi_epi64(ab_low, cd_low),
                 _mm_unpacklo_epi64(ab_high, cd_high), _mm_unpackhi_epi64(ab_high, cd_high),

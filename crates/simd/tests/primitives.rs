@@ -25,8 +25,10 @@ impl Kernel for Integers {
     const EXTRAS: Extras = Extras::DotProducts;
 
     fn run<S: Simd>(self, s: S) {
-        let (bytes, width) = (&self.0, 4 * S::LANES);
-        let (a, b) = (s.load_int(bytes), s.load_int(&bytes[width..]));
+        let bytes = &self.0;
+        let width = 4 * S::LANES;
+        let a = s.load_int(bytes);
+        let b = s.load_int(&bytes[width..]);
         lanewise(s.and(a, b), a, b, |a: u8, b| a & b);
         lanewise(s.or(a, b), a, b, |a: u8, b| a | b);
         lanewise(s.xor(a, b), a, b, |a: u8, b| a ^ b);
@@ -42,7 +44,8 @@ impl Kernel for Integers {
                 .wrapping_add(i32::from(a as i16) * i32::from(b as i16))
         });
 
-        let (x, y) = (s.i32_to_f32(a), s.i32_to_f32(b));
+        let x = s.i32_to_f32(a);
+        let y = s.i32_to_f32(b);
         lanewise(s.less(x, y), a, b, |a: i32, b| -i32::from((a as f32) < b as f32));
         lanewise(s.select(s.splat_u8(0x35), a, b), a, b, |a: u8, b| a & 0x35 | b & !0x35);
         for distance in (0..S::LANES.ilog2()).map(|bit| 1 << bit) {
@@ -115,7 +118,8 @@ impl Kernel for Integers {
         let table = bytes.last_chunk().unwrap();
         lanewise(s.lookup128(table, a), a, b, |a: u8, _| table[usize::from(a & 127)]);
 
-        let (words, halves) = (lanes::<u32>(a), lanes::<u16>(a));
+        let words = lanes::<u32>(a);
+        let halves = lanes::<u16>(a);
         lanewise(s.as_int(s.permute(s.as_f32(a), b)), a, b, |_, i: u32| {
             words[i as usize % words.len()]
         });
@@ -151,8 +155,8 @@ impl Kernel for Integers {
         );
         let repeated: Vec<S::Int> = (0..8).map(|part| s.repeat_pair(&[5, 7], part)).collect();
         assert!(repeated.iter().flat_map(|&v| lanes::<u32>(v)).eq([5, 7].repeat(4 * S::LANES)));
-        let (vectors, words): (Vec<_>, Vec<i32>) =
-            (bytes.chunks(width).map(|v| s.load_int(v)).collect(), lanes(*bytes));
+        let vectors: Vec<_> = bytes.chunks(width).map(|v| s.load_int(v)).collect();
+        let words: Vec<i32> = lanes(*bytes);
         let pair_sum = |i| {
             (0..S::LANES.max(8))
                 .filter(|w| w % 8 / 2 == i)
@@ -222,7 +226,8 @@ impl Kernel for Floats {
             );
         }
 
-        let (x, y) = (s.widen(a), s.widen(b));
+        let x = s.widen(a);
+        let y = s.widen(b);
         assert!(lanes::<f64>(x).iter().zip(&values).all(|(&x, &v)| x == v.into()));
         lanewise(s.add_f64(x, y), x, y, |x: f64, y| x + y);
         lanewise(s.mul_add_f64(x, y, x), x, y, |x: f64, y| x * y + x);

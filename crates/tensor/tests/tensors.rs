@@ -138,7 +138,9 @@ fn the_policy_spares_vectors_and_embeddings() {
 
 #[test]
 fn calibration_lowers_the_error_of_the_outputs_on_any_thread_count() {
-    let (rows, cols, inputs) = (300, 70, 400);
+    let rows = 300;
+    let cols = 70;
+    let inputs = 400;
     // Neighbouring inputs are alike, and a few are large.
     let x: Vec<f32> = (0..inputs * cols)
         .map(|i| ((i / 5 * 7919 % 1013) as f32).sin() * if i % cols < 5 { 20.0 } else { 1.0 })
@@ -151,7 +153,8 @@ fn calibration_lowers_the_error_of_the_outputs_on_any_thread_count() {
             .with_entries([Entry::new("w", Tensor::from_values(shape, values).unwrap())])
             .unwrap()
     };
-    let (weights, plain) = (waves(rows * cols), PackOptions::default().codec(Codec::Nuq));
+    let weights = waves(rows * cols);
+    let plain = PackOptions::default().codec(Codec::Nuq);
     let model = store_of(&[rows, cols], weights.clone());
     let output_error = |options: PackOptions| {
         let in_pool = |threads| {
@@ -225,8 +228,8 @@ fn what_a_file_cannot_hold_is_refused_before_anything_is_written() {
     assert!(refused.unwrap_err().to_string().contains("bias"));
 
     for (key, bytes) in [("é", "x"), ("packmat", "x"), ("pm#1", "x"), ("w", "x"), ("empty", "")] {
-        let (mut store, mut out) =
-            (Store::default().with_entries([layer.clone()]).unwrap(), Vec::new());
+        let mut store = Store::default().with_entries([layer.clone()]).unwrap();
+        let mut out = Vec::new();
         store.insert_blob(Key::new(key).unwrap(), Bytes::new(bytes));
         let error = pack(&store, &mut out, &PackOptions::default(), &()).unwrap_err();
         assert!(error.to_string().contains(key) && out.is_empty(), "{error}");
@@ -255,7 +258,8 @@ proptest! {
         let sparse = SparseTensor::from_dense(&Tensor::from_values([values.len()], &values[..])?)?;
         let entries = [Entry::from_sparse(&name, sparse), Entry::new(format!("{name}2"), Tensor::from_strings([strings.len()], &strings)?)];
         let store = Store::from_bytes(Bytes::new(packed(&Store::default().with_entries(entries)?, &PackOptions::default())?))?;
-        let (dense, text) = (store.get(&name)?.sparse()?.to_dense()?, store.entries()[1].tensor()?);
+        let dense = store.get(&name)?.sparse()?.to_dense()?;
+        let text = store.entries()[1].tensor()?;
         prop_assert_eq!(dense.values::<i64>()?, values);
         prop_assert!(text.strings()?.eq(&strings));
     }

@@ -205,7 +205,8 @@ impl Bench {
     /// For each weight of the layers' matrices.
     fn bits(&self, file: &str) -> Result<f64> {
         let report = self.tool("packmat", &format!("inspect {file} --json")).read_json()?;
-        let (mut bytes, mut weights) = (0.0, 0.0);
+        let mut bytes = 0.0;
+        let mut weights = 0.0;
         for tensor in report["tensors"].as_array().into_iter().flatten() {
             let in_layer = tensor["name"].as_str().is_some_and(|name| name.contains(".layers."));
             if in_layer && let Ok([rows, cols]) = <[f64; 2]>::deserialize(&tensor["shape"]) {

@@ -46,7 +46,8 @@ pub(super) const VARIANTS: [Variant; 12] = [
 
 impl Variant {
     const fn plain(label: &'static str, choice: &'static str) -> Self {
-        let (precision, family) = (Precision::Int8, Family::Uncharted);
+        let precision = Precision::Int8;
+        let family = Family::Uncharted;
         Self { label, choice, calibrated: false, precision, family }
     }
 

@@ -45,7 +45,8 @@ pub fn write_decoded(kind: &str, model: &Path, statistics: &Path, output: &Path)
     let keep = PackOptions::default().codec(Encoding::Keep);
     pack(&model.with_entries(entries).unwrap(), file, &keep, &()).unwrap();
 
-    let (mut bytes, mut weights) = (0, 0);
+    let mut bytes = 0;
+    let mut weights = 0;
     for matrix in model.entries().iter().filter(|entry| is_matrix(entry) && !is_embedding(entry)) {
         let [rows, cols] = peer.joined(matrix.shape().rows_and_cols());
         bytes += rows * peer.kind.row_bytes(cols);

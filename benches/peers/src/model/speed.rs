@@ -42,7 +42,8 @@ fn ours(file: &str, precision: Precision) -> Runner {
             products.push((product, matrix.shape().rows_and_cols()));
         }
         let longest = |axis: usize| products.iter().map(|(_, shape)| shape[axis]).max().unwrap();
-        let (x, mut y) = (activations(1, longest(1)), vec![0.0; longest(0)]);
+        let x = activations(1, longest(1));
+        let mut y = vec![0.0; longest(0)];
         let mut token = || {
             for (product, [rows, cols]) in &products {
                 product.apply(&x[..*cols], &mut y[..*rows]).unwrap();
@@ -68,7 +69,8 @@ impl Group {
         let bytes = count * rows * layout.kind.row_bytes(cols);
         let weights = Weights::new(layout, shape, &mut decoded, bytes)?;
         let group = Self { weights, shape, x: activations(1, cols) };
-        let (graph, mut y) = (group.weights.graph(group.round()), vec![0.0; rows]);
+        let graph = group.weights.graph(group.round());
+        let mut y = vec![0.0; rows];
         graph.run();
         graph.finish(&mut y);
         (error(&decoded, shape, &group.x, &y) <= Contender::PEER_BOUND).then_some(group)

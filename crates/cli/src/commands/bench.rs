@@ -29,7 +29,8 @@ pub(crate) struct Bench {
 
 impl Bench {
     pub(crate) fn run(self) -> anyhow::Result<Report> {
-        let (store, batch) = (self.reading.open_quietly(&self.file)?, usize::from(self.batch));
+        let store = self.reading.open_quietly(&self.file)?;
+        let batch = usize::from(self.batch);
         let usable = |entry: &&Entry| {
             matches!(entry.layout(), Layout::BlockSparse | Layout::Trellis)
                 || entry.layout() == Layout::Dense && entry.dtype().codec().is_some()
@@ -58,11 +59,13 @@ impl Bench {
                 4 * batch * products.iter().map(|product| product.shape()[side]).max().unwrap_or(0),
             )
         };
-        let (mut y, mut x) = (buffer(0)?, buffer(1)?);
-        let (y, x): (&mut [f32], &mut [f32]) =
-            (bytemuck::cast_slice_mut(&mut y), bytemuck::cast_slice_mut(&mut x));
+        let mut y = buffer(0)?;
+        let mut x = buffer(1)?;
+        let y: &mut [f32] = bytemuck::cast_slice_mut(&mut y);
+        let x: &mut [f32] = bytemuck::cast_slice_mut(&mut x);
         x.iter_mut().enumerate().for_each(|(i, x)| *x = (i as f32).sin());
-        let (start, mut rounds) = (Instant::now(), Vec::new());
+        let start = Instant::now();
+        let mut rounds = Vec::new();
         with_ready_threads(|| {
             while rounds.len() < LEAST_ROUNDS || start.elapsed() < LEAST_TIME {
                 let round = Instant::now();
@@ -78,9 +81,11 @@ impl Bench {
         rounds.sort();
         let seconds = rounds[rounds.len() / 2].as_secs_f64();
 
-        let (target, threads, rate) =
-            (Target::default(), rayon::current_num_threads(), weights as f64 / seconds);
-        let (flops, bytes_per_second) = (2.0 * rate * batch as f64, bytes as f64 / seconds);
+        let target = Target::default();
+        let threads = rayon::current_num_threads();
+        let rate = weights as f64 / seconds;
+        let flops = 2.0 * rate * batch as f64;
+        let bytes_per_second = bytes as f64 / seconds;
         let text = format!(
             "{} matrices on {target}, batch {batch}, threads {threads}: {:.3} ms per round\n{:.2} G weights/s, {:.1} GB/s, {:.1} GFLOP/s\n",
             products.len(),

@@ -66,7 +66,8 @@ fn kept_columns(entry: &Entry) -> Option<usize> {
 
 fn tensors(format: Format, store: &Store, host: &dyn Host) -> anyhow::Result<Report> {
     let row = |entry: &Entry| {
-        let ((block, density), source) = (sparsity(entry), entry.source_dtype());
+        let (block, density) = sparsity(entry);
+        let source = entry.source_dtype();
         let details = [
             (source != entry.dtype()).then(|| format!("unpacks to {source}")),
             (entry.scale() != 1.0).then(|| format!("scale {:?}", entry.scale())),
@@ -213,7 +214,8 @@ fn layers(operators: &[edgetpu::Operator]) -> anyhow::Result<Report> {
     for (op, operator) in operators.iter().enumerate() {
         for (direction, layers) in [("input", &operator.inputs), ("output", &operator.outputs)] {
             rows.extend(layers.iter().enumerate().map(|(index, layer)| {
-                let (quantization, layout) = (layer.quantization(), layer.layout());
+                let quantization = layer.quantization();
+                let layout = layer.layout();
                 [
                     op.to_string(),
                     format!("{direction} {index}"),

@@ -59,8 +59,9 @@ impl Relayout {
             if self.dequantize { layer.dequantize(&buffer) } else { layer.to_tensor(&buffer) };
         let entry = Entry::new(layer.name(), tensor.map_err(|error| error.in_file(&self.input))?);
         let (file, ()) = StagedFile::write(&self.output, |file| npy::write(&entry, file, &()))?;
-        let (output, dtype, shape) =
-            (self.output.to_string_lossy(), entry.dtype().to_string(), entry.shape());
+        let output = self.output.to_string_lossy();
+        let dtype = entry.dtype().to_string();
+        let shape = entry.shape();
         let text = format!("{}: {dtype} {shape}\n", visible(&output));
         let json =
             json!({ "output": output, "name": layer.name(), "dtype": dtype, "shape": shape[..] });

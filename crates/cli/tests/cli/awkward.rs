@@ -55,8 +55,8 @@ fn text_from_a_file_stays_text_and_side_files_stay_inside() {
         "a\\b",
         "Model.safetensors",
     ] {
-        let (mut store, mut bytes) =
-            (Store::default().with_entries([waves("\x1b[2J\nname", &[2, 2])]).unwrap(), Vec::new());
+        let mut store = Store::default().with_entries([waves("\x1b[2J\nname", &[2, 2])]).unwrap();
+        let mut bytes = Vec::new();
         store.metadata_mut().insert("key\r".into(), "\u{9b}31m\u{202e}".into());
         store.insert_file(escaping, Bytes::new("x"));
         pack(&store, &mut bytes, &PackOptions::default(), &()).unwrap();

@@ -90,7 +90,8 @@ fn a_tensor_of_more_than_2_to_the_32_values_and_a_blob_behind_it() {
     let desk = Desk::new();
     desk.save_zeros("huge", (1 << 16) + 1, 1 << 16);
     desk.within_256_mib("pack huge -o m.sbs --codec sfp");
-    let (store, mut last) = (desk.open("m.sbs"), [9.0; 2]);
+    let store = desk.open("m.sbs");
+    let mut last = [9.0; 2];
     store
         .get("w")
         .unwrap()
@@ -131,10 +132,13 @@ fn unpack_and_average_work_in_pieces() {
 fn a_kill_an_interrupt_or_a_full_disk_leaves_a_whole_file() {
     let desk = Desk::new();
     desk.save("in", (0..16).map(|i| waves(&format!("w{i}"), &[64, 512])));
-    let (arguments, start) = ("pack in -o m.sbs --codec nuq", Instant::now());
+    let arguments = "pack in -o m.sbs --codec nuq";
+    let start = Instant::now();
     desk.run(arguments);
-    let (duration, new, mut rng, mut stopped) =
-        (start.elapsed(), desk.read("m.sbs"), SmallRng::seed_from_u64(1), 0);
+    let duration = start.elapsed();
+    let new = desk.read("m.sbs");
+    let mut rng = SmallRng::seed_from_u64(1);
+    let mut stopped = 0;
     let files = || desk.0.path().read_dir().unwrap().count();
 
     desk.write("m.sbs", "old");

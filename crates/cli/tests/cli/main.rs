@@ -153,7 +153,8 @@ impl Desk {
 
     #[track_caller]
     fn assert_same_tensors(&self, a: &str, b: &str) {
-        let (a, b) = (self.open(a), self.open(b));
+        let a = self.open(a);
+        let b = self.open(b);
         assert_eq!(a.entries().len(), b.entries().len());
         a.entries().iter().for_each(|entry| {
             assert!(entry.same_bytes(b.get(entry.name()).unwrap()).unwrap(), "{entry:?}")

@@ -30,7 +30,8 @@ fn counting(name: &str, shape: &[usize]) -> Entry {
 #[test]
 fn each_kind_of_fp8_has_its_values() {
     let desk = Desk::new();
-    let (inf, nan) = (f32::INFINITY, f32::NAN);
+    let inf = f32::INFINITY;
+    let nan = f32::NAN;
     for (dtype, expected) in [
         (DType::F8E4M3, [2f32.powi(-9), 1.5, 384.0, nan, -0.0]),
         (DType::F8E5M2, [2f32.powi(-16), 1.0, inf, nan, -0.0]),

@@ -55,7 +55,8 @@ impl Factorisation {
         let (others, diagonal) = remaining[block_row].split_at_mut(block_row);
         take_away_later_rows(target, &mut diagonal[0], [block_row; 2], later_rows);
         factor_diagonal(&mut diagonal[0])?;
-        let (diagonal, later_rows) = (&diagonal[0], &*later_rows);
+        let diagonal = &diagonal[0];
+        let later_rows = &*later_rows;
         let task = |(block_col, square)| Task {
             target,
             square,

@@ -76,11 +76,16 @@ impl Kernel for EncodeOrdinary<'_> {
     #[inline(always)]
     fn run<S: Simd>(self, s: S) -> u32 {
         // In passes, so that no group waits for its own divisions.
-        let (mut lows, mut highs, mut nan) = ([0.0; 32], [0.0; 32], s.splat(0.0));
+        let mut lows = [0.0; 32];
+        let mut highs = [0.0; 32];
+        let mut nan = s.splat(0.0);
         for (index, group) in self.groups.iter().enumerate().take(32) {
-            let (mut low, mut high, mut sum) = (s.load(group), s.load(group), s.splat(0.0));
+            let mut low = s.load(group);
+            let mut high = s.load(group);
+            let mut sum = s.splat(0.0);
             for block in group.chunks_exact(2 * S::LANES) {
-                let (a, b) = (s.load(block), s.load(&block[S::LANES..]));
+                let a = s.load(block);
+                let b = s.load(&block[S::LANES..]);
                 (low, high) = (s.min(low, s.min(a, b)), s.max(high, s.max(a, b)));
                 sum = s.mul_add(s.mul_add(a, s.splat(0.0), b), s.splat(0.0), sum);
             }
@@ -91,10 +96,12 @@ impl Kernel for EncodeOrdinary<'_> {
             return 0;
         }
 
-        let ([mut steps, mut inverses], mut zeros) = ([[[0.0; 32]; 2]; 2], [[0.0; 32]; 2]);
+        let [mut steps, mut inverses] = [[[0.0; 32]; 2]; 2];
+        let mut zeros = [[0.0; 32]; 2];
         for index in 0..32 {
             // The two finest steps that span the group are among three neighbours.
-            let (low, high) = (lows[index], highs[index]);
+            let low = lows[index];
+            let high = highs[index];
             let middle = round_up_to_bf16((high - low) / 254.99).to_bits();
             let [finer, coarser] =
                 [middle.wrapping_sub(1 << 16), middle.wrapping_add(1 << 16)].map(f32::from_bits);
@@ -134,10 +141,8 @@ impl Kernel for EncodeOrdinary<'_> {
                 u32::from((1e-30..1e30).contains(&grid.step) && grid.zero.abs() <= 256.0) << index;
             let (header, bytes) = out.split_at_mut(HEADER_BYTES);
             header.copy_from_slice(&grid.header());
-            let (inverse, zero) = (
-                s.splat(inverses[choice][index]),
-                s.splat_u8((grid.zero + ROUNDER).to_bits() as u8),
-            );
+            let inverse = s.splat(inverses[choice][index]);
+            let zero = s.splat_u8((grid.zero + ROUNDER).to_bits() as u8);
             for (block, to) in
                 group.chunks_exact(4 * S::LANES).zip(bytes.chunks_exact_mut(4 * S::LANES))
             {

@@ -42,7 +42,8 @@ struct Moments([f64; 3]);
 
 impl Moments {
     fn of(x: f32, weight: f32) -> Self {
-        let (x, weight) = (f64::from(x), f64::from(weight));
+        let x = f64::from(x);
+        let weight = f64::from(weight);
         Self([weight, weight * x, weight * x * x])
     }
 
@@ -97,7 +98,9 @@ impl Fitter {
         if let Some(table) = every_value_rounded(values) {
             return table;
         }
-        let (mut low, mut high, mut magnitudes) = (f32::MAX, f32::MIN, 0.0);
+        let mut low = f32::MAX;
+        let mut high = f32::MIN;
+        let mut magnitudes = 0.0;
         for &x in values {
             (low, high) = (if x < low { x } else { low }, if x > high { x } else { high });
             magnitudes += x.abs();
@@ -125,7 +128,8 @@ impl Fitter {
     /// The SFP values on the grid, from the last one at or below `low` to the first at or above `high`.
     fn choose_candidates(&mut self, low: f32, high: f32, grid: Option<f32>) {
         let value = |rank| sfp::value(byte_of(rank));
-        let (mut first, mut last) = (nearest_rank(low), nearest_rank(high));
+        let mut first = nearest_rank(low);
+        let mut last = nearest_rank(high);
         first -= i32::from(first > -127 && value(first) > low);
         last += i32::from(last < 127 && value(last) < high);
         let per_step = grid.map_or(0.0, f32::recip);
@@ -134,8 +138,9 @@ impl Fitter {
         for rank in first..=last {
             let steps = value(rank) * per_step;
             if steps == steps as i32 as f32 {
-                let (byte, value, steps) =
-                    (byte_of(rank), value(rank).into(), (steps as i32 - origin) as usize);
+                let byte = byte_of(rank);
+                let value = value(rank).into();
+                let steps = (steps as i32 - origin) as usize;
                 self.candidates.push(Candidate { byte, value, steps, error_below: 0.0 });
             }
         }
@@ -144,7 +149,8 @@ impl Fitter {
     /// Fills in the costs, and returns the moments of all values.
     fn cost_by_histogram(&mut self, values: &[f32], weights: &[f32], grid: f32) -> Moments {
         let Self { candidates, below, distances, costs, .. } = self;
-        let (origin, width) = (candidates[0].value, f64::from(grid) / 2.0);
+        let origin = candidates[0].value;
+        let width = f64::from(grid) / 2.0;
         let edges = 2 * candidates[candidates.len() - 1].steps + 1;
         below.clear();
         below.resize(edges + 1, Moments::default());
@@ -174,7 +180,8 @@ impl Fitter {
         let mut before = Moments::default();
         for i in table.unused..CENTRES {
             let through = thresholds.get(i).map_or(all, |&threshold| self.below[edge(threshold)]);
-            let (weight, sum) = (through.0[0] - before.0[0], through.0[1] - before.0[1]);
+            let weight = through.0[0] - before.0[0];
+            let sum = through.0[1] - before.0[1];
             if weight > 0.0 {
                 table.centres[i] = sfp::nearest((sum / weight) as f32);
             }
@@ -221,7 +228,8 @@ impl Fitter {
         let (error, mut at) = (0..count)
             .map(|j| (total(j), j))
             .fold((f64::MAX, 0), |a, b| if b.0 < a.0 { b } else { a });
-        let (mut rising, mut first) = ([0; CENTRES], CENTRES - 1);
+        let mut rising = [0; CENTRES];
+        let mut first = CENTRES - 1;
         rising[first] = self.candidates[at].byte;
         for k in (1..CENTRES).rev() {
             let via =
@@ -238,7 +246,8 @@ impl Fitter {
 
 /// The best table there is, if the values round to no more than 16 SFP bytes.
 fn every_value_rounded(values: &[f32]) -> Option<Table> {
-    let (mut ranks, mut count) = ([0; CENTRES], 0);
+    let mut ranks = [0; CENTRES];
+    let mut count = 0;
     for &x in values {
         let rank = nearest_rank(x);
         if !ranks[..count].contains(&rank) {

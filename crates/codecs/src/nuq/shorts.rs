@@ -52,7 +52,8 @@ impl Decoder for Shorts {
         let vectors = CENTRES / S::LANES;
         if Centres::<S>::IN_LANES {
             for pair in 0..N.div_ceil(2) {
-                let [first, second] = [2 * pair, (2 * pair + 1) % N];
+                let first = 2 * pair;
+                let second = (2 * pair + 1) % N;
                 let both = [
                     rounded(s, groups[first], 0, gains[4 * first]),
                     rounded(s, groups[second], 0, gains[4 * second]),

@@ -94,7 +94,8 @@ fn mix_lanes<S: Simd>(s: S, mut vector: S::F32) -> S::F32 {
         let mut signs = [[1.0; MAX_LANES]; ROUNDS];
         let mut index = 0;
         while index < ROUNDS * MAX_LANES {
-            let (round, lane) = (index / MAX_LANES, index % MAX_LANES);
+            let round = index / MAX_LANES;
+            let lane = index % MAX_LANES;
             if lane >> round & 1 == 1 {
                 signs[round][lane] = -1.0;
             }

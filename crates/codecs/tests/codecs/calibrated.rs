@@ -44,7 +44,8 @@ fn fingerprint(bytes: &[u8]) -> u64 {
 
 #[test]
 fn correlations_lower_the_error_of_the_outputs() {
-    let (weights, full) = (values(ROWS * COLS, 1), moments(COLS));
+    let weights = values(ROWS * COLS, 1);
+    let full = moments(COLS);
     let mut diagonal = vec![0.0; full.len()];
     (0..full.len()).step_by(COLS + 1).for_each(|index| diagonal[index] = full[index]);
     let [without, with_diagonal, with_all] =
@@ -68,7 +69,8 @@ fn every_target_writes_the_same_bytes() {
         11621702684680274174,
         13996015958109479632,
     ];
-    let (weights, moments) = (values(ROWS * COLS, 2), moments(COLS));
+    let weights = values(ROWS * COLS, 2);
+    let moments = moments(COLS);
     for target in Target::supported() {
         let trellis = |codec, moments| Coded::new(target, codec, &weights, COLS, moments).unwrap();
         let statistics = InputStatistics::from_second_moments(target, &moments, COLS).unwrap();

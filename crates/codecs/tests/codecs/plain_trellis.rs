@@ -42,7 +42,9 @@ pub(crate) struct Parts<'a> {
 
 impl<'a> Parts<'a> {
     pub(crate) fn new(Geometry { codec, rows, cols, kept }: Geometry, bytes: &'a [u8]) -> Self {
-        let (bits, tiles, padded_cols) = (codec.bits(), rows.div_ceil(16), cols.div_ceil(64) * 64);
+        let bits = codec.bits();
+        let tiles = rows.div_ceil(16);
+        let padded_cols = cols.div_ceil(64) * 64;
         let (numbers, rest) = bytes.split_at(tiles * (padded_cols * bits / 32) * 64);
         let (row_data, rest) = rest.split_at(tiles * (1 + kept) * 16 * 2);
         let (column_scales, kept_columns) = rest.split_at(padded_cols * 2);

@@ -72,8 +72,8 @@ fn encoders_lose_no_more_than_the_original() {
             let scale =
                 if codec.is_scaled() { case["scale"].as_f64().unwrap() as f32 } else { 1.0 };
             let theirs: Vec<f32> = floats(&theirs).iter().map(|x| x * scale).collect();
-            let (ours, theirs) =
-                (squared_error(&input, &round_trip(codec, &input)), squared_error(&input, &theirs));
+            let ours = squared_error(&input, &round_trip(codec, &input));
+            let theirs = squared_error(&input, &theirs);
             assert!(ours <= theirs, "{codec} {}: {ours:e} against {theirs:e}", case["file"]);
         }
     });
@@ -82,7 +82,8 @@ fn encoders_lose_no_more_than_the_original() {
 #[test]
 fn bf16_matches_the_reference_unless_it_would_overflow() {
     for_each_reference(|_, tensor| {
-        let (mut input, mut expected) = (Vec::new(), Vec::new());
+        let mut input = Vec::new();
+        let mut expected = Vec::new();
         for (x, &half) in
             floats(&tensor("input").unwrap()).into_iter().zip(tensor("bf16").unwrap().as_chunks().0)
         {

@@ -42,7 +42,8 @@ impl Coded {
         };
         let feedback = moments.map(factor).transpose()?;
         let encoder = Encoder { codec, columns: &columns, feedback: feedback.as_ref() };
-        let (mut numbers, mut row_data) = (Vec::new(), Vec::new());
+        let mut numbers = Vec::new();
+        let mut row_data = Vec::new();
         for rows in weights.chunks(Encoder::BAND_ROWS * cols) {
             let band = encoder.encode(target, rows);
             numbers.extend(band.numbers);
@@ -59,7 +60,8 @@ impl Coded {
     /// Any numbers, with scales of either sign, and three kept columns.
     fn random(codec: Trellis, rows: usize, cols: usize) -> Self {
         let mut rng = SmallRng::seed_from_u64(cols as u64);
-        let (tiles, padded_cols) = (rows.div_ceil(16), cols.next_multiple_of(64));
+        let tiles = rows.div_ceil(16);
+        let padded_cols = cols.next_multiple_of(64);
         let kept = [0, cols / 2, cols - 1];
         let mut bytes: Vec<u8> =
             (0..tiles * 2 * padded_cols * codec.bits()).map(|_| rng.random()).collect();
@@ -96,7 +98,8 @@ fn any_numbers_decode_as_the_manual_says_on_any_range() {
     for &codec in Trellis::ALL {
         for (rows, cols) in [(35, 5), (2, 192), (3, 193), (17, 321)] {
             let coded = Coded::random(codec, rows, cols);
-            let (parts, all) = (Parts::new(coded.geometry, &coded.bytes), coded.decoded());
+            let parts = Parts::new(coded.geometry, &coded.bytes);
+            let all = coded.decoded();
             for (row, decoded) in all.chunks(cols).enumerate() {
                 for (&decoded, plain) in decoded.iter().zip(parts.weights(row)) {
                     let error = (f64::from(decoded) - plain).abs();
@@ -135,8 +138,8 @@ fn the_search_finds_the_best_of_all_sequences() {
     let weights = gaussian(17 * 64, 0.02);
     for &codec in Trellis::ALL {
         let coded = Coded::plain(codec, &weights, 64);
-        let (parts, sorted) =
-            (Parts::new(coded.geometry, &coded.bytes), sorted_levels(codec.bits()));
+        let parts = Parts::new(coded.geometry, &coded.bytes);
+        let sorted = sorted_levels(codec.bits());
         let nearest = |wanted: f64, sign: f64, kind: usize| {
             let levels = sorted.iter().skip(2 * kind).step_by(4);
             levels.map(|level| (sign * level - wanted).powi(2)).fold(f64::INFINITY, f64::min)

@@ -28,10 +28,11 @@ pub(super) fn string_in_map(buffer: &[u8], key: u8) -> Result<Option<&[u8]>, Err
     let unpack = |packed: u8| (packed >> 2, 1usize << (packed & 3));
 
     let trailer = before(buffer.len(), 2)?;
-    let ((kind, width), root_width) = (unpack(buffer[trailer]), usize::from(buffer[trailer + 1]));
+    let (kind, width) = unpack(buffer[trailer]);
+    let root_width = usize::from(buffer[trailer + 1]);
     let map = follow(before(trailer, root_width)?, root_width)?;
-    let (count, key_width) =
-        (unsigned(before(map, width)?, width)?, unsigned(before(map, 2 * width)?, width)?);
+    let count = unsigned(before(map, width)?, width)?;
+    let key_width = unsigned(before(map, 2 * width)?, width)?;
     if kind != MAP || count > MAX_KEYS || key_width > 8 {
         return Err(malformed());
     }

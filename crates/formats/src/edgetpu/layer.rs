@@ -117,8 +117,9 @@ impl Layer {
             Quantization { zero_point: i64::from(zero_point) - data_type.bias(), scale };
 
         let [padded, y, x, z] = [1, 2, 3, 4].map(|slot| table.scalar(slot, 0).and_then(size));
-        let (padded, pixels, executions) =
-            (padded?, Shape::new([y?, x?, z?])?, size(table.scalar(9, 1)?)?);
+        let padded = padded?;
+        let pixels = Shape::new([y?, x?, z?])?;
+        let executions = size(table.scalar(9, 1)?)?;
         let bounds = bounds(table.table(11)?)?;
         let length = |axis: &RangeInclusive<i32>| {
             (i64::from(*axis.end()) - i64::from(*axis.start()) + 1).try_into().unwrap_or(0)
@@ -218,7 +219,8 @@ impl Layer {
 
     /// A new, aligned input buffer from values of the dense or of the padded size.
     pub fn prepare_input(&self, values: &[u8]) -> Result<Buffer, Error> {
-        let (dense_bytes, padded_bytes) = (self.layout.dense_bytes(), self.layout.padded_bytes());
+        let dense_bytes = self.layout.dense_bytes();
+        let padded_bytes = self.layout.padded_bytes();
         if values.len() != dense_bytes {
             let mut dense = self.buffer_for(values, dense_bytes)?;
             self.layout.plan().to_dense(values, &mut dense).map_err(Error::invalid)?;
@@ -271,7 +273,8 @@ fn read_tiles(
 }
 
 fn read_slices(info: &Table<'_>) -> Result<Vec<Slice>, Error> {
-    let (layouts, offsets) = (info.tables(0)?, info.vector::<i32>(1)?);
+    let layouts = info.tables(0)?;
+    let offsets = info.vector::<i32>(1)?;
     if layouts.len() != offsets.len() {
         return Err(damaged(format!(
             "it has {} slices and {} offsets",

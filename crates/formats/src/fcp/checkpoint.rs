@@ -54,14 +54,16 @@ pub fn write_checkpoint(
     mut out: impl Write,
     progress: &dyn Progress,
 ) -> Result<(), Error> {
-    let (mut tensors, mut total) = (Vec::new(), (MAGIC.len() + END.len()) as u64);
+    let mut tensors = Vec::new();
+    let mut total = (MAGIC.len() + END.len()) as u64;
     for entry in store.unpacked(Some(packmat_tensor::DType::F32))?.entries() {
         if entry.name().is_empty() {
             return Err(entry.locate(Error::invalid(
                 "an empty name would be taken for the end of the checkpoint",
             )));
         }
-        let (message, mut frame) = (Prepared::new(entry)?, Vec::new());
+        let message = Prepared::new(entry)?;
+        let mut frame = Vec::new();
         encode_varint(entry.name().len() as u64, &mut frame);
         frame.extend(entry.name().as_bytes());
         encode_varint(message.len(), &mut frame);

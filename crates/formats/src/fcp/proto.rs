@@ -122,7 +122,8 @@ impl Prepared {
             Some(ShapeProto { dims: entry.shape().iter().map(|&dim| dim as i64).collect() });
         let mut proto = TensorProto { dtype, shape, ..TensorProto::default() };
         if entry.dtype() == DType::String {
-            let (tensor, mut content) = (entry.tensor()?, Vec::new());
+            let tensor = entry.tensor()?;
+            let mut content = Vec::new();
             tensor.strings()?.for_each(|string| encode_varint(string.len() as u64, &mut content));
             tensor.strings()?.for_each(|string| content.extend(string));
             proto.content = content.into();

@@ -161,8 +161,10 @@ fn unused_by<'a>(source: &'a Store, parts: &[(Entry, Vec<&Entry>)]) -> Vec<&'a E
 
 /// Notes what the split form does not carry over.
 fn left_out(source: &Store, parts: &[(Entry, Vec<&Entry>)]) -> Result<Vec<String>, Error> {
-    let (embedding, whole_embedding) = (&parts[0].0, parts[0].1[0]);
-    let (mut notes, mut unused) = (Vec::new(), Vec::new());
+    let embedding = &parts[0].0;
+    let whole_embedding = parts[0].1[0];
+    let mut notes = Vec::new();
+    let mut unused = Vec::new();
     for entry in unused_by(source, parts) {
         if !entry.name().ends_with("lm_head.weight") {
             unused.push(entry.name());

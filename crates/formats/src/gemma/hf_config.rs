@@ -200,8 +200,8 @@ impl Settings {
             }
         };
 
-        let ((local_name, local_base), (global_name, global_base)) =
-            (self.rope_base(LOCAL)?, self.rope_base(GLOBAL)?);
+        let (local_name, local_base) = self.rope_base(LOCAL)?;
+        let (global_name, global_base) = self.rope_base(GLOBAL)?;
         if local_base != 1e4 {
             return Err(inexpressible(local_name, local_base, "10000 on sliding layers"));
         }
@@ -288,8 +288,8 @@ impl ModelConfig {
             ));
         }
         let cap = |cap: f32| (cap != 0.0).then_some(cap);
-        let (first_end, second_end) =
-            (self.eos_id.unwrap_or(1), self.secondary_eos_id.unwrap_or(107));
+        let first_end = self.eos_id.unwrap_or(1);
+        let second_end = self.secondary_eos_id.unwrap_or(107);
         Ok(json!({
             "architectures": [class],
             "model_type": model_type,

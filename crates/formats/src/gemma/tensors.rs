@@ -117,8 +117,9 @@ impl Anatomy {
                 return Ok((source.clone(), vec![source]));
             };
             let source = weights(store, &name, &dims)?;
-            let (d, heads, q) =
-                (self.sizes.model as usize, self.sizes.heads as usize, self.sizes.head as usize);
+            let d = self.sizes.model as usize;
+            let heads = self.sizes.heads as usize;
+            let q = self.sizes.head as usize;
             let entry = match part.base {
                 "att_w" => gather(&key, [d, heads * q], &[source], q, move |run| {
                     (0, (run % heads * d + run / heads) * q)
@@ -142,7 +143,9 @@ impl Anatomy {
             .find(|prefix| store.get(&self.parts[0].hf_name(prefix)).is_ok())
             .unwrap_or(prefixes[0]);
         let convert = |part: &Part| {
-            let (key, name, d) = (part.key(), part.hf_name(prefix), self.sizes.model as usize);
+            let key = part.key();
+            let name = part.hf_name(prefix);
+            let d = self.sizes.model as usize;
             let sources = match part.base {
                 EMBEDDING => vec![weights(store, &name, &[vocabulary, d])?],
                 KEYS_AND_VALUES => {
@@ -178,8 +181,8 @@ impl Anatomy {
                 entries.push(entry.renamed(part.hf_name("model.")));
                 continue;
             }
-            let (dims, head) =
-                ([part.dims[0] / 2, part.dims[1]], self.sizes.head as usize * part.dims[1]);
+            let dims = [part.dims[0] / 2, part.dims[1]];
+            let head = self.sizes.head as usize * part.dims[1];
             for (second, name) in
                 [part.hf_name("model."), part.hf_values_name("model.")].iter().enumerate()
             {

@@ -102,7 +102,8 @@ impl Array {
                 rows.into_iter().try_for_each(|row| file.write_all(bytemuck::cast_slice(&row)))?;
                 return Ok(file);
             }
-            let (mut zipped, mut len) = (GzEncoder::new(file, flate2::Compression::default()), 0);
+            let mut zipped = GzEncoder::new(file, flate2::Compression::default());
+            let mut len = 0;
             for row in rows {
                 len += size_of_val(&row[..]) as u64;
                 Error::check_limit("its inflated size", len, MAX_INFLATED_BYTES)?;

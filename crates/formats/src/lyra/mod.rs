@@ -30,7 +30,9 @@ pub fn read_layer(
     dtype: DType,
 ) -> Result<BlockSparse, Error> {
     let find = |name: &str| Array::find(folder.as_ref(), &format!("{prefix}{name}"));
-    let (bias_file, mask_file, mut weights_file) = (find(BIAS), find(MASK), find(WEIGHTS));
+    let bias_file = find(BIAS);
+    let mask_file = find(MASK);
+    let mut weights_file = find(WEIGHTS);
     let weights = if weights_file.exists() || !find(FIXED16_WEIGHTS).exists() {
         weights_file.read::<f32>()?
     } else {
@@ -41,7 +43,8 @@ pub fn read_layer(
         };
         weights_file.read::<i16>()?.into_iter().map(|raw| format.decode(raw)).collect()
     };
-    let (bias, mask) = (bias_file.read::<f32>()?, mask_file.read::<f32>()?);
+    let bias = bias_file.read::<f32>()?;
+    let mask = mask_file.read::<f32>()?;
     if mask.len() != weights.len() {
         return Err(mask_file.locate(Error::invalid(format!(
             "it has {} values for {} weights",
@@ -58,7 +61,8 @@ pub fn read_layer(
         return Err(mask_file
             .locate(Error::invalid(format!("value {index} is {}, not 0 or 1", mask[index]))));
     }
-    let (rows, cols) = (bias.len(), weights.len() / bias.len());
+    let rows = bias.len();
+    let cols = weights.len() / bias.len();
     let mask: Vec<bool> = mask.into_iter().map(|kept| kept == 1.0).collect();
     let like_its_corner =
         |row: usize, col: usize| mask[row * cols + col] == mask[row / 4 * 4 * cols + col / 4 * 4];
@@ -103,7 +107,8 @@ pub fn write_layer(
     layer: &BlockSparse,
     compression: Compression,
 ) -> Result<(), Error> {
-    let (rows, cols) = (layer.rows(), layer.cols());
+    let rows = layer.rows();
+    let cols = layer.cols();
     if rows * cols == 0 {
         return Err(Error::unsupported("Lyra's files cannot hold an empty layer"));
     }

@@ -87,7 +87,8 @@ fn operators_executables_signs_and_inputs() {
     let [tiled, sliced] = tflite::sample_layers();
     for kinds in [&[0][..], &[2, 1], &[1, 0, 2]] {
         let operators = edgetpu::read(&tflite::model(&[&tiled, &sliced], kinds)).unwrap();
-        let (output, padded) = (&operators[0].outputs[0], (120..136).collect::<Vec<u8>>());
+        let output = &operators[0].outputs[0];
+        let padded = (120..136).collect::<Vec<u8>>();
         let signed = [-8, -7, -6, 0, 1, 2, -4, -3, -2, 4, 5, 6];
         assert_eq!(output.to_tensor(&padded).unwrap().values::<i8>().unwrap(), signed);
         assert_eq!(

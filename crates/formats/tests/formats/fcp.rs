@@ -29,8 +29,8 @@ fn samples_get_their_verdicts_and_are_written_back() {
     let manifest = read_json(data("fcp/manifest.json"));
     assert_eq!(list(&manifest["files"]).len(), 15);
     for case in list(&manifest["files"]) {
-        let (bytes, mut written) =
-            (Bytes::map(data("fcp").join(text(&case["file"]))).unwrap(), Vec::new());
+        let bytes = Bytes::map(data("fcp").join(text(&case["file"]))).unwrap();
+        let mut written = Vec::new();
         if let Some(tensors) = case["tensors"].as_array() {
             let store = fcp::read_checkpoint(bytes.clone()).unwrap();
             assert_eq!(store.entries().len(), tensors.len());

@@ -57,7 +57,8 @@ fn use_store(store: Store) {
 }
 
 fn container(bytes: &[u8]) -> bool {
-    let (file, mut options) = (Bytes::new(bytes.to_vec()), ReadOptions::default());
+    let file = Bytes::new(bytes.to_vec());
+    let mut options = ReadOptions::default();
     let shapes = [("linear_w_0", [8, 256]), ("gating_ein_10", [7, 143])];
     options.shapes = shapes.map(|(name, dims)| (name.into(), Shape::new(dims).unwrap())).into();
     gemma::read(file.clone(), &ReadOptions::default())

@@ -22,7 +22,8 @@ fn bytes(name: &Value) -> Bytes {
 fn check_config(config: &ModelConfig, expected: &Value) {
     fn layers(layers: &[LayerConfig]) -> Value {
         let run = |run: &[LayerConfig]| {
-            let (layer, mut each) = (&run[0], json!(run[0]));
+            let layer = &run[0];
+            let mut each = json!(run[0]);
             let numbers = [
                 layer.post_norm as u32,
                 layer.layer_type as u32,
@@ -46,7 +47,8 @@ fn check_config(config: &ModelConfig, expected: &Value) {
             _ => all == part,
         }
     }
-    let (mut got, vit) = (json!(config), &config.vit_config);
+    let mut got = json!(config);
+    let vit = &config.vit_config;
     got["vit_config"]["layer_configs"] = layers(&vit.layer_configs);
     let replaced = json!({
         "model": config.model as u32, "wrapping": config.wrapping as u32, "weight": config.weight as u32,
@@ -137,10 +139,8 @@ fn check_tensors(store: &Store, tensors: &Value) {
     for expected in list(tensors) {
         let entry = store.get(text(expected.get("name").unwrap_or(&expected["key"]))).unwrap();
         let unscaled = entry.clone().with_scale(1.0).unwrap().to_f32().unwrap();
-        let ([rows, cols], crc) = (
-            entry.shape().rows_and_cols(),
-            format!("{:08x}", crc32fast::hash(bytemuck::cast_slice(&unscaled))),
-        );
+        let [rows, cols] = entry.shape().rows_and_cols();
+        let crc = format!("{:08x}", crc32fast::hash(bytemuck::cast_slice(&unscaled)));
         assert_eq!(
             json!([entry.dtype().to_string(), rows, cols, crc]),
             json!(["type", "rows", "cols", "crc32"].map(|key| &expected[key]))
@@ -153,7 +153,8 @@ fn check_tensors(store: &Store, tensors: &Value) {
 fn files_of_every_era_are_read() {
     assert_eq!(manifest("sbs").len(), 8);
     for case in manifest("sbs") {
-        let (file, mut options) = (bytes(&case["file"]), ReadOptions::default());
+        let file = bytes(&case["file"]);
+        let mut options = ReadOptions::default();
         if text(&case["file"]).contains("short_nuq") {
             assert_fails(gemma::read(file, &options), "Python exporter");
             continue;
@@ -187,8 +188,9 @@ fn files_of_every_era_are_read() {
 
 /// A V1 container of zeros, which takes no room on the disk.
 fn container_of_zeros(blobs: &[(String, usize)]) -> tempfile::NamedTempFile {
-    let (mut keys, mut ranges, mut end) =
-        (Vec::new(), Vec::new(), (16 + 32 * blobs.len()).next_multiple_of(256));
+    let mut keys = Vec::new();
+    let mut ranges = Vec::new();
+    let mut end = (16 + 32 * blobs.len()).next_multiple_of(256);
     for (key, len) in blobs {
         keys.extend(key.bytes().chain([0; 16]).take(16));
         ranges.extend([end, *len].map(|n| (n as u64).to_le_bytes()).as_flattened());
@@ -213,7 +215,8 @@ fn container_of_zeros(blobs: &[(String, usize)]) -> tempfile::NamedTempFile {
 #[test]
 fn without_a_toc_the_model_is_recognised_and_doubt_is_not_guessed_away() {
     // Gemma 3 1B, which has as many layers as Gemma 2 2B.
-    let (d, f) = (1152, 6912);
+    let d = 1152;
+    let f = 6912;
     let mut blobs =
         vec![("Bc_embedding".to_owned(), 2 * 262_144 * d), ("Bc_final_norm".into(), 2 * d)];
     for layer in 0..26 {
@@ -232,7 +235,8 @@ fn without_a_toc_the_model_is_recognised_and_doubt_is_not_guessed_away() {
         );
     }
     let file = container_of_zeros(&blobs);
-    let (file, mut options) = (Bytes::map(&file).unwrap(), ReadOptions::default());
+    let file = Bytes::map(&file).unwrap();
+    let mut options = ReadOptions::default();
     assert_fails(gemma::read(file.clone(), &options), "--nuq-layout");
     options.nuq_layout = Some(NuqLayout::TablesFirst);
     let store = gemma::read(file.clone(), &options).unwrap();
@@ -312,7 +316,8 @@ fn checkpoints_convert_as_upstream_does_and_come_back() {
 #[test]
 fn the_rules_on_types_are_kept_and_reported() {
     let model = &manifest("models")[0];
-    let (source, options) = (checkpoint(model), PackOptions::default);
+    let source = checkpoint(model);
+    let options = PackOptions::default;
     let weight = |store: &Store| ModelConfig::of(store).unwrap().unwrap().weight;
     assert_eq!(weight(&converted(&source, &options()).0), WeightType::Sfp);
     for (options, embedding) in [

@@ -82,11 +82,9 @@ impl Case<'_> {
     }
 
     fn check_integers<T: FixedInt>(&self) {
-        let (input, output, x) = (
-            format(text(&self.case["input"])),
-            format::<T>(text(&self.case["output"])),
-            self.input(),
-        );
+        let input = format(text(&self.case["input"]));
+        let output = format::<T>(text(&self.case["output"]));
+        let x = self.input();
         let product =
             FixedProduct::new(self.layer, input, output).unwrap().relu(self.case["relu"] == true);
         let DType::Fixed16(weights) = self.layer.dtype() else { panic!("not fixed16") };
@@ -121,13 +119,12 @@ impl Case<'_> {
 #[test]
 #[ignore = "needs PACKMAT_REFERENCE"]
 fn real_layers_give_the_original_results() {
-    let (manifest, folder, mut exact_cases) =
-        (read_json(reference("lyra/manifest.json")), reference("lyra/layers"), 0);
+    let manifest = read_json(reference("lyra/manifest.json"));
+    let folder = reference("lyra/layers");
+    let mut exact_cases = 0;
     for spec in list(&manifest["layers"]) {
-        let (vectors, prefix) = (
-            fs::read(reference("lyra").join(text(&spec["vectors"]))).unwrap(),
-            text(&spec["prefix"]),
-        );
+        let vectors = fs::read(reference("lyra").join(text(&spec["vectors"]))).unwrap();
+        let prefix = text(&spec["prefix"]);
         let floats = read_layer(&folder, prefix, DType::F32).unwrap();
         let shape = [floats.rows(), floats.cols(), floats.block().side()];
         assert_eq!(shape, [&spec["rows"], &spec["cols"], &spec["block"][0]].map(number));
@@ -142,8 +139,8 @@ fn real_layers_give_the_original_results() {
             floats.block(),
             DType::Bf16,
         );
-        let (halves, mut fixed) =
-            (halves.unwrap().with_bias(floats.bias().unwrap()).unwrap(), None);
+        let halves = halves.unwrap().with_bias(floats.bias().unwrap()).unwrap();
+        let mut fixed = None;
         for case in list(&spec["cases"]) {
             let layer = match text(&case["weights"]) {
                 "f32" => &floats,
@@ -169,11 +166,9 @@ fn real_layers_give_the_original_results() {
 #[ignore = "needs PACKMAT_REFERENCE"]
 fn fixed_point_conversions_match_the_original() {
     let conversions = &read_json(reference("lyra/manifest.json"))["conversions"];
-    let (bytes, offsets, count) = (
-        fs::read(reference("lyra/vectors/conversions.bin")).unwrap(),
-        &conversions["offsets"],
-        226,
-    );
+    let bytes = fs::read(reference("lyra/vectors/conversions.bin")).unwrap();
+    let offsets = &conversions["offsets"];
+    let count = 226;
     let inputs = || values_at::<f32>(&bytes, &offsets["f32"], count).into_iter();
     for name in ["fixed16<0>", "fixed16<4>", "fixed16<15>"] {
         assert!(
@@ -199,7 +194,9 @@ fn fixed_point_conversions_match_the_original() {
 
 #[test]
 fn a_written_layer_times_the_identity_is_its_masked_weights() {
-    let (rows, cols, mut rng) = (22, 24, SmallRng::seed_from_u64(1));
+    let rows = 22;
+    let cols = 24;
+    let mut rng = SmallRng::seed_from_u64(1);
     let fixed = DType::Fixed16(Fixed::new(5).unwrap());
     // Each layer replaces the one before, whose files are not all overwritten.
     let folder = tempfile::tempdir().unwrap();
@@ -208,8 +205,10 @@ fn a_written_layer_times_the_identity_is_its_masked_weights() {
     {
         let mut random =
             |count: usize| (0..count).map(|_| rng.random_range(-1.0..1.0)).collect::<Vec<f32>>();
-        let (weights, bias, coins, side) =
-            (random(rows * cols), random(rows), random(rows * cols), block.side());
+        let weights = random(rows * cols);
+        let bias = random(rows);
+        let coins = random(rows * cols);
+        let side = block.side();
         let mask: Vec<bool> = (0..rows * cols)
             .map(|i| coins[i / cols / side * cols + i % cols / side] > 0.0)
             .collect();
@@ -230,8 +229,8 @@ fn a_written_layer_times_the_identity_is_its_masked_weights() {
                 fs::remove_file(folder.path().join(format!("x_weights.raw{ending}"))).unwrap();
                 assert_fails(read_layer(&folder, "x_", DType::F32), "fixed16:E");
             }
-            let (layer, mut y) =
-                (read_layer(&folder, "x_", dtype).unwrap(), vec![0.0; cols * rows]);
+            let layer = read_layer(&folder, "x_", dtype).unwrap();
+            let mut y = vec![0.0; cols * rows];
             assert_eq!(layer.block(), block);
             Product::sparse(&layer).apply(&identity, &mut y).unwrap();
             for (i, (&weight, &kept)) in weights.iter().zip(&mask).enumerate() {

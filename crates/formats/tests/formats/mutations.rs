@@ -50,8 +50,8 @@ fn every_kind() -> Result<Store, packmat_tensor::Error> {
             if dtype == Bf16 { layer } else { layer.with_bias(&values[..6])? },
         ))?;
     }
-    let (indices, kept) =
-        (Tensor::from_values([2], vec![7u64, 2])?, Tensor::from_values([2], vec![-1i32, 5])?);
+    let indices = Tensor::from_values([2], vec![7u64, 2])?;
+    let kept = Tensor::from_values([2], vec![-1i32, 5])?;
     store.insert(Entry::from_sparse(
         "sparse",
         SparseTensor::new([3, 3], indices.into_shared(), kept.into_shared())?,
@@ -69,7 +69,8 @@ fn every_kind() -> Result<Store, packmat_tensor::Error> {
 
 #[test]
 fn a_file_of_format_version_1_opens_whole() {
-    let (stored, expected) = (Store::open(data("version1.sbs")).unwrap(), every_kind().unwrap());
+    let stored = Store::open(data("version1.sbs")).unwrap();
+    let expected = every_kind().unwrap();
     stored.verify(&()).unwrap();
     assert_eq!(stored.entries().len(), expected.entries().len());
     let describe = |entry: &Entry| {
@@ -182,7 +183,8 @@ fn seeds(parser: &str) -> Vec<Vec<u8>> {
             vec![layer(mask.finish().unwrap()), layer(words(&[0, 0x3F80_0000].repeat(4)))]
         }
         _ => {
-            let (mut file, store) = (Vec::new(), every_kind().unwrap());
+            let mut file = Vec::new();
+            let store = every_kind().unwrap();
             let some = store.with_entries(store.entries()[6..10].to_vec()).unwrap();
             packmat_formats::safetensors::write(&some, &mut file, &()).unwrap();
             let header = "{'descr': '>f2', 'fortran_order': True, 'shape': (2, 3), }";
@@ -209,7 +211,9 @@ fn seeds(parser: &str) -> Vec<Vec<u8>> {
 fn mutated_inputs_open_or_fail_without_panicking() {
     const EDGES: [u32; 8] = [0, 1, 0x7F, 0x100, 0xFFFF, 0x7FFF_FFFF, 0x8000_0000, u32::MAX];
     for (name, parse) in PARSERS {
-        let (seeds, mut rng, mut outcomes) = (seeds(name), SmallRng::seed_from_u64(1), [0; 2]);
+        let seeds = seeds(name);
+        let mut rng = SmallRng::seed_from_u64(1);
+        let mut outcomes = [0; 2];
         assert!(seeds.iter().filter(|seed| parse(seed)).count() > 0, "{name}");
         // `cargo xtask fuzz` starts from the same inputs.
         if let Some(corpus) = std::env::var_os("PACKMAT_FUZZ_CORPUS") {
@@ -222,10 +226,8 @@ fn mutated_inputs_open_or_fail_without_panicking() {
         }
         for _ in 0..400 {
             let mut bytes = seeds.choose(&mut rng).unwrap().clone();
-            let (reach, word) = (
-                if rng.random() { bytes.len() } else { bytes.len().min(400) },
-                EDGES.choose(&mut rng).unwrap(),
-            );
+            let reach = if rng.random() { bytes.len() } else { bytes.len().min(400) };
+            let word = EDGES.choose(&mut rng).unwrap();
             let at = rng.random_range(0..reach);
             match rng.random_range(0..8) {
                 0 => bytes.truncate(at),

@@ -13,7 +13,8 @@ use Node::{Nodes, Scalar, Table, Vector};
 impl Node {
     /// Children follow their parent, and nothing is aligned.
     fn write(&self, out: &mut Vec<u8>) -> usize {
-        let (mut at, mut pointers) = (out.len(), Vec::new());
+        let mut at = out.len();
+        let mut pointers = Vec::new();
         match self {
             Scalar(bytes) => out.extend(bytes),
             Vector(count, bytes) => {

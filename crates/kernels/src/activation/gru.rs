@@ -22,7 +22,8 @@ pub fn gru_step(
         const EXTRAS: Extras = Extras::Nothing;
         #[inline(always)]
         fn run<S: Simd>(self, s: S) {
-            let (len, one) = (self.0.len(), s.splat(1.0));
+            let len = self.0.len();
+            let one = s.splat(1.0);
             for (index, state) in self.0.chunks_mut(S::LANES).enumerate() {
                 let mut gates = [[one; 3]; 2];
                 for (gates, values) in gates.iter_mut().zip(self.1) {

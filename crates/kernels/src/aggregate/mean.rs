@@ -45,7 +45,8 @@ impl WeightedMean {
     /// Adds all that `other` has been given.
     pub fn merge(&mut self, other: &Self) -> Result<(), Error> {
         if other.shape != self.shape {
-            let (expected, found) = (self.shape.clone(), other.shape.clone());
+            let expected = self.shape.clone();
+            let found = other.shape.clone();
             return Err(Error::Tensor(ErrorKind::WrongShape { expected, found }.into()));
         }
         if other.total_weight > 0.0 {

@@ -85,7 +85,8 @@ impl RunningSum {
 
     /// Adds a tensor.
     pub fn add(&mut self, entry: &Entry) -> Result<(), Error> {
-        let (entry, cells) = (entry.expect_shape(&self.shape)?, &mut self.cells[..]);
+        let entry = entry.expect_shape(&self.shape)?;
+        let cells = &mut self.cells[..];
         with_integer!(
             self.dtype,
             add_integers(cells, entry),

@@ -50,7 +50,8 @@ pub fn reduce_pairs<'a, R: Reduction<2>>(
     b: impl Into<Stream<'a>>,
     reduction: &R,
 ) -> Result<R::Output, Error> {
-    let (a, b) = (a.into(), b.into());
+    let a = a.into();
+    let b = b.into();
     Error::check_length("the second operand", a.len(), b.len())?;
     Ok(drive(target, [a, b], Order::Kept, reduction).0)
 }

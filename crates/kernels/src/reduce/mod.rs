@@ -87,7 +87,8 @@ fn dot_of_streams(
     accumulation: Accumulation,
 ) -> Result<f64, Error> {
     let scale = f64::from(a.scale()) * f64::from(b.scale());
-    let (a, b) = (a.with_scale(1.0), b.with_scale(1.0));
+    let a = a.with_scale(1.0);
+    let b = b.with_scale(1.0);
     let total = match accumulation {
         Accumulation::F64 => reduce_pairs(for_f64(target), a, b, &Wide::<Products>::new()),
         Accumulation::Compensated => reduce_pairs(target, a, b, &Compensated(Products)),

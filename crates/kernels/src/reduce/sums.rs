@@ -131,9 +131,10 @@ fn two_product<S: Simd>(s: S, a: S::F32, b: S::F32) -> (S::F32, S::F32) {
     }
     // Halves of 12 bits multiply exactly.
     let upper = s.splat_u32(0xFFFF_F000);
-    let (a_high, b_high) =
-        (s.as_f32(s.and(s.as_int(a), upper)), s.as_f32(s.and(s.as_int(b), upper)));
-    let (a_low, b_low) = (s.sub(a, a_high), s.sub(b, b_high));
+    let a_high = s.as_f32(s.and(s.as_int(a), upper));
+    let b_high = s.as_f32(s.and(s.as_int(b), upper));
+    let a_low = s.sub(a, a_high);
+    let b_low = s.sub(b, b_high);
     let error =
         s.mul_add(a_low, b_high, s.mul_add(a_high, b_low, s.mul_add(a_high, b_high, negated)));
     (product, s.mul_add(a_low, b_low, error))

@@ -78,7 +78,8 @@ impl FloatWeights for Bf16Weights {
         } else {
             s.load_int(&block[first % 8 * 2..])
         };
-        let (upper, lower) = (s.shl_u32(words, 16), s.and(words, s.splat_u32(0xFFFF_0000)));
+        let upper = s.shl_u32(words, 16);
+        let lower = s.and(words, s.splat_u32(0xFFFF_0000));
         s.as_f32(match first {
             _ if S::LANES == 16 => s.join_halves(upper, lower),
             0..8 => upper,
@@ -205,8 +206,8 @@ impl Arithmetic for Integers {
             sums: &mut [[S::Int; 8]; M],
         ) {
             for part in 0..16 / S::LANES {
-                let (weights, first) =
-                    (s.load_int(&pair.as_flattened()[2 * part * S::LANES..]), part * S::LANES);
+                let weights = s.load_int(&pair.as_flattened()[2 * part * S::LANES..]);
+                let first = part * S::LANES;
                 for m in 0..M {
                     let mut input = s.repeat_pair(&bytemuck::cast(inputs[first / 8][m]), part);
                     if S::LANES == 16 {
@@ -266,7 +267,8 @@ impl<A: Arithmetic, const M: usize> Kernel for Pass<'_, A, M> {
     #[inline(always)]
     fn run<S: Simd>(self, s: S) {
         let Sums { layer, starts, weights, inputs, sums, .. } = self.0;
-        let (inputs, sums) = (inputs.as_chunks::<4>().0.as_chunks::<M>().0, &mut sums[..M]);
+        let inputs = inputs.as_chunks::<4>().0.as_chunks::<M>().0;
+        let sums = &mut sums[..M];
         let columns = layer.columns();
         if layer.block() == Block::FourByFour {
             let blocks = &weights.as_chunks().0[..columns.len()];

@@ -68,7 +68,8 @@ impl<'a, T: FixedInt> FixedProduct<'a, T> {
     /// Multiplies `x`, row-major `[batch, cols]`, and overwrites `y`, `[batch, rows]`.
     pub fn apply(&self, x: &[i16], y: &mut [T]) -> Result<(), Error> {
         Error::check_batch([self.layer.rows(), self.layer.cols()], x.len(), y.len())?;
-        let (shift, floor) = (self.shift, if self.relu { 0 } else { i32::MIN });
+        let shift = self.shift;
+        let floor = if self.relu { 0 } else { i32::MIN };
         let store = |first: usize, sums: &[i32], out: &mut [T]| {
             self.target.run(Round { sums, offsets: &self.offsets[first..], shift, floor, out });
         };

@@ -85,7 +85,8 @@ fn drive<A: Arithmetic, T: Send>(
 ) {
     // Zen 4 broadcasts to 512 bits at half the rate, and loses up to a third by it. Zen 5 gains.
     let target = if Core::detect() == Core::Zen3Or4 { target.at_most_256_bits() } else { target };
-    let (side, starts) = (layer.block().side(), layer.row_starts());
+    let side = layer.block().side();
+    let starts = layer.row_starts();
     let tasks =
         threads::task_count(weights.len().saturating_mul((y.len() / layer.rows()).div_ceil(2)));
     // Each task gets as many blocks, however they are spread over the rows.
@@ -115,16 +116,16 @@ fn multiply_rows<A: Arithmetic>(
     rows: Range<usize>,
     deliver: Deliver<'_, A::Sum>,
 ) {
-    let (cols, side) = (layer.cols(), layer.block().side());
-    let (batch, padded) = (x.len() / cols, cols.next_multiple_of(4));
+    let cols = layer.cols();
+    let side = layer.block().side();
+    let batch = x.len() / cols;
+    let padded = cols.next_multiple_of(4);
     let passes = batch.div_ceil(PASS);
     let pass_rows = |pass: usize| batch * pass / passes..batch * (pass + 1) / passes;
     with_scratch(PASS * BAND + batch * padded, |scratch| {
         let (sums, inputs) = scratch.split_at_mut(PASS * BAND);
-        let (sums, inputs) = (
-            bytemuck::cast_slice_mut::<_, A::Sum>(sums),
-            bytemuck::cast_slice_mut::<_, A::Input>(inputs),
-        );
+        let sums = bytemuck::cast_slice_mut::<_, A::Sum>(sums);
+        let inputs = bytemuck::cast_slice_mut::<_, A::Input>(inputs);
         // A pass finds the four inputs of a block side by side for all its rows.
         let in_place = batch == 1 && cols == padded;
         for pass in (0..passes).map(pass_rows).filter(|_| !in_place) {

@@ -18,7 +18,8 @@ impl<'a, B, I> BlockRow<'a, B, I> {
         let (fours, mut blocks) = blocks.as_chunks::<4>();
         let (places, mut columns) = columns[..self.blocks.len()].as_chunks::<4>();
         for i in 0..fours.len() {
-            let (pairs, at) = (fours[i].as_chunks().0, &places[i]);
+            let pairs = fours[i].as_chunks().0;
+            let at = &places[i];
             f(&pairs[0], [&inputs[at[0] as usize], &inputs[at[1] as usize]]);
             f(&pairs[1], [&inputs[at[2] as usize], &inputs[at[3] as usize]]);
         }

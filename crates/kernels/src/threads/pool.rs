@@ -35,10 +35,12 @@ pub(super) fn with_ready_threads<T: Send>(work: impl FnOnce() -> T + Send) -> T 
 
     let done = AtomicBool::new(false);
     rayon::scope(|scope| {
-        let (_release, _engaged) = (Release(&done), Engaged(ENGAGED.replace(true)));
+        let _release = Release(&done);
+        let _engaged = Engaged(ENGAGED.replace(true));
         scope.spawn_broadcast(|_, _| {
             let engaged = Engaged(ENGAGED.replace(true));
-            let (mut idle, mut since) = (0u32, None);
+            let mut idle = 0u32;
+            let mut since = None;
             while !engaged.0 && !done.load(Ordering::Relaxed) {
                 if rayon::yield_now() == Some(rayon::Yield::Executed) {
                     (idle, since) = (0, None);

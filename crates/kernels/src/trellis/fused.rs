@@ -133,7 +133,8 @@ impl<S: Simd, const STRIPS: usize, const BITS: usize> Streams<'_, S, STRIPS, BIT
     /// of each line asks for a line further on.
     #[inline(always)]
     fn read(&mut self, s: S, group: usize, step: usize) -> [S::Int; STRIPS] {
-        let (line, bit) = (step * BITS / 8, step * BITS % 8);
+        let line = step * BITS / 8;
+        let bit = step * BITS % 8;
         if bit < BITS {
             for source in self.sources.iter().step_by(TILE_ROWS / S::LANES) {
                 s.prefetch(&source[group][line], self.prefetch_bytes);

@@ -231,7 +231,8 @@ fn span<S: Simd>(s: S, values: &[&mut [f32]; SEQUENCES], adds_fours: bool, least
 /// most [`LARGEST_FOUR`]. For values like a bell curve, it is seldom above their largest.
 #[inline(always)]
 fn span_of_fours<S: Simd>(s: S, a: S::F32, b: S::F32) -> S::F32 {
-    let (sums, magnitudes) = (s.add(a, b), s.add(s.abs(a), s.abs(b)));
+    let sums = s.add(a, b);
+    let magnitudes = s.add(s.abs(a), s.abs(b));
     let sums = s.add(sums, s.swap_lanes(sums, 1));
     let magnitudes = s.add(magnitudes, s.swap_lanes(magnitudes, 1));
     // The values of the weaker sign cancel, and the others count twice.

@@ -136,7 +136,8 @@ mod tests {
             for &precision in Precision::ALL {
                 let [on_zen4, on_zen5, on_others] =
                     [Core::Zen3Or4, Core::Zen5, Core::Other].map(|core| {
-                        let (rows, finish) = (3..geometry.rows, Finish::default());
+                        let rows = 3..geometry.rows;
+                        let finish = Finish::default();
                         let mut y = vec![f32::NAN; rows.len()];
                         let multiply = Multiply { target, core, matrix, rows, precision, finish };
                         multiply.run(&x, &mut y).unwrap();

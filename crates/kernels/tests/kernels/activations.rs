@@ -78,9 +78,11 @@ fn elementwise_functions_meet_their_documented_bounds() {
 #[test]
 fn softmax_norm_and_scaled_add_match_f64() {
     for (target, len) in targets().flat_map(|target| [0, 1, 7, 33, 1000].map(|len| (target, len))) {
-        let (x, w) = (gaussian(len, 5.0, 2), gaussian(len, 1.0, 3));
+        let x = gaussian(len, 5.0, 2);
+        let w = gaussian(len, 1.0, 3);
         let wide = |values: &[f32]| values.iter().map(|&x| f64::from(x)).collect::<Vec<_>>();
-        let (xs, ws) = (wide(&x), wide(&w));
+        let xs = wide(&x);
+        let ws = wide(&w);
         let check = |run: &dyn Fn(&mut [f32]), expected: &dyn Fn(usize) -> (f64, f64)| {
             let mut values = x.clone();
             run(&mut values);

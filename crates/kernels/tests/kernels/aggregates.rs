@@ -6,7 +6,8 @@ use crate::{gaussian, in_pool, targets};
 
 #[test]
 fn means_and_sums_take_every_kind_of_input_and_merge() {
-    let (shape, values) = ([9, 131], gaussian(9 * 131, 1.0, 1));
+    let shape = [9, 131];
+    let values = gaussian(9 * 131, 1.0, 1);
     let mut entries: Vec<Entry> = Codec::ALL
         .iter()
         .map(|&codec| Entry::new("", Tensor::encode(codec, shape, &values).unwrap()))
@@ -50,7 +51,8 @@ fn means_and_sums_take_every_kind_of_input_and_merge() {
         for (n, entry) in entries.iter().enumerate() {
             means[n % 2].add(entry, n as f64 + 1.0).and(sums[n % 2].add(entry)).unwrap();
         }
-        let ([mut mean, other_mean], [mut sum, other_sum]) = (means, sums);
+        let [mut mean, other_mean] = means;
+        let [mut sum, other_sum] = sums;
         mean.merge(&other_mean).and(sum.merge(&other_sum)).unwrap();
         // Errors leave the state as it was.
         assert!(

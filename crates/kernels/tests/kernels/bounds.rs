@@ -158,7 +158,8 @@ fn no_sum_saturates() {
 #[test]
 fn any_operands_stay_within_the_documented_bound() {
     // Heavy tails on both sides, so that large values coarsen the segments of small ones.
-    let (rows, cols) = (16, 512);
+    let rows = 16;
+    let cols = 512;
     let heavy =
         |len, seed| -> Vec<f32> { gaussian(len, 1.0, seed).iter().map(|x| x.powi(5)).collect() };
     let sum = |values: &[f32]| values.iter().map(|&x| f64::from(x.abs())).sum::<f64>();

@@ -24,7 +24,8 @@ fn check_modes(weights: Matrix<'_>, x: &[f32], modes: &[(Precision, f64)]) {
         for &(precision, bound) in modes {
             let mut y = vec![f32::NAN; expected.len()];
             Product::new(weights).target(target).precision(precision).apply(x, &mut y).unwrap();
-            let (error, batch) = (relative_rms(&y, &expected), x.len() / weights.cols());
+            let error = relative_rms(&y, &expected);
+            let batch = x.len() / weights.cols();
             assert!(
                 error <= bound,
                 "{weights:?}, batch {batch}, {precision:?} on {target}: {error:e}"
@@ -113,7 +114,8 @@ fn rounded_weights_cannot_overflow() {
 #[test]
 fn nan_stays_in_its_own_row_and_column() {
     for batch in [3, 14] {
-        let (mut weights, mut x) = (gaussian(5 * 70, 1.0, 8), gaussian(batch * 70, 1.0, 9));
+        let mut weights = gaussian(5 * 70, 1.0, 8);
+        let mut x = gaussian(batch * 70, 1.0, 9);
         (weights[2 * 70], x[70 + 69]) = (f32::NAN, f32::NAN);
         let finite = Tensor::encode(Codec::I8, [5, 70], &gaussian(5 * 70, 1.0, 8)).unwrap();
         for (matrix, bad_row) in
@@ -196,7 +198,8 @@ fn lengths_are_checked_and_empty_products_work() {
 #[test]
 fn rows_are_looked_up() {
     for_each_codec(5, 99, 3.0, |table| {
-        let (all, mut out) = (decoded(table), [0.0; 2 * 99]);
+        let all = decoded(table);
+        let mut out = [0.0; 2 * 99];
         look_up_rows(Target::default(), table, &[4, 1], &mut out).unwrap();
         assert_eq!(out[..], [&all[4 * 99..], &all[99..2 * 99]].concat());
         assert!(look_up_rows(Target::default(), table, &[0, 5], &mut out).is_err());

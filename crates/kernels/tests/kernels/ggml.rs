@@ -173,7 +173,8 @@ fn the_bound_for_any_operands_holds() {
 
 #[test]
 fn ranges_of_scaled_rows_with_bias_and_relu() {
-    let [rows, cols] = [75, 64];
+    let rows = 75;
+    let cols = 64;
     let weights = random(Ggml::MXFP4, [rows, cols]).with_scale(-3.0).unwrap();
     let bias = gaussian(rows, 1.0, 6);
     let whole = Product::of(&weights).unwrap().bias(&bias).relu(true);

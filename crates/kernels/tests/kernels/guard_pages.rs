@@ -168,10 +168,8 @@ fn activations() {
     use activation::{exp, gelu, gelu_erf, sigmoid, silu, softmax, tanh};
     at_both_ends(|target, at_end, [first, second, third]| {
         for len in [1, 16, 67] {
-            let (values, others) = (
-                first.copy(&gaussian(len, 1.0, 1), at_end),
-                second.copy(&gaussian(len, 1.0, 2), at_end),
-            );
+            let values = first.copy(&gaussian(len, 1.0, 1), at_end);
+            let others = second.copy(&gaussian(len, 1.0, 2), at_end);
             [exp, tanh, sigmoid, gelu, gelu_erf, silu, softmax]
                 .iter()
                 .for_each(|function| function(target, values));
@@ -179,10 +177,8 @@ fn activations() {
             activation::layer_norm(target, values, others, others, 1e-6).unwrap();
             Activation::Silu.gate(target, values, others).unwrap();
             activation::scaled_add(target, values, 0.5, others).unwrap();
-            let (input, recurrent) = (
-                second.copy(&gaussian(3 * len, 1.0, 3), at_end),
-                third.copy(&gaussian(3 * len, 1.0, 4), at_end),
-            );
+            let input = second.copy(&gaussian(3 * len, 1.0, 3), at_end);
+            let recurrent = third.copy(&gaussian(3 * len, 1.0, 4), at_end);
             activation::gru_step(target, values, input, recurrent).unwrap();
             assert!(values.iter().all(|value| value.is_finite()));
         }
@@ -232,17 +228,13 @@ fn sparse_products() {
                     dtype,
                 )
                 .unwrap();
-                let (x, y) = (
-                    first.copy(&vec![1.0; batch * cols], at_end),
-                    second.copy(&vec![0.0; batch * rows], at_end),
-                );
+                let x = first.copy(&vec![1.0; batch * cols], at_end);
+                let y = second.copy(&vec![0.0; batch * rows], at_end);
                 Product::sparse(&layer).target(target).apply(x, y).unwrap();
                 assert!(y.iter().all(|&y| y == cols as f32));
                 if dtype.is_compressed() {
-                    let (x, y) = (
-                        first.copy(&vec![1; batch * cols], at_end),
-                        second.copy(&vec![0; batch * rows], at_end),
-                    );
+                    let x = first.copy(&vec![1; batch * cols], at_end);
+                    let y = second.copy(&vec![0; batch * rows], at_end);
                     FixedProduct::new(&layer, format, format)
                         .unwrap()
                         .target(target)
@@ -272,17 +264,14 @@ fn relayout_plans() {
                 .map(|cols| Layout::permuted(&[70, cols], &[1, 0], ElementSize::new(size).unwrap()))
         });
         for layout in pixels.into_iter().chain(transposes).map(Result::unwrap) {
-            let (plan, count) = (layout.plan().target(target), layout.shape().count());
-            let (padded, dense) = (
-                first.bytes(layout.padded_bytes(), at_end),
-                second.bytes(layout.dense_bytes(), at_end),
-            );
+            let plan = layout.plan().target(target);
+            let count = layout.shape().count();
+            let padded = first.bytes(layout.padded_bytes(), at_end);
+            let dense = second.bytes(layout.dense_bytes(), at_end);
             plan.to_dense(padded, dense).and_then(|()| plan.to_padded(dense, padded)).unwrap();
             if layout.dense_bytes() == count {
-                let (unit, reals) = (
-                    Quantization { zero_point: 0, scale: 1.0 },
-                    second.copy(&vec![0.0; count], at_end),
-                );
+                let unit = Quantization { zero_point: 0, scale: 1.0 };
+                let reals = second.copy(&vec![0.0; count], at_end);
                 plan.flip_sign(true).dequantize(padded, DType::Int8, unit, reals).unwrap();
             }
         }

@@ -68,7 +68,8 @@ fn check_results(product: Product<'_>, x: &[f32], expected: &[f64]) {
     for target in targets() {
         for (precision, bound) in dense::MODES {
             let y = results(product.target(target).precision(precision), x);
-            let (error, batch) = (relative_rms(&y, expected), x.len() / product.shape()[1]);
+            let error = relative_rms(&y, expected);
+            let batch = x.len() / product.shape()[1];
             assert!(
                 error <= bound,
                 "{product:?}, batch {batch}, {precision} on {target}: {error:e}"

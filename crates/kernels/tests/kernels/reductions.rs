@@ -15,7 +15,8 @@ fn every_length_offset_and_pair_of_codecs() {
             .iter()
             .map(move |&codec| Tensor::encode(codec, [1500], &gaussian(1500, 2.0, seed)).unwrap())
     };
-    let (firsts, seconds): (Vec<_>, Vec<_>) = (encode(1).collect(), encode(2).collect());
+    let firsts: Vec<_> = encode(1).collect();
+    let seconds: Vec<_> = encode(2).collect();
     for target in targets() {
         for len in (0..=5 * target.lanes()).chain([700, 1201]) {
             for (index, first) in firsts.iter().enumerate() {
@@ -26,7 +27,8 @@ fn every_length_offset_and_pair_of_codecs() {
                     .unwrap()
                     .slice(3..3 + len)
                     .unwrap();
-                let (x, y) = (a.to_vec(target), b.to_vec(target));
+                let x = a.to_vec(target);
+                let y = b.to_vec(target);
                 let plain = |y: &[f32]| plain_product(&x, y, len.max(1)).iter().sum::<f64>();
                 for method in METHODS {
                     // The reference rounds each value once more, when it applies the scale.
@@ -85,7 +87,10 @@ fn on_grid(x: f64) -> (f32, i128) {
 fn ill_conditioned(seed: u64, ones: bool) -> (Vec<f32>, Vec<f32>, f64, f64) {
     const LEN: usize = 24_576;
     let mut rng = SmallRng::seed_from_u64(seed);
-    let (mut a, mut b, mut exact, mut magnitudes) = (Vec::new(), Vec::new(), 0i128, 0.0);
+    let mut a = Vec::new();
+    let mut b = Vec::new();
+    let mut exact = 0i128;
+    let mut magnitudes = 0.0;
     for i in 0..LEN {
         let exponent =
             if i < LEN / 2 { rng.random_range(0..=6) } else { 6 - 7 * (i - LEN / 2) / (LEN / 2) };
@@ -124,7 +129,8 @@ fn ill_conditioned_sums_and_dots_meet_the_bounds_and_plain_f32_does_not() {
             let (a, b, exact, condition) = ill_conditioned(seed, ones);
             assert!((1e6..1e9).contains(&condition), "{condition:e}");
             let meets_bounds = |target, method| {
-                let (a, b) = (Stream::from(&a[..]), Stream::from(&b[..]));
+                let a = Stream::from(&a[..]);
+                let b = Stream::from(&b[..]);
                 let got =
                     if ones { sum(target, b, method) } else { dot(target, a, b, method).unwrap() }
                         as f32;

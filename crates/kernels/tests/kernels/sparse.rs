@@ -41,8 +41,8 @@ fn float_products_of_any_shape_and_batch() {
             for (&batch, target) in
                 batches.iter().flat_map(|batch| targets().map(move |target| (batch, target)))
             {
-                let (x, bias) =
-                    (gaussian(batch * cols, 1.0, 3), layer.bias().unwrap().iter().cycle());
+                let x = gaussian(batch * cols, 1.0, 3);
+                let bias = layer.bias().unwrap().iter().cycle();
                 let expected: Vec<f64> = plain_product(&x, &dense, cols)
                     .iter()
                     .zip(bias)
@@ -67,8 +67,8 @@ fn float_products_of_any_shape_and_batch() {
 
 #[test]
 fn extreme_integers_wrap_round_and_saturate_alike_on_every_target() {
-    let (shape @ [rows, cols], [weight_format, input, output]) =
-        ([14, 27], [2, 1, 1].map(|bits| Fixed::<i16>::new(bits).unwrap()));
+    let shape @ [rows, cols] = [14, 27];
+    let [weight_format, input, output] = [2, 1, 1].map(|bits| Fixed::<i16>::new(bits).unwrap());
     for (block, batch, size) in
         BLOCKS.into_iter().flat_map(|block| [(block, 1, 1e6), (block, 2, 1e6), (block, 7, 0.5)])
     {
@@ -101,7 +101,9 @@ fn extreme_integers_wrap_round_and_saturate_alike_on_every_target() {
 
 #[test]
 fn a_gru_step_matches_its_formula() {
-    let (old, g, c) = (gaussian(21, 1.0, 6), gaussian(63, 2.0, 7), gaussian(63, 2.0, 8));
+    let old = gaussian(21, 1.0, 6);
+    let g = gaussian(63, 2.0, 7);
+    let c = gaussian(63, 2.0, 8);
     let gate = |i: usize| 1.0 / (1.0 + f64::from(-g[i] - c[i]).exp());
     let step = |i: usize| {
         let t = (f64::from(c[42 + i]) + gate(i) * f64::from(g[42 + i])).tanh();

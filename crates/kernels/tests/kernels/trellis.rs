@@ -142,10 +142,13 @@ fn the_highest_levels_and_equal_inputs_do_not_overflow() {
 
 #[test]
 fn ranges_of_rows_with_bias_and_relu() {
-    let (rows, cols) = (75, 64);
-    let (weights, bias) = (random(Trellis::Tcq5, rows, cols), gaussian(rows, 1.0, 6));
+    let rows = 75;
+    let cols = 64;
+    let weights = random(Trellis::Tcq5, rows, cols);
+    let bias = gaussian(rows, 1.0, 6);
     let whole = Product::of(&weights).unwrap().bias(&bias).relu(true);
-    let (decoded, x) = (weights.to_f32().unwrap(), gaussian(2 * cols, 1.0, 7));
+    let decoded = weights.to_f32().unwrap();
+    let x = gaussian(2 * cols, 1.0, 7);
     for range in [0..rows, 16..32, 19..30, 5..73] {
         let mut expected = plain_product(&x, &decoded[range.start * cols..range.end * cols], cols);
         for (y, &bias) in expected.iter_mut().zip(bias[range.clone()].iter().cycle()) {

@@ -131,7 +131,8 @@ impl Manifest {
             .filter(|&(body, &sum)| crc32fast::hash(body) == u32::from_le_bytes(sum));
         let (body, _) = intact.ok_or_else(|| ErrorKind::Checksum("its list of tensors".into()))?;
         let message = packmat_fields::read::<Header>(body)?;
-        let (header, mut rest) = (message.value, message.rest);
+        let header = message.value;
+        let mut rest = message.rest;
         if header.version != VERSION {
             let version = header.version;
             return Err(Error::unsupported(format!(

@@ -116,7 +116,8 @@ pub(super) fn append(
         return Ok(());
     }
     let [rows, cols] = shape.rows_and_cols().map(|len| len as u32);
-    let (element_bytes, elements) = (dtype.alignment() as u32, elements as u32);
+    let element_bytes = dtype.alignment() as u32;
+    let elements = elements as u32;
     let row = Stored {
         key: key.into(),
         dtype: dtype.number(),

@@ -50,7 +50,9 @@ impl StoreWriter<'_> {
 impl<'a, W: Write> StoreWriter<'a, W> {
     /// Starts a file on any stream.
     pub fn new(out: W, progress: &'a dyn Progress) -> Result<Self, Error> {
-        let (blobs, manifest, names) = (BlobWriter::new(out)?, Manifest::default(), HashSet::new());
+        let blobs = BlobWriter::new(out)?;
+        let manifest = Manifest::default();
+        let names = HashSet::new();
         Ok(Self {
             blobs,
             manifest,
@@ -76,7 +78,8 @@ impl<'a, W: Write> StoreWriter<'a, W> {
     }
 
     pub(crate) fn encode_with(&mut self, encoder: Encoder<'_>) -> Result<Distortion, Error> {
-        let (entry, progress) = (encoder.entry, self.progress);
+        let entry = encoder.entry;
+        let progress = self.progress;
         let dtype = encoder.codec.dtype();
         let form = Form::dense(dtype, encoder.scale, dtype.size_of(entry.shape.count()));
         self.tensor(entry, form, |write| encoder.run(progress, write))

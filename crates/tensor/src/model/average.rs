@@ -83,7 +83,9 @@ fn dense_mean(name: &str, terms: &Arc<[Term]>) -> Result<Entry, Error> {
     if !first.is_real() {
         return Ok(first.clone());
     }
-    let (terms, owned_name, dtype) = (Arc::clone(terms), name.to_owned(), first.dtype());
+    let terms = Arc::clone(terms);
+    let owned_name = name.to_owned();
+    let dtype = first.dtype();
     Entry::computed(name, dtype, first.shape().clone(), move |start, out| {
         threads::for_each_chunk(out, dtype.size_of(TASK), |offset, out| {
             mean_of_piece(&terms, &owned_name, dtype, start + offset / dtype.size_of(1), out)

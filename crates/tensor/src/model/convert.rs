@@ -24,7 +24,8 @@ impl Entry {
     /// Fills `out` with the real values from index `start` of the dense flattening on. Wider types
     /// are rounded, and an f64 past the range of f32 becomes infinite.
     pub fn read_f32(&self, start: usize, out: &mut [f32]) -> Result<(), Error> {
-        let (count, end) = (self.shape.count(), start.saturating_add(out.len()));
+        let count = self.shape.count();
+        let end = start.saturating_add(out.len());
         if end > count {
             return Err(self.locate(packmat_codecs::Error::Range { range: start..end, len: count }));
         }

@@ -41,7 +41,8 @@ pub fn diff(
     second: &Store,
     progress: &dyn Progress,
 ) -> Result<Vec<Difference>, Error> {
-    let (first, second) = (first.decoded(Some(DType::F32))?, second.decoded(Some(DType::F32))?);
+    let first = first.decoded(Some(DType::F32))?;
+    let second = second.decoded(Some(DType::F32))?;
     let mut differences = Vec::new();
     for a in first.entries() {
         let comparison =
@@ -85,7 +86,8 @@ pub fn mean_snr_db<'a>(tensors: impl IntoIterator<Item = (&'a Entry, Distortion)
 }
 
 fn compare(a: &Entry, b: &Entry, progress: &dyn Progress) -> Result<Comparison, Error> {
-    let [shape_of_a, shape_of_b] = [a.oriented(false)?.shape, b.oriented(false)?.shape];
+    let shape_of_a = a.oriented(false)?.shape;
+    let shape_of_b = b.oriented(false)?.shape;
     if shape_of_a != shape_of_b {
         return Ok(Comparison::Shapes(shape_of_a, shape_of_b));
     }

@@ -104,7 +104,9 @@ impl Entry {
         name: impl Into<String>,
         tensor: Tensor<impl Storage + Send + Sync + 'static>,
     ) -> Self {
-        let (dtype, shape, scale) = (tensor.dtype(), tensor.shape().clone(), tensor.scale());
+        let dtype = tensor.dtype();
+        let shape = tensor.shape().clone();
+        let scale = tensor.scale();
         Self {
             scale,
             ..Self::with_content(
@@ -128,7 +130,8 @@ impl Entry {
 
     /// Names a sparse tensor.
     pub fn from_sparse(name: impl Into<String>, tensor: SparseTensor) -> Self {
-        let (dtype, shape) = (tensor.dtype(), tensor.shape().clone());
+        let dtype = tensor.dtype();
+        let shape = tensor.shape().clone();
         Self::with_content(name, dtype, shape, Content::Sparse(Box::new(tensor)))
     }
 
@@ -318,8 +321,8 @@ impl Entry {
 
     /// The dense values as one run, if the type has a codec.
     pub fn stream(&self) -> Result<Stream<'_>, Error> {
-        let (bytes, codec) =
-            (self.dense_bytes()?, self.dtype.require_codec().map_err(|error| self.locate(error))?);
+        let bytes = self.dense_bytes()?;
+        let codec = self.dtype.require_codec().map_err(|error| self.locate(error))?;
         Ok(Stream::new(codec, bytes, self.shape.count())?.with_scale(self.scale))
     }
 
@@ -395,7 +398,8 @@ impl Entry {
                 report(progress, range.len())
             });
         };
-        let (mut hasher, mut unreported) = (crc32fast::Hasher::new(), count);
+        let mut hasher = crc32fast::Hasher::new();
+        let mut unreported = count;
         let share = (count as f64 / self.stored_bytes().max(1) as f64 * PIECE as f64) as usize;
         for piece in parts.iter().flat_map(|part| part.chunks(PIECE)) {
             if self.checksum.is_some() {
@@ -425,7 +429,8 @@ impl Entry {
             Some(bits) => 8 >> bits.trailing_zeros().min(3),
             None => self.dtype.group_len(),
         };
-        let (offset, all) = (self.dtype.size_of(start), self.dtype.size_of(self.shape.count()));
+        let offset = self.dtype.size_of(start);
+        let all = self.dtype.size_of(self.shape.count());
         let end = offset.saturating_add(out.len());
         if end > all
             || !start.is_multiple_of(step)

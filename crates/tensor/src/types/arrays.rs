@@ -31,8 +31,8 @@ impl<T: Element, D: Dimension> TryFrom<Array<T, D>> for Tensor<Vec<T>> {
     type Error = Error;
 
     fn try_from(array: Array<T, D>) -> Result<Self, Error> {
-        let (shape, count) =
-            (array.shape().to_vec(), array.as_slice().ok_or_else(not_row_major)?.len());
+        let shape = array.shape().to_vec();
+        let count = array.as_slice().ok_or_else(not_row_major)?.len();
         // An array that was sliced in place still owns the values around it.
         let (mut values, start) = array.into_raw_vec_and_offset();
         values.drain(..start.unwrap_or(0));

@@ -89,14 +89,16 @@ impl<S: Storage> SparseTensor<S> {
     where
         S: Send + Sync + 'static,
     {
-        let (indices, values) = (self.indices.into_shared(), self.values.into_shared());
+        let indices = self.indices.into_shared();
+        let values = self.values.into_shared();
         SparseTensor { shape: self.shape, indices, values, order: self.order }
     }
 
     /// Fills `out` with the dense bytes from value `start` on.
     pub(crate) fn read_dense(&self, start: usize, out: &mut [u8]) {
-        let (indices, values, size) =
-            (self.indices(), self.values.bytes(), self.dtype().size_of(1));
+        let indices = self.indices();
+        let values = self.values.bytes();
+        let size = self.dtype().size_of(1);
         let before = |index: u64| index < start as u64;
         let first = match &self.order {
             Some(order) => order.partition_point(|&position| before(indices[position])),
@@ -117,7 +119,8 @@ impl<S: Storage> SparseTensor<S> {
 impl SparseTensor {
     /// Keeps the values of `dense` that have any bit set, so -0.0 too.
     pub fn from_dense(dense: &Tensor<impl Storage>) -> Result<Self, Error> {
-        let (mut indices, mut values) = (Vec::new(), Vec::new());
+        let mut indices = Vec::new();
+        let mut values = Vec::new();
         for (index, value) in
             dense.bytes().chunks(value_size(dense.dtype(), dense.scale())?).enumerate()
         {

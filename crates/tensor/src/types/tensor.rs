@@ -19,7 +19,8 @@ pub struct Tensor<S = Bytes> {
 impl<S: Storage> Tensor<S> {
     /// Checks that `storage` holds whole values, at a suitable address, and as many as the shape.
     pub fn new(dtype: DType, shape: impl AsRef<[usize]>, storage: S) -> Result<Self, Error> {
-        let (shape, bytes) = (Shape::new(shape)?, storage.bytes());
+        let shape = Shape::new(shape)?;
+        let bytes = storage.bytes();
         if dtype.bits().is_some_and(|bits| bits % 8 == 0 && bytes.len() % (bits / 8) != 0) {
             return Err(ErrorKind::PartialValue { dtype, bytes: bytes.len() }.into());
         }

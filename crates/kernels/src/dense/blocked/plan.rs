@@ -223,7 +223,8 @@ mod tests {
             panels.iter().map(|(place, _)| place.rows.len() * place.slab.cols.len()).sum();
         assert_eq!(covered, (500 - 48) * 1000);
         for pair in panels.windows(2) {
-            let (announced, next) = (&pair[0].1, &pair[1].0);
+            let announced = &pair[0].1;
+            let next = &pair[1].0;
             assert_eq!((announced.rows.start, &announced.slab), (next.rows.start, &next.slab));
         }
     }

@@ -216,7 +216,8 @@ impl<S: Simd, A: Arithmetic, F: Format, const R: usize, const M: usize> Frames<'
                 let mut decoded =
                     [A::Decoder::<F>::decode(s, headers[n], self.rows[first + n], block); 2];
                 if const { Self::DECODED_TOGETHER == 2 } {
-                    let (header, row) = (headers[n + 1], self.rows[first + n + 1]);
+                    let header = headers[n + 1];
+                    let row = self.rows[first + n + 1];
                     decoded[1] = A::Decoder::<F>::decode(s, header, row, block);
                 }
                 for v in 0..A::VECTORS {

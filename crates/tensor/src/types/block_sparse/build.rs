@@ -30,7 +30,8 @@ impl BlockSparse {
                 .for_each(|(weight, &kept)| *weight = if kept { *weight } else { 0.0 });
             Ok(())
         };
-        let (cols, side) = (weights.cols(), block.side());
+        let cols = weights.cols();
+        let side = block.side();
         Dense { shape, block, read: &read }.build(dtype, |[row, col], _| {
             let mut rows = mask[row * cols..].chunks(cols).take(side);
             rows.any(|mask| mask[col..].iter().take(side).any(|&kept| kept))
@@ -71,7 +72,8 @@ impl BlockSparse {
         };
         // The smallest norm to keep is found 16 bits at a time, so memory does not grow with the matrix.
         let [rows, cols] = dense.shape.rows_and_cols().map(|len| len.div_ceil(block.side()));
-        let (mut wanted, mut least) = (((rows * cols) as f64 * density.0).round() as usize, 0u32);
+        let mut wanted = ((rows * cols) as f64 * density.0).round() as usize;
+        let mut least = 0u32;
         for shift in [16, 0] {
             let mut counts = vec![0; 1 << 16];
             dense.for_each_block(|_, values| {
@@ -101,8 +103,10 @@ impl BlockSparse {
         if dtype == self.dtype {
             return Ok(self.clone());
         }
-        let (block, stored, columns, mut weights) =
-            (self.block, self.weights(), self.columns(), Vec::new());
+        let block = self.block;
+        let stored = self.weights();
+        let columns = self.columns();
+        let mut weights = Vec::new();
         for (row, ends) in self.row_starts().windows(2).enumerate() {
             for kept in ends[0] as usize..ends[1] as usize {
                 let value =
@@ -150,7 +154,8 @@ impl Dense<'_> {
         &self,
         mut visit: impl FnMut([usize; 2], &[f32]) -> Result<(), Error>,
     ) -> Result<(), Error> {
-        let ([rows, cols], side) = (self.shape.rows_and_cols(), self.block.side());
+        let [rows, cols] = self.shape.rows_and_cols();
+        let side = self.block.side();
         if self.shape.count() == 0 {
             return Ok(());
         }
@@ -181,9 +186,11 @@ impl Dense<'_> {
         mut keep: impl FnMut([usize; 2], &[f32]) -> bool,
     ) -> Result<BlockSparse, Error> {
         BlockSparse::check_kind(&self.shape, dtype)?;
-        let ([rows, cols], side) = (self.shape.rows_and_cols(), self.block.side());
-        let (mut row_starts, mut columns, mut weights) =
-            (vec![0u32; rows.div_ceil(side) + 1], Vec::new(), Vec::new());
+        let [rows, cols] = self.shape.rows_and_cols();
+        let side = self.block.side();
+        let mut row_starts = vec![0u32; rows.div_ceil(side) + 1];
+        let mut columns = Vec::new();
+        let mut weights = Vec::new();
         self.for_each_block(|[row, col], values| {
             if keep([row, col], values) {
                 columns.push((col / side) as u32);
@@ -199,8 +206,9 @@ impl Dense<'_> {
             row_starts[row / side + 1] = columns.len() as u32;
             Error::check_limit("the number of kept blocks", columns.len() as u64, u32::MAX as usize)
         })?;
-        let (row_starts, columns, weights) =
-            (share(row_starts), share(columns), Buffer::copy_of(&weights)?.into());
+        let row_starts = share(row_starts);
+        let columns = share(columns);
+        let weights = Buffer::copy_of(&weights)?.into();
         Ok(BlockSparse {
             shape: self.shape,
             block: self.block,
@@ -222,7 +230,9 @@ fn push_block(
     corner: usize,
     cols: usize,
 ) -> Result<(), Error> {
-    let (start, size, side) = (weights.len(), dtype.size_of(1), block.side());
+    let start = weights.len();
+    let size = dtype.size_of(1);
+    let side = block.side();
     weights.resize(start + size * block.len(), 0);
     for index in 0..block.len() {
         let to = &mut weights[start + size * block.position(dtype, index)..][..size];

@@ -187,8 +187,10 @@ impl BlockSparse {
 
     /// Each kept weight of a row, with its column. A row outside the matrix has none.
     pub fn row(&self, row: usize) -> impl Iterator<Item = (usize, f32)> {
-        let (side, cols, columns, weights) =
-            (self.block.side(), self.cols(), self.columns(), self.weights());
+        let side = self.block.side();
+        let cols = self.cols();
+        let columns = self.columns();
+        let weights = self.weights();
         let starts = self.row_starts();
         let blocks =
             if row < self.rows() { starts[row / side]..starts[row / side + 1] } else { 0..0 };

@@ -41,7 +41,8 @@ impl BlockSparse {
         let bias = has_bias.then(|| next(rows, 4)).transpose()?;
         let matrix = Self { shape, block, dtype, row_starts, columns, weights, bias };
 
-        let (starts, columns) = (matrix.row_starts(), matrix.columns());
+        let starts = matrix.row_starts();
+        let columns = matrix.columns();
         if end != blob.len()
             || starts.first() != Some(&0)
             || starts.last() != Some(&blocks)
