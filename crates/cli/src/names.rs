@@ -24,7 +24,7 @@ impl Only {
         }
         if self.is_given() {
             for store in &mut stores {
-                *store = store.only(&self.only)?;
+                *store = store.only(&self.only);
             }
         }
         Ok(stores)
@@ -32,7 +32,7 @@ impl Only {
 }
 
 pub(crate) fn matches_nothing(store: &Store, glob: &str) -> bool {
-    store.only(&[glob]).is_ok_and(|matched| matched.entries().is_empty())
+    store.only(&[glob]).entries().is_empty()
 }
 
 /// The tensor `name`. If there is none, the error names the most similar.

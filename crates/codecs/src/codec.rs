@@ -4,12 +4,23 @@ use std::fmt;
 use std::str::FromStr;
 
 use crate::Error;
-use crate::definition::{Definition, Range};
-use crate::vector::{Format, Geometry, WithFormat};
+use crate::definition::{Definition, Magnitudes};
+use crate::vector::{Geometry, StreamFormat, WithFormat};
 
 macro_rules! codec {
     ([$($(#[$doc:meta])+ $variant:ident = $name:literal, $number:literal, $module:ident;)+]) => {
         /// A way to store a run of real numbers.
+        ///
+        /// ```
+        /// use packmat_codecs::{Codec, Stream, Target};
+        ///
+        /// let values = [0.5; 256];
+        /// let mut bytes = vec![0; Codec::I8.stream_bytes(values.len())];
+        /// Codec::I8.encode(Target::default(), &values, 1.0, &mut bytes)?;
+        /// assert_eq!(bytes.len(), 264);
+        /// assert_eq!(Stream::new(Codec::I8, &bytes, 256)?.to_vec(Target::default()), values);
+        /// # Ok::<(), packmat_codecs::Error>(())
+        /// ```
         #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
         #[non_exhaustive]
         pub enum Codec {
@@ -69,7 +80,7 @@ impl Codec {
     /// Whether this is a standard float type, which other file formats have too.
     #[doc(hidden)]
     pub fn is_standard(self) -> bool {
-        matches!(self.definition().range, Range::Standard)
+        matches!(self.definition().magnitudes, Magnitudes::Standard)
     }
 
     /// The codec that embedding and output matrices get in a model of this one.

@@ -13,7 +13,7 @@ type EncodeCalibrated =
     fn(&InputStatistics, Target, rows: &[f32], scale: f32, out: &mut [u8]) -> Result<(), Error>;
 
 pub(crate) struct Definition {
-    pub(crate) range: Range,
+    pub(crate) magnitudes: Magnitudes,
     pub(crate) validation: Validation,
     pub(crate) encode: Encode,
     pub(crate) encode_calibrated: Option<EncodeCalibrated>,
@@ -23,7 +23,7 @@ pub(crate) struct Definition {
 
 /// The magnitudes that a codec holds.
 #[derive(Clone, Copy)]
-pub(crate) enum Range {
+pub(crate) enum Magnitudes {
     /// A standard float type, which other file formats have too.
     Standard,
     /// Each group has a scale of its own.

@@ -8,6 +8,15 @@ use crate::Error;
 /// Error statistics over pairs of values. Those of pieces [`merge`](Self::merge) into the whole's.
 ///
 /// A NaN or an infinity counts as exact if it is matched, and as an infinite error if not.
+///
+/// ```
+/// use packmat_codecs::{Distortion, Target};
+///
+/// let distortion = Distortion::between(Target::default(), &[3.0, 4.0], &[3.0, 4.5])?;
+/// assert_eq!(distortion.exact(), 1);
+/// assert_eq!(distortion.snr_db().round(), 20.0);
+/// # Ok::<(), packmat_codecs::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Distortion {
     count: u64,
@@ -21,6 +30,10 @@ pub struct Distortion {
 
 impl Distortion {
     /// Compares two slices of the same length. The figures do not depend on the target.
+    ///
+    /// # Errors
+    ///
+    /// It fails if the lengths differ.
     pub fn between(_target: Target, original: &[f32], decoded: &[f32]) -> Result<Self, Error> {
         Error::check_length(original.len(), decoded.len())?;
         Ok(compare(original, decoded))
@@ -51,6 +64,7 @@ impl Distortion {
     }
 
     /// How many values other than zero came back no nearer than a zero would be.
+    #[doc(hidden)]
     pub fn lost(self) -> u64 {
         self.lost
     }

@@ -2,13 +2,14 @@
 
 use packmat_simd::{Kernel, Simd, Target};
 
-use crate::definition::Range;
+use crate::definition::Magnitudes;
+use crate::floats::power_of_two_below;
 use crate::{Codec, Error, InputStatistics, Stream};
 
 impl Codec {
     /// Whether [`scale_for`](Self::scale_for) can be anything but 1.
     pub fn is_scaled(self) -> bool {
-        matches!(self.definition().range, Range::ScaledByTensor { .. })
+        matches!(self.definition().magnitudes, Magnitudes::ScaledByTensor { .. })
     }
 
     /// The scale for a tensor whose [`largest_magnitude`] is `largest`.
@@ -16,14 +17,15 @@ impl Codec {
     /// `sfp` and `nuq` end at 1.875, so larger tensors are scaled down to that. A tensor that
     /// lies wholly below 2^-7, where SFP is coarse, is scaled up by a power of two.
     pub fn scale_for(self, largest: f32) -> f32 {
-        let Range::ScaledByTensor { fine_from, largest: limit } = self.definition().range else {
+        let Magnitudes::ScaledByTensor { fine_from, largest: limit } = self.definition().magnitudes
+        else {
             return 1.0;
         };
         if largest == 0.0 || (fine_from..=limit).contains(&largest) {
             return 1.0;
         }
         if largest < fine_from {
-            return 2.0 * f32::from_bits(largest.to_bits() & 0x7F80_0000).max(f32::MIN_POSITIVE);
+            return 2.0 * power_of_two_below(largest).max(f32::MIN_POSITIVE);
         }
         let scale = largest / limit;
         if (scale * limit).is_finite() { scale } else { scale.next_down() }
@@ -33,7 +35,11 @@ impl Codec {
     /// bytes. `scale` comes from [`scale_for`](Self::scale_for).
     ///
     /// A long stream can be encoded in pieces that are multiples of [`group_len`](Self::group_len).
-    /// Nothing is clipped: a value that the codec cannot hold is an error.
+    ///
+    /// # Errors
+    ///
+    /// It fails if `out` has another size, if the codec cannot use `scale`, or if it cannot hold a
+    /// value. Nothing is ever clipped.
     pub fn encode(
         self,
         target: Target,
@@ -73,7 +79,11 @@ impl Codec {
     }
 }
 
-/// The largest absolute value, or an error that names the first NaN or infinity.
+/// The largest absolute value.
+///
+/// # Errors
+///
+/// It fails at the first NaN or infinity, and names it.
 pub fn largest_magnitude(target: Target, values: &[f32]) -> Result<f32, Error> {
     struct Largest<'a>(&'a [f32]);
     impl Kernel for Largest<'_> {
@@ -90,7 +100,7 @@ pub fn largest_magnitude(target: Target, values: &[f32]) -> Result<f32, Error> {
     }
     let largest = f32::from_bits(target.run(Largest(values)));
     if !largest.is_finite() {
-        Error::find(values, f32::is_finite)?;
+        Error::check_each(values, f32::is_finite)?;
     }
     Ok(largest)
 }
@@ -106,6 +116,10 @@ pub struct Encoded {
 
 impl Encoded {
     /// Chooses the scale and encodes `values`.
+    ///
+    /// # Errors
+    ///
+    /// It fails if the codec cannot hold a value.
     pub fn new(target: Target, codec: Codec, values: &[f32]) -> Result<Self, Error> {
         let scale = if codec.is_scaled() {
             codec.scale_for(largest_magnitude(target, values)?)

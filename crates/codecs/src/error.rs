@@ -28,7 +28,7 @@ pub enum Error {
     #[error("{0} cannot be this stream's scale")]
     Scale(f32),
     /// The bytes are not as many as the values take.
-    #[error("{values} values in {codec} do not take {bytes} bytes")]
+    #[error("a run of {values} in {codec} takes {needed} B, not {bytes} B", needed = codec.stream_bytes(*values))]
     StreamSize {
         /// The codec.
         codec: Codec,
@@ -39,7 +39,7 @@ pub enum Error {
     },
     /// The bytes are not as many as a trellis-coded matrix takes.
     #[error(
-        "{rows} rows of {cols} in {codec}, with {kept} kept columns, do not take {bytes} bytes"
+        "[{rows}, {cols}] in {codec}, with {kept} of its columns kept, does not take {bytes} B"
     )]
     #[non_exhaustive]
     TrellisSize {
@@ -56,7 +56,8 @@ pub enum Error {
     },
     /// A trellis-coded matrix lists a column twice, out of order, or outside itself.
     #[error("its list of kept columns is damaged")]
-    KeptColumns,
+    #[non_exhaustive]
+    KeptColumns {},
     /// One of ggml's types that is only listed and copied.
     #[error("packmat lists and copies {0} tensors, but cannot read their values")]
     Opaque(Ggml),
@@ -64,7 +65,7 @@ pub enum Error {
     #[error("packmat reads {0}, but does not write it; of ggml's block types it writes {names}", names = Ggml::written_names())]
     NotWritten(Ggml),
     /// Rows that end inside a block.
-    #[error("rows of {cols} values cannot be {codec}, which has blocks of {len}", len = codec.block_len())]
+    #[error("rows of {cols} cannot be {codec}, which has blocks of {len}", len = codec.block_len())]
     #[non_exhaustive]
     PartialBlock {
         /// The type.
@@ -73,7 +74,7 @@ pub enum Error {
         cols: usize,
     },
     /// A range that lies outside a stream.
-    #[error("the range {range:?} is not inside {len} values")]
+    #[error("the range {range:?} is not inside a run of {len}")]
     Range {
         /// The range asked for.
         range: Range<usize>,
@@ -81,7 +82,7 @@ pub enum Error {
         len: usize,
     },
     /// Two runs of values differ in length.
-    #[error("expected {expected} values, found {found}")]
+    #[error("expected a length of {expected}, found {found}")]
     Length {
         /// The length needed.
         expected: usize,
@@ -123,7 +124,7 @@ impl Error {
 
     /// Names the first value that `fits` refuses. Encoders only note that there is one.
     #[cold]
-    pub(crate) fn find(values: &[f32], fits: impl Fn(f32) -> bool) -> Result<(), Self> {
+    pub(crate) fn check_each(values: &[f32], fits: impl Fn(f32) -> bool) -> Result<(), Self> {
         match values.iter().copied().enumerate().find(|&(_, value)| !fits(value)) {
             Some((index, value)) if value.is_finite() => Err(Self::TooLarge { index, value }),
             Some((index, value)) => Err(Self::NotFinite { index, value }),

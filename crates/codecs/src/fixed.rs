@@ -44,6 +44,10 @@ impl<T: FixedInt> Fixed<T> {
     const BITS: u32 = 8 * size_of::<T>() as u32;
 
     /// A format with up to 15 exponent bits for `i16`, or 31 for `i32`.
+    ///
+    /// # Errors
+    ///
+    /// It fails with more than those.
     pub fn new(exponent_bits: u32) -> Result<Self, Error> {
         if exponent_bits >= Self::BITS {
             return Err(Error::ExponentBits { bits: Self::BITS, exponent_bits });

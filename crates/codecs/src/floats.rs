@@ -6,17 +6,23 @@ use half::{bf16, f16};
 use packmat_simd::{Kernel, Simd, Target};
 
 use crate::Error;
-use crate::definition::{Definition, Encode, Range, Validation};
-use crate::vector::{Decoder, Format, Geometry, InOrder, NoIntegers, four, split_bf16};
+use crate::definition::{Definition, Encode, Magnitudes, Validation};
+use crate::vector::{Decoder, Geometry, InOrder, NoIntegers, StreamFormat, four, split_bf16};
 
 const fn standard(encode: Encode) -> Definition {
     Definition {
-        range: Range::Standard,
+        magnitudes: Magnitudes::Standard,
         validation: Validation::Anything,
         encode,
         encode_calibrated: None,
         for_embeddings: None,
     }
+}
+
+/// The greatest that is at most `magnitude`, or 0 if that is subnormal.
+#[inline(always)]
+pub(crate) fn power_of_two_below(magnitude: f32) -> f32 {
+    f32::from_bits(magnitude.to_bits() & f32::INFINITY.to_bits())
 }
 
 pub(crate) struct F32;
@@ -25,7 +31,7 @@ impl F32 {
     pub(crate) const DEFINITION: Definition = standard(encode_f32);
 }
 
-impl Format for F32 {
+impl StreamFormat for F32 {
     const GEOMETRY: Geometry = Geometry::whole_groups(1, 4);
     type Shorts = NoIntegers<i16>;
     type Bytes = NoIntegers<i8>;
@@ -70,7 +76,7 @@ impl F16 {
     pub(crate) const DEFINITION: Definition = standard(encode_f16);
 }
 
-impl Format for F16 {
+impl StreamFormat for F16 {
     const GEOMETRY: Geometry = Geometry::whole_groups(1, 2);
     type Shorts = NoIntegers<i16>;
     type Bytes = NoIntegers<i8>;
@@ -123,7 +129,7 @@ fn encode_f16(target: Target, values: &[f32], _: f32, out: &mut [u8]) -> Result<
         out.copy_from_slice(bytemuck::cast_slice(halves));
     }
     if infinite {
-        Error::find(values, |x| !x.is_finite() || f16::from_f32_const(x).is_finite())
+        Error::check_each(values, |x| !x.is_finite() || f16::from_f32_const(x).is_finite())
     } else {
         Ok(())
     }
@@ -135,7 +141,7 @@ impl Bf16 {
     pub(crate) const DEFINITION: Definition = standard(encode_bf16);
 }
 
-impl Format for Bf16 {
+impl StreamFormat for Bf16 {
     const GEOMETRY: Geometry = Geometry::whole_groups(1, 2);
     type Shorts = NoIntegers<i16>;
     type Bytes = NoIntegers<i8>;
@@ -178,7 +184,7 @@ impl InOrder for Bf16 {
 fn encode_bf16(target: Target, values: &[f32], _: f32, out: &mut [u8]) -> Result<(), Error> {
     let infinite = target.run(EncodeBf16 { values, out });
     if infinite {
-        Error::find(values, |x| !x.is_finite() || bf16::from_f32(x).is_finite())
+        Error::check_each(values, |x| !x.is_finite() || bf16::from_f32(x).is_finite())
     } else {
         Ok(())
     }

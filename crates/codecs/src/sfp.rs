@@ -7,23 +7,25 @@
 use packmat_simd::{Extras, Kernel, Simd, Target};
 
 use crate::Error;
-use crate::definition::{Definition, Range, Validation};
-use crate::vector::{Decoder, Format, Geometry, InOrder, NoIntegers, split_bf16};
+use crate::definition::{Definition, Magnitudes, Validation};
+use crate::vector::{Decoder, Geometry, InOrder, NoIntegers, StreamFormat, split_bf16};
 
 /// The largest magnitude.
 pub(crate) const MAX: f32 = 1.875;
 /// The third mantissa bit begins at 2^-7.
-pub(crate) const RANGE: Range = Range::ScaledByTensor { fine_from: 1.0 / 128.0, largest: MAX };
+pub(crate) const MAGNITUDES: Magnitudes =
+    Magnitudes::ScaledByTensor { fine_from: 1.0 / 128.0, largest: MAX };
 /// Magnitudes up to here round to the largest with an ordinary error.
 const LIMIT: f32 = 1.9375;
-/// What `t = 0` would be if it were not 0: 2^-23.
-pub(crate) const LOWEST_BINADE: f32 = f32::from_bits((127 - 23) << 23);
+/// The exponent field of an f32 or a bf16 for 2^-23, which `t = 0` would be if it were not 0.
+const LOWEST_EXPONENT: i32 = 127 - 23;
+pub(crate) const LOWEST_BINADE: f32 = f32::from_bits((LOWEST_EXPONENT as u32) << 23);
 
 pub(crate) struct Sfp;
 
 impl Sfp {
     pub(crate) const DEFINITION: Definition = Definition {
-        range: RANGE,
+        magnitudes: MAGNITUDES,
         // Negative zero is what the reserved byte decodes to.
         validation: Validation::FiniteWithoutNegativeZero,
         encode,
@@ -58,7 +60,9 @@ pub(crate) fn nearest(x: f32) -> u8 {
         ((magnitude + (1 << (dropped - 1)) - 1 + (magnitude >> dropped & 1)) >> dropped) as i32
     };
     // The two numberings meet at 2^-7, and on either side the right one is the greater.
-    let c = (rounded(20) - 8 * 112).max(rounded(21) - 4 * 104).clamp(1, 127) as u32;
+    let with_three_bits = rounded(20) - 8 * LOWEST_EXPONENT - 64;
+    let with_two_bits = rounded(21) - 4 * LOWEST_EXPONENT;
+    let c = with_three_bits.max(with_two_bits).clamp(1, 127) as u32;
     let signed = c | x.to_bits() >> 24 & 0x80;
     (if magnitude > const { (value(1) / 2.0).to_bits() } { signed } else { 0 }) as u8
 }
@@ -89,7 +93,8 @@ pub(crate) fn to_bf16_planes<S: Simd>(s: S, bytes: S::Int) -> [S::Int; 2] {
         return [s.lookup128(&PLANES[0], bytes), s.or(s.lookup128(&PLANES[1], bytes), sign)];
     }
     let t = unify(s, bytes);
-    let bias = s.mul_sign_i8(s.splat_u8(0x34), s.and(bytes, s.splat_u8(0x7F)));
+    // The high byte has all of the exponent but its last bit.
+    let bias = s.mul_sign_i8(s.splat_u8(LOWEST_EXPONENT as u8 / 2), s.and(bytes, s.splat_u8(0x7F)));
     let high = s.add_u8(s.and(s.shr_u32(t, 4), s.splat_u8(0x0F)), s.or(bias, sign));
     [s.and(s.shl_u32(t, 4), s.splat_u8(0xF0)), high]
 }
@@ -123,7 +128,7 @@ pub(crate) fn load_shrunk<S: Simd>(s: S, bytes: &[u8]) -> S::F32 {
     })
 }
 
-impl Format for Sfp {
+impl StreamFormat for Sfp {
     const GEOMETRY: Geometry = Geometry::whole_groups(1, 1);
     const EXTRAS: Extras = Extras::ByteTables;
     type Shorts = NoIntegers<i16>;
@@ -187,7 +192,11 @@ fn encode(target: Target, values: &[f32], factor: f32, out: &mut [u8]) -> Result
 
 /// Fails unless `largest`, the largest magnitude of `values * factor`, is in range.
 pub(crate) fn check_range(values: &[f32], factor: f32, largest: f32) -> Result<(), Error> {
-    if largest <= LIMIT { Ok(()) } else { Error::find(values, |x| (x * factor).abs() <= LIMIT) }
+    if largest <= LIMIT {
+        Ok(())
+    } else {
+        Error::check_each(values, |x| (x * factor).abs() <= LIMIT)
+    }
 }
 
 struct EncodeSfp<'a> {

@@ -1,14 +1,21 @@
 //! A checked view of encoded values.
 
-use std::marker::PhantomData;
 use std::ops::Range;
 
-use packmat_simd::{Extras, Kernel, Simd, Target};
+use packmat_simd::{Extras, KernelFor, Simd, Target};
 
-use crate::vector::{Format, Order, WithFormat, decode_range};
+use crate::vector::{Order, StreamFormat, WithFormat, decode_range};
 use crate::{Codec, Error};
 
 /// A range of encoded values, borrowed. The real values are the decoded ones times a scale.
+///
+/// ```
+/// use packmat_codecs::{Stream, Target};
+///
+/// let stream = Stream::from(&[1.0f32, 2.0, 3.0][..]).with_scale(10.0);
+/// assert_eq!(stream.slice(1..3)?.to_vec(Target::default()), [20.0, 30.0]);
+/// # Ok::<(), packmat_codecs::Error>(())
+/// ```
 #[derive(Clone, Copy)]
 pub struct Stream<'a> {
     codec: Codec,
@@ -20,6 +27,10 @@ pub struct Stream<'a> {
 
 impl<'a> Stream<'a> {
     /// Views `bytes`, at any alignment, as exactly `len` values with a scale of 1.
+    ///
+    /// # Errors
+    ///
+    /// It fails unless so many values take exactly these bytes.
     pub fn new(codec: Codec, bytes: &'a [u8], len: usize) -> Result<Self, Error> {
         if codec.stream_bytes(len) != bytes.len() {
             return Err(Error::StreamSize { codec, values: len, bytes: bytes.len() });
@@ -38,6 +49,10 @@ impl<'a> Stream<'a> {
     }
 
     /// A part of these values. It may start and end anywhere, inside a group too.
+    ///
+    /// # Errors
+    ///
+    /// It fails if the range is not inside the stream.
     pub fn slice(self, range: Range<usize>) -> Result<Self, Error> {
         if range.start > range.end || range.end > self.len {
             return Err(Error::Range { range, len: self.len });
@@ -46,6 +61,10 @@ impl<'a> Stream<'a> {
     }
 
     /// Writes the real values to `out`, which must be as long as the stream.
+    ///
+    /// # Errors
+    ///
+    /// It fails if `out` has another length.
     pub fn decode(self, target: Target, out: &mut [f32]) -> Result<(), Error> {
         self.decode_in(Order::Kept, target, out).map(drop)
     }
@@ -89,11 +108,12 @@ impl<'a> Stream<'a> {
         self.scale
     }
 
-    /// The bytes of the values, if they are f32 without a scale and so need no decoding.
+    /// The bytes of the values, if they have no scale and are in `codec`, which has no groups.
     #[doc(hidden)]
-    pub fn plain_f32(self) -> Option<&'a [u8]> {
-        let is_plain = self.codec == Codec::F32 && self.scale == 1.0;
-        is_plain.then(|| &self.bytes[4 * self.start..][..4 * self.len])
+    pub fn plain_bytes(self, codec: Codec) -> Option<&'a [u8]> {
+        let is_plain = self.codec == codec && self.scale == 1.0;
+        is_plain
+            .then(|| &self.bytes[codec.stream_bytes(self.start)..][..codec.stream_bytes(self.len)])
     }
 
     /// The bytes of the whole stream that this is a slice of, and the position of this slice's
@@ -138,26 +158,24 @@ struct Decode<'a> {
 impl WithFormat for Decode<'_> {
     type Output = f32;
 
-    fn call<F: Format>(self) -> f32 {
+    fn call<F: StreamFormat>(self) -> f32 {
         // The system's copy knows which width of store suits the CPU.
-        if let Some(bytes) = self.stream.plain_f32() {
+        if let Some(bytes) = self.stream.plain_bytes(Codec::F32) {
             bytemuck::cast_slice_mut(self.out).copy_from_slice(bytes);
             return 1.0;
         }
-        self.target.run(DecodeAs::<F>(self, PhantomData))
+        self.target.run_for::<F, _>(self)
     }
 }
 
-struct DecodeAs<'a, F>(Decode<'a>, PhantomData<F>);
-
-impl<F: Format> Kernel for DecodeAs<'_, F> {
+impl<F: StreamFormat> KernelFor<F> for Decode<'_> {
     /// The gain in the values.
     type Output = f32;
     const EXTRAS: Extras = F::EXTRAS;
 
     #[inline(always)]
-    fn run<S: Simd>(self, s: S) -> f32 {
-        let Decode { stream: Stream { bytes, start, scale, .. }, order, out, .. } = self.0;
+    fn run_for<S: Simd>(self, s: S) -> f32 {
+        let Decode { stream: Stream { bytes, start, scale, .. }, order, out, .. } = self;
         // Two calls, so that each is compiled for its own order.
         match order {
             Order::Kept => {

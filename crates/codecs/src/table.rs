@@ -4,7 +4,7 @@
 ///
 /// A row has the variant of `Codec` and of the tensor crate's `DType`, the name, the number that
 /// stands for the codec in a file, and its module. There, a type of the variant's name is the
-/// codec's `Format`, and its `DEFINITION` has the rest. File numbers up to 8 are gemma.cpp's, and
+/// codec's `StreamFormat`, and its `DEFINITION` has the rest. File numbers up to 8 are gemma.cpp's, and
 /// no number ever changes.
 #[macro_export]
 #[doc(hidden)]

@@ -46,8 +46,3 @@ pub fn note(text: &str) {
     // With standard error gone, there is nobody to tell.
     let _ = writeln!(std::io::stderr(), "note: {}", visible(text));
 }
-
-/// Such as "1 tensor" and "2 tensors".
-pub fn counted(count: usize, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
-}

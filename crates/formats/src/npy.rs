@@ -121,7 +121,7 @@ pub fn write(entry: &Entry, mut out: impl Write, progress: &dyn Progress) -> Res
         } else {
             entry.source_dtype()
         })?
-        .oriented(false)?;
+        .in_model_orientation()?;
     let known = TYPES.iter().find(|pair| pair.1 == entry.dtype());
     let (descr, _) = known.ok_or_else(|| {
         entry.locate(Error::unsupported(format!("npy cannot hold {}", entry.dtype())))

@@ -1,11 +1,13 @@
 //! Operands that do not fit each other.
 
-/// Why a kernel did not run. Its outputs are untouched.
+use packmat_tensor::counted;
+
+/// Why a call failed. Its outputs are untouched.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
     /// A slice has the wrong length.
-    #[error("{operand} has {found} values, but needs {expected}")]
+    #[error("{operand} has {}, but needs {expected}", counted(found, "value"))]
     Length {
         /// Which slice.
         operand: &'static str,
@@ -15,7 +17,10 @@ pub enum Error {
         found: usize,
     },
     /// The input of a product is not a whole number of rows.
-    #[error("the input has {found} values, which is not a multiple of the matrix's {cols} columns")]
+    #[error(
+        "the input has {}, which is not a multiple of the matrix's {cols} columns",
+        counted(found, "value")
+    )]
     Batch {
         /// The input's length.
         found: usize,
@@ -36,6 +41,9 @@ pub enum Error {
     /// A name that is no precision's.
     #[error("unknown precision {0:?}; the precisions are exact, fast and int8")]
     UnknownPrecision(String),
+    /// The operands or the settings do not fit each other in another way.
+    #[error("{0}")]
+    Invalid(String),
     /// A tensor is not what the kernel needs.
     #[error(transparent)]
     Tensor(#[from] packmat_tensor::Error),
@@ -48,10 +56,6 @@ impl From<packmat_codecs::Error> for Error {
 }
 
 impl Error {
-    pub(crate) fn invalid(message: String) -> Self {
-        packmat_tensor::Error::invalid(message).into()
-    }
-
     pub(crate) fn check_length(
         operand: &'static str,
         expected: usize,

@@ -4,8 +4,8 @@ use packmat_simd::{Columns, Simd, Target};
 
 use crate::activation::{Activation, relu};
 
-/// It has two stages. The cheap one is part of the kernels, and comes as each result is written. The
-/// other is a kernel of its own, and comes after each thread's share.
+/// A bias and an activation, in two stages. The cheap one, the bias and ReLU, can be inlined where a
+/// result is written. Any other activation is a kernel of its own, for a run of written results.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Finish<'a> {
     pub(crate) bias: Option<&'a [f32]>,

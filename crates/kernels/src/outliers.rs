@@ -21,8 +21,7 @@
 use packmat_codecs::vector::four;
 use packmat_simd::{Extras, Kernel, Simd, Target};
 
-use crate::activation::vector::copy_scaled;
-use crate::scratch::LINE;
+use crate::slices::{CACHE_LINE, copy_scaled, largest_magnitude_or_nan};
 
 const BINS: usize = 64;
 const PREFETCH_BYTES: usize = 4096;
@@ -121,17 +120,6 @@ fn set_bits(mut bits: u64) -> impl Iterator<Item = usize> {
     })
 }
 
-/// The largest magnitude, or NaN if there is one.
-#[inline(always)]
-pub(crate) fn largest_magnitude(values: &[f32]) -> f32 {
-    // As integers, magnitudes keep their order and NaN is the greatest.
-    let mut largest = 0;
-    for value in values {
-        largest = largest.max(value.abs().to_bits());
-    }
-    f32::from_bits(largest)
-}
-
 struct Survey<'a> {
     x: &'a [f32],
     cols: usize,
@@ -149,7 +137,7 @@ impl Kernel for Survey<'_> {
         for (row, gain) in self.x.chunks(self.cols).zip(self.gains) {
             let mut energies = energies_of(s, row, 1.0);
             if !MODERATE_ENERGY.contains(&sum(s, &energies, f32::INFINITY)) {
-                let largest = largest_magnitude(row);
+                let largest = largest_magnitude_or_nan(row);
                 if !largest.is_finite() {
                     return Err(Unsuited);
                 }
@@ -185,7 +173,7 @@ fn energies_of<S: Simd>(s: S, row: &[f32], gain: f32) -> [f32; BINS] {
     let mut sums = [s.splat(0.0); BINS];
     for round in rounds {
         // This is a product's first look at its inputs, and a large batch is far from the core.
-        for offset in (0..size_of_val(round)).step_by(LINE) {
+        for offset in (0..size_of_val(round)).step_by(CACHE_LINE) {
             s.prefetch_far(bytemuck::cast_slice(round), PREFETCH_BYTES + offset);
         }
         for v in 0..BINS / S::LANES {

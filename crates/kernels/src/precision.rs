@@ -5,7 +5,7 @@ use std::str::FromStr;
 
 use crate::Error;
 
-/// What a dense product may do to its operands for speed.
+/// What a product may do to its operands for speed.
 ///
 /// A precision permits rounding and never demands it: where a more exact way is as fast, the
 /// product takes that. So the results for one input can depend on the rest of the batch, though

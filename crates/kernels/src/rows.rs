@@ -42,12 +42,12 @@ struct Spacing {
 impl Spacing {
     fn whole_rows(len: usize, width: usize) -> Result<[usize; 2], Error> {
         if !len.is_multiple_of(width) {
-            return Err(Error::invalid(format!("{len} values are not whole rows of {width}")));
+            return Err(Error::Invalid(format!("a length of {len} is not whole rows of {width}")));
         }
         Ok([len.checked_div(width).unwrap_or(0), width])
     }
 
-    /// It also gives the part of the buffer that the rows take.
+    /// Checks that the rows fit into `values`, and also tells how many of those they span.
     fn new(
         values: &[f32],
         [count, width]: [usize; 2],
@@ -62,7 +62,7 @@ impl Spacing {
     fn columns(self, columns: Range<usize>) -> Result<(usize, [usize; 2]), Error> {
         if columns.start > columns.end || columns.end > self.width {
             let message = format!("the columns {columns:?} are not among the {}", self.width);
-            return Err(Error::invalid(message));
+            return Err(Error::Invalid(message));
         }
         Ok((if self.count == 0 { 0 } else { columns.start }, [self.count, columns.len()]))
     }
@@ -83,26 +83,37 @@ impl Spacing {
             return Ok(());
         }
         let [rows, cols] = expected;
-        Err(Error::invalid(format!(
+        Err(Error::Invalid(format!(
             "the shape of {operand} is [{count}, {width}], but must be [{rows}, {cols}]"
         )))
     }
 }
 
 impl<'a> Rows<'a> {
-    /// All of `values`, as rows of `width`. It fails unless they are whole rows.
+    /// All of `values`, as rows of `width`.
+    ///
+    /// # Errors
+    ///
+    /// It fails unless they are whole rows.
     pub fn new(values: &'a [f32], width: usize) -> Result<Self, Error> {
         Self::strided(values, Spacing::whole_rows(values.len(), width)?, width)
     }
 
-    /// `[rows, width]` values, in rows that start `stride` apart. It fails if those overlap, or if
-    /// `values` ends before the last does.
+    /// `[rows, width]` values, in rows that start `stride` apart.
+    ///
+    /// # Errors
+    ///
+    /// It fails if those overlap, or if `values` ends before the last does.
     pub fn strided(values: &'a [f32], shape: [usize; 2], stride: usize) -> Result<Self, Error> {
         let (spacing, span) = Spacing::new(values, shape, stride)?;
         Ok(Self { values: &values[..span], spacing })
     }
 
-    /// The same part of each row. It fails if there are no such columns.
+    /// The same part of each row.
+    ///
+    /// # Errors
+    ///
+    /// It fails if there are no such columns.
     pub fn columns(self, columns: Range<usize>) -> Result<Self, Error> {
         let (start, shape) = self.spacing.columns(columns)?;
         Self::strided(&self.values[start..], shape, self.spacing.stride)
@@ -130,17 +141,29 @@ impl<'a> Rows<'a> {
 
 impl<'a> RowsMut<'a> {
     /// As [`Rows::new`].
+    ///
+    /// # Errors
+    ///
+    /// It fails as that does.
     pub fn new(values: &'a mut [f32], width: usize) -> Result<Self, Error> {
         Self::strided(values, Spacing::whole_rows(values.len(), width)?, width)
     }
 
     /// As [`Rows::strided`].
+    ///
+    /// # Errors
+    ///
+    /// It fails as that does.
     pub fn strided(values: &'a mut [f32], shape: [usize; 2], stride: usize) -> Result<Self, Error> {
         let (spacing, span) = Spacing::new(values, shape, stride)?;
         Ok(Self { values: &mut values[..span], spacing })
     }
 
     /// As [`Rows::columns`].
+    ///
+    /// # Errors
+    ///
+    /// It fails as that does.
     pub fn columns(self, columns: Range<usize>) -> Result<Self, Error> {
         let (start, shape) = self.spacing.columns(columns)?;
         Self::strided(&mut self.values[start..], shape, self.spacing.stride)

@@ -2,21 +2,9 @@
 
 use std::any::Any;
 use std::cell::RefCell;
-use std::ops::Range;
 
-use packmat_simd::Simd;
-
-/// The size of a cache line.
-pub(crate) const LINE: usize = 64;
-
-/// Asks for every line that a range of `values` touches. The range may lie past their end.
-#[inline(always)]
-pub(crate) fn prefetch_values<S: Simd>(s: S, values: &[f32], range: Range<usize>) {
-    let end = range.end * size_of::<f32>() + LINE - 1;
-    for offset in (range.start * size_of::<f32>()..end).step_by(LINE) {
-        s.prefetch_far(bytemuck::cast_slice(values), offset);
-    }
-}
+use crate::Error;
+use crate::slices::CACHE_LINE;
 
 thread_local! {
     /// What is lent out is not in here, because a thread that waits for another may start other
@@ -43,6 +31,16 @@ pub(crate) fn with_scratch<R>(len: usize, work: impl FnOnce(&mut [f32]) -> R) ->
     with_spare(|words: &mut Words| work(words.resize(len)))
 }
 
+/// For memory whose size a caller chooses: too much is an error, and does not abort.
+pub(crate) fn try_zeros<T: Clone + Default>(count: usize) -> Result<Vec<T>, Error> {
+    let mut values = Vec::new();
+    values
+        .try_reserve_exact(count)
+        .map_err(|error| packmat_tensor::Error::from(std::io::Error::from(error)))?;
+    values.resize(count, T::default());
+    Ok(values)
+}
+
 /// The first `len` items, after adding any that are missing. Further ones keep their memory.
 pub(crate) fn first_items<T: Default>(items: &mut Vec<T>, len: usize) -> &mut [T] {
     items.resize_with(len.max(items.len()), T::default);
@@ -60,9 +58,10 @@ pub(crate) struct Words {
 impl Words {
     /// Makes them `len`, with any contents.
     pub(crate) fn resize(&mut self, len: usize) -> &mut [f32] {
-        if self.memory.len() < len + LINE {
-            self.memory = vec![0.0; len + LINE];
-            self.start = self.memory.as_ptr().addr().wrapping_neg() % LINE / size_of::<f32>();
+        let with_margin = len + CACHE_LINE / size_of::<f32>();
+        if self.memory.len() < with_margin {
+            self.memory = vec![0.0; with_margin];
+            self.start = self.memory.as_ptr().addr().wrapping_neg() % CACHE_LINE / size_of::<f32>();
         }
         self.len = len;
         &mut self.memory[self.start..][..len]

@@ -9,14 +9,14 @@ use half::f16;
 use packmat_simd::{Extras, Kernel, Simd, unrolled};
 
 /// A multiple of every target's [`column_step`].
-pub(crate) const LEAST_COLUMNS: usize = 32;
+pub(crate) const COLUMN_MULTIPLE: usize = 32;
 /// The vectors of results that a row keeps in registers.
 const VECTORS: usize = 4;
 
 /// Columns are taken in multiples of this.
 #[inline(always)]
 pub(crate) const fn column_step<S: Simd>() -> usize {
-    if VECTORS * S::LANES < LEAST_COLUMNS { VECTORS * S::LANES } else { LEAST_COLUMNS }
+    if VECTORS * S::LANES < COLUMN_MULTIPLE { VECTORS * S::LANES } else { COLUMN_MULTIPLE }
 }
 
 /// What `right` can hold.

@@ -9,16 +9,18 @@
 //!                                        Y[all inputs, its columns] += X[all inputs, its rows] · panel
 //! ```
 
-use std::marker::PhantomData;
 use std::ops::Range;
 
-use packmat_codecs::vector::{Format, MAX_FRAME_LEN, Order, WithFormat, add_range, decode_range};
-use packmat_simd::{Columns, Extras, Kernel, Simd, Target};
+use packmat_codecs::vector::{
+    MAX_FRAME_LEN, Order, StreamFormat, WithFormat, add_range, decode_range,
+};
+use packmat_simd::{Columns, Extras, KernelFor, Simd, Target};
 use packmat_tensor::Matrix;
 
 use crate::finish::Finish;
+use crate::ranges::parts;
 use crate::scratch::with_scratch;
-use crate::small_product::{Grid, LEAST_COLUMNS, SmallProduct};
+use crate::small_product::{COLUMN_MULTIPLE, Grid, SmallProduct};
 use crate::threads;
 
 /// One input's sums stay in the first-level cache for so many columns.
@@ -28,9 +30,9 @@ const SINGLE_ROWS: usize = 256;
 /// A panel takes about half of the first-level cache.
 const PANEL_ROWS: usize = 32;
 const PANEL_COLS: usize = 128;
-/// The sums of a slab of inputs stay in the second-level cache for so many columns.
+/// The sums of the inputs that are taken at a time stay in the second-level cache for so many columns.
 const BATCH_COLS: usize = 8 * PANEL_COLS;
-const SLAB_INPUTS: usize = 72;
+const INPUTS_AT_A_TIME: usize = 72;
 /// Rows that lie a power of two apart would compete for the same lines of the cache.
 const STAGGER: usize = 16;
 const PANEL_STRIDE: usize = PANEL_COLS + STAGGER;
@@ -46,10 +48,8 @@ impl Multiply<'_> {
     /// The lengths have been checked, and none is zero.
     pub(crate) fn run(self, x: &[f32], y: &mut [f32]) {
         let cols = self.matrix.cols();
-        let frames = cols.div_ceil(MAX_FRAME_LEN);
-        let tasks = threads::task_count(x.len().saturating_mul(cols)).min(frames);
-        let boundary = |part| frames * part / tasks * MAX_FRAME_LEN;
-        threads::split(Columns::new(y, cols), tasks, &boundary, &|first, mut out| {
+        let work = x.len().saturating_mul(cols);
+        threads::split_evenly(Columns::new(y, cols), work, MAX_FRAME_LEN, &|first, mut out| {
             let most_cols = if out.rows() == 1 { SINGLE_COLS } else { BATCH_COLS };
             for part in parts(0..out.width(), most_cols) {
                 let columns = first + part.start..first + part.end;
@@ -62,8 +62,8 @@ impl Multiply<'_> {
     fn columns(&self, x: &[f32], columns: Range<usize>, mut out: Columns<'_, f32>) {
         let rows = self.matrix.rows();
         let scale = self.matrix.stream().scale();
-        let stride = columns.len().next_multiple_of(LEAST_COLUMNS) + STAGGER;
-        for inputs in parts(0..out.rows(), SLAB_INPUTS) {
+        let stride = columns.len().next_multiple_of(COLUMN_MULTIPLE) + STAGGER;
+        for inputs in parts(0..out.rows(), INPUTS_AT_A_TIME) {
             let x = &x[inputs.start * rows..inputs.end * rows];
             with_scratch(inputs.len() * stride, |sums| {
                 sums.fill(0.0);
@@ -102,7 +102,7 @@ impl Multiply<'_> {
             for rows in parts(0..depth, PANEL_ROWS) {
                 let panel = &mut panel[..rows.len() * PANEL_STRIDE];
                 for part in parts(columns.clone(), PANEL_COLS) {
-                    let width = part.len().next_multiple_of(LEAST_COLUMNS);
+                    let width = part.len().next_multiple_of(COLUMN_MULTIPLE);
                     if width > part.len() {
                         panel.fill(0.0);
                     }
@@ -126,11 +126,6 @@ impl Multiply<'_> {
             }
         });
     }
-}
-
-/// `range` in parts of `len`, of which the last may be shorter.
-fn parts(range: Range<usize>, len: usize) -> impl Iterator<Item = Range<usize>> {
-    range.clone().step_by(len).map(move |start| start..range.end.min(start + len))
 }
 
 /// Decodes a part of the matrix, without its scale.
@@ -157,20 +152,18 @@ enum Destination<'a> {
 impl WithFormat for Read<'_> {
     type Output = ();
 
-    fn call<F: Format>(self) {
-        self.target.run(ReadAs::<F>(self, PhantomData));
+    fn call<F: StreamFormat>(self) {
+        self.target.run_for::<F, _>(self);
     }
 }
 
-struct ReadAs<'a, F>(Read<'a>, PhantomData<F>);
-
-impl<F: Format> Kernel for ReadAs<'_, F> {
+impl<F: StreamFormat> KernelFor<F> for Read<'_> {
     type Output = ();
     const EXTRAS: Extras = F::EXTRAS;
 
     #[inline(always)]
-    fn run<S: Simd>(self, s: S) {
-        let Read { matrix, rows, first_col, to, .. } = self.0;
+    fn run_for<S: Simd>(self, s: S) {
+        let Read { matrix, rows, first_col, to, .. } = self;
         let (bytes, origin) = matrix.stream().origin();
         let stride = matrix.stride();
         match to {

@@ -62,39 +62,45 @@ impl Caches {
 pub(crate) struct Positions<'a> {
     config: &'a Config,
     range: Range<usize>,
-    /// It is -1 to turn backwards.
-    direction: f64,
+    direction: Direction,
     rotations: Vec<(Rope, Rotations)>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Direction {
+    Forwards,
+    Backwards,
 }
 
 impl<'a> Positions<'a> {
     pub(crate) fn new(config: &'a Config, range: Range<usize>) -> Self {
-        Self { config, range, direction: 1.0, rotations: Vec::new() }
+        Self { config, range, direction: Direction::Forwards, rotations: Vec::new() }
     }
 
     /// These take a gradient back through the rotations.
     pub(crate) fn backwards(config: &'a Config, range: Range<usize>) -> Self {
-        Self { direction: -1.0, ..Self::new(config, range) }
+        Self { direction: Direction::Backwards, ..Self::new(config, range) }
     }
 
-    pub(crate) fn rotations(&mut self, rope: &Rope) -> Turns<'_> {
+    pub(crate) fn rotations(&mut self, rope: &Rope) -> Result<Turns<'_>> {
         let known = self.rotations.iter().position(|(known, _)| known == rope);
-        let index = known.unwrap_or_else(|| {
-            self.rotations.push((rope.clone(), self.rotations_for(rope)));
-            self.rotations.len() - 1
-        });
-        let (_, rotations) = &self.rotations[index];
-        Turns { rotations, tokens: self.range.len(), head_len: self.config.head_dim }
+        if known.is_none() {
+            self.rotations.push((rope.clone(), self.rotations_for(rope)?));
+        }
+        let (_, rotations) = &self.rotations[known.unwrap_or(self.rotations.len() - 1)];
+        Ok(Turns { rotations, tokens: self.range.len(), head_len: self.config.head_dim })
     }
 
-    fn rotations_for(&self, rope: &Rope) -> Rotations {
+    fn rotations_for(&self, rope: &Rope) -> Result<Rotations> {
         let pairs = match self.config.pairs {
             transformer::Pairs::Halves => Pairs::Halves,
             transformer::Pairs::Neighbours => Pairs::Neighbours,
         };
         let mut frequencies = rope.frequencies(self.config.head_dim);
-        frequencies.iter_mut().for_each(|frequency| *frequency *= self.direction);
-        Rotations::new(pairs, &frequencies, self.range.clone()).scaled(rope.gain() as f32)
+        if self.direction == Direction::Backwards {
+            frequencies.iter_mut().for_each(|frequency| *frequency = -*frequency);
+        }
+        Ok(Rotations::new(pairs, &frequencies, self.range.clone())?.scaled(rope.gain() as f32))
     }
 }
 

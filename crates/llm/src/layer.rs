@@ -128,7 +128,7 @@ impl Layer {
         self.before_attention.apply_to_copy(x, input)?;
         observe(Stage::AttentionInput, input);
 
-        let rotations = positions.rotations(&reach.rope);
+        let rotations = positions.rotations(&reach.rope)?;
         let for_queries = || {
             multiply(&self.query, input, queries)?;
             observe(Stage::PlainQueries, queries);

@@ -13,6 +13,7 @@ mod avx2;
 mod avx512;
 mod columns;
 mod cpu;
+mod kernel_for;
 #[cfg(target_arch = "aarch64")]
 mod neon;
 mod portable;
@@ -32,6 +33,8 @@ mod wasm128;
 pub use columns::Columns;
 #[doc(hidden)]
 pub use cpu::Core;
+#[doc(hidden)]
+pub use kernel_for::{Count, KernelFor};
 #[doc(hidden)]
 pub use primitives::ROUNDER;
 pub use primitives::{MAX_LANES, Simd};

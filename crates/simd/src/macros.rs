@@ -30,7 +30,7 @@ macro_rules! token {
                 $(if const { !K::EXTRAS.include(crate::Extras::$extras) } {
                     return $plain.run(kernel);
                 })?
-                // SAFETY: a token exists only if `detect` saw exactly these features.
+                // SAFETY: a token exists only if `detect` saw these features, alone or among more.
                 unsafe { entry(self, kernel) }
             }
         }

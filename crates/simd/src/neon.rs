@@ -110,6 +110,7 @@ impl<const DOT: bool> Simd for Neon<DOT> {
         load_i8_as_i16(from: &[u8]) -> I = cast(vmovl_s8(read(from)));
         load_u16_as_u32(from: &[u8]) -> I = cast(vmovl_u16(read(from)));
         // The reinterpreting intrinsic asks for the fp16 feature, and so would not be inlined.
+        // Both types are eight plain bytes, so any value of one is a value of the other.
         load_f16(from: &[u8]) -> F = vcvt_f32_f16(std::mem::transmute::<uint16x4_t, float16x4_t>(read(from)));
         load_nibbles(from: &[u8]) -> I = {
             let bytes = read(from);

@@ -4,7 +4,7 @@ use std::str::FromStr;
 use std::sync::LazyLock;
 use std::{env, fmt};
 
-use crate::Simd;
+use crate::{Core, Simd};
 
 /// Work that is written once for all targets.
 pub trait Kernel {
@@ -22,7 +22,8 @@ pub trait Kernel {
 /// Instructions that some targets add to a plainer one. Each kind includes those before it.
 ///
 /// A target hands the plainer one every kernel that has no use for what it adds. So such a kernel
-/// is compiled once for both, which saves a tenth of the build.
+/// is compiled once for both, which saves a tenth of the build. Its `S` is then the plainer target,
+/// so a kernel that prepares operands for another must ask the [`Target`] what that one needs.
 #[doc(hidden)]
 #[derive(Clone, Copy, Debug)]
 pub enum Extras {
@@ -50,6 +51,15 @@ impl Extras {
 /// An instruction set that this CPU is known to have.
 ///
 /// Its name is `scalar`, `sse4`, `avx2`, `avxvnni`, `avx512`, `avx512vnni`, `neon`, `neondot` or `wasm128`.
+///
+/// ```
+/// use packmat_simd::Target;
+///
+/// let scalar: Target = "scalar".parse()?;
+/// assert_eq!(Target::supported().last(), Some(scalar));
+/// assert!(Target::default().lanes() >= scalar.lanes());
+/// # Ok::<(), packmat_simd::TargetError>(())
+/// ```
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Target(Token);
 
@@ -123,6 +133,10 @@ targets! {
 
 impl Target {
     /// The target that the environment variable `PACKMAT_TARGET` names, or else the best one.
+    ///
+    /// # Errors
+    ///
+    /// It fails if no target has that name, or if this CPU cannot run it.
     pub fn from_env() -> Result<Self, TargetError> {
         match env::var_os("PACKMAT_TARGET") {
             Some(name) if !name.is_empty() => name.to_string_lossy().parse(),
@@ -134,6 +148,13 @@ impl Target {
     #[doc(hidden)]
     pub fn converts_f16(self) -> bool {
         self.lanes() >= if cfg!(target_arch = "aarch64") { 4 } else { 8 }
+    }
+
+    /// The target for a kernel that loses on a core that runs 512 bits as two halves, as Zen 4 does.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn without_split_vectors(self) -> Self {
+        if Core::detect() == Core::Zen3Or4 { self.at_most_256_bits() } else { self }
     }
 
     /// The target for a kernel that was measured to be faster on 256 bits than on 512: `avx2` in

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::{fmt, io};
 
-use crate::{DType, Layout, Shape};
+use crate::{DType, Layout, Shape, counted};
 
 /// A failure, with the file and the tensor that it concerns.
 pub struct Error(Box<Located>);
@@ -59,7 +59,7 @@ pub enum ErrorKind {
     #[error("there is no such tensor")]
     NotFound,
     /// The storage ends inside a value.
-    #[error("{bytes} bytes are not a whole number of {dtype} values")]
+    #[error("a whole number of {dtype} values does not take {}", counted(bytes, "byte"))]
     PartialValue {
         /// The type.
         dtype: DType,
@@ -75,7 +75,7 @@ pub enum ErrorKind {
         alignment: usize,
     },
     /// The storage holds another number of values than the shape.
-    #[error("the shape {shape} in {dtype} needs {needed} bytes, but there are {bytes}")]
+    #[error("the shape {shape} in {dtype} needs {}, but has {bytes}", counted(needed, "byte"))]
     Size {
         /// The type.
         dtype: DType,
@@ -168,7 +168,7 @@ impl From<packmat_blobstore::Error> for ErrorKind {
         match error {
             packmat_blobstore::Error::Io(error) => Self::Io(error),
             packmat_blobstore::Error::Truncated { len } => {
-                Self::Truncated(format!("it ends after {len} bytes"))
+                Self::Truncated(format!("it ends after {}", counted(len, "byte")))
             }
             packmat_blobstore::Error::TooManyBlobs(found) => Self::Limit {
                 what: "the number of blobs",

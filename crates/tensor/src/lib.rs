@@ -7,11 +7,13 @@ mod file;
 mod model;
 #[cfg(feature = "files")]
 mod pack;
+mod pieces;
 mod progress;
 mod scratch;
 #[doc(hidden)]
 pub mod threads;
 mod types;
+mod wording;
 
 pub use error::{Error, ErrorKind};
 #[doc(hidden)]
@@ -38,19 +40,23 @@ pub use types::shape::Shape;
 pub use types::sparse::SparseTensor;
 pub use types::storage::{Buffer, Storage};
 pub use types::tensor::Tensor;
+#[doc(hidden)]
+pub use wording::counted;
 #[cfg(feature = "files")]
 pub use {
     file::StoreWriter,
-    model::diff::{Comparison, Difference, diff, mean_snr_db},
+    model::diff::{Comparison, Difference, diff},
     model::verify::NonFinite,
     pack::{
-        BitsPerWeight, Calibration, Encoding, PackOptions, PackReport, Packed, Sensitive, pack,
+        BitsPerWeight, Calibration, Encoding, Misfit, PackOptions, PackReport, Packed, Sensitive,
+        pack,
     },
     packmat_blobstore::AtomicFile,
 };
 #[cfg(feature = "files")]
 #[doc(hidden)]
 pub use {
+    model::diff::mean_snr_db,
     pack::PackPlan,
     packmat_blobstore::{Caveat, SyncedFile},
 };

@@ -2,7 +2,7 @@
 
 use std::cell::RefCell;
 
-use crate::progress::TASK;
+use crate::pieces::TASK;
 
 thread_local! {
     /// What is lent out is not in here, so work can borrow further buffers.

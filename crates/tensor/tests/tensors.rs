@@ -73,7 +73,9 @@ fn sparse_indices_are_checked() {
             Tensor::from_values([2], vec![7i16, 8]).unwrap().into_shared(),
         )
     };
-    for (indices, cause) in [(&[1, 6][..], "outside"), (&[4, 4], "twice"), (&[1], "do not match")] {
+    for (indices, cause) in
+        [(&[1, 6][..], "outside"), (&[4, 4], "twice"), (&[1], "differ in number")]
+    {
         assert!(new(indices).unwrap_err().to_string().contains(cause));
     }
     let sparse = new(&[5, 1]).unwrap();
@@ -263,4 +265,55 @@ proptest! {
         prop_assert_eq!(dense.values::<i64>()?, values);
         prop_assert!(text.strings()?.eq(&strings));
     }
+}
+
+fn model_of(entries: impl IntoIterator<Item = (&'static str, Vec<usize>)>) -> Store {
+    let entry = |(name, shape): (&str, Vec<usize>)| {
+        let values = waves(shape.iter().product());
+        Entry::new(name, Tensor::from_values(shape, values).unwrap())
+    };
+    Store::default().with_entries(entries.into_iter().map(entry)).unwrap()
+}
+
+fn repacked(store: &Store, options: &PackOptions) -> Store {
+    Store::from_bytes(Bytes::new(packed(store, options).unwrap())).unwrap()
+}
+
+#[test]
+fn an_average_keeps_the_shape_of_a_pruned_tensor() {
+    let pruning = PackOptions::default().prune("*", Density::new(0.5).unwrap());
+    let pruned = repacked(&model_of([("w", vec![8, 4, 16])]), &pruning);
+    let mean = average(&[(&pruned, 1.0), (&pruned, 1.0)]).unwrap();
+    let entry = mean.get("w").unwrap().expect_shape([8, 4, 16]).unwrap();
+    assert_eq!(entry.to_f32().unwrap(), pruned.entries()[0].to_f32().unwrap());
+    assert!(average(&[]).unwrap_err().to_string().contains("no models"));
+}
+
+#[test]
+fn a_matrix_that_has_its_codec_already_is_copied() {
+    let model = model_of([("embedding", vec![16, 256]), ("odd", vec![3, 256])]);
+    for codec in [Encoding::from(Trellis::Tcq4), Ggml::Q4_0.into()] {
+        let once = packed(&model, &PackOptions::default().tensor("*", codec)).unwrap();
+        let opened = Store::from_bytes(Bytes::new(once.clone())).unwrap();
+        assert!(packed(&opened, &PackOptions::default().codec(codec)).unwrap() == once, "{codec}");
+    }
+}
+
+#[test]
+fn only_what_would_have_been_rounded_counts_as_spared() {
+    let router = model_of([("router", vec![4, 64])]);
+    let narrow = repacked(&router, &PackOptions::default().tensor("*", Codec::Bf16));
+    let spared = |store: &Store| {
+        let options = PackOptions::default().codec(Codec::Bf16);
+        pack(store, std::io::sink(), &options, &()).unwrap().tensors[0].spared
+    };
+    assert_eq!([spared(&router), spared(&narrow)], [Some(Sensitive::Router), None]);
+}
+
+#[test]
+fn no_file_is_written_that_could_not_be_opened() {
+    let mut store = Store::default();
+    store.weight_files_mut().extend(["a", "b"].map(|path| WeightFile::new(path, "same/")));
+    let error = packed(&store, &PackOptions::default()).unwrap_err();
+    assert!(error.to_string().contains("the same prefix"), "{error}");
 }

@@ -1,8 +1,8 @@
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 
-use packmat_console::text::counted;
 use packmat_formats::checkpoint;
+use packmat_tensor::counted;
 use packmat_tensor::{Comparison, Difference, Distortion, Entry, Store, diff, mean_snr_db};
 use serde_json::json;
 

@@ -1,8 +1,8 @@
 use std::path::PathBuf;
 
-use packmat_console::text::counted;
 use packmat_formats::edgetpu::{self, Layer};
 use packmat_formats::{Format, gemma::ModelConfig, gguf};
+use packmat_tensor::counted;
 use packmat_tensor::{Entry, Store, WeightFile};
 use serde_json::{Value, json};
 use std::collections::HashSet;

@@ -1,10 +1,10 @@
 use std::path::PathBuf;
 use std::str::FromStr;
 
-use packmat_console::text::counted;
 use packmat_formats::{
     Conversion, Noted, checkpoint, gemma, gguf, open_calibration, open_with_notes,
 };
+use packmat_tensor::counted;
 use packmat_tensor::{BitsPerWeight, Density, Encoding, PackOptions, Store};
 
 use super::packing::{Packing, Reader};

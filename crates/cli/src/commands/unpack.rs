@@ -3,8 +3,9 @@ use std::path::{Path, PathBuf};
 
 use packmat_console::output::StagedFile;
 use packmat_console::signals::Deferral;
-use packmat_console::text::{counted, visible};
+use packmat_console::text::visible;
 use packmat_formats::{checkpoint, fcp, gemma, gguf, npy, safetensors};
+use packmat_tensor::counted;
 use packmat_tensor::{DType, Store};
 use serde_json::json;
 

@@ -12,14 +12,16 @@
 //!
 //! All sums run in a fixed order and are never fused, so every target gets the same results.
 
+mod damping;
 mod factorisation;
 mod rounding;
 mod square;
 mod statistics;
 
+pub(crate) use damping::damped;
 pub use factorisation::{Factorisation, Task};
 use packmat_simd::Target;
-pub(crate) use rounding::Rounder;
+pub(crate) use rounding::LevelChooser;
 pub(crate) use square::{SIDE, Square};
 pub use statistics::InputStatistics;
 

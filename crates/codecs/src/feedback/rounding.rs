@@ -13,7 +13,7 @@ use super::{SIDE, Square};
 const FURTHER_SWEEPS: usize = 2;
 
 /// Some weights, the levels that each may take, and a record of those that they took.
-pub(crate) trait Rounder {
+pub(crate) trait LevelChooser {
     /// Gives weight `at` the level nearest to itself plus `offset`, and returns the weight minus
     /// that level.
     fn round(&mut self, at: usize, offset: f32) -> f32;
@@ -35,7 +35,7 @@ pub(super) struct Shares {
 }
 
 impl Shares {
-    pub(super) fn round(&self, target: Target, len: usize, rounder: &mut impl Rounder) {
+    pub(super) fn round(&self, target: Target, len: usize, chooser: &mut impl LevelChooser) {
         let cols = self.order.len();
         for first in (0..len).step_by(SIDE * cols.max(1)) {
             let row_starts: Vec<usize> = (first..len).step_by(cols).take(SIDE).collect();
@@ -50,7 +50,7 @@ impl Shares {
                         offsets.add_products(target, shares, errors);
                     }
                     target.run(RoundBlock {
-                        rounder: &mut *rounder,
+                        chooser: &mut *chooser,
                         row_starts: &row_starts,
                         cols,
                         shares: &shares[block],
@@ -65,7 +65,7 @@ impl Shares {
 
 /// One block of columns in one band.
 struct RoundBlock<'a, R> {
-    rounder: &'a mut R,
+    chooser: &'a mut R,
     row_starts: &'a [usize],
     cols: &'a [usize],
     /// Those within the block.
@@ -75,17 +75,17 @@ struct RoundBlock<'a, R> {
     errors: &'a mut Square,
 }
 
-impl<R: Rounder> Kernel for RoundBlock<'_, R> {
+impl<R: LevelChooser> Kernel for RoundBlock<'_, R> {
     type Output = ();
     const EXTRAS: Extras = Extras::Nothing;
 
     #[inline(always)]
     fn run<S: Simd>(self, _: S) {
-        let Self { rounder, row_starts, cols, shares, offsets, errors } = self;
+        let Self { chooser, row_starts, cols, shares, offsets, errors } = self;
         for (k, col) in cols.iter().enumerate() {
             let mut changes = [0.0; SIDE];
             for (row, start) in row_starts.iter().enumerate() {
-                let error = rounder.round(start + col, offsets[k][row]);
+                let error = chooser.round(start + col, offsets[k][row]);
                 changes[row] = error - errors[k][row];
                 errors[k][row] = error;
             }

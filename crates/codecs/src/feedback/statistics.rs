@@ -2,13 +2,10 @@
 
 use packmat_simd::Target;
 
-use super::rounding::{Rounder, Shares};
-use super::{Factorisation, SIDE, Square, Task};
+use super::rounding::{LevelChooser, Shares};
+use super::{Factorisation, SIDE, Square, Task, damped};
 use crate::{Error, largest_magnitude};
 
-/// Statistics of a few thousand inputs show correlations that other inputs will not have. Each
-/// column's own term is raised by this share, which keeps the feedback from relying on them.
-const DAMPING: f64 = 0.25;
 /// This share of the mean is added to each column's term too, for columns that were never active.
 const FLOOR: f64 = 0.002;
 /// The longest group or block of any flat codec.
@@ -24,12 +21,20 @@ pub struct InputStatistics {
 
 impl InputStatistics {
     /// From the mean square of each input. This only weights the choice of levels.
+    ///
+    /// # Errors
+    ///
+    /// It fails if one is negative or not finite.
     pub fn from_mean_squares(mean_squares: &[f32]) -> Result<Self, Error> {
         Ok(Self { importance: near_one(&damped_diagonal(mean_squares)?), shares: None })
     }
 
     /// From the mean of `x·xᵀ`, row-major `[cols, cols]`. It takes `cols³ / 3` steps and
     /// `6 * cols²` bytes.
+    ///
+    /// # Errors
+    ///
+    /// It fails if there are other than `cols²` moments, or if no inputs could have given them.
     pub fn from_second_moments(
         target: Target,
         moments: &[f32],
@@ -107,11 +112,11 @@ impl InputStatistics {
         self.importance.iter().copied().cycle().take(len).collect()
     }
 
-    /// Has `rounder` round `len` values, which are whole rows, for the least error in the outputs.
-    pub(crate) fn round(&self, target: Target, len: usize, rounder: &mut impl Rounder) {
+    /// Has `chooser` round `len` values, which are whole rows, for the least error in the outputs.
+    pub(crate) fn round(&self, target: Target, len: usize, chooser: &mut impl LevelChooser) {
         match &self.shares {
-            Some(shares) => shares.round(target, len, rounder),
-            None => rounder.round_each(target),
+            Some(shares) => shares.round(target, len, chooser),
+            None => chooser.round_each(target),
         }
     }
 }
@@ -121,12 +126,7 @@ fn mean(values: &[f64]) -> f64 {
 }
 
 fn damped_diagonal(mean_squares: &[f32]) -> Result<Vec<f64>, Error> {
-    if !mean_squares.iter().all(|square| square.is_finite() && *square >= 0.0) {
-        return Err(Error::Statistics);
-    }
-    let squares: Vec<f64> = mean_squares.iter().copied().map(f64::from).collect();
-    let floor = (FLOOR * mean(&squares)).max(1e-100);
-    Ok(squares.iter().map(|square| square * (1.0 + DAMPING) + floor).collect())
+    damped(mean_squares, |squares| (FLOOR * mean(squares)).max(1e-100))
 }
 
 fn near_one(costs: &[f64]) -> Vec<f32> {

@@ -5,12 +5,12 @@ pub const SPAN: usize = 32;
 
 /// Where a type keeps its parts.
 #[derive(Clone, Copy)]
-pub struct Layout {
+pub struct BlockLayout {
     /// The values in a block.
     pub block_len: usize,
     /// Their size.
     pub block_bytes: usize,
-    /// The values that share a scale.
+    /// The values of one span that share a scale. Some types share theirs among several spans.
     pub group_len: usize,
     pub(super) numbers: Numbers,
     pub(super) levels: Levels,
@@ -167,7 +167,7 @@ impl Multiples {
     }
 }
 
-impl Layout {
+impl BlockLayout {
     /// Whether groups have offsets.
     pub const fn has_offsets(&self) -> bool {
         !matches!(self.offsets, Offsets::None)

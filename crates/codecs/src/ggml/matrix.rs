@@ -5,14 +5,14 @@ use std::ops::Range;
 
 use packmat_simd::Target;
 
-use super::{Ggml, Layout};
+use super::{BlockLayout, Ggml};
 use crate::Error;
 
 /// A borrowed matrix in a block type whose values can be read.
 #[derive(Clone, Copy)]
 pub struct GgmlMatrix<'a> {
     codec: Ggml,
-    layout: &'static Layout,
+    layout: &'static BlockLayout,
     bytes: &'a [u8],
     rows: usize,
     cols: usize,
@@ -61,7 +61,7 @@ impl<'a> GgmlMatrix<'a> {
     }
 
     /// Where the type keeps its parts.
-    pub fn layout(&self) -> &'static Layout {
+    pub fn layout(&self) -> &'static BlockLayout {
         self.layout
     }
 

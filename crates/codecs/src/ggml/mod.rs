@@ -18,7 +18,7 @@ mod unpack;
 
 use std::fmt;
 
-pub use layout::{Layout, SPAN};
+pub use layout::{BlockLayout, SPAN};
 pub use matrix::GgmlMatrix;
 pub use types::{Ggml, Type, WithType};
 pub use unpack::{SPAN_VECTORS, SPAN_WORDS, Span, SpanParts, StoredSpan, Unpack, unpack};
@@ -59,10 +59,10 @@ impl Ggml {
 
     /// Where it keeps its parts. This fails for the types that are only listed and copied.
     #[doc(hidden)]
-    pub fn layout(self) -> Result<&'static Layout, Error> {
+    pub fn layout(self) -> Result<&'static BlockLayout, Error> {
         struct Ask;
         impl WithType for Ask {
-            type Output = &'static Layout;
+            type Output = &'static BlockLayout;
             fn call<T: Type>(self) -> Self::Output {
                 &T::LAYOUT
             }

@@ -1,6 +1,6 @@
 //! The table of ggml's block types. A new one is a row here.
 
-use super::layout::{Field, Layout, Levels, Multiples, Numbers, Offsets, Scales};
+use super::layout::{BlockLayout, Field, Levels, Multiples, Numbers, Offsets, Scales};
 use crate::Error;
 
 /// A block type as a type, so that code is compiled for its layout.
@@ -8,7 +8,7 @@ pub trait Type {
     /// The same as a value.
     const GGML: Ggml;
     /// Where it keeps its parts.
-    const LAYOUT: Layout;
+    const LAYOUT: BlockLayout;
 }
 
 /// Work that is compiled for each block type.
@@ -90,7 +90,7 @@ macro_rules! types {
 
             impl Type for $variant {
                 const GGML: Ggml = Ggml::$variant;
-                const LAYOUT: Layout = Layout {
+                const LAYOUT: BlockLayout = BlockLayout {
                     block_len: $len,
                     block_bytes: $bytes,
                     group_len: $group,

@@ -7,8 +7,10 @@ use super::{GROUP, GROUP_BYTES, HEADER_BYTES};
 use crate::Error;
 use crate::vector::four;
 
+/// The groups that are encoded together.
+const BATCH: usize = u32::BITS as usize;
+
 pub(super) fn encode(target: Target, values: &[f32], _: f32, out: &mut [u8]) -> Result<(), Error> {
-    const BATCH: usize = u32::BITS as usize;
     let batches = values.chunks(BATCH * GROUP).zip(out.chunks_mut(BATCH * GROUP_BYTES));
     for (batch, out) in batches {
         let done =
@@ -21,7 +23,7 @@ pub(super) fn encode(target: Target, values: &[f32], _: f32, out: &mut [u8]) -> 
         {
             if done >> index & 1 == 0 {
                 if !group.iter().all(|x| x.is_finite()) {
-                    return Error::find(values, f32::is_finite);
+                    return Error::check_each(values, f32::is_finite);
                 }
                 encode_by_search(group, out);
             }
@@ -62,7 +64,7 @@ impl Grid {
     }
 }
 
-/// Encodes up to 32 whole groups. Nothing saturates, and the zero point is an integer, so that
+/// Encodes up to [`BATCH`] whole groups. Nothing saturates, and the zero point is an integer, so that
 /// zeros stay exact. How well values fall on a grid is luck, so the better of two is taken.
 struct EncodeOrdinary<'a> {
     groups: &'a [[f32; GROUP]],
@@ -76,50 +78,101 @@ impl Kernel for EncodeOrdinary<'_> {
     #[inline(always)]
     fn run<S: Simd>(self, s: S) -> u32 {
         // In passes, so that no group waits for its own divisions.
-        let mut lows = [0.0; 32];
-        let mut highs = [0.0; 32];
+        let Some(extremes) = Extremes::of(s, self.groups) else { return 0 };
+        let candidates = Candidates::spanning(&extremes);
+        let choices = candidates.choose(s, self.groups);
+
+        let mut done = 0;
+        for (index, (group, out)) in self.groups.iter().zip(self.out).enumerate().take(BATCH) {
+            let choice = choices[index];
+            let grid = Grid {
+                step: candidates.steps[choice][index],
+                zero: candidates.zeros[choice][index],
+            };
+            // bf16 holds every integer up to 256.
+            done |=
+                u32::from((1e-30..1e30).contains(&grid.step) && grid.zero.abs() <= 256.0) << index;
+            write_group(s, group, grid, candidates.inverses[choice][index], out);
+        }
+        done
+    }
+}
+
+/// The least and the greatest value of each group.
+struct Extremes {
+    lows: [f32; BATCH],
+    highs: [f32; BATCH],
+}
+
+impl Extremes {
+    /// There are none if a value is not finite.
+    #[inline(always)]
+    fn of<S: Simd>(s: S, groups: &[[f32; GROUP]]) -> Option<Self> {
+        let mut lows = [0.0; BATCH];
+        let mut highs = [0.0; BATCH];
         let mut nan = s.splat(0.0);
-        for (index, group) in self.groups.iter().enumerate().take(32) {
+        for (index, group) in groups.iter().enumerate().take(BATCH) {
             let mut low = s.load(group);
             let mut high = s.load(group);
             let mut sum = s.splat(0.0);
             for block in group.chunks_exact(2 * S::LANES) {
                 let a = s.load(block);
                 let b = s.load(&block[S::LANES..]);
-                (low, high) = (s.min(low, s.min(a, b)), s.max(high, s.max(a, b)));
+                low = s.min(low, s.min(a, b));
+                high = s.max(high, s.max(a, b));
+                // A value times 0 is NaN exactly if it is not finite.
                 sum = s.mul_add(s.mul_add(a, s.splat(0.0), b), s.splat(0.0), sum);
             }
             [lows[index], highs[index]] = s.extremes(low, high);
             nan = s.add(nan, sum);
         }
-        if s.sum(nan).is_nan() {
-            return 0;
-        }
+        if s.sum(nan).is_nan() { None } else { Some(Self { lows, highs }) }
+    }
+}
 
-        let [mut steps, mut inverses] = [[[0.0; 32]; 2]; 2];
-        let mut zeros = [[0.0; 32]; 2];
-        for index in 0..32 {
-            // The two finest steps that span the group are among three neighbours.
-            let low = lows[index];
-            let high = highs[index];
-            let middle = round_up_to_bf16((high - low) / 254.99).to_bits();
-            let [finer, coarser] =
-                [middle.wrapping_sub(1 << 16), middle.wrapping_add(1 << 16)].map(f32::from_bits);
+/// Two grids for each group.
+struct Candidates {
+    steps: [[f32; BATCH]; 2],
+    inverses: [[f32; BATCH]; 2],
+    zeros: [[f32; BATCH]; 2],
+}
+
+impl Candidates {
+    /// The two finest steps that span a group are among three neighbours in bf16.
+    #[inline(always)]
+    fn spanning(extremes: &Extremes) -> Self {
+        /// A little under the 255 steps between the bytes, which leaves room for rounding.
+        const STEPS: f32 = 254.99;
+        let mut steps = [[0.0; BATCH]; 2];
+        let mut inverses = [[0.0; BATCH]; 2];
+        let mut zeros = [[0.0; BATCH]; 2];
+        for index in 0..BATCH {
+            let low = extremes.lows[index];
+            let high = extremes.highs[index];
+            let middle = round_up_to_bf16((high - low) / STEPS).to_bits();
+            let finer = f32::from_bits(middle.wrapping_sub(1 << 16));
+            let coarser = f32::from_bits(middle.wrapping_add(1 << 16));
             let spans = rounded(high * finer.recip()) - rounded(low * finer.recip()) <= 255.0;
-            (steps[0][index], steps[1][index]) =
-                (f32::from_bits(middle), if spans { finer } else { coarser });
+            steps[0][index] = f32::from_bits(middle);
+            steps[1][index] = if spans { finer } else { coarser };
             for choice in 0..2 {
                 inverses[choice][index] = steps[choice][index].recip();
                 zeros[choice][index] = -128.0 - rounded(low * inverses[choice][index]);
             }
         }
+        Self { steps, inverses, zeros }
+    }
 
-        let mut excess = [s.splat(0.0); 32];
-        for (index, group) in self.groups.iter().enumerate().take(32) {
+    /// For each group, the grid on which it errs less.
+    #[inline(always)]
+    fn choose<S: Simd>(&self, s: S, groups: &[[f32; GROUP]]) -> [usize; BATCH] {
+        let Self { steps, inverses, .. } = self;
+        let mut excess = [s.splat(0.0); BATCH];
+        for (index, group) in groups.iter().enumerate().take(BATCH) {
             excess[index] = excess_error(s, group, [inverses[0][index], inverses[1][index]]);
         }
-        let mut choices = [0; 32];
-        for first in (0..32).step_by(4) {
+        let mut choices = [0; BATCH];
+        for first in (0..BATCH).step_by(4) {
             let sums = s.sum4(four(
                 #[inline(always)]
                 |i| excess[first + i],
@@ -131,34 +184,30 @@ impl Kernel for EncodeOrdinary<'_> {
                 );
             }
         }
+        choices
+    }
+}
 
-        let mut done = 0;
-        for (index, (group, out)) in self.groups.iter().zip(self.out).enumerate().take(32) {
-            let choice = choices[index];
-            let grid = Grid { step: steps[choice][index], zero: zeros[choice][index] };
-            // bf16 holds every integer up to 256.
-            done |=
-                u32::from((1e-30..1e30).contains(&grid.step) && grid.zero.abs() <= 256.0) << index;
-            let (header, bytes) = out.split_at_mut(HEADER_BYTES);
-            header.copy_from_slice(&grid.header());
-            let inverse = s.splat(inverses[choice][index]);
-            let zero = s.splat_u8((grid.zero + ROUNDER).to_bits() as u8);
-            for (block, to) in
-                group.chunks_exact(4 * S::LANES).zip(bytes.chunks_exact_mut(4 * S::LANES))
-            {
-                let rounded = four(
-                    #[inline(always)]
-                    // Not fused, so that every target writes the same bytes.
-                    |i| {
-                        s.as_int(
-                            s.add(s.mul(s.load(&block[i * S::LANES..]), inverse), s.splat(ROUNDER)),
-                        )
-                    },
-                );
-                s.store_int(s.add_u8(s.narrow_u32(rounded), zero), to);
-            }
-        }
-        done
+/// `inverse` is that of the grid's step.
+#[inline(always)]
+fn write_group<S: Simd>(
+    s: S,
+    group: &[f32; GROUP],
+    grid: Grid,
+    inverse: f32,
+    out: &mut [u8; GROUP_BYTES],
+) {
+    let (header, bytes) = out.split_at_mut(HEADER_BYTES);
+    header.copy_from_slice(&grid.header());
+    let inverse = s.splat(inverse);
+    let zero = s.splat_u8((grid.zero + ROUNDER).to_bits() as u8);
+    for (block, to) in group.chunks_exact(4 * S::LANES).zip(bytes.chunks_exact_mut(4 * S::LANES)) {
+        let rounded = four(
+            #[inline(always)]
+            // Not fused, so that every target writes the same bytes.
+            |i| s.as_int(s.add(s.mul(s.load(&block[i * S::LANES..]), inverse), s.splat(ROUNDER))),
+        );
+        s.store_int(s.add_u8(s.narrow_u32(rounded), zero), to);
     }
 }
 
@@ -170,7 +219,7 @@ fn rounded(x: f32) -> f32 {
 /// The sum of a group's squared errors if they are spread evenly, in 64ths of a step.
 const USUAL_ERROR: f32 = (GROUP * 64 * 64 / 12) as f32;
 
-/// What [`excess_error`] falls short by.
+/// What [`excess_error`] falls short by: for each value, the mean of the numbers below 64.
 const USUAL_BIAS: f32 = GROUP as f32 * 31.5;
 
 /// The lanes add up to the squared errors on the second grid, minus those on the first. Each error
@@ -215,7 +264,8 @@ fn encode_by_search(group: &[f32], out: &mut [u8]) {
     // A zero point is only good to 8 bits, so leave more and more room for it to miss.
     let centred = [0.0, 0.125, 0.25, 0.5, 1.0].map(|room| {
         let step = round_up_to_bf16(
-            (high / 255.0 - low / 255.0 + room * (largest / 32_640.0)).max(f32::from_bits(1)),
+            (high / 255.0 - low / 255.0 + room * (largest / (128.0 * 255.0)))
+                .max(f32::from_bits(1)),
         );
         Grid { step, zero: to_bf16(-0.5 - low.midpoint(high) / step) }
     });

@@ -4,8 +4,8 @@ mod encode;
 
 use packmat_simd::Simd;
 
-use crate::definition::{Definition, Range, Validation};
-use crate::vector::{Decoder, Format, Geometry, Grid, InOrder, four};
+use crate::definition::{Definition, Magnitudes, Validation};
+use crate::vector::{Decoder, Geometry, Grid, InOrder, StreamFormat, four};
 
 const GROUP: usize = 128;
 const HEADER_BYTES: usize = 4;
@@ -17,7 +17,7 @@ pub(crate) struct Bytes;
 
 impl I8 {
     pub(crate) const DEFINITION: Definition = Definition {
-        range: Range::ScaledByGroup,
+        magnitudes: Magnitudes::ScaledByGroup,
         validation: Validation::Finite,
         encode: encode::encode,
         encode_calibrated: None,
@@ -25,7 +25,7 @@ impl I8 {
     };
 }
 
-impl Format for I8 {
+impl StreamFormat for I8 {
     const GEOMETRY: Geometry = Geometry::header_first(HEADER_BYTES, GROUP, 8);
     type Shorts = Shorts;
     type Bytes = Bytes;
@@ -65,6 +65,7 @@ impl Decoder for I8 {
     #[inline(always)]
     fn header<S: Simd>(s: S, group: &[u8]) -> [S::F32; 2] {
         let [step, zero] = step_and_zero(s, group);
+        // This is `-zero * step`. Adding -0 changes no number, not even the sign of a zero.
         [step, s.mul_add(s.sub(s.splat(-0.0), zero), step, s.splat(-0.0))]
     }
 

@@ -7,11 +7,15 @@ use packmat_simd::Target;
 
 use super::fit::Fitter;
 use super::{Assign, CENTRES, GROUP, GROUP_BYTES, Table, nearest_index};
-use crate::feedback::Rounder;
+use crate::feedback::LevelChooser;
 use crate::{Codec, Error, InputStatistics, Stream, largest_magnitude, sfp};
 
 impl InputStatistics {
     /// As [`Codec::encode`] with [`Codec::Nuq`], for whole rows. The result is an ordinary stream.
+    ///
+    /// # Errors
+    ///
+    /// It fails as that does, and unless the rows are as long as the statistics say.
     pub fn encode_nuq(
         &self,
         target: Target,
@@ -54,7 +58,7 @@ struct Rounding<'a> {
     indices: Vec<[u8; GROUP]>,
 }
 
-impl Rounder for Rounding<'_> {
+impl LevelChooser for Rounding<'_> {
     #[inline(always)]
     fn round(&mut self, at: usize, offset: f32) -> f32 {
         let group = at / GROUP;

@@ -13,6 +13,7 @@
 use packmat_simd::{Extras, Kernel, MAX_LANES, Simd, Target};
 
 use super::{CENTRES, Table};
+use crate::floats::power_of_two_below;
 use crate::sfp;
 
 /// The first grid is at most the mean magnitude over this.
@@ -106,7 +107,7 @@ impl Fitter {
             magnitudes += x.abs();
         }
         let coarsest = (magnitudes / values.len() as f32).min(sfp::MAX) / GRID_DIVISOR;
-        let mut grid = f32::from_bits(coarsest.to_bits() & 0x7F80_0000);
+        let mut grid = power_of_two_below(coarsest);
         while grid >= FINEST_GRID && 2.0 * (high - low) <= MAX_BINS * grid {
             self.choose_candidates(
                 (low / grid).floor() * grid,

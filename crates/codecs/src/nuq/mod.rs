@@ -9,7 +9,7 @@ mod shorts;
 use packmat_simd::{Extras, Kernel, Simd, Target};
 
 use crate::definition::{Definition, Validation};
-use crate::vector::{Format, Geometry};
+use crate::vector::{Geometry, StreamFormat};
 use crate::{Codec, Error, InputStatistics, largest_magnitude, sfp};
 use fit::Fitter;
 
@@ -21,7 +21,7 @@ pub(crate) struct Nuq;
 
 impl Nuq {
     pub(crate) const DEFINITION: Definition = Definition {
-        range: sfp::RANGE,
+        magnitudes: sfp::MAGNITUDES,
         validation: Validation::FiniteWithoutNegativeZero,
         encode,
         encode_calibrated: Some(InputStatistics::encode_nuq),
@@ -29,7 +29,7 @@ impl Nuq {
     };
 }
 
-impl Format for Nuq {
+impl StreamFormat for Nuq {
     const GEOMETRY: Geometry = Geometry::header_first(CENTRES, GROUP, 4);
     /// The centres are decoded as SFP is.
     const EXTRAS: Extras = Extras::ByteTables;

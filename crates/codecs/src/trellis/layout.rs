@@ -33,7 +33,7 @@ pub(super) type KeptRecord = [[u8; 4]; 2];
 
 /// All that decides the size of a matrix's parts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Geometry {
+pub struct TrellisGeometry {
     /// The width of the numbers.
     pub codec: Trellis,
     /// The rows, without padding.
@@ -44,7 +44,7 @@ pub struct Geometry {
     pub kept: usize,
 }
 
-impl Geometry {
+impl TrellisGeometry {
     /// The tiles that hold the rows.
     #[inline(always)]
     pub fn tiles(self) -> usize {

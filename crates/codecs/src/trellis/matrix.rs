@@ -7,13 +7,13 @@ use half::{bf16, f16};
 use packmat_simd::{Kernel, Simd, Target};
 
 use super::layout::{Halves, KeptRecord};
-use super::{Geometry, Line, MIDDLE, Reader, SEQUENCES, TILE_ROWS, read_steps, transform};
+use super::{Line, MIDDLE, Reader, SEQUENCES, TILE_ROWS, TrellisGeometry, read_steps, transform};
 use crate::Error;
 
 /// The parts of a matrix's bytes. Any numbers and scales in them decode without a panic.
 #[derive(Clone, Copy)]
 pub struct TrellisMatrix<'a> {
-    geometry: Geometry,
+    geometry: TrellisGeometry,
     lines: &'a [Line],
     row_data: &'a [Halves],
     column_scales: &'a [[u8; 2]],
@@ -29,9 +29,9 @@ pub struct RowData<'a> {
 
 impl<'a> TrellisMatrix<'a> {
     /// Views `bytes`, at any alignment. It checks their count, and the indices of the kept columns.
-    pub fn new(geometry: Geometry, bytes: &'a [u8]) -> Result<Self, Error> {
+    pub fn new(geometry: TrellisGeometry, bytes: &'a [u8]) -> Result<Self, Error> {
         if bytes.len() != geometry.bytes() {
-            let Geometry { codec, rows, cols, kept } = geometry;
+            let TrellisGeometry { codec, rows, cols, kept } = geometry;
             return Err(Error::TrellisSize { codec, rows, cols, kept, bytes: bytes.len() });
         }
         let [numbers, row_data, column_scales, _] = geometry.part_bytes();
@@ -47,14 +47,14 @@ impl<'a> TrellisMatrix<'a> {
         };
         let indices = matrix.kept_columns().map(|(col, _)| col);
         if !indices.chain([geometry.cols]).is_sorted_by(|a, b| a < b) {
-            return Err(Error::KeptColumns);
+            return Err(Error::KeptColumns {});
         }
         Ok(matrix)
     }
 
     /// Its sizes.
     #[inline(always)]
-    pub fn geometry(&self) -> Geometry {
+    pub fn geometry(&self) -> TrellisGeometry {
         self.geometry
     }
 
@@ -115,7 +115,7 @@ impl<'a> TrellisMatrix<'a> {
     /// Fills `out` with the weights from index `start` of the row-major order on. They are the
     /// same on every target.
     pub fn decode(&self, target: Target, start: usize, out: &mut [f32]) -> Result<(), Error> {
-        let Geometry { rows, cols, .. } = self.geometry;
+        let TrellisGeometry { rows, cols, .. } = self.geometry;
         let range = start..start.saturating_add(out.len());
         if range.end > rows.saturating_mul(cols) {
             return Err(Error::Range { range, len: rows.saturating_mul(cols) });
@@ -177,7 +177,7 @@ impl Kernel for Decode<'_> {
     #[inline(always)]
     fn run<S: Simd>(self, s: S) {
         let Self { matrix, range, out } = self;
-        let geometry @ Geometry { codec, cols, .. } = matrix.geometry;
+        let geometry @ TrellisGeometry { codec, cols, .. } = matrix.geometry;
         let mut levels = vec![[s.splat_u8(0)]; geometry.steps()];
         let mut weights = vec![0.0; geometry.padded_cols()];
         let first_row = range.start / cols;
@@ -221,6 +221,6 @@ fn scale_and_add_kept(matrix: &TrellisMatrix<'_>, row: usize, weights: &mut [f32
         *weight *= scale;
     }
     for ((col, factor), halves) in matrix.kept_columns().zip(data.kept) {
-        weights[col] += f16::from_le_bytes(of_this_row(halves)).to_f32() * factor;
+        weights[col] += f16::from_le_bytes(of_this_row(halves)).to_f32_const() * factor;
     }
 }

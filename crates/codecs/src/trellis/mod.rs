@@ -24,9 +24,9 @@ mod transform;
 
 use std::fmt;
 
-pub use encode::{Columns, EncodedBand, Encoder, Survey};
+pub use encode::{BandEncoder, Columns, EncodedBand, Survey};
 pub use layout::{
-    BLOCK_COLS, GROUP_STEPS, Geometry, LINE_BYTES, Line, MOST_COLS, SEQUENCES, TILE_ROWS,
+    BLOCK_COLS, GROUP_STEPS, LINE_BYTES, Line, MOST_COLS, SEQUENCES, TILE_ROWS, TrellisGeometry,
 };
 pub use levels::MIDDLE;
 pub use matrix::{RowData, TrellisMatrix};

@@ -8,15 +8,17 @@
 
 use packmat_simd::{MAX_LANES, Simd, unrolled};
 
-use super::{BLOCK_COLS, SEQUENCES};
+use super::BLOCK_COLS;
 
+/// The second stage mixes these parts of a row.
+const QUARTERS: usize = 4;
 /// In a shorter row, two quarters would share a block, and the second stage would undo a part of
 /// the first. So it has only the first.
-const TWO_STAGES_FROM: usize = SEQUENCES * BLOCK_COLS;
+const TWO_STAGES_FROM: usize = QUARTERS * BLOCK_COLS;
 
 /// What [`forward`] and then [`backward`] multiply a row of `len` values by.
 pub(super) fn gain(len: usize) -> f32 {
-    (if len < TWO_STAGES_FROM { BLOCK_COLS } else { TWO_STAGES_FROM }) as f32
+    (if len < TWO_STAGES_FROM { BLOCK_COLS } else { QUARTERS * BLOCK_COLS }) as f32
 }
 
 /// Transforms `values` times their scales into `out`, whose length they are padded to with zeros.
@@ -120,7 +122,7 @@ fn mix_quarters<S: Simd>(s: S, values: &mut [f32]) {
     if values.len() < TWO_STAGES_FROM {
         return;
     }
-    let quarter = values.len() / SEQUENCES;
+    let quarter = values.len() / QUARTERS;
     let (left, right) = values.split_at_mut(2 * quarter);
     let (first, second) = left.split_at_mut(quarter);
     let (third, fourth) = right.split_at_mut(quarter);

@@ -176,7 +176,7 @@ pub trait InOrder: Decoder {
 }
 
 /// A [`Codec`](crate::Codec) as a type. It is its own decoder to f32, which is exact.
-pub trait Format: InOrder<Element = f32> {
+pub trait StreamFormat: InOrder<Element = f32> {
     /// The size of its groups.
     const GEOMETRY: Geometry;
     /// The optional instructions that its decoder to f32 gains from.
@@ -220,7 +220,7 @@ pub trait WithFormat {
     type Output;
 
     /// Does the work.
-    fn call<F: Format>(self) -> Self::Output;
+    fn call<F: StreamFormat>(self) -> Self::Output;
 }
 
 /// Marks a branch as seldom taken, so that registers are saved for its calls there and not before.
@@ -230,7 +230,7 @@ pub fn rarely() {}
 
 /// Two vectors of bf16 as f32: the even and the odd values of the first, then of the second.
 #[inline(always)]
-pub(crate) fn split_bf16<S: Simd>(s: S, [a, b]: [S::Int; 2]) -> [S::F32; 4] {
+pub fn split_bf16<S: Simd>(s: S, [a, b]: [S::Int; 2]) -> [S::F32; 4] {
     let upper = s.splat_u32(0xFFFF_0000);
     [
         s.as_f32(s.shl_u32(a, 16)),

@@ -2,7 +2,7 @@
 
 use packmat_simd::Simd;
 
-use super::{Format, MAX_BLOCK, MAX_FRAME_BYTES, rarely};
+use super::{MAX_BLOCK, MAX_FRAME_BYTES, StreamFormat, rarely};
 
 /// How [`decode_range`] arranges the values.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -15,7 +15,7 @@ pub enum Order {
 
 /// Decodes `out.len()` values from value `start` of a stream, times `scale`.
 #[inline(always)]
-pub fn decode_range<S: Simd, F: Format>(
+pub fn decode_range<S: Simd, F: StreamFormat>(
     s: S,
     bytes: &[u8],
     start: usize,
@@ -28,7 +28,7 @@ pub fn decode_range<S: Simd, F: Format>(
 
 /// Adds `factor` times the values from `start` on to `out`, straight from the registers.
 #[inline(always)]
-pub fn add_range<S: Simd, F: Format>(
+pub fn add_range<S: Simd, F: StreamFormat>(
     s: S,
     bytes: &[u8],
     start: usize,
@@ -39,7 +39,7 @@ pub fn add_range<S: Simd, F: Format>(
 }
 
 #[inline(always)]
-fn range<S: Simd, F: Format, const ADDS: bool>(
+fn range<S: Simd, F: StreamFormat, const ADDS: bool>(
     s: S,
     bytes: &[u8],
     start: usize,
@@ -73,7 +73,7 @@ fn range<S: Simd, F: Format, const ADDS: bool>(
 }
 
 #[inline(always)]
-fn whole_frames<S: Simd, F: Format, const ADDS: bool>(
+fn whole_frames<S: Simd, F: StreamFormat, const ADDS: bool>(
     s: S,
     bytes: &[u8],
     scale: Option<f32>,
@@ -95,7 +95,7 @@ fn whole_frames<S: Simd, F: Format, const ADDS: bool>(
 
 /// Decodes the values of one frame from `skipped` on. The stream may end inside the frame.
 #[inline(always)]
-fn part_of_frame<S: Simd, F: Format, const ADDS: bool>(
+fn part_of_frame<S: Simd, F: StreamFormat, const ADDS: bool>(
     s: S,
     bytes: &[u8],
     skipped: usize,

@@ -1,7 +1,7 @@
 //! A decoder for the trellis codecs that follows docs/codecs.md word for word, in f64.
 
 use half::{bf16, f16};
-use packmat_codecs::trellis::Geometry;
+use packmat_codecs::trellis::TrellisGeometry;
 
 const TWICE_THE_POSITIVE_LEVELS: [&[u8]; 4] = [
     &[11, 41, 69, 121],
@@ -41,7 +41,10 @@ pub(crate) struct Parts<'a> {
 }
 
 impl<'a> Parts<'a> {
-    pub(crate) fn new(Geometry { codec, rows, cols, kept }: Geometry, bytes: &'a [u8]) -> Self {
+    pub(crate) fn new(
+        TrellisGeometry { codec, rows, cols, kept }: TrellisGeometry,
+        bytes: &'a [u8],
+    ) -> Self {
         let bits = codec.bits();
         let tiles = rows.div_ceil(16);
         let padded_cols = cols.div_ceil(64) * 64;

@@ -2,7 +2,7 @@
 
 use half::{bf16, f16};
 use packmat_codecs::feedback::Task;
-use packmat_codecs::trellis::{Columns, Encoder, Geometry, Survey, TrellisMatrix};
+use packmat_codecs::trellis::{BandEncoder, Columns, Survey, TrellisGeometry, TrellisMatrix};
 use packmat_codecs::{Error, Target, Trellis};
 use rand::{Rng, SeedableRng, rngs::SmallRng};
 
@@ -11,7 +11,7 @@ use crate::{bits, gaussian, squared_error};
 
 #[derive(PartialEq)]
 pub(crate) struct Coded {
-    pub(crate) geometry: Geometry,
+    pub(crate) geometry: TrellisGeometry,
     pub(crate) bytes: Vec<u8>,
 }
 
@@ -41,10 +41,10 @@ impl Coded {
             columns.factorisation(target, read)?.finish(run)
         };
         let feedback = moments.map(factor).transpose()?;
-        let encoder = Encoder { codec, columns: &columns, feedback: feedback.as_ref() };
+        let encoder = BandEncoder { codec, columns: &columns, feedback: feedback.as_ref() };
         let mut numbers = Vec::new();
         let mut row_data = Vec::new();
-        for rows in weights.chunks(Encoder::BAND_ROWS * cols) {
+        for rows in weights.chunks(BandEncoder::BAND_ROWS * cols) {
             let band = encoder.encode(target, rows);
             numbers.extend(band.numbers);
             row_data.extend(band.row_data);
@@ -74,7 +74,7 @@ impl Coded {
         for col in kept {
             bytes.extend([(col as u32).to_le_bytes(), real().to_le_bytes()].concat());
         }
-        Self { geometry: Geometry { codec, rows, cols, kept: kept.len() }, bytes }
+        Self { geometry: TrellisGeometry { codec, rows, cols, kept: kept.len() }, bytes }
     }
 
     fn matrix(&self) -> TrellisMatrix<'_> {
@@ -227,10 +227,10 @@ fn weights_that_cannot_be_held_are_named() {
 fn opening_checks_the_structure() {
     let Coded { geometry, bytes } = Coded::random(Trellis::Tcq3, 17, 100);
     for wrong in [
-        Geometry { codec: Trellis::Tcq4, ..geometry },
-        Geometry { rows: 16, ..geometry },
-        Geometry { kept: 2, ..geometry },
-        Geometry { rows: usize::MAX, cols: usize::MAX, kept: usize::MAX, ..geometry },
+        TrellisGeometry { codec: Trellis::Tcq4, ..geometry },
+        TrellisGeometry { rows: 16, ..geometry },
+        TrellisGeometry { kept: 2, ..geometry },
+        TrellisGeometry { rows: usize::MAX, cols: usize::MAX, kept: usize::MAX, ..geometry },
     ] {
         assert!(matches!(TrellisMatrix::new(wrong, &bytes), Err(Error::TrellisSize { .. })));
     }
@@ -239,7 +239,7 @@ fn opening_checks_the_structure() {
         let mut bytes = bytes.clone();
         let at = bytes.len() - 8;
         bytes[at..][..4].copy_from_slice(&col.to_le_bytes());
-        assert!(matches!(TrellisMatrix::new(geometry, &bytes), Err(Error::KeptColumns)));
+        assert!(matches!(TrellisMatrix::new(geometry, &bytes), Err(Error::KeptColumns { .. })));
     }
     let matrix = TrellisMatrix::new(geometry, &bytes).unwrap();
     for start in [1699, usize::MAX] {

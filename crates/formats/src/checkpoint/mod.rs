@@ -94,7 +94,7 @@ pub fn in_dtype(source: &Store, dtype: DType) -> Result<Noted, Error> {
 /// [`Store::transposed`], which also fails if a glob matches weights that are still quantized, or a
 /// tensor beside them. Their scales would no longer fit them.
 pub fn transposed(source: &Store, globs: &[impl AsRef<str>]) -> Result<Store, Error> {
-    let named = source.only(globs)?;
+    let named = source.only(globs);
     for set in WeightSet::all(source) {
         let Some(entry) = set.entries.iter().find(|entry| named.get(entry.name()).is_ok()) else {
             continue;

@@ -2,8 +2,9 @@
 
 use packmat_simd::{Extras, Kernel, Simd, Target};
 
-use super::vector::{exp_of, gated, gelu_by_erf, gelu_by_tanh, map, map_several, tanh_of};
+use super::vector::{exp_of, gated, gelu_by_erf, gelu_by_tanh, tanh_of};
 use crate::Error;
+use crate::slices::{map, map_several};
 
 macro_rules! elementwise {
     ($($(#[$doc:meta])+ $name:ident: |$s:ident, $x:ident| $body:expr;)+) => {$(
@@ -97,6 +98,8 @@ impl Activation {
     /// The gated form, `gates = f(gates) * values`. That is SwiGLU for [`Silu`](Self::Silu), and
     /// GeGLU for either GELU. It adds one rounding to the function's error.
     ///
+    /// # Errors
+    ///
     /// It fails if the lengths differ.
     pub fn gate(self, target: Target, gates: &mut [f32], values: &[f32]) -> Result<(), Error> {
         /// So many values stay in the first-level cache between the two steps.
@@ -135,6 +138,10 @@ impl Kernel for Times<'_> {
 }
 
 /// `values += factor * addends`, with the product and the sum each rounded once.
+///
+/// # Errors
+///
+/// It fails if the lengths differ.
 pub fn scaled_add(
     target: Target,
     values: &mut [f32],

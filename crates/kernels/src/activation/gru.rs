@@ -10,6 +10,10 @@ use crate::Error;
 /// `recurrent` and `input` are the results of its two products. Each holds three runs as long as
 /// `state`: reset, update and cell. With `r` and `u` the sigmoids of the first two runs' sums and
 /// `t = tanh(input_cell + r * recurrent_cell)`, the state becomes `t + u * (state - t)`.
+///
+/// # Errors
+///
+/// It fails unless both are three times as long as `state`.
 pub fn gru_step(
     target: Target,
     state: &mut [f32],

@@ -8,6 +8,8 @@ use crate::reduce::{self, Accumulation};
 /// Divides `values` by `sqrt(their mean square + epsilon)` and multiplies them by `weights`. The
 /// relative error is below 2e-7.
 ///
+/// # Errors
+///
 /// It fails if the lengths differ.
 pub fn rms_norm(
     target: Target,
@@ -41,6 +43,8 @@ pub fn rms_norm(
 /// and adds `biases`. The error is below `4e-7 * (|weight| * max(1, |z|) + |bias|)`, where `z` is the
 /// value after the division. That holds even if the mean is far larger than the spread, as long as
 /// the values are below 1e37 and their variance plus `epsilon` is above 1e-70.
+///
+/// # Errors
 ///
 /// It fails if the lengths differ.
 pub fn layer_norm(

@@ -2,7 +2,8 @@
 
 use packmat_simd::{Extras, Kernel, Simd, Target};
 
-use super::vector::{exp_of, map};
+use super::vector::exp_of;
+use crate::slices::map;
 
 /// Turns logits into probabilities; minus infinity gives 0, even if all are that. The absolute
 /// error is below 4e-7.

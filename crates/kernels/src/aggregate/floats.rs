@@ -3,9 +3,10 @@
 use multiversion::multiversion;
 use packmat_codecs::Stream;
 use packmat_simd::Target;
-use packmat_tensor::{DType, Entry, Layout, threads};
+use packmat_tensor::{Codec, DType, Entry, Layout, threads};
 
 use crate::Error;
+use crate::scratch::try_zeros;
 
 /// Decoded values pass through a buffer of this many, in the first-level cache.
 const STAGE: usize = 1024;
@@ -42,7 +43,7 @@ pub(super) fn add_entry(
         }
         Layout::Sparse => {
             let sparse = entry.sparse()?;
-            let mut values = super::zeros(sparse.indices().len())?;
+            let mut values = try_zeros(sparse.indices().len())?;
             add_entry(
                 target,
                 &mut values,
@@ -72,7 +73,7 @@ fn add_stream(
     values: Stream<'_>,
     weight: f64,
 ) -> Result<(), packmat_tensor::Error> {
-    if let Some(bytes) = values.plain_f32() {
+    if let Some(bytes) = values.plain_bytes(Codec::F32) {
         accumulate(sums, bytes.as_chunks().0, weight);
         return Ok(());
     }

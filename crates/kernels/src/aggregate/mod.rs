@@ -14,19 +14,14 @@ pub use sum::RunningSum;
 use crate::Error;
 
 /// The weighted mean of whole models: [`packmat_tensor::average`], with this crate's errors.
+///
+/// # Errors
+///
+/// It fails as that does. A bad weight gives [`Error::Weight`].
 pub fn average(models: &[(&Store, f64)]) -> Result<Store, Error> {
     models.iter().try_for_each(|&(_, weight)| check_weight(weight))?;
     check_weight(models.iter().map(|&(_, weight)| weight).sum())?;
     Ok(packmat_tensor::average(models)?)
-}
-
-fn zeros<T: Clone + Default>(count: usize) -> Result<Vec<T>, Error> {
-    let mut values = Vec::new();
-    values
-        .try_reserve_exact(count)
-        .map_err(|error| packmat_tensor::Error::from(std::io::Error::from(error)))?;
-    values.resize(count, T::default());
-    Ok(values)
 }
 
 fn check_weight(weight: f64) -> Result<(), Error> {

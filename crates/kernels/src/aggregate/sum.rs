@@ -3,10 +3,23 @@
 use packmat_simd::Target;
 use packmat_tensor::{Buffer, DType, Element, Entry, ErrorKind, Layout, Shape, Tensor};
 
-use super::{floats, zeros};
+use super::floats;
 use crate::Error;
+use crate::scratch::try_zeros;
 
 /// The element-wise sum of tensors: real numbers in f64, and integers exactly in their own type.
+///
+/// ```
+/// use packmat_kernels::aggregate::RunningSum;
+/// use packmat_kernels::tensor::{DType, Entry, Tensor};
+///
+/// let counts = Entry::new("counts", Tensor::from_values([2], vec![1, 20])?);
+/// let mut sum = RunningSum::new(DType::Int32, [2])?;
+/// sum.add(&counts)?;
+/// sum.add(&counts)?;
+/// assert_eq!(sum.finish()?.values::<i32>()?, [2, 40]);
+/// # Ok::<(), packmat_kernels::Error>(())
+/// ```
 #[derive(Clone, Debug)]
 pub struct RunningSum {
     dtype: DType,
@@ -71,6 +84,11 @@ fn integer_type<T: Integer>() -> Option<DType> {
 
 impl RunningSum {
     /// Zeros. With an integer `dtype`, inputs must have that type; with a float, any real numbers will do.
+    ///
+    /// # Errors
+    ///
+    /// It fails for any other type, if the shape is past the limits, or if there is not enough
+    /// memory.
     pub fn new(dtype: DType, shape: impl AsRef<[usize]>) -> Result<Self, Error> {
         let real = dtype.is_float().then_some(DType::F64);
         let Some(dtype) = with_integer!(dtype, integer_type(), real) else {
@@ -80,10 +98,20 @@ impl RunningSum {
             .into());
         };
         let shape = Shape::new(shape)?;
-        Ok(Self { cells: zeros(dtype.size_of(shape.count()).div_ceil(8))?, dtype, shape, count: 0 })
+        Ok(Self {
+            cells: try_zeros(dtype.size_of(shape.count()).div_ceil(8))?,
+            dtype,
+            shape,
+            count: 0,
+        })
     }
 
     /// Adds a tensor.
+    ///
+    /// # Errors
+    ///
+    /// It fails if the tensor's shape or type does not suit, or if a sum of integers would
+    /// overflow.
     pub fn add(&mut self, entry: &Entry) -> Result<(), Error> {
         let entry = entry.expect_shape(&self.shape)?;
         let cells = &mut self.cells[..];
@@ -97,6 +125,10 @@ impl RunningSum {
     }
 
     /// Adds all that `other` has been given.
+    ///
+    /// # Errors
+    ///
+    /// It fails if the shapes or the types differ, or if a sum of integers would overflow.
     pub fn merge(&mut self, other: &Self) -> Result<(), Error> {
         if other.dtype != self.dtype {
             return Err(Error::Tensor(
@@ -126,6 +158,10 @@ impl RunningSum {
     }
 
     /// The sum: f64 for real numbers.
+    ///
+    /// # Errors
+    ///
+    /// It fails only if there is not enough memory.
     pub fn finish(self) -> Result<Tensor, Error> {
         let bytes = &bytemuck::cast_slice(&self.cells)[..self.dtype.size_of(self.shape.count())];
         Ok(Tensor::new(self.dtype, self.shape, Buffer::copy_of(bytes)?.into())?)

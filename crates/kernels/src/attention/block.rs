@@ -19,14 +19,15 @@ use std::ops::Range;
 use half::f16;
 use packmat_simd::{Columns, Extras, Kernel, Simd};
 
-use super::cache::{Half, TILE_TOKENS, Tile};
+use super::cache::{TILE_TOKENS, Tile, TileSide};
 use super::element::Element;
-use super::mask::overlap;
 use super::shares::RunningSoftmax;
 use super::{Attention, Cache, CacheType};
 use crate::Rows;
-use crate::activation::vector::{copy_scaled, map, tanh_of};
-use crate::scratch::{prefetch_values, with_scratch};
+use crate::activation::vector::tanh_of;
+use crate::ranges::overlap;
+use crate::scratch::with_scratch;
+use crate::slices::{copy_scaled, map, prefetch_values};
 use crate::small_product::{Grid, SmallProduct, column_step};
 
 const BLOCK_ROWS: usize = 24;
@@ -252,14 +253,14 @@ impl<E: Element> Block<'_, E> {
 
     /// Multiplies the scores or shares of some `places` in the tile from token `first` on by their scales.
     #[inline(always)]
-    fn apply_scales<S: Simd>(&mut self, s: S, half: &Half, first: usize, places: Range<usize>) {
+    fn apply_scales<S: Simd>(&mut self, s: S, side: &TileSide, first: usize, places: Range<usize>) {
         if E::LARGEST.is_none() {
             return;
         }
         for index in 0..self.seen.len() {
             let scores =
                 &mut self.scores[index * SCORES_STRIDE + first % SPAN_TOKENS..][places.clone()];
-            let scales = half.scales[places.clone()].chunks_exact(S::LANES);
+            let scales = side.scales[places.clone()].chunks_exact(S::LANES);
             for (scores, scales) in scores.chunks_exact_mut(S::LANES).zip(scales) {
                 s.store(s.mul(s.load(scores), s.load(scales)), scores);
             }

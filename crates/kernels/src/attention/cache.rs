@@ -1,7 +1,7 @@
 //! The keys and values of one sequence in one layer.
 //!
 //! Each head has a *tile* for every 64 tokens, which is allocated on its own. So the cache grows
-//! without moving. Both halves of a tile lie so that attention's vectors run along their rows:
+//! without moving. Both sides of a tile lie so that attention's vectors run along their rows:
 //!
 //! ```text
 //!             tokens                          a head's values, padded
@@ -16,9 +16,9 @@ use half::f16;
 use packmat_simd::{Extras, Kernel, Simd, Target};
 
 use super::element::Element;
-use crate::outliers::largest_magnitude;
-use crate::scratch::{Words, prefetch_values, with_scratch};
-use crate::small_product::LEAST_COLUMNS;
+use crate::scratch::{Words, with_scratch};
+use crate::slices::{largest_magnitude_or_nan, prefetch_values};
+use crate::small_product::COLUMN_MULTIPLE;
 use crate::{Error, Rows};
 
 pub(super) const TILE_TOKENS: usize = 64;
@@ -55,18 +55,18 @@ pub struct Cache {
 
 #[derive(Clone)]
 pub(super) struct Tile {
-    pub(super) keys: Half,
-    pub(super) values: Half,
+    pub(super) keys: TileSide,
+    pub(super) values: TileSide,
 }
 
 #[derive(Clone)]
-pub(super) struct Half {
+pub(super) struct TileSide {
     numbers: Words,
     /// What each token's numbers are multiplied by, if their type has scales.
     pub(super) scales: [f32; TILE_TOKENS],
 }
 
-impl Half {
+impl TileSide {
     fn new<E: Element>(len_per_token: usize) -> Self {
         let mut numbers = Words::default();
         numbers.resize(TILE_TOKENS * len_per_token * size_of::<E>() / size_of::<f32>());
@@ -86,10 +86,12 @@ impl Half {
 impl Cache {
     /// An empty cache for `heads` heads of keys and values, each with `head_len` numbers.
     ///
+    /// # Errors
+    ///
     /// It fails unless there are 1 to 65,536 heads of 1 to 1,024 numbers.
     pub fn new(kind: CacheType, heads: usize, head_len: usize) -> Result<Self, Error> {
         if !(1..=MOST_HEADS).contains(&heads) || !(1..=MOST_HEAD_LEN).contains(&head_len) {
-            return Err(Error::invalid(format!(
+            return Err(Error::Invalid(format!(
                 "a cache has 1 to {MOST_HEADS} heads of 1 to {MOST_HEAD_LEN} numbers, not {heads} of {head_len}"
             )));
         }
@@ -113,6 +115,8 @@ impl Cache {
 
     /// Adds a token for each row of `keys` and `values`, in which the heads stand side by side.
     ///
+    /// # Errors
+    ///
     /// It fails unless both have as many rows, and the width of all heads together.
     pub fn push(&mut self, keys: Rows<'_>, values: Rows<'_>) -> Result<(), Error> {
         let shape = [keys.shape()[0], self.heads * self.head_len];
@@ -131,7 +135,7 @@ impl Cache {
         let padded_len = self.padded_len();
         self.len += keys.shape()[0];
         let new_tile =
-            || Tile { keys: Half::new::<E>(head_len), values: Half::new::<E>(padded_len) };
+            || Tile { keys: TileSide::new::<E>(head_len), values: TileSide::new::<E>(padded_len) };
         let needed = self.len.div_ceil(TILE_TOKENS) * heads;
         self.tiles.resize_with(needed.max(self.tiles.len()), new_tile);
 
@@ -158,7 +162,7 @@ impl Cache {
     /// The length of a row of values.
     #[inline(always)]
     pub(super) fn padded_len(&self) -> usize {
-        self.head_len.next_multiple_of(LEAST_COLUMNS)
+        self.head_len.next_multiple_of(COLUMN_MULTIPLE)
     }
 
     /// The one that has `token`.
@@ -176,7 +180,7 @@ fn encode<'a, E: Element>(
     room: &'a mut [E],
 ) -> (&'a [E], f32) {
     let Some(top) = E::LARGEST else { return (bytemuck::cast_slice(values), 1.0) };
-    let largest = largest_magnitude(values).clamp(LEAST_MAGNITUDE, f32::INFINITY);
+    let largest = largest_magnitude_or_nan(values).clamp(LEAST_MAGNITUDE, f32::INFINITY);
     let factor = top / largest;
     scaled.iter_mut().zip(values).for_each(|(scaled, value)| *scaled = value * factor);
     E::round(scaled, room);

@@ -2,6 +2,8 @@
 
 use std::ops::Range;
 
+use packmat_tensor::counted;
+
 use crate::Error;
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -13,9 +15,15 @@ pub(super) struct Mask<'a> {
 
 impl Mask<'_> {
     pub(super) fn check(&self, queries: usize, tokens: usize) -> Result<(), Error> {
+        if self.window == Some(0) {
+            return Err(Error::Invalid(
+                "a window of 0 tokens hides all; use `None` for no window".into(),
+            ));
+        }
         if queries > tokens && (self.is_causal || self.window.is_some()) {
-            return Err(Error::invalid(format!(
-                "the queries of {queries} tokens cannot belong to the cache's {tokens}; push their keys and values first"
+            return Err(Error::Invalid(format!(
+                "the queries of {} cannot belong to the cache's {tokens}; push their keys and values first",
+                counted(queries, "token")
             )));
         }
         Error::check_length("the padding", tokens, self.is_padding.map_or(tokens, <[bool]>::len))
@@ -40,11 +48,4 @@ impl Mask<'_> {
         let start = tokens.clone().find(|&token| !is_padding[token])?;
         Some(start..(start..tokens.end).find(|&token| is_padding[token]).unwrap_or(tokens.end))
     }
-}
-
-/// What two ranges have in common. Even if that is nothing, it lies within the second.
-#[inline(always)]
-pub(super) fn overlap(a: &Range<usize>, b: &Range<usize>) -> Range<usize> {
-    let start = a.start.clamp(b.start, b.end);
-    start..a.end.clamp(start, b.end)
 }

@@ -28,6 +28,7 @@ use block::Task;
 pub use cache::{Cache, CacheType};
 use mask::Mask;
 use packmat_simd::Target;
+use packmat_tensor::counted;
 pub use rotations::{Pairs, Rotations};
 
 use crate::{Error, Rows, RowsMut, threads};
@@ -105,31 +106,35 @@ impl<'a> Attention<'a> {
 
     /// Overwrites `out`, which has the shape of `queries`, with what those gather from `cache`.
     ///
+    /// # Errors
+    ///
     /// It fails if the queries' heads are no multiple of the cache's, if the padding has another
-    /// length than the cache, if a causal or windowed call has more queries than the cache has tokens,
-    /// or if the cap is not from 1e-10 to 1e10.
+    /// length than the cache, if a causal or windowed call has more queries than the cache has
+    /// tokens, if the window is 0, if the scale is not finite, or if the cap is not from 1e-10 to
+    /// 1e10.
     pub fn apply(&self, queries: Rows<'_>, cache: &Cache, out: RowsMut<'_>) -> Result<(), Error> {
         let [tokens, width] = queries.shape();
         let head_len = cache.head_len();
         out.check_shape("the output", [tokens, width])?;
         self.mask.check(tokens, cache.len())?;
+        if let Some(scale) = self.scale.filter(|scale| !scale.is_finite()) {
+            return Err(Error::Invalid(format!("the scores cannot have the scale {scale}")));
+        }
         if let Some(cap) = self.soft_cap.filter(|cap| !(1e-10..=1e10).contains(cap)) {
-            return Err(Error::invalid(format!(
+            return Err(Error::Invalid(format!(
                 "a soft cap must be from 1e-10 to 1e10, not {cap:e}"
             )));
         }
         if width == 0 || !width.is_multiple_of(cache.heads() * head_len) {
-            return Err(Error::invalid(format!(
-                "a row of queries has {width} values, which is no multiple of the cache's {} heads of {head_len}",
-                cache.heads()
+            return Err(Error::Invalid(format!(
+                "a row of queries has {}, which is no multiple of the cache's {} of {head_len}",
+                counted(width, "value"),
+                counted(cache.heads(), "head")
             )));
         }
 
-        let heads = width / head_len;
-        let work = (tokens * width).saturating_mul(self.mask.most_seen(cache.len()));
-        let tasks = threads::task_count(work.saturating_mul(COST)).min(heads);
-        let boundary = |task: usize| heads * task / tasks * head_len;
-        threads::split(out.into_columns(), tasks, &boundary, &|first, out| {
+        let work = (COST * tokens * width).saturating_mul(self.mask.most_seen(cache.len()));
+        threads::split_evenly(out.into_columns(), work, head_len, &|first, out| {
             Task { attention: self, queries, cache, first_head: first / head_len, out }.run();
         });
         Ok(())

@@ -3,11 +3,14 @@
 use std::ops::Range;
 
 use packmat_simd::{Extras, Kernel, Simd, Target};
+use packmat_tensor::counted;
 
+use crate::scratch::try_zeros;
 use crate::{Error, RowsMut};
 
 /// Which values of a head turn together.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Pairs {
     /// Each of the first half, with its like in the second, as in Transformers.
     Halves,
@@ -25,7 +28,7 @@ pub enum Pairs {
 /// use packmat_kernels::attention::{Pairs, Rotations};
 /// use packmat_kernels::{RowsMut, Target};
 ///
-/// let rotations = Rotations::new(Pairs::Halves, &Rotations::frequencies(10_000.0, 2), 0..2);
+/// let rotations = Rotations::new(Pairs::Halves, &Rotations::frequencies(10_000.0, 2), 0..2)?;
 /// let mut keys = [1.0, 0.0, 1.0, 0.0]; // two tokens with one head of 2
 /// rotations.apply(Target::default(), RowsMut::new(&mut keys, 2)?, 2)?;
 /// assert_eq!(keys[..2], [1.0, 0.0]);
@@ -51,12 +54,27 @@ impl Rotations {
 
     /// There is a frequency for each pair, in radians from one position to the next. It keeps 8 bytes
     /// for each pair at each position.
-    pub fn new(pairs: Pairs, frequencies: &[f64], positions: Range<usize>) -> Self {
+    ///
+    /// # Errors
+    ///
+    /// It fails if a frequency is not finite, or if there is not that much memory.
+    pub fn new(pairs: Pairs, frequencies: &[f64], positions: Range<usize>) -> Result<Self, Error> {
+        if let Some(frequency) = frequencies.iter().find(|frequency| !frequency.is_finite()) {
+            return Err(Error::Invalid(format!(
+                "a pair cannot turn with the frequency {frequency}"
+            )));
+        }
         let tokens = positions.len();
+        let pairs_in_a_head = frequencies.len();
+        let mut cosines = try_zeros(tokens.saturating_mul(pairs_in_a_head))?;
+        let mut sines = try_zeros(cosines.len())?;
         let angles = positions.flat_map(|at| frequencies.iter().map(move |turn| at as f64 * turn));
-        let (sines, cosines) =
-            angles.map(f64::sin_cos).map(|(sine, cosine)| (sine as f32, cosine as f32)).unzip();
-        Self { pairs, tokens, pairs_in_a_head: frequencies.len(), cosines, sines }
+        for (index, angle) in (0..cosines.len()).zip(angles) {
+            let (sine, cosine) = angle.sin_cos();
+            sines[index] = sine as f32;
+            cosines[index] = cosine as f32;
+        }
+        Ok(Self { pairs, tokens, pairs_in_a_head, cosines, sines })
     }
 
     /// The same, but the turned values are also multiplied by `gain`, as YaRN asks. That adds a rounding.
@@ -69,19 +87,23 @@ impl Rotations {
     /// Turns each head of `head_len` values in `x`, which has a row for each position. If there are
     /// too few frequencies for a whole head, its last values stay.
     ///
-    /// It fails if `x` has other rows, if those are not whole heads, or if there are too many frequencies.
+    /// # Errors
+    ///
+    /// It fails if `x` has other rows, if those are not whole heads, or if there are too many
+    /// frequencies.
     pub fn apply(&self, target: Target, x: RowsMut<'_>, head_len: usize) -> Result<(), Error> {
         let [_, width] = x.shape();
         x.check_shape("what is turned", [self.tokens, width])?;
         if head_len == 0 || !width.is_multiple_of(head_len) {
-            return Err(Error::invalid(format!(
-                "{width} values are not whole heads of {head_len}"
+            return Err(Error::Invalid(format!(
+                "a width of {width} is not whole heads of {head_len}"
             )));
         }
         let pairs = self.pairs_in_a_head;
         if pairs > head_len / 2 {
-            return Err(Error::invalid(format!(
-                "a head of {head_len} values has no {pairs} pairs"
+            return Err(Error::Invalid(format!(
+                "a head of {head_len} has no room for {}",
+                counted(pairs, "pair")
             )));
         }
         target.run(Turn { rotations: self, x, head_len });

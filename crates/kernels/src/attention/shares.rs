@@ -5,7 +5,8 @@
 
 use packmat_simd::Simd;
 
-use crate::activation::vector::{exp2_of_negative, map_several};
+use crate::activation::vector::exp2_of_negative;
+use crate::slices::map_several;
 
 #[derive(Clone, Copy)]
 pub(super) struct RunningSoftmax {
@@ -55,7 +56,7 @@ impl RunningSoftmax {
     }
 }
 
-/// It also adds them to `total`, in order.
+/// The shares of some scores. They are also added to `total`, in order.
 #[inline(always)]
 fn shares<S: Simd, const N: usize>(
     s: S,

@@ -3,17 +3,18 @@
 //! An operand is a run of 32-bit *words*, each of one f32, two i16 or four i8. A multiply-add takes
 //! a vector of words from either side, and adds each lane's products to that lane of the sums.
 
-use packmat_codecs::vector::{Element, Format, InOrder};
+use packmat_codecs::vector::{Element, InOrder, StreamFormat};
 use packmat_simd::{Extras, Simd};
 
 use super::job::Finiteness;
-use super::rounding::{BYTE, Rounding};
+use super::rounding::Rounding;
+use crate::bytes::LARGEST_BYTE;
 use crate::outliers::Unsuited;
 
 pub(super) trait Arithmetic {
     type Element: Element;
     /// How a codec hands over its weights in this arithmetic, if it can.
-    type Decoder<F: Format>: InOrder<Element = Self::Element>;
+    type Decoder<F: StreamFormat>: InOrder<Element = Self::Element>;
 
     /// The largest magnitude of a rounded input.
     const LARGEST: usize;
@@ -62,7 +63,7 @@ pub(super) trait Arithmetic {
     /// For integers: `sums` minus each lane's elements of some vectors of `inputs`.
     #[inline(always)]
     fn subtract_elements<S: Simd>(s: S, inputs: &[f32], sums: S::Int) -> S::Int {
-        let ones = s.splat_u32(u32::MAX / (u32::MAX >> (32 - 32 / Self::PER_WORD)));
+        let ones = s.splat_u32(if Self::PER_WORD == 4 { 0x0101_0101 } else { 0x0001_0001 });
         let mut elements = s.splat_u32(0);
         for vector in inputs.chunks_exact(S::LANES) {
             elements = Self::mul_add(s, ones, s.load_int(vector), elements);
@@ -81,7 +82,7 @@ pub(super) struct Floats;
 
 impl Arithmetic for Floats {
     type Element = f32;
-    type Decoder<F: Format> = F;
+    type Decoder<F: StreamFormat> = F;
 
     const LARGEST: usize = usize::MAX;
     const ROUNDING: Option<Rounding> = None;
@@ -104,7 +105,7 @@ pub(super) struct Shorts;
 
 impl Arithmetic for Shorts {
     type Element = i16;
-    type Decoder<F: Format> = F::Shorts;
+    type Decoder<F: StreamFormat> = F::Shorts;
 
     const LARGEST: usize = 32_760;
     const ROUNDING: Option<Rounding> = Some(Rounding::ByNorm);
@@ -127,10 +128,10 @@ pub(super) struct Bytes;
 
 impl Arithmetic for Bytes {
     type Element = i8;
-    type Decoder<F: Format> = F::Bytes;
+    type Decoder<F: StreamFormat> = F::Bytes;
 
-    const LARGEST: usize = BYTE as usize;
-    const ROUNDING: Option<Rounding> = Some(Rounding::ByLargest(BYTE));
+    const LARGEST: usize = LARGEST_BYTE as usize;
+    const ROUNDING: Option<Rounding> = Some(Rounding::ByLargest(LARGEST_BYTE));
     const SEGMENT: usize = 256;
 
     #[inline(always)]

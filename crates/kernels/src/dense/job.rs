@@ -80,13 +80,10 @@ impl Job<'_> {
         task: Task<'_>,
     ) -> Finiteness {
         let rows = self.weights.rows;
-        let units = rows.div_ceil(multiple);
         // Further rows of a batch cost less than the first, which pays for loading and decoding.
         let work = weights.saturating_mul((y.len() / rows).div_ceil(3));
-        let tasks = threads::task_count(work).min(units);
         let finite = AtomicBool::new(true);
-        let boundary = |part| units * part / tasks * multiple;
-        threads::split(Columns::new(y, rows), tasks, &boundary, &|first, mut out| {
+        threads::split_evenly(Columns::new(y, rows), work, multiple, &|first, mut out| {
             if task(first, &mut out) != Finiteness::AllFinite {
                 finite.store(false, Ordering::Relaxed);
             }

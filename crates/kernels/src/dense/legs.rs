@@ -6,7 +6,8 @@
 
 use std::ops::Range;
 
-use super::fused::{MAX_BATCH, PASS};
+use super::fused::PASS;
+use super::times::{Circumstances, OUTLIER, Time, USUAL_OUTLIER_COLUMNS};
 use crate::Precision;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -26,129 +27,7 @@ pub(super) struct Leg {
     pub(super) precision: Precision,
 }
 
-/// What the choice depends on, besides the batch.
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Circumstances {
-    pub(super) lanes: usize,
-    /// Whether the target takes three instructions for a multiply-add of bytes.
-    pub(super) pairs_bytes: bool,
-    pub(super) integers: Integers,
-    /// Whether the codec has to convert a table in each group before it has integers.
-    pub(super) converts_tables: bool,
-    pub(super) cols: usize,
-}
-
-/// Where the codec's own integers can be used.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Integers {
-    Nowhere,
-    /// The rows start at odd places in their groups, so the blocked route has to round them anew.
-    FusedOnly,
-    BothRoutes,
-}
-
-/// A time for one block of weights. All are fitted to measurements with AVX-512 and AVX2, in
-/// nanoseconds on one CPU, and only their ratios count. To fit them anew, force each way in turn and
-/// time it at every batch up to 64, on short and on long rows. `cargo xtask bench-peers` then shows
-/// whether a precision is behind a more exact one anywhere. Rounding is priced a little high, because
-/// it slows more than f32 does when another thread shares the core.
-type Time = f32;
-
-/// What an outlier takes in each pass of the fused route, for a whole row of weights.
-const OUTLIER: Time = 1.2;
-/// The share of the columns that are expected to be outliers for 8 bits. The blocked route hardly
-/// feels them.
-const OUTLIER_SHARE: f32 = 1.0 / 256.0;
-
 impl Circumstances {
-    fn blocks_in_a_row(self) -> f32 {
-        self.cols as f32 / (4 * self.lanes) as f32
-    }
-
-    /// Whether f32 has a multiply-add of its own while integers have none, so that they gain little.
-    fn favours_floats(self) -> bool {
-        self.pairs_bytes && self.lanes >= 8
-    }
-
-    /// AVX2 without VNNI has times of its own, because rounding starts to pay latest there.
-    fn is_plain_avx2(self) -> bool {
-        self.pairs_bytes && self.lanes == 8
-    }
-
-    /// What a second leg takes to read the weights again.
-    fn second_leg_time(self) -> Time {
-        if self.is_plain_avx2() { 0.5 } else { 2.0 }
-    }
-
-    /// Whether the fused route has this arithmetic, and can gain by it.
-    fn fuses(self, precision: Precision) -> bool {
-        match precision {
-            Precision::Exact => true,
-            _ if self.integers == Integers::Nowhere => false,
-            // With one lane, all that integers can save is turning stored bytes into floats.
-            Precision::Fast => self.lanes > 1 || !self.converts_tables,
-            Precision::Int8 => self.lanes > 1,
-        }
-    }
-
-    /// Without outliers, if the route can take the batch in this arithmetic.
-    fn fused_time(self, batch: usize, precision: Precision) -> Option<Time> {
-        let decoding = match precision {
-            Precision::Exact => 0.95,
-            Precision::Fast if self.converts_tables => 0.7,
-            Precision::Int8 if self.converts_tables => 0.4,
-            Precision::Fast | Precision::Int8 => 0.3,
-        };
-        let multiplying = match precision {
-            Precision::Exact if self.converts_tables => 0.47,
-            Precision::Exact => 0.54,
-            Precision::Fast if self.favours_floats() && self.converts_tables => 0.58,
-            Precision::Fast if self.pairs_bytes => 0.48,
-            Precision::Fast => 0.32,
-            Precision::Int8 if self.pairs_bytes => 0.34,
-            Precision::Int8 => 0.2,
-        };
-        // Starting a row and adding up its lanes have fixed costs, which short rows feel.
-        let starting = match precision {
-            _ if !self.converts_tables => 1.8,
-            Precision::Exact => 2.5,
-            Precision::Fast => 7.0,
-            Precision::Int8 => 4.0,
-        };
-        let finishing = match precision {
-            Precision::Exact => 0.4,
-            Precision::Fast => 0.75,
-            Precision::Int8 => 0.9,
-        };
-        let pass = decoding + starting / self.blocks_in_a_row();
-        let input = multiplying + finishing / self.blocks_in_a_row();
-        let time = batch.div_ceil(PASS) as f32 * pass + batch as f32 * input;
-        (batch <= MAX_BATCH && self.fuses(precision)).then_some(time)
-    }
-
-    fn blocked_time(self, batch: usize, precision: Precision) -> Time {
-        // Each row of a panel has a fixed cost too.
-        let row = if self.converts_tables { 20.0 } else { 6.0 };
-        let starting = if self.is_plain_avx2() { 2.0 * row } else { row } / self.blocks_in_a_row();
-        let filling = match (precision, self.integers) {
-            (Precision::Exact, _) => 4.6,
-            (Precision::Fast, Integers::BothRoutes) => 2.5 + starting,
-            (Precision::Int8, Integers::BothRoutes) => 1.3 + starting,
-            (Precision::Fast, _) => 8.2 + starting,
-            (Precision::Int8, _) => 7.4 + starting,
-        };
-        let lane = match precision {
-            Precision::Exact => 0.55,
-            Precision::Fast if self.favours_floats() => 0.41,
-            Precision::Fast if self.pairs_bytes => 0.35,
-            Precision::Fast => 0.31,
-            Precision::Int8 if self.is_plain_avx2() => 0.38,
-            Precision::Int8 if self.pairs_bytes => 0.31,
-            Precision::Int8 => 0.18,
-        };
-        filling + batch.next_multiple_of(self.lanes) as f32 * lane
-    }
-
     fn fused_leg(self, batch: Range<usize>, allowed: Precision) -> Option<(Leg, Time)> {
         let time = |precision| self.fused_time(batch.len(), precision);
         let (precision, least) = quickest(allowed, time)?;
@@ -156,8 +35,11 @@ impl Circumstances {
         let saved = next.map_or(0.0, |(_, time)| time - least) * self.blocks_in_a_row();
         let outlier = batch.len().div_ceil(PASS) as f32 * OUTLIER;
         let most_outliers = (saved / outlier) as usize;
-        let usual_outliers =
-            if precision == Precision::Int8 { self.cols as f32 * OUTLIER_SHARE } else { 0.0 };
+        let usual_outliers = if precision == Precision::Int8 {
+            self.cols as f32 * USUAL_OUTLIER_COLUMNS
+        } else {
+            0.0
+        };
         let time = least + usual_outliers * outlier / self.blocks_in_a_row();
         Some((Leg { batch, route: Route::Fused { most_outliers }, precision }, time))
     }
@@ -211,6 +93,8 @@ pub(super) fn plan(
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::dense::fused::MAX_BATCH;
+    use crate::dense::times::Integers;
 
     fn all_circumstances() -> Vec<Circumstances> {
         let mut all = Vec::new();
@@ -269,6 +153,11 @@ mod tests {
         let avx2_floats = Circumstances { lanes: 8, pairs_bytes: true, cols: 384, ..floats };
         assert_eq!(ways(16, avx2_floats), [(0..16, true, Precision::Exact)]);
         assert_eq!(ways(32, avx2_floats), [(0..32, true, Precision::Int8)]);
+        // The fuzz targets rely on this, to reach the rounded arithmetics with small matrices.
+        for precision in [Precision::Fast, Precision::Int8] {
+            let leg = plan(96, precision, Circumstances { cols: 100, ..avx2_floats }).next();
+            assert_eq!(leg, Some(Leg { batch: 0..96, route: Route::Blocked, precision }));
+        }
         let scalar = Circumstances { lanes: 1, ..wide };
         assert_eq!(ways(256, scalar), [(0..256, true, Precision::Exact)]);
         let routes: Vec<_> =

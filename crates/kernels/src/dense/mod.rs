@@ -20,13 +20,15 @@ mod legs;
 mod rounding;
 #[cfg(test)]
 mod tests;
+mod times;
 
 use arithmetic::{Arithmetic, Bytes, Floats, Shorts};
 use job::{Job, Weights};
-use legs::{Circumstances, Integers, Leg, Route};
-use packmat_codecs::vector::{Decoder, Format, WithFormat};
+use legs::{Leg, Route};
+use packmat_codecs::vector::{Decoder, StreamFormat, WithFormat};
 use packmat_simd::Target;
 use packmat_tensor::Matrix;
+use times::{Circumstances, Integers};
 
 use crate::Precision;
 use crate::finish::Finish;
@@ -51,14 +53,14 @@ impl Multiply<'_> {
 impl WithFormat for Multiply<'_> {
     type Output = ();
 
-    fn call<F: Format>(self) {
+    fn call<F: StreamFormat>(self) {
         let Self { target, matrix, precision, finish, x, y } = self;
         let job = Job { target, weights: Weights::of(matrix), finish };
         multiply::<F>(&job, precision, x, y);
     }
 }
 
-fn multiply<F: Format>(job: &Job<'_>, precision: Precision, x: &[f32], y: &mut [f32]) {
+fn multiply<F: StreamFormat>(job: &Job<'_>, precision: Precision, x: &[f32], y: &mut [f32]) {
     let Weights { rows, cols, .. } = job.weights;
     let circumstances = Circumstances {
         lanes: job.target.lanes(),
@@ -86,7 +88,7 @@ fn multiply<F: Format>(job: &Job<'_>, precision: Precision, x: &[f32], y: &mut [
 }
 
 /// Only an arithmetic that rounds can fail.
-fn by_route<A: Arithmetic, F: Format>(
+fn by_route<A: Arithmetic, F: StreamFormat>(
     job: &Job<'_>,
     route: Route,
     x: &[f32],

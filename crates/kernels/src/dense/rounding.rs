@@ -2,10 +2,10 @@
 
 use packmat_simd::{ROUNDER, Simd};
 
+use crate::bytes::{LARGEST_BYTE, PAIR_FACTOR};
+
 /// A little below `i16::MAX`, which leaves room for rounding.
 const NORM: f32 = 32_700.0;
-/// The largest magnitude of a value that is rounded to 8 bits.
-pub(super) const BYTE: f32 = 127.0;
 /// A sum of squares in this range has neither overflowed nor lost much to underflow.
 const RELIABLE_SQUARES: std::ops::Range<f32> = 1e-30..1e30;
 
@@ -29,11 +29,10 @@ impl Rounding {
         }
     }
 
-    /// The same for the sums of pairs of values, which must fit a byte too. They get the even
-    /// number below [`BYTE`], so that two equal values round without error.
+    /// The same for the sums of pairs of values, which must fit a byte too.
     #[inline(always)]
     pub(super) fn measure_pairs<S: Simd>(self, s: S, so_far: S::F32, sums: S::F32) -> S::F32 {
-        self.measure(s, so_far, s.mul(sums, s.splat(BYTE / (BYTE - 1.0))))
+        self.measure(s, so_far, s.mul(sums, s.splat(PAIR_FACTOR)))
     }
 
     /// The measure of two runs together.
@@ -74,7 +73,7 @@ impl Rounding {
     pub(super) fn outlier_share(self, segment: usize) -> f32 {
         let (share_times_segment, cap) = match self {
             Self::ByNorm => (1536.0, 16.0),
-            Self::ByLargest(..=BYTE) => (25.0, 0.5),
+            Self::ByLargest(..=LARGEST_BYTE) => (25.0, 0.5),
             // An error of 5e-4: steps of `value / largest` add a twelfth of their square.
             Self::ByLargest(largest) => (12.0 * (5e-4 * largest).powi(2), 16.0),
         };

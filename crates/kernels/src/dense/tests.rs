@@ -84,7 +84,7 @@ impl<E: Plain> InOrder for Trailing<E> {
     }
 }
 
-impl Format for Trailing<f32> {
+impl StreamFormat for Trailing<f32> {
     const GEOMETRY: Geometry = Geometry::whole_groups(GROUP, GROUP_BYTES);
     type Shorts = Trailing<i16>;
     type Bytes = Trailing<i8>;

@@ -5,13 +5,14 @@ use std::ops::Range;
 
 use packmat_codecs::ggml::{SPAN, SPAN_VECTORS, StoredSpan, Unpack};
 use packmat_codecs::vector::four;
-use packmat_simd::{Extras, Kernel, Simd};
+use packmat_simd::{Extras, KernelFor, Simd};
 
 use super::bands::in_whole_bands;
 use super::outputs::Outputs;
 use super::scheme::{Scheme, Totals};
-use super::terms::{SLOTS, Term};
-use crate::scratch::{LINE, with_scratch};
+use super::term::{SLOTS, Term};
+use crate::scratch::with_scratch;
+use crate::slices::CACHE_LINE;
 
 /// The vectors of rows in a band. They share each broadcast word of a term.
 pub(super) const STRIPS: usize = 4;
@@ -26,14 +27,7 @@ pub(super) fn multiply(mut outputs: Outputs<'_>) {
         let (panel, totals) = scratch.split_at_mut(panel_len);
         in_whole_bands(&matrix, band, |rows, bytes| {
             let work = Blocked { outputs: &mut outputs, rows, bytes, panel, totals };
-            match Scheme::of(matrix.layout()) {
-                Scheme { group_words: 4, has_offsets: false, .. } => work.run::<4, false, 4>(),
-                Scheme { group_words: 4, has_offsets: true, .. } => work.run::<4, true, 4>(),
-                Scheme { short_words: 0, .. } => work.run::<8, false, 0>(),
-                Scheme { has_offsets: false, .. } => work.run::<8, false, 8>(),
-                Scheme { short_words: 8, .. } => work.run::<8, true, 8>(),
-                Scheme { .. } => work.run::<8, true, 4>(),
-            }
+            work.run(Scheme::of(matrix.layout()));
         });
     });
 }
@@ -47,23 +41,17 @@ struct Blocked<'a, 'o> {
     totals: &'a mut [f32],
 }
 
-/// The same, for the scheme with these fields.
-struct BlockedAs<
-    'a,
-    'o,
-    const GROUP_WORDS: usize,
-    const HAS_OFFSETS: bool,
-    const SHORT_WORDS: usize,
->(Blocked<'a, 'o>);
+/// The fields of a [`Scheme`] that the code differs by.
+struct Fields<const GROUP_WORDS: usize, const HAS_OFFSETS: bool, const SHORT_WORDS: usize>;
 
-impl<const GROUP_WORDS: usize, const HAS_OFFSETS: bool, const SHORT_WORDS: usize> Kernel
-    for BlockedAs<'_, '_, GROUP_WORDS, HAS_OFFSETS, SHORT_WORDS>
+impl<const GROUP_WORDS: usize, const HAS_OFFSETS: bool, const SHORT_WORDS: usize>
+    KernelFor<Fields<GROUP_WORDS, HAS_OFFSETS, SHORT_WORDS>> for Blocked<'_, '_>
 {
     type Output = ();
     const EXTRAS: Extras = Extras::DotProducts;
 
     #[inline(always)]
-    fn run<S: Simd>(self, s: S) {
+    fn run_for<S: Simd>(self, s: S) {
         let scheme = Scheme {
             group_words: GROUP_WORDS,
             has_offsets: HAS_OFFSETS,
@@ -72,18 +60,27 @@ impl<const GROUP_WORDS: usize, const HAS_OFFSETS: bool, const SHORT_WORDS: usize
         };
         // A dot product of bytes waits for the one before, so it needs eight sums or more.
         if const { S::REGISTERS >= 32 } {
-            self.0.multiply_bands::<S, 3>(s, scheme);
+            self.multiply_bands::<S, 3>(s, scheme);
         } else if const { S::PAIRS_BYTES || S::LANES == 1 } {
-            self.0.multiply_bands::<S, 1>(s, scheme);
+            self.multiply_bands::<S, 1>(s, scheme);
         } else {
-            self.0.multiply_bands::<S, 2>(s, scheme);
+            self.multiply_bands::<S, 2>(s, scheme);
         }
     }
 }
 
 impl Blocked<'_, '_> {
-    fn run<const GROUP_WORDS: usize, const HAS_OFFSETS: bool, const SHORT_WORDS: usize>(self) {
-        self.outputs.target.run(BlockedAs::<GROUP_WORDS, HAS_OFFSETS, SHORT_WORDS>(self));
+    fn run(self, scheme: Scheme) {
+        let target = self.outputs.target;
+        match (scheme.group_words, scheme.has_offsets, scheme.short_words) {
+            (4, false, 4) => target.run_for::<Fields<4, false, 4>, _>(self),
+            (4, true, 4) => target.run_for::<Fields<4, true, 4>, _>(self),
+            (8, false, 0) => target.run_for::<Fields<8, false, 0>, _>(self),
+            (8, false, 8) => target.run_for::<Fields<8, false, 8>, _>(self),
+            (8, true, 8) => target.run_for::<Fields<8, true, 8>, _>(self),
+            (8, true, 4) => target.run_for::<Fields<8, true, 4>, _>(self),
+            fields => unreachable!("the tests run every type, and none has the scheme {fields:?}"),
+        }
     }
 
     /// It takes `TERMS` terms at a time.
@@ -110,8 +107,8 @@ impl Blocked<'_, '_> {
                     for (span, stored) in
                         spans.clone().zip(panel.chunks_exact(STRIPS * StoredSpan::<S>::LEN))
                     {
-                        for line in 0..share.div_ceil(LINE) {
-                            s.prefetch_far(band, upcoming + line * LINE);
+                        for line in 0..share.div_ceil(CACHE_LINE) {
+                            s.prefetch_far(band, upcoming + line * CACHE_LINE);
                         }
                         upcoming += share;
                         multiply_span::<S, TERMS>(s, scheme, stored, terms.of_span(span), totals);

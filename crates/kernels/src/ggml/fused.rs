@@ -1,18 +1,17 @@
 //! A few terms: each span is multiplied as it is unpacked, and never stored.
 
-use std::marker::PhantomData;
 use std::ops::Range;
 
 use packmat_codecs::Ggml;
 use packmat_codecs::ggml::{Type, WithType, unpack};
-use packmat_simd::{Extras, Kernel, Simd, Strided, Target};
+use packmat_simd::{Extras, KernelFor, Simd, Strided, Target};
 
 use super::bands::in_whole_bands;
 use super::outputs::Outputs;
 use super::scheme::Scheme;
-use super::terms::SLOTS;
+use super::term::SLOTS;
 use crate::planes::has_room_to_fuse;
-use crate::scratch::LINE;
+use crate::slices::CACHE_LINE;
 
 const MOST_SLOTS: usize = 4;
 
@@ -45,21 +44,19 @@ impl WithType for Fused<'_, '_> {
 
     fn call<T: Type>(self) {
         if const { is_common(T::GGML) } {
-            self.outputs.target.run(FusedAs::<T>(self, PhantomData));
+            self.outputs.target.run_for::<T, _>(self);
         }
     }
 }
 
-struct FusedAs<'a, 'o, T>(Fused<'a, 'o>, PhantomData<T>);
-
-impl<T: Type> Kernel for FusedAs<'_, '_, T> {
+impl<T: Type> KernelFor<T> for Fused<'_, '_> {
     type Output = ();
     const EXTRAS: Extras = Extras::DotProducts;
 
     #[inline(always)]
-    fn run<S: Simd>(self, s: S) {
+    fn run_for<S: Simd>(self, s: S) {
         if const { has_room_to_fuse(S::LANES, S::REGISTERS) } {
-            self.0.multiply_strips::<S, T>(s);
+            self.multiply_strips::<S, T>(s);
         }
     }
 }
@@ -85,8 +82,11 @@ impl Fused<'_, '_> {
                     block,
                     #[inline(always)]
                     |index, span| {
-                        for line in 0..span_bytes.div_ceil(LINE) {
-                            s.prefetch_far(strip, strip.len() + index * span_bytes + line * LINE);
+                        for line in 0..span_bytes.div_ceil(CACHE_LINE) {
+                            s.prefetch_far(
+                                strip,
+                                strip.len() + index * span_bytes + line * CACHE_LINE,
+                            );
                         }
                         let mut term;
                         loop {

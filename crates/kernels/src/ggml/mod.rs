@@ -24,15 +24,18 @@ mod fused;
 mod outputs;
 mod rounding;
 mod scheme;
+mod term;
 mod terms;
 
 use outputs::Outputs;
 use packmat_codecs::ggml::GgmlMatrix;
 use packmat_simd::{Columns, Target};
-use terms::{SLOTS, Terms};
+use term::SLOTS;
+use terms::Terms;
 
 use crate::finish::Finish;
 use crate::planes::WORK_PER_VALUE;
+use crate::ranges::even_part_len;
 use crate::scratch::{first_items, with_spare};
 use crate::{Precision, threads};
 
@@ -52,11 +55,11 @@ impl Multiply<'_> {
         let [rows, cols] = self.matrix.shape();
         let batch = x.len() / cols;
         let per_list = SLOTS / self.precision.planes();
-        let slab = batch.div_ceil(batch.div_ceil(MOST_LISTS * per_list));
+        let part = even_part_len(batch, MOST_LISTS * per_list);
         with_spare(|lists: &mut Vec<Terms>| {
-            for (x, y) in x.chunks(slab * cols).zip(y.chunks_mut(slab * rows)) {
+            for (x, y) in x.chunks(part * cols).zip(y.chunks_mut(part * rows)) {
                 let inputs = x.len() / cols;
-                let list_len = inputs.div_ceil(inputs.div_ceil(per_list)) * cols;
+                let list_len = even_part_len(inputs, per_list) * cols;
                 let lists = first_items(lists, x.len().div_ceil(list_len));
                 let Ok(()) = threads::for_each(lists, WORK_PER_VALUE * x.len(), |index, terms| {
                     let x = &x[index * list_len..x.len().min((index + 1) * list_len)];
@@ -74,10 +77,8 @@ impl Multiply<'_> {
         let slots = x.len() / cols * precision.planes();
         let is_fused = fused::takes(target, matrix.codec(), slots);
         let band = if is_fused { 1 } else { blocked::STRIPS } * target.lanes();
-        let bands = rows.div_ceil(band);
-        let tasks = threads::task_count(slots.saturating_mul(rows * cols)).min(bands);
-        let boundary = |task: usize| bands * task / tasks * band;
-        threads::split(Columns::new(y, rows), tasks, &boundary, &|first_row, mut out| {
+        let work = slots.saturating_mul(rows * cols);
+        threads::split_evenly(Columns::new(y, rows), work, band, &|first_row, mut out| {
             let matrix = matrix.slice_rows(first_row..first_row + out.width());
             let outputs = Outputs { target, matrix, x, lists, finish, first_row, out: out.whole() };
             if is_fused {

@@ -3,19 +3,19 @@
 //! The lanes are spans here. So finding a step, packing bytes and adding them up all go lane by lane,
 //! and the finished terms are transposed into their places.
 
-use packmat_codecs::ggml::{Layout, SPAN, SPAN_WORDS};
+use packmat_codecs::ggml::{BlockLayout, SPAN, SPAN_WORDS};
 use packmat_simd::{Extras, Kernel, MAX_LANES, ROUNDER, Simd, Strided};
 
 use super::scheme::Scheme;
-use super::terms::{Outlier, Term};
+use super::term::{Outlier, Term};
+use crate::bytes::{LARGEST_BYTE, PAIR_FACTOR};
 use crate::outliers::copy_ordinary;
 
-const LARGEST_BYTE: f32 = 127.0;
 /// Spans below this are negligible beside their row. The steps of all planes stay normal numbers.
 const LEAST_REACH: f32 = 1e-20;
 
 pub(super) struct Round<'a> {
-    pub(super) layout: &'a Layout,
+    pub(super) layout: &'a BlockLayout,
     pub(super) x: &'a [f32],
     pub(super) planes: usize,
     pub(super) gains: &'a [f32],
@@ -108,8 +108,7 @@ fn reach<S: Simd>(s: S, values: &[S::F32; SPAN], limits_pairs: bool, least: f32)
     for &[a, b] in values.as_chunks().0 {
         let mut pair = s.max(s.abs(a), s.abs(b));
         if limits_pairs {
-            // The sum gets an even byte, so that two equal values round without error.
-            let sum = s.mul(s.abs(s.add(a, b)), s.splat(LARGEST_BYTE / (LARGEST_BYTE - 1.0)));
+            let sum = s.mul(s.abs(s.add(a, b)), s.splat(PAIR_FACTOR));
             pair = s.max(pair, sum);
         }
         largest = s.max(largest, pair);

@@ -1,9 +1,10 @@
 //! How a span meets its terms. Many types share one scheme, and so the code for it.
 
-use packmat_codecs::ggml::{Layout, SPAN, SPAN_WORDS, SpanParts, StoredSpan};
+use packmat_codecs::ggml::{BlockLayout, SPAN, SPAN_WORDS, SpanParts, StoredSpan};
 use packmat_simd::{Simd, unrolled};
 
-use super::terms::{SLOTS, Term};
+use super::term::{SLOTS, Term};
+use crate::bytes::LARGEST_BYTE;
 
 /// The totals of a list of terms, for some strips of rows.
 pub(super) type Totals<S, const STRIPS: usize> = [[<S as Simd>::F32; STRIPS]; SLOTS];
@@ -23,11 +24,11 @@ pub(super) struct Scheme {
 }
 
 impl Scheme {
-    pub(super) const fn of(layout: &Layout) -> Self {
+    pub(super) const fn of(layout: &BlockLayout) -> Self {
         let group_words = layout.group_len / (SPAN / SPAN_WORDS);
         // Each half of a lane gets two products from a word. Only the sum without the bias has to
         // fit, since what wraps on the way is undone.
-        let fitting = i16::MAX as usize / (2 * 127 * layout.largest_level());
+        let fitting = i16::MAX as usize / (2 * LARGEST_BYTE as usize * layout.largest_level());
         let short_words = match fitting {
             _ if layout.fills_bytes() => 0,
             _ if fitting >= group_words => group_words,

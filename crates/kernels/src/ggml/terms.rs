@@ -4,83 +4,20 @@
 //! has a term for every span, and a *slot* for its total. An outlier is left out of the planes. It
 //! gets a term whose only byte is a 1 and whose step is its value, so it is exact in any precision.
 
-use packmat_codecs::ggml::{GgmlMatrix, SPAN, SPAN_WORDS};
+use packmat_codecs::ggml::{GgmlMatrix, SPAN};
 use packmat_simd::{MAX_LANES, Target};
 
 use super::rounding::Round;
+use super::term::{Outlier, Term};
 use crate::Precision;
 use crate::outliers::{Outliers, Tolerance};
 use crate::scratch::{Words, first_items};
-
-/// The planes in a list. Their totals stay in the first-level cache.
-pub(super) const SLOTS: usize = 64;
 
 /// A value with this share of its row's ordinary energy is an outlier. Just below that, and if it
 /// meets only zeros, it brings the error of its span to two thirds of the precision's bound.
 const OUTLIER_SHARE: f32 = 25.0 / SPAN as f32;
 /// If a row has more outliers than these, and a further one for each span, they count as ordinary.
 const FEW_OUTLIERS: usize = 64;
-
-/// 32 values as bytes, times a step. It fills a cache line.
-#[derive(Clone, Copy, Default)]
-#[repr(align(64))]
-pub(super) struct Term(pub(super) [u32; Term::WORDS]);
-
-impl Term {
-    pub(super) const WORDS: usize = 16;
-    /// Where its parts are. The bytes come first.
-    pub(super) const STARTS: usize = SPAN_WORDS;
-    pub(super) const SUMS: usize = Self::STARTS + 2;
-    pub(super) const STEP: usize = Self::SUMS + 2;
-    pub(super) const SLOT: usize = Self::STEP + 1;
-    const IS_LAST: usize = Self::SLOT + 1;
-    pub(super) const ONLY_WORD: usize = Self::IS_LAST + 1;
-
-    #[inline(always)]
-    pub(super) fn word(&self, index: usize) -> u32 {
-        self.0[index]
-    }
-
-    /// What a group's sums of products start at, to make up for the bias of the levels.
-    #[inline(always)]
-    pub(super) fn start(&self, group: usize) -> u32 {
-        self.0[Self::STARTS + group]
-    }
-
-    /// The sum of a group's values, which meets its offset.
-    #[inline(always)]
-    pub(super) fn sum(&self, group: usize) -> f32 {
-        f32::from_bits(self.0[Self::SUMS + group])
-    }
-
-    #[inline(always)]
-    pub(super) fn step(&self) -> f32 {
-        f32::from_bits(self.0[Self::STEP])
-    }
-
-    #[inline(always)]
-    pub(super) fn slot(&self) -> usize {
-        self.0[Self::SLOT] as usize % SLOTS
-    }
-
-    /// For an outlier, the word that is not zero.
-    #[inline(always)]
-    pub(super) fn only_word(&self) -> usize {
-        self.0[Self::ONLY_WORD] as usize % SPAN_WORDS
-    }
-
-    /// Whether the next term belongs to the next span.
-    #[inline(always)]
-    pub(super) fn is_last(&self) -> bool {
-        self.0[Self::IS_LAST] != 0
-    }
-}
-
-#[derive(Clone, Copy)]
-pub(super) struct Outlier {
-    pub(super) input: usize,
-    pub(super) column: usize,
-}
 
 #[derive(Default)]
 pub(super) struct Terms {

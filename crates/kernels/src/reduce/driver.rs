@@ -2,11 +2,12 @@
 
 use std::ops::Range;
 
-use packmat_codecs::Stream;
-use packmat_codecs::vector::{MAX_BLOCK, Order};
-use packmat_simd::{Extras, Kernel, Simd, Target};
+use packmat_codecs::vector::{MAX_BLOCK, Order, split_bf16};
+use packmat_codecs::{Codec, Stream};
+use packmat_simd::{Core, Extras, Kernel, Simd, Target};
 
 use crate::Error;
+use crate::ranges::parts;
 use crate::scratch::with_scratch;
 
 /// Folds vectors into a result: of one stream if `N` is 1, and of two side by side if it is 2.
@@ -44,6 +45,10 @@ pub fn reduce<'a, R: Reduction<1>>(
 }
 
 /// Reduces two streams of the same length, in any two codecs.
+///
+/// # Errors
+///
+/// It fails if the lengths differ.
 pub fn reduce_pairs<'a, R: Reduction<2>>(
     target: Target,
     a: impl Into<Stream<'a>>,
@@ -68,7 +73,7 @@ pub(super) fn drive<R: Reduction<N>, const N: usize>(
     })
 }
 
-/// The values that are decoded at a time. They pass through the first-level cache because x86
+/// The values that are decoded at a time. They pass through the first-level cache because a Zen
 /// widens to f64 from memory about twice as fast as from a register. So decoding can be a call,
 /// and a reduction is compiled once for all codecs.
 const STAGE: usize = 2048;
@@ -95,8 +100,18 @@ impl<R: Reduction<N>, const N: usize> Kernel for Drive<'_, R, N> {
         let ways = if crowded { 2 } else { 4 };
         let mut states = [reduction.start(s); 4];
         let mut gain = 1.0;
-        for start in (0..streams[0].len()).step_by(STAGE) {
-            let part = start..streams[0].len().min(start + STAGE);
+        let mut done = 0;
+        if N == 1 && order == Order::Any {
+            let blocks = bf16_for_registers(streams[0]).chunks_exact(2 * vector_bytes);
+            done = blocks.len() * 4 * S::LANES;
+            for block in blocks {
+                let values = split_bf16(s, [s.load_int(block), s.load_int(&block[vector_bytes..])]);
+                for v in 0..4 {
+                    states[v] = reduction.step(s, states[v], [values[v]; N]);
+                }
+            }
+        }
+        for part in parts(done..streams[0].len(), STAGE) {
             let firsts;
             (firsts, gain) = stage(target, streams[0], &part, order, R::PADDING, first_stage);
             let lasts = match N {
@@ -118,6 +133,13 @@ impl<R: Reduction<N>, const N: usize> Kernel for Drive<'_, R, N> {
     }
 }
 
+/// The bytes of a stream of bf16, or else none. Those take one instruction to decode, which on other
+/// cores than a Zen costs less than the way through the cache.
+#[inline(never)]
+fn bf16_for_registers(stream: Stream<'_>) -> &[u8] {
+    stream.plain_bytes(Codec::Bf16).filter(|_| Core::detect() == Core::Other).unwrap_or_default()
+}
+
 /// The bytes of a part of a stream as f32, padded to whole blocks, and the gain in them.
 #[inline(never)]
 fn stage<'a>(
@@ -128,7 +150,9 @@ fn stage<'a>(
     padding: f32,
     room: &'a mut [f32],
 ) -> (&'a [u8], f32) {
-    if let Some(bytes) = stream.plain_f32().filter(|_| part.len().is_multiple_of(MAX_BLOCK)) {
+    if let Some(bytes) =
+        stream.plain_bytes(Codec::F32).filter(|_| part.len().is_multiple_of(MAX_BLOCK))
+    {
         return (&bytes[4 * part.start..4 * part.end], 1.0);
     }
     let padded = &mut room[..part.len().next_multiple_of(MAX_BLOCK)];

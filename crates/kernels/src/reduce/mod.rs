@@ -10,7 +10,7 @@ pub use driver::{Reduction, reduce, reduce_pairs};
 use packmat_codecs::Stream;
 use packmat_codecs::vector::Order;
 pub use packmat_simd::Simd;
-use packmat_simd::{Core, Target};
+use packmat_simd::Target;
 use sums::{Compensated, Narrow, Products, Squares, Term, Values, Wide};
 
 use crate::Error;
@@ -46,6 +46,10 @@ pub fn sum_of_squares<'a>(
 }
 
 /// The sum of the products of two runs of the same length.
+///
+/// # Errors
+///
+/// It fails if the lengths differ.
 pub fn dot<'a>(
     target: Target,
     a: impl Into<Stream<'a>>,
@@ -57,10 +61,10 @@ pub fn dot<'a>(
 
 /// Zen 4 widens to f64 a third faster on 256 bits. Zen 5 does on 512.
 fn for_f64(target: Target) -> Target {
-    if Core::detect() == Core::Zen3Or4 { target.at_most_256_bits() } else { target }
+    target.without_split_vectors()
 }
 
-// The work stands in functions that are not generic, so that it is compiled once, here.
+// These are not generic over the caller's operands, so that they are compiled once, here.
 
 #[inline(never)]
 fn total_of_one<T: Term>(

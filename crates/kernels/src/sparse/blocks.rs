@@ -3,17 +3,13 @@
 //! A 4×4 block is row-major, so its vectors multiply the same four inputs over and over, and the
 //! lanes of each row are added only at the end of the row of blocks.
 
-use std::marker::PhantomData;
+use bytemuck::Pod;
+use packmat_simd::{Extras, MAX_LANES, Simd};
 
-use bytemuck::{Pod, Zeroable};
-use packmat_simd::{Extras, Kernel, MAX_LANES, Simd, Target};
-use packmat_tensor::{Block, BlockSparse};
-
-use super::BAND;
 use super::row::BlockRow;
 
 /// The types of a product, and its steps.
-pub(super) trait Arithmetic {
+pub(super) trait Operands {
     type Weight: Pod + Sync;
     type Input: Pod + Sync;
     type Sum: Pod;
@@ -103,7 +99,7 @@ impl FloatWeights for Fixed16Weights {
     }
 }
 
-impl<W: FloatWeights> Arithmetic for W {
+impl<W: FloatWeights> Operands for W {
     type Weight = W::Stored;
     type Input = f32;
     type Sum = f32;
@@ -176,7 +172,7 @@ impl<W: FloatWeights> Arithmetic for W {
 /// i16 times i16, added in a wrapping i32. That is exact in any order, so all targets agree.
 pub(super) struct Integers;
 
-impl Arithmetic for Integers {
+impl Operands for Integers {
     type Weight = i16;
     type Input = i16;
     type Sum = i32;
@@ -232,82 +228,5 @@ impl Arithmetic for Integers {
             totals[m] = s.sum_pairs_i32(&sums[m]);
         }
         totals
-    }
-}
-
-/// The sums of a band of rows for the rows of one pass.
-pub(super) struct Sums<'a, A: Arithmetic> {
-    pub(super) layer: &'a BlockSparse,
-    /// The band's part of the layer's row starts.
-    pub(super) starts: &'a [u32],
-    pub(super) weights: &'a [A::Weight],
-    pub(super) inputs: &'a [A::Input],
-    pub(super) sums: &'a mut [[A::Sum; BAND]],
-    pub(super) arithmetic: PhantomData<A>,
-}
-
-impl<A: Arithmetic> Sums<'_, A> {
-    pub(super) fn run(self, target: Target, batch: usize) {
-        match batch {
-            1 => target.run(Pass::<A, 1>(self)),
-            2 => target.run(Pass::<A, 2>(self)),
-            3 => target.run(Pass::<A, 3>(self)),
-            4 => target.run(Pass::<A, 4>(self)),
-            _ => target.run(Pass::<A, { super::PASS }>(self)),
-        }
-    }
-}
-
-struct Pass<'a, A: Arithmetic, const M: usize>(Sums<'a, A>);
-
-impl<A: Arithmetic, const M: usize> Kernel for Pass<'_, A, M> {
-    type Output = ();
-    const EXTRAS: Extras = A::EXTRAS;
-
-    #[inline(always)]
-    fn run<S: Simd>(self, s: S) {
-        let Sums { layer, starts, weights, inputs, sums, .. } = self.0;
-        let inputs = inputs.as_chunks::<4>().0.as_chunks::<M>().0;
-        let sums = &mut sums[..M];
-        let columns = layer.columns();
-        if layer.block() == Block::FourByFour {
-            let blocks = &weights.as_chunks().0[..columns.len()];
-            for (row, ends) in starts.windows(2).enumerate().take(BAND / 4) {
-                let kept = ends[0] as usize..ends[1] as usize;
-                let totals = A::block_row(
-                    s,
-                    BlockRow { blocks: &blocks[kept.clone()], columns: &columns[kept], inputs },
-                );
-                for m in 0..M {
-                    sums[m].as_chunks_mut().0[row] = totals[m];
-                }
-            }
-            return;
-        }
-        // Single weights are bound by fetching their inputs one by one, which vectors do not help.
-        for (row, ends) in starts.windows(2).enumerate().take(BAND) {
-            let kept = ends[0] as usize..ends[1] as usize;
-            let mut totals = [A::Sum::zeroed(); M];
-            for (weights, columns) in
-                weights[kept.clone()].chunks(256).zip(columns[kept].chunks(256))
-            {
-                let [mut partial, mut other] = [[A::Sum::zeroed(); M]; 2];
-                for (&weight, &column) in weights.iter().zip(columns) {
-                    let quads = &inputs[column as usize / 4];
-                    for m in 0..M {
-                        (partial[m], other[m]) = (
-                            other[m],
-                            A::mul_add(weight, quads[m][column as usize % 4], partial[m]),
-                        );
-                    }
-                }
-                for m in 0..M {
-                    totals[m] = A::add(totals[m], A::add(partial[m], other[m]));
-                }
-            }
-            for m in 0..M {
-                sums[m][row] = totals[m];
-            }
-        }
     }
 }

@@ -14,6 +14,19 @@ use crate::Error;
 /// Each output starts as the bias in the product's format. The products are added in a wrapping
 /// i32, the sum is shifted to the output's format with ties rounded up, then comes ReLU, and last
 /// it saturates. Every target and thread count gives the same integers.
+///
+/// ```
+/// use packmat_kernels::FixedProduct;
+/// use packmat_kernels::tensor::{Block, BlockSparse, DType, Fixed, Matrix};
+///
+/// let format = Fixed::<i16>::new(3)?; // from -8 to 8
+/// let weights = Matrix::new(&[0.5f32; 16][..], 4, 4)?;
+/// let layer = BlockSparse::from_nonzeros(weights, Block::FourByFour, DType::Fixed16(format))?;
+/// let mut y = [0; 4];
+/// FixedProduct::new(&layer, format, format)?.apply(&[format.encode(1.5); 4], &mut y)?;
+/// assert_eq!(format.decode(y[0]), 3.0);
+/// # Ok::<(), packmat_kernels::Error>(())
+/// ```
 #[derive(Clone, Debug)]
 pub struct FixedProduct<'a, T> {
     layer: &'a BlockSparse,
@@ -27,7 +40,11 @@ pub struct FixedProduct<'a, T> {
 }
 
 impl<'a, T: FixedInt> FixedProduct<'a, T> {
-    /// Checks that the layer is fixed16, and that `output` is no finer than the products are.
+    /// A product for inputs and outputs in these formats.
+    ///
+    /// # Errors
+    ///
+    /// It fails unless the layer is fixed16, and `output` is no finer than the products are.
     pub fn new(layer: &'a BlockSparse, input: Fixed<i16>, output: Fixed<T>) -> Result<Self, Error> {
         let refuse = |message: String| Err(packmat_tensor::Error::unsupported(message).into());
         let BlockWeights::Fixed16(weights, format) = layer.weights() else {
@@ -66,6 +83,10 @@ impl<'a, T: FixedInt> FixedProduct<'a, T> {
     }
 
     /// Multiplies `x`, row-major `[batch, cols]`, and overwrites `y`, `[batch, rows]`.
+    ///
+    /// # Errors
+    ///
+    /// It fails if those have other lengths.
     pub fn apply(&self, x: &[i16], y: &mut [T]) -> Result<(), Error> {
         Error::check_batch([self.layer.rows(), self.layer.cols()], x.len(), y.len())?;
         let shift = self.shift;

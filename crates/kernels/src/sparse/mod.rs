@@ -1,26 +1,35 @@
 //! Products with block-sparse weights.
+//!
+//! Each block meets the four inputs that its column names. So the inputs of a few rows of the batch
+//! are interleaved, four by four, and one pass over the weights serves them all:
+//!
+//! ```text
+//! interleave the inputs of each pass
+//! in each thread, for each band of rows, and each pass:
+//!     for each row of blocks:    sums = each block * its inputs        blocks
+//!     scale or round the band's sums, and write them
+//! ```
 
+mod band;
 mod blocks;
 mod fixed;
 mod row;
 
-use std::marker::PhantomData;
 use std::ops::Range;
 
-use blocks::{Arithmetic, Bf16Weights, F32Weights, Fixed16Weights, Sums};
+use band::{BAND, PASS, Sums};
+use blocks::{Bf16Weights, F32Weights, Fixed16Weights, Operands};
+use bytemuck::Pod;
 pub use fixed::FixedProduct;
-use packmat_simd::{Columns, Core, Extras, Kernel, Simd, Target};
+use packmat_simd::{Columns, Extras, Kernel, Simd, Target};
 use packmat_tensor::{BlockSparse, BlockWeights};
 
 use crate::finish::Finish;
+use crate::ranges::{even_parts, parts};
 use crate::scratch::with_scratch;
 use crate::threads;
 
-/// The most rows of the batch that one pass over the weights serves.
-const PASS: usize = 5;
-/// The rows that every pass visits before any goes on, so that their weights stay in cache.
-const BAND: usize = 256;
-/// A large batch is taken in parts of about this many inputs, which bounds the scratch memory.
+/// A large batch is taken in parts of about this many values, which bounds the scratch memory.
 const INPUT_VALUES: usize = 1 << 17;
 
 /// The lengths have been checked, and none is zero.
@@ -34,7 +43,7 @@ pub(crate) fn multiply(
     let store = |scale: f32| {
         move |first: usize, sums: &[f32], out: &mut [f32]| {
             let bias = finish.bias.map(|bias| &bias[first..]);
-            target.run(Scale { sums, scale, finish: Finish { bias, ..finish }, out });
+            target.run(WriteScaled { sums, scale, finish: Finish { bias, ..finish }, out });
             let width = out.len();
             finish.apply_costly_stage(target, Columns::new(out, width));
         }
@@ -52,14 +61,14 @@ pub(crate) fn multiply(
     }
 }
 
-struct Scale<'a> {
+struct WriteScaled<'a> {
     sums: &'a [f32],
     scale: f32,
     finish: Finish<'a>,
     out: &'a mut [f32],
 }
 
-impl Kernel for Scale<'_> {
+impl Kernel for WriteScaled<'_> {
     type Output = ();
     const EXTRAS: Extras = Extras::Nothing;
 
@@ -75,16 +84,16 @@ impl Kernel for Scale<'_> {
 /// Gets the first of some rows, their sums for one row of the batch, and their outputs.
 type Store<'a, S, T> = &'a (dyn Fn(usize, &[S], &mut [T]) + Sync);
 
-fn drive<A: Arithmetic, T: Send>(
+fn drive<O: Operands, T: Send>(
     target: Target,
     layer: &BlockSparse,
-    weights: &[A::Weight],
-    x: &[A::Input],
+    weights: &[O::Weight],
+    x: &[O::Input],
     y: &mut [T],
-    store: Store<'_, A::Sum, T>,
+    store: Store<'_, O::Sum, T>,
 ) {
     // Zen 4 broadcasts to 512 bits at half the rate, and loses up to a third by it. Zen 5 gains.
-    let target = if Core::detect() == Core::Zen3Or4 { target.at_most_256_bits() } else { target };
+    let target = target.without_split_vectors();
     let side = layer.block().side();
     let starts = layer.row_starts();
     let tasks =
@@ -98,7 +107,7 @@ fn drive<A: Arithmetic, T: Send>(
     for (x, y) in x.chunks(part * layer.cols()).zip(y.chunks_mut(part * layer.rows())) {
         threads::split(Columns::new(y, layer.rows()), tasks, &boundary, &|first, mut out| {
             let rows = first..first + out.width();
-            multiply_rows::<A>(target, layer, weights, x, rows, &mut |m, band, sums| {
+            multiply_rows::<O>(target, layer, weights, x, rows, &mut |m, band, sums| {
                 store(band.start, sums, &mut out.row(m)[band.start - first..band.end - first]);
             });
         });
@@ -108,47 +117,40 @@ fn drive<A: Arithmetic, T: Send>(
 /// Gets a row of the batch, some rows of the weights, and their sums.
 type Deliver<'a, S> = &'a mut dyn FnMut(usize, Range<usize>, &[S]);
 
-fn multiply_rows<A: Arithmetic>(
+fn multiply_rows<O: Operands>(
     target: Target,
     layer: &BlockSparse,
-    weights: &[A::Weight],
-    x: &[A::Input],
+    weights: &[O::Weight],
+    x: &[O::Input],
     rows: Range<usize>,
-    deliver: Deliver<'_, A::Sum>,
+    deliver: Deliver<'_, O::Sum>,
 ) {
     let cols = layer.cols();
     let side = layer.block().side();
     let batch = x.len() / cols;
     let padded = cols.next_multiple_of(4);
-    let passes = batch.div_ceil(PASS);
-    let pass_rows = |pass: usize| batch * pass / passes..batch * (pass + 1) / passes;
+    let passes = even_parts(batch, PASS);
     with_scratch(PASS * BAND + batch * padded, |scratch| {
         let (sums, inputs) = scratch.split_at_mut(PASS * BAND);
-        let sums = bytemuck::cast_slice_mut::<_, A::Sum>(sums);
-        let inputs = bytemuck::cast_slice_mut::<_, A::Input>(inputs);
-        // A pass finds the four inputs of a block side by side for all its rows.
-        let in_place = batch == 1 && cols == padded;
-        for pass in (0..passes).map(pass_rows).filter(|_| !in_place) {
-            let quads = inputs[pass.start * padded..pass.end * padded].as_chunks_mut::<4>().0;
-            for (m, row) in x[pass.start * cols..pass.end * cols].chunks(cols).enumerate() {
-                let (whole, rest) = row.as_chunks();
-                quads.chunks_exact_mut(pass.len()).zip(whole).for_each(|(to, quad)| to[m] = *quad);
-                if let Some(last) = quads.get_mut(whole.len() * pass.len() + m) {
-                    *last = bytemuck::Zeroable::zeroed();
-                    last[..rest.len()].copy_from_slice(rest);
-                }
+        let sums = bytemuck::cast_slice_mut::<_, O::Sum>(sums);
+        let inputs = bytemuck::cast_slice_mut::<_, O::Input>(inputs);
+        let inputs = if batch == 1 && cols == padded {
+            x
+        } else {
+            for pass in passes.clone() {
+                let to = &mut inputs[pass.start * padded..pass.end * padded];
+                interleave(&x[pass.start * cols..pass.end * cols], cols, to.as_chunks_mut().0);
             }
-        }
-        let inputs = if in_place { x } else { inputs };
-        for band in rows.clone().step_by(BAND).map(|start| start..rows.end.min(start + BAND)) {
-            for pass in (0..passes).map(pass_rows) {
-                let work = Sums::<A> {
+            inputs
+        };
+        for band in parts(rows, BAND) {
+            for pass in passes.clone() {
+                let work = Sums::<O> {
                     starts: &layer.row_starts()[band.start / side..=band.end.div_ceil(side)],
                     layer,
                     weights,
                     inputs: &inputs[pass.start * padded..pass.end * padded],
                     sums: sums.as_chunks_mut().0,
-                    arithmetic: PhantomData,
                 };
                 work.run(target, pass.len());
                 for (m, sums) in pass.zip(sums.chunks(BAND)) {
@@ -157,4 +159,17 @@ fn multiply_rows<A: Arithmetic>(
             }
         }
     });
+}
+
+/// Writes the first four values of each row of `x`, then the next four of each, and so on.
+fn interleave<T: Pod>(x: &[T], cols: usize, quads: &mut [[T; 4]]) {
+    let rows = x.len() / cols;
+    for (m, row) in x.chunks(cols).enumerate() {
+        let (whole, rest) = row.as_chunks();
+        quads.chunks_exact_mut(rows).zip(whole).for_each(|(to, quad)| to[m] = *quad);
+        if let Some(last) = quads.get_mut(whole.len() * rows + m) {
+            *last = [T::zeroed(); 4];
+            last[..rest.len()].copy_from_slice(rest);
+        }
+    }
 }

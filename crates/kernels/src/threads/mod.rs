@@ -122,6 +122,18 @@ pub(crate) fn for_each<T: Send, E: Send>(
     failure.into_inner().unwrap_or_else(PoisonError::into_inner).map_or(Ok(()), Err)
 }
 
+/// [`split`] into as many even parts as `work` multiply-adds repay, cut at multiples of `multiple`.
+pub(crate) fn split_evenly<T: Send>(
+    out: Columns<'_, T>,
+    work: usize,
+    multiple: usize,
+    task: &(dyn Fn(usize, Columns<'_, T>) + Sync),
+) {
+    let units = out.width().div_ceil(multiple);
+    let tasks = task_count(work).min(units);
+    split(out, tasks, &|part| units * part / tasks * multiple, task);
+}
+
 /// Calls `task` with the first column and the columns of each of `tasks` parts of `out`.
 /// `boundary` gives the column at which each part but the first starts.
 pub(crate) fn split<T: Send>(

@@ -13,6 +13,9 @@ const LEAST_TASK_OUTSIDE_POOL: usize = 1 << 22;
 /// A ready thread gives up after this long without a task. It may have started waiting in the
 /// middle of a task that the work needs, and only so does it get back to that.
 const MAX_WAIT: Duration = Duration::from_secs(1);
+/// After these, a ready thread offers its core to others. With more threads than cores, spinning would
+/// starve the one that has the work.
+const MOST_SPINS: u32 = 1000;
 
 pub(super) fn with_ready_threads<T: Send>(work: impl FnOnce() -> T + Send) -> T {
     /// Also when `work` panics.
@@ -22,41 +25,59 @@ pub(super) fn with_ready_threads<T: Send>(work: impl FnOnce() -> T + Send) -> T 
             self.0.store(true, Ordering::Relaxed);
         }
     }
-    thread_local! {
-        static ENGAGED: Cell<bool> = const { Cell::new(false) };
-    }
-    /// A thread that is inside one call must not start waiting for another, which may be waiting for it.
-    struct Engaged(bool);
-    impl Drop for Engaged {
-        fn drop(&mut self) {
-            ENGAGED.set(self.0);
-        }
-    }
 
     let done = AtomicBool::new(false);
     rayon::scope(|scope| {
         let _release = Release(&done);
-        let _engaged = Engaged(ENGAGED.replace(true));
+        let _engagement = Engagement::begin();
         scope.spawn_broadcast(|_, _| {
-            let engaged = Engaged(ENGAGED.replace(true));
-            let mut idle = 0u32;
-            let mut since = None;
-            while !engaged.0 && !done.load(Ordering::Relaxed) {
-                if rayon::yield_now() == Some(rayon::Yield::Executed) {
-                    (idle, since) = (0, None);
-                } else if idle < 1000 {
-                    idle += 1;
-                    std::hint::spin_loop();
-                } else if since.get_or_insert_with(Instant::now).elapsed() < MAX_WAIT {
-                    // With more threads than cores, spinning would starve the one that has the work.
-                    std::thread::yield_now();
-                } else {
-                    break;
-                }
+            let engagement = Engagement::begin();
+            if !engagement.was_engaged {
+                take_tasks_until(&done);
             }
         });
         work()
     })
+}
+
+/// Marks this thread as inside a call of [`with_ready_threads`]. It must then not start waiting for
+/// another call, which may be waiting for it.
+struct Engagement {
+    was_engaged: bool,
+}
+
+thread_local! {
+    static IS_ENGAGED: Cell<bool> = const { Cell::new(false) };
+}
+
+impl Engagement {
+    fn begin() -> Self {
+        Self { was_engaged: IS_ENGAGED.replace(true) }
+    }
+}
+
+impl Drop for Engagement {
+    fn drop(&mut self) {
+        IS_ENGAGED.set(self.was_engaged);
+    }
+}
+
+fn take_tasks_until(done: &AtomicBool) {
+    let mut spins = 0;
+    let mut idle_since = None;
+    while !done.load(Ordering::Relaxed) {
+        if rayon::yield_now() == Some(rayon::Yield::Executed) {
+            spins = 0;
+            idle_since = None;
+        } else if spins < MOST_SPINS {
+            spins += 1;
+            std::hint::spin_loop();
+        } else if idle_since.get_or_insert_with(Instant::now).elapsed() < MAX_WAIT {
+            std::thread::yield_now();
+        } else {
+            break;
+        }
+    }
 }
 
 pub(super) fn task_count(work: usize) -> usize {

@@ -62,14 +62,13 @@ impl WithStrips for Blocked<'_> {
                 let mut panel = Panel { levels, sources, step_bytes, turn: 0 };
                 let chunks = inputs.chunks(chunk);
                 let mut done = 0;
-                let mut written = 0;
                 while done < chunks.len() {
                     let first = done;
                     done += panel.multiply_some(s, &chunks[first..], &mut totals[first..]);
                     // At once, so that the stores go out while the next planes are multiplied.
                     if chunk + 1 == chunk_count {
-                        let start = written;
-                        written = done / inputs.planes_per_input();
+                        let start = first / inputs.planes_per_input();
+                        let written = done / inputs.planes_per_input();
                         outputs.write(s, &pass, totals, start..written);
                         outputs.prefetch_results(s, &pass, written..2 * written - start);
                     }

@@ -10,12 +10,12 @@ use super::outputs::Outputs;
 use super::pass::{Pass, Sums, WithStrips};
 use crate::planes::has_room_to_fuse;
 
-const MOST_PLANES: usize = 4;
+const MOST_FUSED_PLANES: usize = 4;
 const GROUP_PAIRS: usize = GROUP_STEPS / 2;
 const CHUNK_GROUPS: usize = CHUNK_STEPS / GROUP_STEPS;
 
 pub(super) fn takes(target: Target, planes: usize) -> bool {
-    planes <= MOST_PLANES && has_room_to_fuse(target.lanes(), target.registers())
+    planes <= MOST_FUSED_PLANES && has_room_to_fuse(target.lanes(), target.registers())
 }
 
 pub(super) fn multiply(target: Target, core: Core, outputs: Outputs<'_>) {
@@ -30,7 +30,7 @@ pub(super) fn multiply(target: Target, core: Core, outputs: Outputs<'_>) {
                 1 => target.run(Fused::<BITS, 1> { core, outputs }),
                 2 => target.run(Fused::<BITS, 2> { core, outputs }),
                 3 => target.run(Fused::<BITS, 3> { core, outputs }),
-                _ => target.run(Fused::<BITS, MOST_PLANES> { core, outputs }),
+                _ => target.run(Fused::<BITS, MOST_FUSED_PLANES> { core, outputs }),
             }
         }
     }
@@ -44,7 +44,7 @@ struct Fused<'a, const BITS: usize, const PLANES: usize> {
 }
 
 impl<const BITS: usize, const PLANES: usize> Fused<'_, BITS, PLANES> {
-    const WAITS_FOR_MEMORY: bool = BITS > 2 && PLANES < MOST_PLANES;
+    const WAITS_FOR_MEMORY: bool = BITS > 2 && PLANES < MOST_FUSED_PLANES;
 
     /// How far ahead each of so many streams is asked for. A wrong choice here, or of the number of
     /// streams, costs up to a fifth of the speed.

@@ -8,18 +8,19 @@ use std::ops::Range;
 use packmat_codecs::trellis::{MIDDLE, SEQUENCES, TrellisMatrix};
 use packmat_simd::{Columns, Extras, Kernel, ROUNDER, Simd, Target};
 
+use crate::bytes::LARGEST_BYTE;
 use crate::planes::WORK_PER_VALUE;
-use crate::scratch::{first_items, prefetch_values, with_scratch};
+use crate::scratch::{first_items, with_scratch};
+use crate::slices::prefetch_values;
 use crate::{Precision, threads};
 
 /// The sums of this many steps are exact in f32. Their levels fit into the first-level cache.
 pub(super) const CHUNK_STEPS: usize = 64;
-const LARGEST_BYTE: f32 = 127.0;
 /// [`Simd::dot_i8_twice`] permits 2 more than this, which rounding can add.
 const LARGEST_FOUR: f32 = 256.0;
 /// Between these, the steps of all planes are normal numbers, and no sum overflows.
-const LEAST_SPAN: f32 = 1e-30;
-const MOST_SPAN: f32 = 1e30;
+const LEAST_REACH: f32 = 1e-30;
+const MOST_REACH: f32 = 1e30;
 /// Sums count the levels from this byte. The half that is left to [`MIDDLE`] is added at the end.
 const WHOLE_MIDDLE: i32 = 64;
 
@@ -65,15 +66,19 @@ impl Inputs {
         let planes = batch * planes_per_input;
         let chunks = first_items(&mut self.chunks, geometry.steps().div_ceil(CHUNK_STEPS) * planes);
 
-        let tasks = threads::task_count(WORK_PER_VALUE * x.len()).min(batch);
-        let boundary = |task: usize| batch * task / tasks * planes_per_input;
-        threads::split(Columns::new(chunks, planes), tasks, &boundary, &|first, out| {
-            let x = &x[first / planes_per_input * geometry.cols..];
-            with_scratch(geometry.padded_cols(), |values| {
-                let adds_fours = target.pairs_bytes();
-                target.run(Prepare { matrix, x, planes_per_input, adds_fours, values, out });
-            });
-        });
+        let work = WORK_PER_VALUE.saturating_mul(x.len());
+        threads::split_evenly(
+            Columns::new(chunks, planes),
+            work,
+            planes_per_input,
+            &|first, out| {
+                let x = &x[first / planes_per_input * geometry.cols..];
+                with_scratch(geometry.padded_cols(), |values| {
+                    let adds_fours = target.pairs_bytes();
+                    target.run(Prepare { matrix, x, planes_per_input, adds_fours, values, out });
+                });
+            },
+        );
 
         self.offsets.clear();
         self.offsets.resize(batch, 0.0);
@@ -128,7 +133,8 @@ struct Prepare<'a> {
     matrix: &'a TrellisMatrix<'a>,
     x: &'a [f32],
     planes_per_input: usize,
-    /// Whether the product adds the terms of two quarters and two steps in 16 bits.
+    /// Whether the product adds the terms of two quarters and two steps in 16 bits. `S` cannot
+    /// tell: this kernel has no [`Extras`], so it may run as a plainer target than the product.
     adds_fours: bool,
     /// Room for one transformed input.
     values: &'a mut [f32],
@@ -161,8 +167,8 @@ impl Kernel for Prepare<'_> {
                 round_chunk(s, quarters(values, steps), adds_fours, planes);
                 largest_step = largest_step.max(planes[0].step);
             }
-            // Below the least span, the steps are too coarse for the input.
-            if largest_step < 2.0 * LEAST_SPAN / LARGEST_BYTE && x.iter().any(|&x| x != 0.0) {
+            // Below the least reach, the steps are too coarse for the input.
+            if largest_step < 2.0 * LEAST_REACH / LARGEST_BYTE && x.iter().any(|&x| x != 0.0) {
                 out.row(0)[first_plane].offset = f32::NAN;
             }
         }
@@ -192,22 +198,22 @@ fn round_chunk<S: Simd>(
     planes: &mut [Chunk],
 ) {
     let mut step = 1.0;
-    let mut least_span = LEAST_SPAN;
+    let mut least_reach = LEAST_REACH;
     for plane in planes {
-        let span = span(s, &values, adds_fours, least_span);
-        let sum = round_plane(s, &mut values, LARGEST_BYTE / span, &mut plane.words);
-        step *= span / LARGEST_BYTE;
+        let reach = reach(s, &values, adds_fours, least_reach);
+        let sum = round_plane(s, &mut values, LARGEST_BYTE / reach, &mut plane.words);
+        step *= reach / LARGEST_BYTE;
         plane.first_sum = (sum as i32).wrapping_mul(-WHOLE_MIDDLE);
         plane.step = step;
         plane.offset = (WHOLE_MIDDLE as f32 - MIDDLE) * sum * step;
         // The values are now what this plane left over, in its steps.
-        least_span = 0.5;
+        least_reach = 0.5;
     }
 }
 
 /// The magnitude that the largest byte is to stand for, or NaN if there is none.
 #[inline(always)]
-fn span<S: Simd>(s: S, values: &[&mut [f32]; SEQUENCES], adds_fours: bool, least: f32) -> f32 {
+fn reach<S: Simd>(s: S, values: &[&mut [f32]; SEQUENCES], adds_fours: bool, least: f32) -> f32 {
     // As integers, magnitudes keep their order and NaN is the greatest.
     let mut largest = s.splat_u32(0);
     for vector in 0..values[0].len() / S::LANES {
@@ -216,21 +222,21 @@ fn span<S: Simd>(s: S, values: &[&mut [f32]; SEQUENCES], adds_fours: bool, least
             let b = s.load(&second[vector * S::LANES..]);
             largest = s.max_i32(largest, s.max_i32(s.as_int(s.abs(a)), s.as_int(s.abs(b))));
             if adds_fours {
-                largest = s.max_i32(largest, s.as_int(span_of_fours(s, a, b)));
+                largest = s.max_i32(largest, s.as_int(reach_of_fours(s, a, b)));
             }
         }
     }
-    let largest = s.min(s.as_f32(largest), s.splat(MOST_SPAN));
+    let largest = s.min(s.as_f32(largest), s.splat(MOST_REACH));
     match s.extremes(largest, largest) {
-        [_, MOST_SPAN] => f32::NAN,
+        [_, MOST_REACH] => f32::NAN,
         [_, largest] => largest.max(least),
     }
 }
 
-/// The span at which those of one sign, among two neighbouring lanes of `a` and `b`, add up to at
+/// The reach at which those of one sign, among two neighbouring lanes of `a` and `b`, add up to at
 /// most [`LARGEST_FOUR`]. For values like a bell curve, it is seldom above their largest.
 #[inline(always)]
-fn span_of_fours<S: Simd>(s: S, a: S::F32, b: S::F32) -> S::F32 {
+fn reach_of_fours<S: Simd>(s: S, a: S::F32, b: S::F32) -> S::F32 {
     let sums = s.add(a, b);
     let magnitudes = s.add(s.abs(a), s.abs(b));
     let sums = s.add(sums, s.swap_lanes(sums, 1));

@@ -31,6 +31,7 @@ use packmat_simd::{Columns, Core, Target};
 
 use crate::finish::Finish;
 use crate::planes::dot_in_f64;
+use crate::ranges::even_part_len;
 use crate::scratch::{with_scratch, with_spare};
 use crate::{Error, Precision, threads};
 
@@ -55,10 +56,9 @@ impl Multiply<'_> {
     pub(crate) fn run(&self, x: &[f32], y: &mut [f32]) -> Result<(), Error> {
         let cols = self.matrix.geometry().cols;
         let batch = x.len() / cols;
-        let slabs = batch.div_ceil(MOST_PLANES / self.precision.planes());
-        let slab = batch.div_ceil(slabs);
+        let part = even_part_len(batch, MOST_PLANES / self.precision.planes());
         with_spare(|inputs: &mut Inputs| {
-            for (x, y) in x.chunks(slab * cols).zip(y.chunks_mut(slab * self.rows.len())) {
+            for (x, y) in x.chunks(part * cols).zip(y.chunks_mut(part * self.rows.len())) {
                 inputs.prepare(self.target, self.matrix, self.precision, x);
                 self.multiply(inputs, y);
                 for (input, (x, y)) in x.chunks(cols).zip(y.chunks_mut(self.rows.len())).enumerate()
@@ -74,7 +74,8 @@ impl Multiply<'_> {
 
     fn multiply(&self, inputs: &Inputs, y: &mut [f32]) {
         let Self { target, core, matrix, ref rows, finish, .. } = *self;
-        let tasks = threads::task_count(inputs.planes() * rows.len() * matrix.geometry().cols);
+        let weights = rows.len().saturating_mul(matrix.geometry().cols);
+        let tasks = threads::task_count(inputs.planes().saturating_mul(weights));
         let boundary = |task: usize| {
             let even = rows.len() * task / tasks + rows.start % TILE_ROWS;
             let rounded = (even + TASK_ROWS / 2) / TASK_ROWS * TASK_ROWS;
@@ -118,7 +119,7 @@ impl Multiply<'_> {
 
 #[cfg(test)]
 mod tests {
-    use packmat_codecs::trellis::{Geometry, Trellis};
+    use packmat_codecs::trellis::{Trellis, TrellisGeometry};
     use rand::{Rng, SeedableRng, rngs::SmallRng};
 
     use super::*;
@@ -127,7 +128,7 @@ mod tests {
     #[test]
     fn results_do_not_depend_on_the_core() {
         let mut rng = SmallRng::seed_from_u64(0);
-        let geometry = Geometry { codec: Trellis::Tcq4, rows: 90, cols: 320, kept: 0 };
+        let geometry = TrellisGeometry { codec: Trellis::Tcq4, rows: 90, cols: 320, kept: 0 };
         // As scales, any two of these bytes are an ordinary number.
         let bytes: Vec<u8> = (0..geometry.bytes()).map(|_| rng.random_range(0x38..0x48)).collect();
         let matrix = &TrellisMatrix::new(geometry, &bytes).unwrap();

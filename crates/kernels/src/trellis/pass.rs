@@ -139,10 +139,10 @@ impl<S: Simd, const STRIPS: usize, const PLANES: usize> Sums<S, STRIPS, PLANES> 
         unrolled::<PLANES>(
             #[inline(always)]
             |plane| {
-                let step = s.splat(chunks[plane].step);
+                let unit = s.splat(chunks[plane].step);
                 for strip in 0..STRIPS {
                     let sum = s.i32_to_f32(self.0[plane][strip]);
-                    totals[plane][strip] = s.mul_add(sum, step, totals[plane][strip]);
+                    totals[plane][strip] = s.mul_add(sum, unit, totals[plane][strip]);
                 }
             },
         );

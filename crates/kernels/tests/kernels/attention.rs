@@ -161,7 +161,7 @@ fn every_mask_matches_f64() {
     let padded = |is_padding: fn(usize) -> bool| Some(Vec::from_iter((0..270).map(is_padding)));
     let long = Case { queries: 19, tokens: 270, head_len: 8, ..SMALL };
     for is_causal in [true, false] {
-        for window in [None, Some(0), Some(1), Some(9), Some(200), Some(usize::MAX)] {
+        for window in [None, Some(1), Some(9), Some(200), Some(usize::MAX)] {
             Case { is_causal, window, ..long.clone() }.check();
         }
         for is_padding in [
@@ -318,15 +318,20 @@ fn misfits_are_named() {
     for cap in [0.0, 1e-40, f32::MAX, f32::NAN] {
         fails(attend(Attention::full().soft_cap(cap), [1, 8], 8), "from 1e-10 to 1e10");
     }
+    fails(attend(Attention::full().window(0), [1, 8], 8), "a window of 0");
+    fails(attend(Attention::full().scale(f32::NAN), [1, 8], 8), "the scale NaN");
     attend(Attention::causal(), [0, 8], 0).unwrap();
 
-    let rotations = Rotations::new(Pairs::Halves, &[1.0; 2], 0..1);
+    let rotations = Rotations::new(Pairs::Halves, &[1.0; 2], 0..1).unwrap();
     let turn = |len: usize, width: usize, head_len: usize| {
         rotations.apply(Target::default(), RowsMut::new(&mut vec![0.0; len], width)?, head_len)
     };
     fails(turn(8, 4, 4), "must be [1, 4]");
     fails(turn(6, 6, 4), "not whole heads of 4");
-    fails(turn(6, 6, 3), "has no 2 pairs");
+    fails(turn(6, 6, 3), "has no room for 2 pairs");
+    let of_base = |base| Rotations::new(Pairs::Halves, &Rotations::frequencies(base, 4), 0..1);
+    fails(of_base(0.0).map(drop), "the frequency inf");
+    fails(Rotations::new(Pairs::Halves, &[1.0], 0..usize::MAX).map(drop), "memory");
 }
 
 #[test]
@@ -354,6 +359,7 @@ fn rotations_meet_their_bound() {
             }
             let rotations =
                 Rotations::new(pairs, &Rotations::frequencies(1e4, turned), positions.clone())
+                    .unwrap()
                     .scaled(-2.0);
             for target in targets() {
                 let mut got = x.clone();

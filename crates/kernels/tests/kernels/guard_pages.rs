@@ -119,6 +119,24 @@ fn codecs_reductions_and_dense_products() {
 }
 
 #[test]
+fn products_with_rows_that_lie_apart() {
+    at_both_ends(|target, at_end, [first, second, third]| {
+        for [rows, cols] in SHAPES {
+            let ones = vec![1.0; rows * cols];
+            let bias = third.copy(&vec![2.0; rows], at_end);
+            let product = Product::new(Matrix::new(&ones[..], rows, cols).unwrap()).bias(bias);
+            // Two rows, with one value between them.
+            let x = first.copy(&vec![1.0; 2 * cols + 1], at_end);
+            let y = second.copy(&vec![0.0; 2 * rows + 1], at_end);
+            let x = Rows::strided(x, [2, cols], cols + 1).unwrap();
+            let results = RowsMut::strided(y, [2, rows], rows + 1).unwrap();
+            product.target(target).add_to_rows(x, results).unwrap();
+            assert_eq!([y[0], y[rows], y[2 * rows]], [cols as f32 + 2.0, 0.0, cols as f32 + 2.0]);
+        }
+    });
+}
+
+#[test]
 fn trellis_products() {
     at_both_ends(|target, at_end, [first, second, _]| {
         for (&codec, [rows, cols]) in
@@ -154,6 +172,8 @@ fn ggml_products() {
                     .unwrap();
                 for batch in [1, 5] {
                     let x = first.copy(&vec![1.0; batch * cols], at_end);
+                    // An outlier, which gets a term of its own.
+                    x[cols - 1] = 1e4;
                     let y = second.copy(&vec![f32::NAN; batch * rows], at_end);
                     product.apply(x, y).unwrap();
                     assert!(y.iter().all(|y| y.is_finite()));
@@ -194,7 +214,7 @@ fn rotations_and_attention() {
             let out = second.copy(&vec![f32::NAN; tokens * len], at_end);
             for pairs in [Pairs::Halves, Pairs::Neighbours] {
                 let rotations =
-                    Rotations::new(pairs, &Rotations::frequencies(100.0, len), 0..tokens);
+                    Rotations::new(pairs, &Rotations::frequencies(100.0, len), 0..tokens).unwrap();
                 rotations.apply(target, RowsMut::new(x, len).unwrap(), len).unwrap();
             }
             for kind in [CacheType::F32, CacheType::F16, CacheType::I8] {
@@ -209,7 +229,6 @@ fn rotations_and_attention() {
     });
 }
 
-/// A layer's weights are followed by its indices, so it is the inputs and outputs that are fenced.
 #[test]
 fn sparse_products() {
     let format = Fixed::new(3).unwrap();
@@ -227,7 +246,9 @@ fn sparse_products() {
                     block,
                     dtype,
                 )
-                .unwrap();
+                .and_then(|layer| layer.with_bias(&vec![0.0; rows]))
+                .unwrap()
+                .copied_by(|bytes| fenced_bytes(bytes, at_end));
                 let x = first.copy(&vec![1.0; batch * cols], at_end);
                 let y = second.copy(&vec![0.0; batch * rows], at_end);
                 Product::sparse(&layer).target(target).apply(x, y).unwrap();

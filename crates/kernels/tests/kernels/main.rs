@@ -11,9 +11,9 @@ mod ggml;
 mod guard_pages;
 mod reductions;
 mod rows;
-mod sparse;
 #[cfg(not(target_arch = "wasm32"))]
-mod teams;
+mod sharing;
+mod sparse;
 mod trellis;
 mod views;
 

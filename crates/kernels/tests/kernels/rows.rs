@@ -104,8 +104,8 @@ fn rows_that_do_not_fit_are_named() {
     assert!(message(Rows::new(&values, 5)).contains("not whole rows of 5"));
     assert!(message(Rows::new(&values, 0)).contains("not whole rows of 0"));
     assert!(message(Rows::strided(&values, [2, 4], 3)).contains("overlap"));
-    assert!(message(Rows::strided(&values, [3, 4], 5)).contains("do not hold 3 rows"));
-    assert!(message(Rows::strided(&values, [3, 4], usize::MAX)).contains("do not hold"));
+    assert!(message(Rows::strided(&values, [3, 4], 5)).contains("cannot hold 3 rows"));
+    assert!(message(Rows::strided(&values, [3, 4], usize::MAX)).contains("cannot hold"));
     assert!(message(Rows::new(&values, 4).unwrap().columns(2..5)).contains("not among the 4"));
 
     let product = Product::new(Matrix::new(&values[..], 3, 4).unwrap());

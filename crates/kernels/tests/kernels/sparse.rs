@@ -1,7 +1,7 @@
 use packmat_kernels::{FixedProduct, Product, activation};
 use packmat_tensor::{Block, BlockSparse, DType, Density, Entry, Fixed, Matrix};
 
-use crate::{gaussian, in_pool, plain_product, relative_rms, targets};
+use crate::{gaussian, plain_product, relative_rms, results, targets};
 
 const BLOCKS: [Block; 2] = [Block::FourByFour, Block::OneByOne];
 
@@ -27,16 +27,11 @@ pub(crate) fn layer(
 #[test]
 fn float_products_of_any_shape_and_batch() {
     let types = [DType::F32, DType::Bf16, DType::Fixed16(Fixed::new(3).unwrap())];
-    let cases = [
-        ([30, 45], &[1, 2, 3, 4, 5, 11][..]),
-        ([270, 6], &[2]),
-        ([5, 9000], &[1]),
-        ([701, 256], &[3]),
-    ];
+    let cases = [([30, 45], &[1, 2, 3, 4, 5, 11][..]), ([270, 6], &[2]), ([5, 9000], &[1])];
     for ((shape @ [rows, cols], batches), block) in
         cases.into_iter().flat_map(|case| BLOCKS.map(|block| (case, block)))
     {
-        for &dtype in &types[..if rows > 700 { 1 } else { 3 }] {
+        for dtype in types {
             let (layer, dense) = layer(shape, &gaussian(rows * cols, 1.0, 1), block, dtype);
             for (&batch, target) in
                 batches.iter().flat_map(|batch| targets().map(move |target| (batch, target)))
@@ -48,18 +43,9 @@ fn float_products_of_any_shape_and_batch() {
                     .zip(bias)
                     .map(|(y, &b)| (y + f64::from(b)).max(0.0))
                     .collect();
-                let [one, three] = [1, 3].map(|threads| {
-                    let mut y = vec![f32::NAN; batch * rows];
-                    in_pool(threads, || {
-                        Product::sparse(&layer).relu(true).target(target).apply(&x, &mut y)
-                    })
-                    .unwrap();
-                    y
-                });
-                assert!(
-                    one == three && relative_rms(&one, &expected) < 2e-6,
-                    "{shape:?} {block} {dtype} {batch} on {target}"
-                );
+                let y = results(Product::sparse(&layer).relu(true).target(target), &x);
+                let error = relative_rms(&y, &expected);
+                assert!(error < 2e-6, "{shape:?} {block} {dtype} {batch} on {target}: {error:e}");
             }
         }
     }

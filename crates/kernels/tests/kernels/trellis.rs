@@ -1,6 +1,6 @@
 //! Products with trellis-coded weights. The weights are random bytes, which cost no time to encode.
 
-use packmat_codecs::trellis::Geometry;
+use packmat_codecs::trellis::TrellisGeometry;
 use packmat_kernels::{Precision, Product};
 use packmat_tensor::{Bytes, Entry, Shape, Trellis, bf16, f16};
 use rand::{Rng, SeedableRng, rngs::SmallRng};
@@ -10,10 +10,10 @@ use crate::{
 };
 
 /// A matrix that keeps its first and its last column, laid out as docs/codecs.md says.
-pub(crate) fn random_bytes(codec: Trellis, rows: usize, cols: usize) -> (Geometry, Vec<u8>) {
+pub(crate) fn random_bytes(codec: Trellis, rows: usize, cols: usize) -> (TrellisGeometry, Vec<u8>) {
     let mut rng = SmallRng::seed_from_u64(rows as u64);
     let kept = [0, cols - 1];
-    let geometry = Geometry { codec, rows, cols, kept: kept.len() };
+    let geometry = TrellisGeometry { codec, rows, cols, kept: kept.len() };
     let mut bytes = vec![0; geometry.tiles() * geometry.tile_lines() * 64];
     rng.fill(&mut bytes[..]);
     let mut scale = || rng.random_range(0.5..1.0) * if rng.random() { 1.0 } else { -1.0 };
@@ -31,7 +31,10 @@ pub(crate) fn random_bytes(codec: Trellis, rows: usize, cols: usize) -> (Geometr
     (geometry, bytes)
 }
 
-pub(crate) fn entry_of(Geometry { codec, rows, cols, kept }: Geometry, bytes: Bytes) -> Entry {
+pub(crate) fn entry_of(
+    TrellisGeometry { codec, rows, cols, kept }: TrellisGeometry,
+    bytes: Bytes,
+) -> Entry {
     Entry::from_trellis("w", codec, Shape::new([rows, cols]).unwrap(), kept, bytes).unwrap()
 }
 
@@ -100,7 +103,7 @@ fn an_input_that_is_not_finite_spoils_only_its_own_results() {
 /// sets the step, and all others lie just short of half a step.
 #[test]
 fn the_bound_for_any_operands_holds() {
-    let geometry = Geometry { codec: Trellis::Tcq3, rows: 1, cols: 64, kept: 0 };
+    let geometry = TrellisGeometry { codec: Trellis::Tcq3, rows: 1, cols: 64, kept: 0 };
     let ones = bf16::ONE.to_le_bytes().repeat(16 + 64);
     // Every number is 0, so every level is the lowest.
     let weights = entry_of(geometry, Bytes::new([vec![0; 6 * 64], ones].concat()));
@@ -126,7 +129,7 @@ fn the_bound_for_any_operands_holds() {
 
 #[test]
 fn the_highest_levels_and_equal_inputs_do_not_overflow() {
-    let geometry = Geometry { codec: Trellis::Tcq3, rows: 1, cols: 64, kept: 0 };
+    let geometry = TrellisGeometry { codec: Trellis::Tcq3, rows: 1, cols: 64, kept: 0 };
     let ones = bf16::ONE.to_le_bytes().repeat(16 + 64);
     // Two odd numbers negate all the zeros that follow, which makes those the highest level.
     let lines = [vec![1 << 5 | 1 << 2; 64], vec![0; 5 * 64]].concat();

@@ -44,7 +44,7 @@ pub(super) fn through_layer(
     let operands = [Stage::Queries, Stage::Keys, Stage::Values].map(|stage| &seen[&stage][..]);
     let [mut queries, mut keys, values] = through_attention(layer, operands, len, &attended)?;
     let mut positions = Positions::backwards(&layer.config, 0..len);
-    let rotations = positions.rotations(&layer.reach.rope);
+    let rotations = positions.rotations(&layer.reach.rope)?;
     rotations.apply(&mut queries, layer.config.heads)?;
     rotations.apply(&mut keys, layer.config.kv_heads)?;
     let mut input = through(&layer.query, maybe(&layer.query_norm, Stage::PlainQueries, queries))?;

@@ -5,7 +5,8 @@ use packmat_codecs::{InputStatistics, largest_magnitude};
 use rayon::prelude::*;
 
 use super::write::Sink;
-use crate::progress::{PIECE, TASK, ranges, report};
+use crate::pieces::{PIECE, TASK, ranges};
+use crate::progress::report;
 use crate::scratch::with_values;
 use crate::{Codec, DType, Distortion, Entry, Error, Ggml, Progress, Stream, Target};
 
@@ -45,14 +46,14 @@ impl Flat {
     }
 }
 
-pub(crate) struct Encoder<'a> {
+pub(crate) struct FlatEncoder<'a> {
     pub(super) entry: &'a Entry,
     pub(super) codec: Flat,
     pub(super) scale: f32,
     statistics: Option<InputStatistics>,
 }
 
-impl<'a> Encoder<'a> {
+impl<'a> FlatEncoder<'a> {
     /// Checks the source, and reads it once if the codec needs a scale.
     pub(crate) fn new(
         entry: &'a Entry,

@@ -1,17 +1,18 @@
 //! How a tensor's blob is to be read.
 
-use packmat_codecs::trellis::Geometry;
+use packmat_codecs::trellis::TrellisGeometry;
 
 use super::manifest;
 use crate::model::entry::Content;
 use crate::{DType, Entry};
 
 /// The fields of a tensor's record that depend on its encoding.
-pub(super) struct Form {
+pub(crate) struct Form {
     pub(super) dtype: DType,
     pub(super) scale: f32,
     pub(super) bytes: usize,
     pub(super) layout: u32,
+    /// As [`TensorRecord::kept`](manifest::TensorRecord::kept).
     pub(super) kept: usize,
     pub(super) block_side: usize,
     pub(super) has_bias: bool,
@@ -30,7 +31,7 @@ impl Form {
         }
     }
 
-    pub(super) fn trellis(geometry: Geometry) -> Self {
+    pub(crate) fn trellis(geometry: TrellisGeometry) -> Self {
         let dense = Self::dense(DType::Trellis(geometry.codec), 1.0, geometry.bytes());
         Self { layout: manifest::TRELLIS, kept: geometry.kept, ..dense }
     }

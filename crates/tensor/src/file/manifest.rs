@@ -1,6 +1,6 @@
 //! packmat's own blob: a header, the records that it counts, and a checksum of all that.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
 use packmat_fields::{Record, Text, Visitor};
 
@@ -85,6 +85,7 @@ impl Manifest {
         fn list(records: &[impl Record], bytes: &mut Vec<u8>) -> Result<(), packmat_fields::Error> {
             records.iter().try_for_each(|record| packmat_fields::write(record, bytes))
         }
+        self.check_prefixes()?;
         let header = Header {
             version: VERSION,
             tensors: self.tensors.len() as u32,
@@ -139,13 +140,24 @@ impl Manifest {
                 "its format version is {version}, not {VERSION}; upgrade packmat"
             )));
         }
-        Ok(Self {
+        let manifest = Self {
             tensors: list(header.tensors, &mut rest)?,
             metadata: list(header.metadata, &mut rest)?,
             files: list(header.files, &mut rest)?,
             blobs: list(header.blobs, &mut rest)?,
             weight_files: list(header.weight_files.unwrap_or(0), &mut rest)?,
-        })
+        };
+        manifest.check_prefixes()?;
+        Ok(manifest)
+    }
+
+    fn check_prefixes(&self) -> Result<(), Error> {
+        let mut prefixes = HashSet::new();
+        if self.weight_files.iter().all(|file| prefixes.insert(&file.prefix.0)) {
+            Ok(())
+        } else {
+            Err(Error::invalid("two of its weight files have the same prefix"))
+        }
     }
 }
 

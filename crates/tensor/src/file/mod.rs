@@ -14,6 +14,7 @@ mod write;
 pub use write::StoreWriter;
 #[cfg(feature = "files")]
 pub(crate) use {
-    encode::{Encoder, Flat},
+    encode::{Flat, FlatEncoder},
+    form::Form,
     write::{Sink, check_foreign_blobs},
 };

@@ -1,6 +1,6 @@
 //! Opening an `.sbs` file.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 
 use super::manifest::{self, Manifest, TensorRecord};
 use super::toc;
@@ -17,6 +17,10 @@ impl Store {
     /// the values would change, and truncating it kills this process. To rule that out, pass
     /// [`Bytes::read`] to [`from_bytes`](Self::from_bytes). Other formats, and files of gemma.cpp
     /// 0.1.4 and before, need `packmat_formats::open`.
+    ///
+    /// # Errors
+    ///
+    /// It fails if the file cannot be mapped, or as [`from_bytes`](Self::from_bytes) does.
     #[cfg(feature = "files")]
     pub fn open(path: impl AsRef<std::path::Path>) -> Result<Self, Error> {
         let store = Bytes::map(&path).map_err(Error::from).and_then(Self::from_bytes);
@@ -25,6 +29,11 @@ impl Store {
 
     /// Opens an `.sbs` file that is in memory. If its address is no multiple of 8, it is copied first;
     /// [`include_aligned!`](crate::include_aligned) embeds a file so that it is not.
+    ///
+    /// # Errors
+    ///
+    /// It fails if the file is no `.sbs` file with a current table of contents, is truncated or
+    /// damaged, is past a limit, or has a later format version.
     pub fn from_bytes(file: Bytes) -> Result<Self, Error> {
         Self::from_blobs(&BlobStore::new(file)?)?.ok_or_else(|| {
             Error::unsupported("it has no current table of contents; if an older gemma.cpp wrote it, open it with packmat-formats")
@@ -94,10 +103,6 @@ fn read_manifest(
         })?;
     }
     *store.metadata_mut() = manifest::from_pairs(manifest.metadata);
-    let mut prefixes = HashSet::new();
-    if !manifest.weight_files.iter().all(|file| prefixes.insert(&file.prefix.0)) {
-        return Err(Error::invalid("two of its weight files have the same prefix"));
-    }
     store.weight_files_mut().extend(manifest.weight_files.into_iter().map(|file| WeightFile {
         path: file.path.0,
         prefix: file.prefix.0,

@@ -1,4 +1,4 @@
-//! gemma.cpp's table of contents, for readers of its older files.
+//! gemma.cpp's table of contents. packmat writes one too, so that gemma.cpp can read its files.
 
 use packmat_fields::{Record, Visitor};
 
@@ -6,6 +6,9 @@ use crate::{Bytes, Codec, DType, Entry, Error, MAX_METADATA_BYTES, Shape};
 
 /// The key of the blob.
 pub const KEY: &str = "toc";
+
+/// The types with higher numbers are packmat's own, and gemma.cpp may give those to others.
+const LAST_TYPE: u32 = 8;
 
 /// The first byte of a key in the files of gemma.cpp 0.1.4 and before, and the codec it stands for.
 pub const PREFIXES: [(char, Codec); 5] =
@@ -29,6 +32,10 @@ pub struct Row {
 
 impl Row {
     /// The tensor, given its blob.
+    ///
+    /// # Errors
+    ///
+    /// It fails if the blob's size or the scale does not suit the row.
     pub fn entry(&self, name: &str, blob: Bytes) -> Result<Entry, Error> {
         if self.dtype == DType::Unknown {
             let what = format!("type {}", self.number);
@@ -85,22 +92,27 @@ impl Record for Stored {
 }
 
 /// Parses the blob.
+///
+/// # Errors
+///
+/// It fails if the blob is damaged or past the limit.
 pub fn read(mut bytes: &[u8]) -> Result<Vec<Row>, Error> {
     Error::check_limit("the size of the toc", bytes.len() as u64, MAX_METADATA_BYTES)?;
     let mut rows = Vec::new();
     while !bytes.is_empty() {
         let message = packmat_fields::read::<Stored>(bytes)?;
         let Stored { key, dtype: number, rows: height, cols, scale, .. } = message.value;
-        let dtype = DType::from_number(number).filter(|_| number <= DType::I8.number());
+        let dtype = DType::from_number(number).filter(|_| number <= LAST_TYPE);
         let dtype = dtype.unwrap_or(DType::Unknown);
-        let shape = [height as usize, cols as usize][usize::from(height == 1)..].to_vec();
+        let cols = cols as usize;
+        let shape = if height == 1 { vec![cols] } else { vec![height as usize, cols] };
         rows.push(Row { key, dtype, number, shape, scale });
         bytes = message.rest;
     }
     Ok(rows)
 }
 
-/// Appends a row for `entry`, stored as `dtype`, if gemma.cpp can describe it.
+/// Appends a row for the tensor under `key`, if gemma.cpp can describe it.
 pub(super) fn append(
     toc: &mut Vec<u8>,
     key: &str,

@@ -8,14 +8,12 @@ use std::sync::Arc;
 use packmat_blobstore::BlobWriter;
 use packmat_fields::Text;
 
-use super::encode::{Encoder, Flat};
+use super::encode::{Flat, FlatEncoder};
 use super::form::Form;
 use super::manifest::{self, BlobRecord, FileRecord, Manifest, TensorRecord, WeightFileRecord};
 use super::toc;
-use crate::pack::trellis::TrellisPlan;
-use crate::{
-    AtomicFile, Codec, Distortion, Entry, Error, Key, MAX_NAME_BYTES, Progress, Store, Trellis,
-};
+use crate::model::store::check_name;
+use crate::{AtomicFile, Codec, Distortion, Entry, Error, Key, Progress, Store};
 
 /// gemma.cpp gives these keys a meaning of their own.
 const RESERVED: [&str; 4] = [toc::KEY, "config", "tokenizer", manifest::KEY];
@@ -24,6 +22,16 @@ const RESERVED: [&str; 4] = [toc::KEY, "config", "tokenizer", manifest::KEY];
 ///
 /// After an error in the middle of a tensor the writer refuses to go on, so a file is never
 /// finished with a part missing.
+///
+/// ```
+/// use packmat_tensor::{Bytes, Codec, DType, Entry, Store, StoreWriter, Tensor};
+///
+/// let mut writer = StoreWriter::new(Vec::new(), &())?;
+/// writer.encode(&Entry::new("up", Tensor::from_values([2, 64], vec![0.5f32; 128])?), Codec::I8)?;
+/// let model = Store::from_bytes(Bytes::new(writer.finish()?))?;
+/// assert_eq!(model.get("up")?.dtype(), DType::I8);
+/// # Ok::<(), packmat_tensor::Error>(())
+/// ```
 pub struct StoreWriter<'a, W = AtomicFile> {
     blobs: BlobWriter<W>,
     manifest: Manifest,
@@ -36,11 +44,19 @@ pub struct StoreWriter<'a, W = AtomicFile> {
 
 impl StoreWriter<'_> {
     /// Starts a file that replaces `path` on [`commit`](Self::commit), and not before.
+    ///
+    /// # Errors
+    ///
+    /// It fails if no file can be made beside `path`.
     pub fn create(path: impl AsRef<Path>) -> Result<Self, Error> {
         Self::new(AtomicFile::create(&path).map_err(|error| Error::from(error).in_file(path))?, &())
     }
 
     /// Finishes the file and puts it in place.
+    ///
+    /// # Errors
+    ///
+    /// It fails as [`finish`](Self::finish) does, or if the file cannot be put in place.
     pub fn commit(self) -> Result<(), Error> {
         let path = self.blobs.get_ref().destination().to_owned();
         self.finish().and_then(|file| Ok(file.commit()?)).map_err(|error| error.in_file(path))
@@ -49,6 +65,10 @@ impl StoreWriter<'_> {
 
 impl<'a, W: Write> StoreWriter<'a, W> {
     /// Starts a file on any stream.
+    ///
+    /// # Errors
+    ///
+    /// It fails if the stream does.
     pub fn new(out: W, progress: &'a dyn Progress) -> Result<Self, Error> {
         let blobs = BlobWriter::new(out)?;
         let manifest = Manifest::default();
@@ -65,6 +85,11 @@ impl<'a, W: Write> StoreWriter<'a, W> {
     }
 
     /// Writes a tensor as it is.
+    ///
+    /// # Errors
+    ///
+    /// It fails if the name is taken or too long, if the values are unknown or damaged, if the
+    /// stream fails, or if the progress asks to stop.
     pub fn add(&mut self, entry: &Entry) -> Result<(), Error> {
         entry.expect_known()?;
         let progress = self.progress;
@@ -73,11 +98,16 @@ impl<'a, W: Write> StoreWriter<'a, W> {
 
     /// Writes a tensor of real numbers densely with `codec`, in the caller's rayon pool, and
     /// tells what that lost.
+    ///
+    /// # Errors
+    ///
+    /// It fails as [`add`](Self::add) does, if the tensor holds no real numbers or has a bias, or
+    /// if the codec cannot hold a value.
     pub fn encode(&mut self, entry: &Entry, codec: Codec) -> Result<Distortion, Error> {
-        self.encode_with(Encoder::new(entry, Flat::Stream(codec), None)?)
+        self.encode_with(FlatEncoder::new(entry, Flat::Stream(codec), None)?)
     }
 
-    pub(crate) fn encode_with(&mut self, encoder: Encoder<'_>) -> Result<Distortion, Error> {
+    pub(crate) fn encode_with(&mut self, encoder: FlatEncoder<'_>) -> Result<Distortion, Error> {
         let entry = encoder.entry;
         let progress = self.progress;
         let dtype = encoder.codec.dtype();
@@ -85,18 +115,13 @@ impl<'a, W: Write> StoreWriter<'a, W> {
         self.tensor(entry, form, |write| encoder.run(progress, write))
     }
 
-    pub(crate) fn encode_trellis(
-        &mut self,
-        plan: &TrellisPlan<'_>,
-        codec: Trellis,
-    ) -> Result<Distortion, Error> {
-        let progress = self.progress;
-        let form = Form::trellis(plan.geometry(codec));
-        self.tensor(plan.entry, form, |write| plan.encode(codec, progress, write))
-    }
-
     /// Writes all of `store` but its tensors: metadata, side files, the list of weight files and
     /// foreign blobs.
+    ///
+    /// # Errors
+    ///
+    /// It fails if one of them is damaged, if a blob is empty or its key is taken, or if the stream
+    /// fails.
     pub fn add_attachments(&mut self, store: &Store) -> Result<(), Error> {
         check_foreign_blobs(store)?;
         self.manifest.metadata.extend(manifest::to_pairs(store.metadata()));
@@ -108,7 +133,7 @@ impl<'a, W: Write> StoreWriter<'a, W> {
             }
         }));
         for (name, _) in store.files() {
-            Error::check_limit("the length of a name", name.len() as u64, MAX_NAME_BYTES)?;
+            check_name(name)?;
             let bytes = store.file(name)?.unwrap_or_else(|| crate::Bytes::new([]));
             let key = if bytes.is_empty() { String::new() } else { self.generate_key() };
             let ((), checksum) = self.blob(&key, |write| write(&bytes))?;
@@ -124,6 +149,11 @@ impl<'a, W: Write> StoreWriter<'a, W> {
 
     /// Writes the lists of tensors and gives back the stream. A file from
     /// [`create`](StoreWriter::create) needs [`commit`](StoreWriter::commit) instead, or it is discarded.
+    ///
+    /// # Errors
+    ///
+    /// It fails if the stream does, if an earlier error left a tensor incomplete, or if the names
+    /// and metadata are past their limit.
     pub fn finish(mut self) -> Result<W, Error> {
         let toc = std::mem::take(&mut self.toc);
         self.listed_blob(toc::KEY.into(), &toc)?;
@@ -135,13 +165,14 @@ impl<'a, W: Write> StoreWriter<'a, W> {
         Ok(self.blobs.finish()?)
     }
 
-    fn tensor<T>(
+    /// Writes a tensor with the name, the shape and the source type of `entry`, whose bytes `fill` gives.
+    pub(crate) fn tensor<T>(
         &mut self,
         entry: &Entry,
         form: Form,
         fill: impl FnOnce(Sink<'_>) -> Result<T, Error>,
     ) -> Result<T, Error> {
-        Error::check_limit("the length of a name", entry.name.len() as u64, MAX_NAME_BYTES)?;
+        check_name(&entry.name)?;
         if !self.names.insert(entry.name.clone()) {
             return Err(entry.locate(Error::invalid("two tensors have this name")));
         }
@@ -151,7 +182,8 @@ impl<'a, W: Write> StoreWriter<'a, W> {
             _ => self.generate_key(),
         };
         let (result, checksum) = self.blob(&key, fill)?;
-        if form.layout == manifest::DENSE {
+        // The `toc` cannot say that a matrix is transposed.
+        if form.layout == manifest::DENSE && !entry.is_transposed {
             toc::append(&mut self.toc, &key, &entry.shape, form.dtype, form.scale)?;
         }
         self.manifest.tensors.push(TensorRecord {
@@ -162,7 +194,7 @@ impl<'a, W: Write> StoreWriter<'a, W> {
             source_dtype: entry.source_dtype.number(),
             shape: entry.shape.iter().map(|&dim| dim as u64).collect(),
             scale: form.scale,
-            layout: form.layout + if entry.is_transposed { manifest::TRANSPOSED } else { 0 },
+            layout: form.layout | if entry.is_transposed { manifest::TRANSPOSED } else { 0 },
             kept: form.kept as u64,
             block_height: form.block_side as u32,
             block_width: form.block_side as u32,

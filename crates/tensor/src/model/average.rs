@@ -16,9 +16,14 @@ const TASK: usize = 1 << 13;
 /// Its block-sparse layers stay such, with their bias, and are computed at once; other sparse
 /// tensors become dense.
 ///
-/// It fails if the models differ in their tensors, or unless all weights and their sum are positive
-/// and finite.
+/// # Errors
+///
+/// It fails if there is no model, if the models differ in their tensors, or unless all weights and
+/// their sum are positive and finite.
 pub fn average(models: &[(&Store, f64)]) -> Result<Store, Error> {
+    let &[(first_model, _), ..] = models else {
+        return Err(Error::invalid("there are no models to average"));
+    };
     let weights = models.iter().map(|&(_, weight)| weight);
     let total: f64 = weights.clone().sum();
     if let Some(weight) =
@@ -27,7 +32,6 @@ pub fn average(models: &[(&Store, f64)]) -> Result<Store, Error> {
         let message = format!("weights and their sum must be positive and finite, not {weight}");
         return Err(Error::invalid(message));
     }
-    let first_model = models[0].0;
     let terms: Arc<[Term]> = models
         .iter()
         .map(|&(model, weight)| {
@@ -43,7 +47,7 @@ pub fn average(models: &[(&Store, f64)]) -> Result<Store, Error> {
 
 /// `model` in f32, with the same matrices transposed as in `first`.
 fn dense_like(model: &Store, first: &Store) -> Result<Store, Error> {
-    let dense = model.decoded(Some(DType::F32))?;
+    let dense = model.unpacked_keeping_transposes(Some(DType::F32))?;
     let like_first =
         |entry: &Entry| entry.oriented(first.get(entry.name()).is_ok_and(Entry::is_transposed));
     dense.with_entries(dense.entries().iter().map(like_first).collect::<Result<Vec<_>, _>>()?)
@@ -59,7 +63,9 @@ fn mean_in_its_layout(original: &Entry, terms: &Arc<[Term]>) -> Result<Entry, Er
     let name = original.name();
     let mut mean = dense_mean(name, terms)?;
     if let Ok(layer) = original.block_sparse() {
-        let mut blocks = BlockSparse::from_nonzeros(mean.matrix()?, layer.block(), DType::F32)?;
+        let read = |start, out: &mut [f32]| mean.read_f32(start, out);
+        let mut blocks =
+            BlockSparse::nonzero_rows(mean.shape.clone(), &read, layer.block(), DType::F32)?;
         if layer.bias().is_some() {
             blocks = blocks.with_bias(&dense_mean(&format!("{name}.bias"), terms)?.to_f32()?)?;
         }
@@ -74,7 +80,7 @@ fn dense_mean(name: &str, terms: &Arc<[Term]>) -> Result<Entry, Error> {
     for Term { dense, .. } in terms.iter() {
         let entry = dense.get(name)?;
         // The error is to show the shapes that the models themselves have.
-        entry.oriented(false)?.expect_shape(first.oriented(false)?.shape())?;
+        entry.in_model_orientation()?.expect_shape(first.in_model_orientation()?.shape())?;
         if !(first.is_real() && entry.is_real() || first.same_bytes(entry)?) {
             let message = "it differs between the models, and only real numbers can be averaged";
             return Err(dense.locate(Error::invalid(message)).in_tensor(name));

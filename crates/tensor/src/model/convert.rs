@@ -8,14 +8,14 @@ use half::f16;
 use packmat_codecs::ggml::GgmlMatrix;
 
 use crate::model::entry::Content;
-use crate::progress::{TASK, ranges};
+use crate::pieces::{TASK, ranges};
 use crate::scratch::{with_bytes, with_values};
 use crate::types::fp8;
 use crate::{DType, Entry, Error, Layout, Stream, Target, threads};
 
 impl Entry {
     /// Whether [`read_f32`](Self::read_f32) works: not for strings, complex numbers, or floats of
-    /// fewer than 8 bits.
+    /// fewer than 8 bits. Those of ggml's types that are only listed and copied do count.
     #[doc(hidden)]
     pub fn is_numeric(&self) -> bool {
         self.is_real() || plain_to_f32(self.dtype, &[], &mut []).is_some()
@@ -23,6 +23,10 @@ impl Entry {
 
     /// Fills `out` with the real values from index `start` of the dense flattening on. Wider types
     /// are rounded, and an f64 past the range of f32 becomes infinite.
+    ///
+    /// # Errors
+    ///
+    /// It fails if the tensor has no such values, or if its type cannot be read as numbers.
     pub fn read_f32(&self, start: usize, out: &mut [f32]) -> Result<(), Error> {
         let count = self.shape.count();
         let end = start.saturating_add(out.len());
@@ -107,6 +111,10 @@ impl Entry {
     }
 
     /// All the real values, in row-major order.
+    ///
+    /// # Errors
+    ///
+    /// It fails if the type cannot be read as numbers, or if there is not enough memory.
     pub fn to_f32(&self) -> Result<Vec<f32>, Error> {
         let mut values = Vec::new();
         values
@@ -119,6 +127,10 @@ impl Entry {
 
     /// The same values, dense and as `dtype`, decoded on demand. Real numbers can become f16,
     /// bf16, f32 or f64; other types only stay as they are. Checksums are not consulted.
+    ///
+    /// # Errors
+    ///
+    /// It fails for any other pair of types, and if the type cannot be read.
     pub fn decoded(&self, dtype: DType) -> Result<Self, Error> {
         self.expect_readable()?;
         let source = self.clone();
@@ -130,9 +142,7 @@ impl Entry {
                     source.read_bytes(start, out)
                 })
             }
-            _ if self.is_real()
-                && matches!(dtype, DType::F16 | DType::Bf16 | DType::F32 | DType::F64) =>
-            {
+            _ if self.is_real() && dtype.is_plain_float() => {
                 Self::computed(&self.name, dtype, self.shape.clone(), move |start, out| {
                     threads::for_each_chunk(out, dtype.size_of(TASK), |offset, out| {
                         source.read_as(dtype, start + offset / dtype.size_of(1), out)
@@ -144,10 +154,15 @@ impl Entry {
                 self.dtype
             )))),
         };
-        Ok(Self { is_transposed: self.is_transposed, ..decoded? })
+        Ok(Self { is_transposed: self.is_transposed, file: self.file.clone(), ..decoded? })
     }
 
     /// Whether two dense tensors have the same type, shape, scale and bytes.
+    ///
+    /// # Errors
+    ///
+    /// It fails if the bytes have to be compared, but one of the tensors is block-sparse,
+    /// trellis-coded or of an unknown type, or cannot be computed.
     pub fn same_bytes(&self, other: &Self) -> Result<bool, Error> {
         if (self.dtype, &self.shape, self.scale) != (other.dtype, &other.shape, other.scale) {
             return Ok(false);

@@ -1,8 +1,8 @@
 //! Comparing two models.
 
-use rayon::prelude::*;
+use std::ops::Range;
 
-use crate::progress::{PIECE, TASK, ranges, report};
+use crate::pieces::{TASK, fold_tasks, ranges};
 use crate::scratch::with_values;
 use crate::{DType, Distortion, Entry, Error, Progress, Shape, Store, Target};
 
@@ -36,13 +36,18 @@ pub struct Difference {
 }
 
 /// Compares the tensors of two models by name, piece by piece. The worst come first.
+///
+/// # Errors
+///
+/// It fails if a tensor is damaged or cannot be read, or if `progress` asks to stop. A difference
+/// is no failure.
 pub fn diff(
     first: &Store,
     second: &Store,
     progress: &dyn Progress,
 ) -> Result<Vec<Difference>, Error> {
-    let first = first.decoded(Some(DType::F32))?;
-    let second = second.decoded(Some(DType::F32))?;
+    let first = first.unpacked_keeping_transposes(Some(DType::F32))?;
+    let second = second.unpacked_keeping_transposes(Some(DType::F32))?;
     let mut differences = Vec::new();
     for a in first.entries() {
         let comparison =
@@ -86,14 +91,15 @@ pub fn mean_snr_db<'a>(tensors: impl IntoIterator<Item = (&'a Entry, Distortion)
 }
 
 fn compare(a: &Entry, b: &Entry, progress: &dyn Progress) -> Result<Comparison, Error> {
-    let shape_of_a = a.oriented(false)?.shape;
-    let shape_of_b = b.oriented(false)?.shape;
+    let shape_of_a = a.in_model_orientation()?.shape;
+    let shape_of_b = b.in_model_orientation()?.shape;
     if shape_of_a != shape_of_b {
         return Ok(Comparison::Shapes(shape_of_a, shape_of_b));
     }
     // A transposed matrix is usually compressed, and so is slow to read down its columns.
     let is_transposed = (a.is_transposed || b.is_transposed) && a.is_real() && b.is_real();
-    let [a, b] = &[a.oriented(is_transposed)?, b.oriented(is_transposed)?];
+    let a = &a.oriented(is_transposed)?;
+    let b = &b.oriented(is_transposed)?;
     if !a.is_numeric() || !b.is_numeric() {
         return Ok(if a.same_bytes(b)? { Comparison::SameBytes } else { Comparison::Bytes });
     }
@@ -119,23 +125,13 @@ pub(crate) fn distortion(
     b: &Entry,
     progress: &dyn Progress,
 ) -> Result<Distortion, Error> {
-    let mut total = Distortion::default();
-    for piece in ranges(a.shape.count(), PIECE) {
-        let task = |start: usize| -> Result<Distortion, Error> {
-            let len = TASK.min(piece.end - start);
-            with_values(2 * len, |values| {
-                let (x, y) = values.split_at_mut(len);
-                a.read_f32(start, x)?;
-                b.read_f32(start, y)?;
-                Ok(Distortion::between(Target::default(), x, y)?)
-            })
-        };
-        // Merged in order, so that the sums do not depend on the threads.
-        for distortion in piece.clone().into_par_iter().step_by(TASK).map(task).collect::<Vec<_>>()
-        {
-            total = total.merge(distortion?);
-        }
-        report(progress, piece.len())?;
-    }
-    Ok(total)
+    let task = |range: Range<usize>| {
+        with_values(2 * range.len(), |values| {
+            let (x, y) = values.split_at_mut(range.len());
+            a.read_f32(range.start, x)?;
+            b.read_f32(range.start, y)?;
+            Ok(Distortion::between(Target::default(), x, y)?)
+        })
+    };
+    fold_tasks(a.shape.count(), progress, task, Distortion::merge)
 }

@@ -4,16 +4,9 @@ use std::fmt;
 use std::path::Path;
 use std::sync::{Arc, OnceLock};
 
-use packmat_codecs::ggml::GgmlMatrix;
-use packmat_codecs::trellis::TrellisMatrix;
-
 use crate::model::trellis::StoredTrellis;
-use crate::progress::{PIECE, ranges, report};
 use crate::types::tensor::{check_rows, check_scale, check_size};
-use crate::{
-    BlockSparse, Buffer, Bytes, DType, Error, ErrorKind, Matrix, Progress, Shape, SparseTensor,
-    Storage, Stream, Tensor,
-};
+use crate::{BlockSparse, Bytes, DType, Error, ErrorKind, Shape, SparseTensor, Storage, Tensor};
 
 /// Which of a tensor's values are stored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -26,7 +19,7 @@ pub enum Layout {
     /// Some values: a [`SparseTensor`].
     Sparse,
     /// All of them, transformed and interleaved by a [`Trellis`](crate::Trellis) codec. They are no
-    /// [`Tensor`] or [`Matrix`], but [`Entry::read_f32`] reads them and `Product::of` multiplies them.
+    /// [`Tensor`] or [`Matrix`](crate::Matrix), but [`Entry::read_f32`] reads them and `Product::of` multiplies them.
     Trellis,
 }
 
@@ -59,12 +52,23 @@ pub(crate) enum Content {
 /// Bytes that a later release, or another program, knows how to read.
 #[derive(Clone)]
 pub(crate) struct Unknown {
-    bytes: Bytes,
+    pub(super) bytes: Bytes,
     /// What is not known, such as "type 77".
     what: String,
 }
 
-/// A named tensor. Cloning one copies neither its values nor its name.
+/// A named tensor in any [`Layout`]. A [`Tensor`] is only dense and lies in memory, while an entry may
+/// also be computed on demand. Cloning one copies neither its values nor its name.
+///
+/// ```
+/// use packmat_tensor::{Codec, DType, Entry, Tensor};
+///
+/// let entry = Entry::new("up", Tensor::encode(Codec::Sfp, [2, 2], &[1.0, 0.5, -1.0, 0.25])?);
+/// assert_eq!(entry.expect_shape([2, 2])?.dtype(), DType::Sfp);
+/// // This works in every layout and codec.
+/// assert_eq!(entry.to_f32()?, [1.0, 0.5, -1.0, 0.25]);
+/// # Ok::<(), packmat_tensor::Error>(())
+/// ```
 #[derive(Clone)]
 pub struct Entry {
     pub(crate) name: Arc<str>,
@@ -136,6 +140,10 @@ impl Entry {
     }
 
     /// Names dense values as they lie in a file, at any alignment.
+    ///
+    /// # Errors
+    ///
+    /// It fails if the shape is past the limits, or unless its values take exactly these bytes.
     pub fn from_bytes(
         name: &str,
         dtype: DType,
@@ -180,6 +188,11 @@ impl Entry {
     /// Names dense values that are made on demand, so that a model can be transformed without
     /// being in memory. `compute(start, out)` fills `out` with the bytes of the values from `start`
     /// on. Both ends lie between bytes and between groups, or at the end of the tensor.
+    ///
+    /// # Errors
+    ///
+    /// It fails for strings, trellis codecs and unknown types, and for rows that are not whole
+    /// blocks of one of ggml's types.
     pub fn computed(
         name: &str,
         dtype: DType,
@@ -207,6 +220,11 @@ impl Entry {
 
     /// The same dense values in another shape with as many. In a new shape they no longer count as
     /// [transposed](Self::is_transposed).
+    ///
+    /// # Errors
+    ///
+    /// It fails if the tensor is not dense, if the number of values differs, or if rows would end
+    /// inside one of ggml's blocks.
     pub fn reshaped(self, shape: impl AsRef<[usize]>) -> Result<Self, Error> {
         self.expect_layout(Layout::Dense)?;
         let shape = Shape::new(shape)?;
@@ -221,6 +239,10 @@ impl Entry {
 
     /// Sets what the decoded values are multiplied by. Only dense types with a codec, and ggml's,
     /// have a scale.
+    ///
+    /// # Errors
+    ///
+    /// It fails if the scale is not finite, or is other than 1 for any other tensor.
     pub fn with_scale(self, scale: f32) -> Result<Self, Error> {
         if scale != 1.0 {
             self.expect_layout(Layout::Dense)?;
@@ -230,11 +252,13 @@ impl Entry {
     }
 
     /// Sets the type that unpacking restores: the stored one, or a plain float for real numbers.
+    ///
+    /// # Errors
+    ///
+    /// It fails for any other type, and for a compressed one.
     pub fn with_source_dtype(self, source_dtype: DType) -> Result<Self, Error> {
-        let plain_float =
-            matches!(source_dtype, DType::F16 | DType::Bf16 | DType::F32 | DType::F64);
         if source_dtype.is_compressed()
-            || source_dtype != self.dtype && !(plain_float && self.is_real())
+            || source_dtype != self.dtype && !(source_dtype.is_plain_float() && self.is_real())
         {
             return Err(self.locate(Error::invalid(format!(
                 "{} values cannot come from {source_dtype}",
@@ -287,6 +311,10 @@ impl Entry {
     }
 
     /// This entry, if it has the shape that the caller needs.
+    ///
+    /// # Errors
+    ///
+    /// It fails if the shape is another, and names both.
     pub fn expect_shape(&self, shape: impl AsRef<[usize]>) -> Result<&Self, Error> {
         if *self.shape == *shape.as_ref() {
             return Ok(self);
@@ -295,193 +323,6 @@ impl Entry {
             expected: Shape::new(shape)?,
             found: self.shape.clone(),
         }))
-    }
-
-    /// The dense tensor. It is copied only if it is computed, or misaligned in a foreign file.
-    pub fn tensor(&self) -> Result<Tensor, Error> {
-        let mut bytes = self.dense_bytes()?.clone();
-        if bytes.as_ptr().addr() % self.dtype.alignment() != 0 {
-            bytes = Buffer::copy_of(&bytes)?.into();
-        }
-        Tensor::new(self.dtype, &self.shape, bytes)?.with_scale(self.scale)
-    }
-
-    /// The stored values, if they are dense `T`. See [`tensor`](Self::tensor) for a foreign file.
-    pub fn values<T: crate::Element>(&self) -> Result<&[T], Error> {
-        let bytes: &[u8] = self.dense_bytes()?;
-        let check = || {
-            Tensor::new(self.dtype, &self.shape, bytes)?
-                .with_scale(self.scale)?
-                .values::<T>()
-                .map(drop)
-        };
-        check().map_err(|error| self.locate(error))?;
-        Ok(crate::types::storage::view(bytes))
-    }
-
-    /// The dense values as one run, if the type has a codec.
-    pub fn stream(&self) -> Result<Stream<'_>, Error> {
-        let bytes = self.dense_bytes()?;
-        let codec = self.dtype.require_codec().map_err(|error| self.locate(error))?;
-        Ok(Stream::new(codec, bytes, self.shape.count())?.with_scale(self.scale))
-    }
-
-    /// The dense values as a matrix of [`Shape::rows_and_cols`], if the type has a codec.
-    pub fn matrix(&self) -> Result<Matrix<'_>, Error> {
-        let [rows, cols] = self.shape.rows_and_cols();
-        Matrix::new(self.stream()?, rows, cols)
-    }
-
-    /// The dense bytes, if they lie somewhere and are not computed on demand.
-    #[doc(hidden)]
-    pub fn stored(&self) -> Option<&Bytes> {
-        if let Content::Stored(bytes) = &self.content { Some(bytes) } else { None }
-    }
-
-    /// The block-sparse matrix.
-    pub fn block_sparse(&self) -> Result<&BlockSparse, Error> {
-        if let Content::BlockSparse(matrix) = &self.content {
-            Ok(matrix)
-        } else {
-            Err(self.not(Layout::BlockSparse))
-        }
-    }
-
-    /// The sparse tensor.
-    pub fn sparse(&self) -> Result<&SparseTensor, Error> {
-        if let Content::Sparse(tensor) = &self.content {
-            Ok(tensor)
-        } else {
-            Err(self.not(Layout::Sparse))
-        }
-    }
-
-    /// The trellis-coded matrix.
-    #[doc(hidden)]
-    pub fn trellis(&self) -> Result<TrellisMatrix<'_>, Error> {
-        let Content::Trellis(stored) = &self.content else { return Err(self.not(Layout::Trellis)) };
-        stored.matrix()
-    }
-
-    /// The matrix of [`Shape::rows_and_cols`], if the type is one of ggml's.
-    #[doc(hidden)]
-    pub fn ggml(&self) -> Result<Option<GgmlMatrix<'_>>, Error> {
-        let DType::Ggml(codec) = self.dtype else { return Ok(None) };
-        GgmlMatrix::new(codec, self.dense_bytes()?, self.shape.rows_and_cols(), self.scale)
-            .map(Some)
-            .map_err(|error| self.locate(error))
-    }
-
-    /// Hands `write` the stored bytes piece by piece, and at the end checks the checksum if there is one.
-    pub fn for_each_piece(
-        &self,
-        progress: &dyn Progress,
-        write: impl FnMut(&[u8]) -> Result<(), Error>,
-    ) -> Result<(), Error> {
-        self.expect_known()?;
-        self.for_each_raw_piece(progress, write)
-    }
-
-    /// The same, whether or not the bytes can be understood.
-    fn for_each_raw_piece(
-        &self,
-        progress: &dyn Progress,
-        mut write: impl FnMut(&[u8]) -> Result<(), Error>,
-    ) -> Result<(), Error> {
-        let count = self.shape.count();
-        let Some(parts) = self.parts() else {
-            let mut buffer = Buffer::zeroed(self.dtype.size_of(count.min(PIECE)))?;
-            return ranges(count, PIECE).try_for_each(|range| {
-                let piece = &mut buffer[..self.dtype.size_of(range.len())];
-                self.read_bytes(range.start, piece)?;
-                write(piece)?;
-                report(progress, range.len())
-            });
-        };
-        let mut hasher = crc32fast::Hasher::new();
-        let mut unreported = count;
-        let share = (count as f64 / self.stored_bytes().max(1) as f64 * PIECE as f64) as usize;
-        for piece in parts.iter().flat_map(|part| part.chunks(PIECE)) {
-            if self.checksum.is_some() {
-                hasher.update(piece);
-            }
-            write(piece)?;
-            let values = share.min(unreported);
-            unreported -= values;
-            report(progress, values)?;
-        }
-        if self.checksum.is_some_and(|expected| expected != hasher.finalize()) {
-            return Err(self.locate(ErrorKind::Checksum("its values".into())));
-        }
-        report(progress, unreported)
-    }
-
-    /// Reads all stored bytes and checks their checksum, if there is one.
-    pub fn verify_checksum(&self) -> Result<(), Error> {
-        if self.checksum.is_some() { self.for_each_raw_piece(&(), |_| Ok(())) } else { Ok(()) }
-    }
-
-    /// Fills `out` with the bytes of the dense values from `start` on. Both ends must lie between
-    /// bytes and between groups, or at the end of the tensor.
-    pub fn read_bytes(&self, start: usize, out: &mut [u8]) -> Result<(), Error> {
-        self.expect_known()?;
-        let step = match self.dtype.bits() {
-            Some(bits) => 8 >> bits.trailing_zeros().min(3),
-            None => self.dtype.group_len(),
-        };
-        let offset = self.dtype.size_of(start);
-        let all = self.dtype.size_of(self.shape.count());
-        let end = offset.saturating_add(out.len());
-        if end > all
-            || !start.is_multiple_of(step)
-            || end < all && !end.is_multiple_of(self.dtype.size_of(step))
-        {
-            return Err(self.locate(Error::invalid(format!(
-                "{} bytes from value {start} are not a part of it",
-                out.len()
-            ))));
-        }
-        match &self.content {
-            Content::Stored(bytes) => out.copy_from_slice(&bytes[offset..][..out.len()]),
-            Content::Computed(compute, _) => {
-                compute(start, out).map_err(|error| self.locate(error))?
-            }
-            Content::Sparse(tensor) => tensor.read_dense(start, out),
-            Content::BlockSparse(_) | Content::Trellis(_) | Content::Unknown(_) => {
-                return Err(self.not(Layout::Dense));
-            }
-        }
-        Ok(())
-    }
-
-    /// The runs that make up its blob, unless it is computed.
-    fn parts(&self) -> Option<Vec<&[u8]>> {
-        match &self.content {
-            Content::Stored(bytes) => Some(vec![bytes]),
-            Content::Unknown(unknown) => Some(vec![&unknown.bytes]),
-            Content::Trellis(stored) => Some(vec![&stored.bytes]),
-            Content::Computed(..) => None,
-            Content::BlockSparse(matrix) => Some(matrix.parts()),
-            Content::Sparse(tensor) => {
-                Some(vec![bytemuck::cast_slice(tensor.indices()), tensor.values().bytes()])
-            }
-        }
-    }
-
-    fn dense_bytes(&self) -> Result<&Bytes, Error> {
-        self.expect_known()?;
-        match &self.content {
-            Content::Stored(bytes) => Ok(bytes),
-            Content::Computed(_, whole) => match whole.get() {
-                Some(bytes) => Ok(bytes),
-                None => {
-                    let mut buffer = Buffer::zeroed(self.stored_bytes())?;
-                    self.read_bytes(0, &mut buffer)?;
-                    Ok(whole.get_or_init(|| buffer.into()))
-                }
-            },
-            _ => Err(self.not(Layout::Dense)),
-        }
     }
 
     /// The bias, if this is a block-sparse layer with one.
@@ -504,10 +345,10 @@ impl Entry {
 
     fn expect_layout(&self, expected: Layout) -> Result<(), Error> {
         self.expect_known()?;
-        if self.layout() == expected { Ok(()) } else { Err(self.not(expected)) }
+        if self.layout() == expected { Ok(()) } else { Err(self.wrong_layout(expected)) }
     }
 
-    fn not(&self, expected: Layout) -> Error {
+    pub(super) fn wrong_layout(&self, expected: Layout) -> Error {
         self.locate(ErrorKind::WrongLayout { expected, found: self.layout() })
     }
 

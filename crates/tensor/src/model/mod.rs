@@ -6,9 +6,11 @@ mod convert;
 pub(crate) mod diff;
 pub(crate) mod entry;
 pub(crate) mod store;
+mod stored_bytes;
 mod transpose;
 pub(crate) mod trellis;
 mod unpack;
 #[cfg(feature = "files")]
 pub(crate) mod verify;
+mod views;
 pub(crate) mod weight_file;

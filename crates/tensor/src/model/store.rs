@@ -17,6 +17,17 @@ pub(crate) struct Attachment {
 
 /// Named tensors in order, with string metadata, side files such as `config.json`, and other
 /// programs' blobs. It holds handles: the values stay in the files that they came from.
+///
+/// ```
+/// use packmat_tensor::{Entry, Store, Tensor};
+///
+/// let mut model = Store::default();
+/// model.insert(Entry::new("norm", Tensor::from_values([2], vec![1.0f32, 2.0])?))?;
+/// model.metadata_mut().insert("format".into(), "pt".into());
+/// assert_eq!(model.get("norm")?.values::<f32>()?, [1.0, 2.0]);
+/// assert!(model.get("missing").is_err());
+/// # Ok::<(), packmat_tensor::Error>(())
+/// ```
 #[derive(Clone, Debug, Default)]
 pub struct Store {
     /// Clones share these two until one of them changes.
@@ -37,6 +48,10 @@ impl Store {
     }
 
     /// The tensor with this name.
+    ///
+    /// # Errors
+    ///
+    /// It fails with [`ErrorKind::NotFound`] if there is none.
     pub fn get(&self, name: &str) -> Result<&Entry, Error> {
         let position = self
             .positions
@@ -46,8 +61,12 @@ impl Store {
     }
 
     /// Adds a tensor whose name is new.
+    ///
+    /// # Errors
+    ///
+    /// It fails if the name is taken, or longer than [`MAX_NAME_BYTES`].
     pub fn insert(&mut self, entry: Entry) -> Result<(), Error> {
-        Error::check_limit("the length of a name", entry.name.len() as u64, MAX_NAME_BYTES)?;
+        check_name(&entry.name)?;
         if self.positions.contains_key(&entry.name) {
             return Err(entry.locate(Error::invalid("two tensors have this name")));
         }
@@ -57,6 +76,10 @@ impl Store {
     }
 
     /// The same metadata, side files, weight files and blobs around other tensors.
+    ///
+    /// # Errors
+    ///
+    /// It fails as [`insert`](Self::insert) does.
     pub fn with_entries(&self, entries: impl IntoIterator<Item = Entry>) -> Result<Self, Error> {
         let mut store = Self {
             metadata: self.metadata.clone(),
@@ -70,12 +93,15 @@ impl Store {
         Ok(store)
     }
 
-    /// The same with only the tensors whose names match one of `globs`, which may be none. In a
-    /// glob, `*` stands for any text and `?` for one character.
-    pub fn only(&self, globs: &[impl AsRef<str>]) -> Result<Self, Error> {
+    /// The same with only the tensors whose names match one of `globs`. Without any, it is empty.
+    /// In a glob, `*` stands for any text and `?` for one character.
+    #[must_use]
+    pub fn only(&self, globs: &[impl AsRef<str>]) -> Self {
         let globs: Vec<_> = globs.iter().map(|glob| WildMatch::new(glob.as_ref())).collect();
         let wanted = |entry: &&Entry| globs.iter().any(|glob| glob.matches(&entry.name));
-        self.with_entries(self.entries.iter().filter(wanted).cloned())
+        let entries: Vec<Entry> = self.entries.iter().filter(wanted).cloned().collect();
+        let positions = entries.iter().map(|entry| entry.name.clone()).zip(0..).collect();
+        Self { entries: entries.into(), positions: Arc::new(positions), ..self.clone() }
     }
 
     /// The number of values in all tensors, which is what a [`Progress`](crate::Progress) counts up to.
@@ -100,6 +126,7 @@ impl Store {
     }
 
     /// The same, to change.
+    #[doc(hidden)]
     pub fn weight_files_mut(&mut self) -> &mut Vec<WeightFile> {
         &mut self.weight_files
     }
@@ -110,6 +137,10 @@ impl Store {
     }
 
     /// A side file, after checking its checksum.
+    ///
+    /// # Errors
+    ///
+    /// It fails if the checksum does not match. A file that is not there gives `None`.
     pub fn file(&self, name: &str) -> Result<Option<Bytes>, Error> {
         self.files.get(name).map(|file| self.checked(name, file)).transpose()
     }
@@ -120,6 +151,10 @@ impl Store {
     }
 
     /// Removes a side file and gives it, after checking its checksum.
+    ///
+    /// # Errors
+    ///
+    /// It fails if the checksum does not match. The file is removed even then.
     pub fn remove_file(&mut self, name: &str) -> Result<Option<Bytes>, Error> {
         self.files.remove(name).map(|file| self.checked(name, &file)).transpose()
     }
@@ -130,6 +165,10 @@ impl Store {
     }
 
     /// Another program's blob, after checking its checksum.
+    ///
+    /// # Errors
+    ///
+    /// It fails if the checksum does not match. A blob that is not there gives `None`.
     pub fn blob(&self, key: impl AsRef<[u8]>) -> Result<Option<Bytes>, Error> {
         let found = Key::new(key).ok().and_then(|key| self.blobs.get_key_value(&key));
         found.map(|(key, blob)| self.checked(&key.to_string(), blob)).transpose()
@@ -165,6 +204,10 @@ impl Store {
 
     /// Checks only the checksums of the tensors, in parallel. That is as fast as reading them, so
     /// an engine can afford it at every start.
+    ///
+    /// # Errors
+    ///
+    /// It fails at the first tensor whose checksum does not match.
     pub fn verify_checksums(&self) -> Result<(), Error> {
         threads::for_each(self.entries(), Entry::verify_checksum)
     }
@@ -183,4 +226,8 @@ impl Store {
     pub fn locate(&self, error: impl Into<Error>) -> Error {
         if let Some(path) = &self.path { error.into().in_file(path) } else { error.into() }
     }
+}
+
+pub(crate) fn check_name(name: &str) -> Result<(), Error> {
+    Error::check_limit("the length of a name", name.len() as u64, MAX_NAME_BYTES)
 }

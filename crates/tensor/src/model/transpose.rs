@@ -8,17 +8,20 @@ impl Store {
     /// turns weights of `[in, out]` into the `[out, in]` that the fastest products take. Packing
     /// records it, and [`unpacked`](Self::unpacked) turns them back. What is transposed already stays so.
     ///
-    /// It fails if a glob matches no float tensor of two dimensions, or one that is compressed or sparse.
+    /// # Errors
+    ///
+    /// It fails if a glob matches no float tensor of two dimensions, or one that is compressed or
+    /// sparse.
     pub fn transposed(&self, globs: &[impl AsRef<str>]) -> Result<Self, Error> {
         let is_matrix = |entry: &Entry| entry.shape.len() == 2 && entry.is_real();
         for glob in globs.iter().map(AsRef::as_ref) {
-            if !self.only(&[glob])?.entries().iter().any(is_matrix) {
+            if !self.only(&[glob]).entries().iter().any(is_matrix) {
                 return Err(
                     self.locate(Error::invalid(format!("no float matrix matches {glob:?}")))
                 );
             }
         }
-        let named = self.only(globs)?;
+        let named = self.only(globs);
         let entries = self.entries().iter().map(|entry| {
             if entry.is_transposed || !is_matrix(entry) || named.get(entry.name()).is_err() {
                 return Ok(entry.clone());
@@ -49,9 +52,14 @@ impl Entry {
         if self.is_transposed { Err(self.locate(Error::unsupported(message))) } else { Ok(()) }
     }
 
-    /// This dense, uncompressed tensor, transposed or not as wanted. Only a real matrix can turn.
+    /// This dense, uncompressed tensor as its model has it.
     #[doc(hidden)]
-    pub fn oriented(&self, is_transposed: bool) -> Result<Self, Error> {
+    pub fn in_model_orientation(&self) -> Result<Self, Error> {
+        self.oriented(false)
+    }
+
+    /// This dense, uncompressed tensor, transposed or not as wanted. Only a real matrix can turn.
+    pub(crate) fn oriented(&self, is_transposed: bool) -> Result<Self, Error> {
         let turns = self.is_transposed != is_transposed && self.shape.len() == 2 && self.is_real();
         if turns { self.flipped() } else { Ok(self.clone()) }
     }

@@ -1,6 +1,6 @@
 //! Trellis-coded matrices as entries of a model.
 
-use packmat_codecs::trellis::{Geometry, MOST_COLS, TrellisMatrix};
+use packmat_codecs::trellis::{MOST_COLS, TrellisGeometry, TrellisMatrix};
 
 use crate::model::entry::Content;
 use crate::{Bytes, DType, Entry, Error, Shape, Trellis};
@@ -8,7 +8,7 @@ use crate::{Bytes, DType, Entry, Error, Shape, Trellis};
 /// Bytes whose structure has been checked.
 #[derive(Clone)]
 pub(crate) struct StoredTrellis {
-    pub(crate) geometry: Geometry,
+    pub(crate) geometry: TrellisGeometry,
     pub(crate) bytes: Bytes,
 }
 
@@ -30,7 +30,7 @@ impl Entry {
     ) -> Result<Self, Error> {
         let [rows, cols] = shape.rows_and_cols();
         check_cols(cols)?;
-        let stored = StoredTrellis { geometry: Geometry { codec, rows, cols, kept }, bytes };
+        let stored = StoredTrellis { geometry: TrellisGeometry { codec, rows, cols, kept }, bytes };
         stored.matrix()?;
         Ok(Self::with_content(
             name,

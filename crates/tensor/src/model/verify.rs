@@ -2,10 +2,9 @@
 
 use std::ops::Range;
 
-use rayon::prelude::*;
-
 use crate::model::entry::Content;
-use crate::progress::{PIECE, TASK, ranges, report};
+use crate::pieces::fold_tasks;
+use crate::progress::report;
 use crate::scratch::with_values;
 use crate::types::fp8;
 use crate::{DType, Entry, Error, Progress, Store};
@@ -42,13 +41,24 @@ impl Counts {
 impl Store {
     /// Reads everything. It checks the checksums, and that compressed streams hold only bytes
     /// that an encoder may write.
+    ///
+    /// # Errors
+    ///
+    /// It fails at the first damage, or if `progress` asks to stop.
     pub fn verify(&self, progress: &dyn Progress) -> Result<(), Error> {
-        self.examine(progress).map(drop)
+        self.verify_and_list_non_finite(progress).map(drop)
     }
 
     /// Like [`verify`](Self::verify), and lists the tensors that hold NaN or infinity. Those are no
     /// error, since a mask may hold them by design.
-    pub fn examine(&self, progress: &dyn Progress) -> Result<Vec<NonFinite>, Error> {
+    ///
+    /// # Errors
+    ///
+    /// It fails as that does.
+    pub fn verify_and_list_non_finite(
+        &self,
+        progress: &dyn Progress,
+    ) -> Result<Vec<NonFinite>, Error> {
         let mut found = Vec::new();
         for entry in self.entries() {
             entry.verify_checksum()?;
@@ -86,18 +96,7 @@ fn examine_values(entry: &Entry, progress: &dyn Progress) -> Result<Counts, Erro
 
 fn examine_dense(entry: &Entry, progress: &dyn Progress) -> Result<Counts, Error> {
     let unscaled = Entry { scale: 1.0, ..entry.clone() };
-    let mut total = Counts::default();
-    for piece in ranges(entry.shape.count(), PIECE) {
-        let starts = piece.clone().into_par_iter().step_by(TASK);
-        let tasks =
-            starts.map(|start| examine_range(&unscaled, start..piece.end.min(start + TASK)));
-        // In order, so that the choice among several errors does not depend on the threads.
-        for counts in tasks.collect::<Vec<_>>() {
-            total = total.add(counts?);
-        }
-        report(progress, piece.len())?;
-    }
-    Ok(total)
+    fold_tasks(entry.shape.count(), progress, |range| examine_range(&unscaled, range), Counts::add)
 }
 
 fn examine_range(entry: &Entry, range: Range<usize>) -> Result<Counts, Error> {

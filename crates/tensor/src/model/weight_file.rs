@@ -18,6 +18,7 @@ pub struct WeightFile {
 
 impl WeightFile {
     /// A file without metadata.
+    #[doc(hidden)]
     pub fn new(path: impl Into<String>, prefix: impl Into<String>) -> Self {
         Self { path: path.into(), prefix: prefix.into(), metadata: BTreeMap::new() }
     }

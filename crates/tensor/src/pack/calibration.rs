@@ -17,6 +17,20 @@ use crate::{Entry, Error, ErrorKind, Progress, Store, Target};
 /// A matrix `NAME` may also have the scalar `NAME.sensitivity`, for
 /// [`PackOptions::bits`](crate::PackOptions::bits). It is the harm that a squared error of 1, spread
 /// over the matrix's outputs for each input, does to the model.
+///
+/// ```
+/// use packmat_tensor::{Calibration, Entry, PackOptions, Store, Tensor, Trellis, pack};
+///
+/// let weights = Vec::from_iter((0..16 * 64).map(|i| (i as f32).sin()));
+/// let weights = Tensor::from_values([16, 64], weights)?;
+/// let model = Store::default().with_entries([Entry::new("up", weights)])?;
+/// let mean_squares = Entry::new("up", Tensor::from_values([64], vec![1.0f32; 64])?);
+/// let calibration = Calibration::new(Store::default().with_entries([mean_squares])?);
+///
+/// let options = PackOptions::default().codec(Trellis::Tcq4).calibration(calibration);
+/// assert!(pack(&model, std::io::sink(), &options, &())?.uncalibrated.is_empty());
+/// # Ok::<(), packmat_tensor::Error>(())
+/// ```
 #[derive(Clone, Debug)]
 pub struct Calibration(Store);
 

@@ -1,11 +1,11 @@
 //! Embedding and output matrices, which bear less rounding than the others.
 
 use super::sensitive::own_name;
-use crate::{Distortion, Entry, Error};
+use crate::{Distortion, Entry, Error, Ggml, Trellis};
 
 /// Rows that are spread over the matrix, and enough to tell each column's variance.
 const SAMPLED_ROWS: usize = 256;
-const MOST_COLS: usize = 1 << 16;
+const MOST_SAMPLED_COLS: usize = 1 << 16;
 /// A column is quiet if the median one has this many times its variance.
 const QUIET: f64 = 400.0;
 /// A quiet column survives if its variance is this many times the codec's squared error.
@@ -30,6 +30,17 @@ pub(super) fn holds_positions(name: &str) -> bool {
     })
 }
 
+/// What embedding and output matrices get in a model of `codec`. With one more bit than the layers
+/// they add about a tenth to the divergence, and with as many bits about a fifth.
+pub(super) fn trellis_codec(codec: Trellis) -> Trellis {
+    Trellis::ALL.iter().copied().find(|&wider| wider > codec).unwrap_or(codec)
+}
+
+/// An output matrix shows its errors directly in the logits, so it gets at least 6 bits.
+pub(super) fn ggml_type(codec: Ggml) -> Ggml {
+    if codec.bits_per_value() < 6.0 { Ggml::Q6_K } else { codec }
+}
+
 /// How many columns of a token embedding hardly vary, and drown in the error of `distortion`.
 ///
 /// Such a matrix often gives the logits too. A column that is nearly the same in all rows adds the
@@ -41,7 +52,7 @@ pub(super) fn drowned_columns(entry: &Entry, distortion: Distortion) -> Result<u
     if !is_embedding(&entry.name)
         || holds_positions(&entry.name)
         || rows < SAMPLED_ROWS
-        || !(1..=MOST_COLS).contains(&cols)
+        || !(1..=MOST_SAMPLED_COLS).contains(&cols)
     {
         return Ok(0);
     }

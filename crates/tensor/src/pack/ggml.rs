@@ -2,11 +2,6 @@
 
 use crate::{DType, Entry, Ggml};
 
-/// An output matrix shows its errors directly in the logits, so it gets at least 6 bits.
-pub(super) fn for_embeddings(codec: Ggml) -> Ggml {
-    if codec.bits_per_value() < 6.0 { Ggml::Q6_K } else { codec }
-}
-
 /// `codec`, if the rows are whole blocks of it. Otherwise this is the most accurate of the narrowest
 /// types that have shorter blocks and no fewer bits, or else a 16-bit float.
 pub(super) fn nearest_that_holds(codec: Ggml, entry: &Entry) -> DType {

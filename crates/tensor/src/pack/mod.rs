@@ -1,18 +1,20 @@
 //! Compressing a whole model.
 
 mod calibration;
+mod choice;
 mod embedding;
 mod encoding;
 mod ggml;
 mod options;
 mod plan;
 mod sensitive;
-pub(crate) mod trellis;
+mod trellis;
 mod widths;
 
 use std::io::{self, Write};
 
 pub use calibration::Calibration;
+pub use choice::Misfit;
 pub use encoding::Encoding;
 pub use options::PackOptions;
 pub use plan::PackPlan;
@@ -20,7 +22,7 @@ pub use sensitive::Sensitive;
 use trellis::TrellisPlan;
 pub use widths::BitsPerWeight;
 
-use crate::file::check_foreign_blobs;
+use crate::file::{Form, Sink, check_foreign_blobs};
 use crate::model::diff::distortion;
 use crate::{
     Block, BlockSparse, DType, Density, Distortion, Entry, Error, Progress, Store, StoreWriter,
@@ -44,11 +46,10 @@ pub struct Packed {
     pub spared: Option<Sensitive>,
     /// For a token embedding: how many of its columns hardly vary, and are lost in the codec's
     /// error. If it is also the output matrix, that can harm the model more than all else.
+    #[doc(hidden)]
     pub drowned_columns: usize,
-    /// Whether it got a flat codec in place of a trellis codec, because padding would have cost
-    /// more than a tenth or its rows are too long; or another type in place of one of ggml's,
-    /// because its rows are not whole blocks of that.
-    pub misfit: bool,
+    /// Why its shape gave it another type than the one that was asked for.
+    pub misfit: Option<Misfit>,
     pruned: bool,
 }
 
@@ -88,6 +89,12 @@ pub struct PackReport {
 
 /// Writes `store` to `out` as an `.sbs` file, in pieces and in the caller's rayon pool. The bytes
 /// are the same on every CPU and thread count. For a file, pass an [`AtomicFile`](crate::AtomicFile).
+///
+/// # Errors
+///
+/// It fails before it writes if the options do not suit the model, as when a glob matches nothing.
+/// Later it fails if a tensor is damaged, if a codec cannot hold a value, if `out` fails, or if
+/// `progress` asks to stop.
 pub fn pack(
     store: &Store,
     out: impl Write,
@@ -107,7 +114,9 @@ pub fn pack(
             (dtype.size_of(entry.shape.count()), Some(writer.encode_with(encoder)?))
         } else if let Some(codec) = dtype.trellis().filter(|_| dtype != entry.dtype) {
             let trellis = TrellisPlan::new(entry, codec, options.calibration.as_ref(), progress)?;
-            (trellis.geometry(codec).bytes(), Some(writer.encode_trellis(&trellis, codec)?))
+            let geometry = trellis.geometry(codec);
+            let fill = |write: Sink<'_>| trellis.encode(codec, progress, write);
+            (geometry.bytes(), Some(writer.tensor(entry, Form::trellis(geometry), fill)?))
         } else {
             writer.add(entry)?;
             (entry.stored_bytes(), None)

@@ -1,7 +1,7 @@
 //! The part of packing that is the same for every kind of file.
 
 use super::{PackOptions, PackReport, Packed, embedding, widths};
-use crate::file::{Encoder, Flat};
+use crate::file::{Flat, FlatEncoder};
 use crate::{DType, Distortion, Entry, Error, Progress, Store};
 
 /// A model, with a type chosen for each tensor.
@@ -15,6 +15,10 @@ pub struct PackPlan<'a> {
 }
 
 impl<'a> PackPlan<'a> {
+    /// Chooses the types.
+    ///
+    /// # Errors
+    ///
     /// It fails if the options do not suit the model.
     pub fn new(
         store: &'a Store,
@@ -38,6 +42,11 @@ impl<'a> PackPlan<'a> {
     }
 
     /// Hands `write` the bytes of one of those, which is dense and gets a type without a scale.
+    ///
+    /// # Errors
+    ///
+    /// It fails if the tensor is damaged or transposed, if the type cannot hold a value, or if
+    /// `write` fails.
     pub fn write_dense(
         &self,
         entry: &Entry,
@@ -57,14 +66,14 @@ impl<'a> PackPlan<'a> {
         &self,
         entry: &'e Entry,
         dtype: DType,
-    ) -> Result<Option<Encoder<'e>>, Error> {
+    ) -> Result<Option<FlatEncoder<'e>>, Error> {
         let Some(codec) = Flat::of(dtype).filter(|_| dtype != entry.dtype) else { return Ok(None) };
         let statistics =
             match self.options.calibration.as_ref().filter(|_| dtype.takes_calibration()) {
                 Some(calibration) => calibration.statistics(entry, self.progress)?,
                 None => None,
             };
-        Encoder::new(entry, codec, statistics).map(Some)
+        FlatEncoder::new(entry, codec, statistics).map(Some)
     }
 
     pub(super) fn packed(
@@ -87,9 +96,9 @@ impl<'a> PackPlan<'a> {
             bytes,
             distortion,
             clipped: 0,
-            spared: self.options.spares(entry),
+            spared: self.options.spared_from_rounding(entry),
             drowned_columns,
-            misfit: self.options.is_misfit(entry),
+            misfit: self.options.misfit(entry)?,
             pruned: self.options.prunes(entry),
         })
     }

@@ -7,7 +7,7 @@
 use std::fmt;
 
 use crate::Entry;
-use crate::progress::ranges;
+use crate::pieces::ranges;
 
 /// What a float tensor is taken for, if [`pack`](crate::pack) keeps it exactly by default.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

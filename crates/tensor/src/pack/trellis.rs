@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use packmat_codecs::feedback::Feedback;
 use packmat_codecs::trellis::{
-    BLOCK_COLS, Columns, EncodedBand, Encoder, Geometry, MOST_COLS, Survey, TILE_ROWS,
+    BLOCK_COLS, BandEncoder, Columns, EncodedBand, MOST_COLS, Survey, TILE_ROWS, TrellisGeometry,
     TrellisMatrix,
 };
 use rayon::prelude::*;
@@ -12,23 +12,26 @@ use rayon::prelude::*;
 use crate::file::Sink;
 use crate::model::trellis::check_cols;
 use crate::pack::calibration::{Moments, run_stage};
-use crate::progress::{PIECE, ranges, report};
-use crate::{Calibration, DType, Distortion, Entry, Error, Progress, Shape, Target, Trellis};
+use crate::pieces::{PIECE, ranges};
+use crate::progress::report;
+use crate::{
+    Calibration, DType, Distortion, Entry, Error, Misfit, Progress, Shape, Target, Trellis,
+};
 
 /// The transform turns a diagonal of statistics into a full matrix, whose feedback saves 7% of the
 /// error. For longer rows than this, that is not worth its memory.
 const MOST_COLS_OF_A_DIAGONAL: usize = 1 << 14;
 
 /// A matrix that has been read once, which is enough to tell its size and error at each width.
-pub(crate) struct TrellisPlan<'a> {
-    pub(crate) entry: &'a Entry,
-    pub(crate) columns: Columns,
+pub(super) struct TrellisPlan<'a> {
+    pub(super) entry: &'a Entry,
+    pub(super) columns: Columns,
     moments: Option<Moments<'a>>,
 }
 
 impl<'a> TrellisPlan<'a> {
     /// `codec` is only for messages.
-    pub(crate) fn new(
+    pub(super) fn new(
         entry: &'a Entry,
         codec: Trellis,
         calibration: Option<&'a Calibration>,
@@ -52,11 +55,11 @@ impl<'a> TrellisPlan<'a> {
         Ok(Self { entry, columns, moments })
     }
 
-    pub(crate) fn geometry(&self, codec: Trellis) -> Geometry {
+    pub(super) fn geometry(&self, codec: Trellis) -> TrellisGeometry {
         self.columns.geometry(codec, self.entry.shape.rows_and_cols()[0])
     }
 
-    pub(crate) fn encode(
+    pub(super) fn encode(
         &self,
         codec: Trellis,
         progress: &dyn Progress,
@@ -67,7 +70,7 @@ impl<'a> TrellisPlan<'a> {
             return Ok(total);
         }
         let feedback = self.feedback(progress)?;
-        let encoder = Encoder { codec, columns: &self.columns, feedback: feedback.as_ref() };
+        let encoder = BandEncoder { codec, columns: &self.columns, feedback: feedback.as_ref() };
         let bands: Vec<Range<usize>> = bands(self.entry).collect();
         let at_a_time =
             (PIECE / bands[0].len()).max(1).next_multiple_of(rayon::current_num_threads());
@@ -102,7 +105,7 @@ impl<'a> TrellisPlan<'a> {
 
     fn encode_band(
         &self,
-        encoder: &Encoder<'_>,
+        encoder: &BandEncoder<'_>,
         band: Range<usize>,
     ) -> Result<(EncodedBand, Distortion), Error> {
         let target = Target::default();
@@ -110,7 +113,7 @@ impl<'a> TrellisPlan<'a> {
         let encoded = encoder.encode(target, &weights);
 
         let whole = self.geometry(encoder.codec);
-        let geometry = Geometry { rows: weights.len() / whole.cols, ..whole };
+        let geometry = TrellisGeometry { rows: weights.len() / whole.cols, ..whole };
         let bytes = [&encoded.numbers[..], &encoded.row_data, &self.columns.to_bytes()].concat();
         let mut decoded = vec![0.0; weights.len()];
         TrellisMatrix::new(geometry, &bytes)?.decode(target, 0, &mut decoded)?;
@@ -121,7 +124,7 @@ impl<'a> TrellisPlan<'a> {
 /// The values of each band of rows.
 fn bands(entry: &Entry) -> impl Iterator<Item = Range<usize>> {
     let [_, cols] = entry.shape.rows_and_cols();
-    ranges(entry.shape.count(), Encoder::BAND_ROWS * cols.max(1))
+    ranges(entry.shape.count(), BandEncoder::BAND_ROWS * cols.max(1))
 }
 
 fn read(entry: &Entry, range: Range<usize>) -> Result<Vec<f32>, Error> {
@@ -130,10 +133,12 @@ fn read(entry: &Entry, range: Range<usize>) -> Result<Vec<f32>, Error> {
     Ok(values)
 }
 
-/// Whether the rows are short enough, and padding adds at most a tenth.
-pub(super) fn suits(shape: &Shape) -> bool {
+pub(super) fn misfit(shape: &Shape) -> Option<Misfit> {
     let [rows, cols] = shape.rows_and_cols();
     let padded =
         rows.next_multiple_of(TILE_ROWS) as u128 * cols.next_multiple_of(BLOCK_COLS) as u128;
-    cols <= MOST_COLS && 10 * padded <= 11 * shape.count() as u128
+    if cols > MOST_COLS {
+        return Some(Misfit::LongRows);
+    }
+    (10 * padded > 11 * shape.count() as u128).then_some(Misfit::Padding)
 }

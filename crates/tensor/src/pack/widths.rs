@@ -15,7 +15,12 @@ use crate::{DType, Entry, Error, Progress, Store, Trellis};
 pub struct BitsPerWeight(f64);
 
 impl BitsPerWeight {
-    /// Fails unless `bits` is finite and above 2, which no mix of the codecs stays within.
+    /// So many bits for each weight.
+    ///
+    /// # Errors
+    ///
+    /// It fails unless `bits` is finite and above 2. With its scales, even `tcq2` takes more than
+    /// 2.
     pub fn new(bits: f64) -> Result<Self, Error> {
         if bits > 2.0 && bits.is_finite() { Ok(Self(bits)) } else { Err(refusal(bits)) }
     }
@@ -126,7 +131,7 @@ pub(super) fn choose(
         candidates.push(candidate);
     }
     if weights == 0.0 {
-        return Err(store.locate(Error::invalid("it has no weight matrix whose bits are open")));
+        return Err(store.locate(Error::invalid("no weight matrix is left to choose a width for")));
     }
     let budget = (bits.0 * weights / 8.0) as u64;
     if bytes > budget {

@@ -6,6 +6,10 @@ use crate::{Element, Error, Storage, Tensor};
 
 impl<S: Storage> Tensor<S> {
     /// The values as an array, without a copy.
+    ///
+    /// # Errors
+    ///
+    /// It fails as [`values`](Self::values) does.
     pub fn array<T: Element>(&self) -> Result<ArrayViewD<'_, T>, Error> {
         ArrayViewD::from_shape(&self.shape()[..], self.values()?).map_err(Error::invalid)
     }

@@ -157,15 +157,15 @@ impl DType {
             || self.codec().is_some_and(|codec| !codec.is_standard())
     }
 
-    /// Whether its values are read as floats, however they are stored. The 8-bit floats and the
-    /// smaller ones are only kept.
+    /// Whether its values are floats that can be encoded anew, however they are stored. The 8-bit
+    /// floats are only read, and the smaller ones only kept.
     #[doc(hidden)]
     pub fn is_float(self) -> bool {
         self.codec().is_some() || matches!(self, Self::F64 | Self::Trellis(_) | Self::Ggml(_))
     }
 
     /// The bytes that `count` values take. For strings, that is without their text, and for a
-    /// trellis codec without its padding and scales.
+    /// trellis codec without its padding and scales. An unknown type counts as 8 bytes a value.
     pub fn size_of(self, count: usize) -> usize {
         let bits = match (self, self.codec()) {
             (_, Some(codec)) => return codec.stream_bytes(count),
@@ -174,6 +174,19 @@ impl DType {
             _ => self.bits().unwrap_or(64),
         };
         (count as u128 * bits as u128).div_ceil(8).try_into().unwrap_or(usize::MAX)
+    }
+
+    /// Whether it is one of the floats that real numbers can be decoded to.
+    pub(crate) fn is_plain_float(self) -> bool {
+        matches!(self, Self::F16 | Self::Bf16 | Self::F32 | Self::F64)
+    }
+
+    /// The fewest values that end both a group and a byte.
+    pub(crate) fn values_in_whole_bytes(self) -> usize {
+        match self.bits() {
+            Some(bits) => 8 >> bits.trailing_zeros().min(3),
+            None => self.group_len(),
+        }
     }
 
     pub(crate) fn trellis(self) -> Option<Trellis> {
@@ -208,7 +221,7 @@ impl DType {
         self.codec().ok_or_else(|| {
             Error::unsupported(match self {
                 Self::Ggml(_) => {
-                    format!("it is {self}, which is no stream; use `Product::of` or `read_f32`")
+                    format!("it is {self}, which is no stream; `Product::of` and `Entry::read_f32` take an entry of it")
                 }
                 _ => format!("it is {self}, which kernels do not compute on"),
             })

@@ -2,9 +2,18 @@
 
 use std::ops::Range;
 
-use crate::{Codec, Error, Stream};
+use crate::{Codec, Error, Stream, counted};
 
 /// A borrowed row-major matrix in any codec. Its rows may start anywhere, inside a group too.
+///
+/// ```
+/// use packmat_tensor::{Matrix, Target};
+///
+/// // The first two columns of a matrix of three.
+/// let matrix = Matrix::strided(&[1.0f32, 2.0, 3.0, 4.0, 5.0, 6.0][..], 2, 2, 3)?;
+/// assert_eq!(matrix.row(1)?.to_vec(Target::default()), [4.0, 5.0]);
+/// # Ok::<(), packmat_tensor::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug)]
 pub struct Matrix<'a> {
     stream: Stream<'a>,
@@ -15,18 +24,25 @@ pub struct Matrix<'a> {
 
 impl<'a> Matrix<'a> {
     /// Views exactly `rows * cols` values: a [`Stream`], or a slice of f32, f16 or bf16.
+    ///
+    /// # Errors
+    ///
+    /// It fails if there are more or fewer.
     pub fn new(values: impl Into<Stream<'a>>, rows: usize, cols: usize) -> Result<Self, Error> {
         let stream = values.into();
         if rows.checked_mul(cols) != Some(stream.len()) {
             return Err(Error::invalid(format!(
-                "{} values are not {rows} rows of {cols}",
-                stream.len()
+                "{} cannot be {} of {cols}",
+                counted(stream.len(), "value"),
+                counted(rows, "row")
             )));
         }
         Ok(Self { stream, rows, cols, stride: cols })
     }
 
     /// Views rows that start `stride` values apart. Values after the last row are ignored.
+    ///
+    /// # Errors
     ///
     /// It fails if the rows overlap, or if `values` ends before the last does.
     pub fn strided(
@@ -37,15 +53,16 @@ impl<'a> Matrix<'a> {
     ) -> Result<Self, Error> {
         let stream = values.into();
         if stride < cols {
-            let message = format!("rows of {cols} values overlap if they start {stride} apart");
+            let message = format!("rows of {cols} overlap if they start {stride} apart");
             return Err(Error::invalid(message));
         }
         let span =
             rows.checked_sub(1).map_or(Some(0), |last| last.checked_mul(stride)?.checked_add(cols));
         let Some(span) = span.filter(|&span| span <= stream.len()) else {
-            let len = stream.len();
+            let values = counted(stream.len(), "value");
+            let rows = counted(rows, "row");
             return Err(Error::invalid(format!(
-                "{len} values do not hold {rows} rows of {cols}, {stride} apart"
+                "{values} cannot hold {rows} of {cols}, {stride} apart"
             )));
         };
         // With no second row the stride is arbitrary, and arithmetic on it could overflow.
@@ -54,6 +71,10 @@ impl<'a> Matrix<'a> {
     }
 
     /// Some of the rows.
+    ///
+    /// # Errors
+    ///
+    /// It fails if there are no such rows.
     pub fn slice_rows(self, rows: Range<usize>) -> Result<Self, Error> {
         if rows.start > rows.end || rows.end > self.rows {
             return Err(Error::invalid(format!(
@@ -71,6 +92,10 @@ impl<'a> Matrix<'a> {
     }
 
     /// One row.
+    ///
+    /// # Errors
+    ///
+    /// It fails if there is no such row.
     pub fn row(self, row: usize) -> Result<Stream<'a>, Error> {
         if row >= self.rows {
             return Err(Error::invalid(format!(

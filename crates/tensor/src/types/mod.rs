@@ -1,8 +1,9 @@
-//! Tensors without names: their types, shapes, storage and views. Nothing here knows of files.
+//! Tensors without names: their types, shapes, storage and views. Nothing here reads or writes a file.
 
 #[cfg(feature = "ndarray")]
 mod arrays;
 pub(crate) mod block_sparse;
+pub(crate) mod dense;
 pub(crate) mod dtype;
 pub(crate) mod fp8;
 pub(crate) mod matrix;

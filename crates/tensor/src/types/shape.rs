@@ -14,7 +14,12 @@ impl Shape {
     /// So few that no type's size overflows.
     const MAX_VALUES: usize = isize::MAX as usize / 8;
 
-    /// Checks the rank and the product.
+    /// These dimensions.
+    ///
+    /// # Errors
+    ///
+    /// It fails with more than [`MAX_RANK`] dimensions, or with more values than memory can
+    /// address.
     pub fn new(dims: impl AsRef<[usize]>) -> Result<Self, Error> {
         let dims = dims.as_ref();
         Error::check_limit("the number of dimensions", dims.len() as u64, MAX_RANK)?;

@@ -6,6 +6,14 @@ use crate::types::storage::view;
 use crate::{Buffer, Bytes, DType, Element, Error, Shape, Storage, Tensor};
 
 /// Values in any order, each with its index in the dense row-major flattening. All others are zero.
+///
+/// ```
+/// use packmat_tensor::{SparseTensor, Tensor};
+///
+/// let sparse = SparseTensor::from_dense(&Tensor::from_values([2, 2], vec![0, 0, 7, 0])?)?;
+/// assert_eq!(Vec::from_iter(sparse.pairs::<i32>()?), [(2, 7)]);
+/// # Ok::<(), packmat_tensor::Error>(())
+/// ```
 #[derive(Clone, Debug)]
 pub struct SparseTensor<S = Bytes> {
     shape: Shape,
@@ -16,7 +24,11 @@ pub struct SparseTensor<S = Bytes> {
 }
 
 impl<S: Storage> SparseTensor<S> {
-    /// Checks that `indices`, a `uint64` vector, are inside the shape and distinct, and that
+    /// A tensor with `values` at `indices`.
+    ///
+    /// # Errors
+    ///
+    /// It fails unless `indices`, a `uint64` vector, are inside the shape and distinct, and
     /// `values` are as many plain numbers.
     pub fn new(
         shape: impl AsRef<[usize]>,
@@ -28,7 +40,7 @@ impl<S: Storage> SparseTensor<S> {
         let list = indices.values::<u64>()?;
         if list.len() != values.shape().count() {
             return Err(Error::invalid(format!(
-                "{} indices do not match {} values",
+                "its indices and its values differ in number: {} and {}",
                 list.len(),
                 values.shape().count()
             )));
@@ -69,6 +81,10 @@ impl<S: Storage> SparseTensor<S> {
     }
 
     /// Each stored value with its dense index, as [`Tensor::pairs`] gives them.
+    ///
+    /// # Errors
+    ///
+    /// It fails if the values have another type.
     pub fn pairs<T: Element>(&self) -> Result<impl ExactSizeIterator<Item = (usize, T)>, Error> {
         Ok(self
             .indices()
@@ -78,6 +94,10 @@ impl<S: Storage> SparseTensor<S> {
     }
 
     /// The same values with the zeros filled in.
+    ///
+    /// # Errors
+    ///
+    /// It fails if there is not enough memory.
     pub fn to_dense(&self) -> Result<Tensor, Error> {
         let mut dense = Buffer::zeroed(self.dtype().size_of(self.shape.count()))?;
         self.read_dense(0, &mut dense);
@@ -118,6 +138,10 @@ impl<S: Storage> SparseTensor<S> {
 
 impl SparseTensor {
     /// Keeps the values of `dense` that have any bit set, so -0.0 too.
+    ///
+    /// # Errors
+    ///
+    /// It fails unless the values are plain numbers of whole bytes, without a scale.
     pub fn from_dense(dense: &Tensor<impl Storage>) -> Result<Self, Error> {
         let mut indices = Vec::new();
         let mut values = Vec::new();

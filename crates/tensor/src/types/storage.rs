@@ -65,7 +65,11 @@ pub struct Buffer {
 impl Buffer {
     const ALIGNMENT: usize = 64;
 
-    /// `len` zeros, or an error if there is not enough memory.
+    /// `len` zeros.
+    ///
+    /// # Errors
+    ///
+    /// It fails if there is not enough memory.
     pub fn zeroed(len: usize) -> Result<Self, Error> {
         let mut padded = Vec::<u8>::new();
         let reserved = padded.try_reserve_exact(len.saturating_add(Self::ALIGNMENT));
@@ -78,6 +82,10 @@ impl Buffer {
     }
 
     /// A copy of `bytes`.
+    ///
+    /// # Errors
+    ///
+    /// It fails if there is not enough memory.
     pub fn copy_of(bytes: &[u8]) -> Result<Self, Error> {
         let mut buffer = Self::zeroed(bytes.len())?;
         buffer.copy_from_slice(bytes);

@@ -2,12 +2,24 @@
 
 use packmat_codecs::Encoded;
 
+use crate::counted;
+use crate::types::dense::Dense;
 use crate::types::storage::{share, view};
 use crate::{
     Buffer, Bytes, Codec, DType, Element, Error, ErrorKind, Matrix, Shape, Storage, Stream, Target,
 };
 
 /// Values in row-major order, without padding, in a storage of the right size and alignment.
+///
+/// ```
+/// use packmat_tensor::{Codec, Target, Tensor};
+///
+/// let plain = Tensor::from_values([2, 2], vec![1.0f32, 2.0, 3.0, 4.0])?;
+/// let narrow = Tensor::encode(Codec::Bf16, plain.shape(), plain.values()?)?;
+/// assert_eq!(narrow.bytes().len(), 8);
+/// assert_eq!(narrow.matrix()?.row(1)?.to_vec(Target::default()), [3.0, 4.0]);
+/// # Ok::<(), packmat_tensor::Error>(())
+/// ```
 #[derive(Clone, Debug)]
 pub struct Tensor<S = Bytes> {
     dtype: DType,
@@ -17,22 +29,28 @@ pub struct Tensor<S = Bytes> {
 }
 
 impl<S: Storage> Tensor<S> {
-    /// Checks that `storage` holds whole values, at a suitable address, and as many as the shape.
+    /// A tensor of the bytes in `storage`, which are not copied.
+    ///
+    /// # Errors
+    ///
+    /// It fails unless `storage` holds whole values, at a suitable address, and as many as the
+    /// shape.
     pub fn new(dtype: DType, shape: impl AsRef<[usize]>, storage: S) -> Result<Self, Error> {
         let shape = Shape::new(shape)?;
         let bytes = storage.bytes();
-        if dtype.bits().is_some_and(|bits| bits % 8 == 0 && bytes.len() % (bits / 8) != 0) {
+        if dtype.bits().is_some_and(|bits| bits % 8 == 0 && !bytes.len().is_multiple_of(bits / 8)) {
             return Err(ErrorKind::PartialValue { dtype, bytes: bytes.len() }.into());
         }
-        let alignment = dtype.alignment();
-        if !bytes.is_empty() && bytes.as_ptr().addr() % alignment != 0 {
-            return Err(ErrorKind::Misaligned { dtype, alignment }.into());
-        }
+        Dense { dtype, shape: &shape, scale: 1.0, bytes }.check_alignment()?;
         check_size(dtype, &shape, bytes)?;
         Ok(Self { dtype, shape, scale: 1.0, storage })
     }
 
     /// A tensor of numbers from a `Vec`, a slice, or any other storage that lends them.
+    ///
+    /// # Errors
+    ///
+    /// It fails unless there are as many as the shape has.
     pub fn from_values<T: Element>(shape: impl AsRef<[usize]>, values: S) -> Result<Self, Error>
     where
         S: AsRef<[T]>,
@@ -41,6 +59,10 @@ impl<S: Storage> Tensor<S> {
     }
 
     /// Sets what the decoded values are multiplied by. Only types with a codec, and ggml's, have a scale.
+    ///
+    /// # Errors
+    ///
+    /// It fails if the scale is not finite, or is other than 1 for any other type.
     pub fn with_scale(self, scale: f32) -> Result<Self, Error> {
         check_scale(self.dtype, scale)?;
         Ok(Self { scale, ..self })
@@ -72,25 +94,30 @@ impl<S: Storage> Tensor<S> {
     }
 
     /// The values, if they are stored as `T` without a scale.
+    ///
+    /// # Errors
+    ///
+    /// It fails if they have another type, or a scale.
     pub fn values<T: Element>(&self) -> Result<&[T], Error> {
-        self.expect(T::DTYPE)?;
-        if self.scale != 1.0 {
-            return Err(Error::unsupported(format!(
-                "it has the scale {}, so read it as a stream",
-                self.scale
-            )));
-        }
-        Ok(view(self.bytes()))
+        self.dense().values()
     }
 
     /// Each value with its index, as [`SparseTensor::pairs`](crate::SparseTensor::pairs) gives them.
+    ///
+    /// # Errors
+    ///
+    /// It fails as [`values`](Self::values) does.
     pub fn pairs<T: Element>(&self) -> Result<impl ExactSizeIterator<Item = (usize, T)>, Error> {
         Ok(self.values()?.iter().copied().enumerate())
     }
 
     /// The values of a string tensor. They need not be UTF-8.
+    ///
+    /// # Errors
+    ///
+    /// It fails if the type is another.
     pub fn strings(&self) -> Result<impl ExactSizeIterator<Item = &[u8]> + Clone, Error> {
-        self.expect(DType::String)?;
+        self.dense().expect(DType::String)?;
         let (ends, text) = self.bytes().split_at(8 * self.shape.count());
         let ends: &[u64] = view(ends);
         Ok((0..ends.len()).map(|i| {
@@ -99,15 +126,21 @@ impl<S: Storage> Tensor<S> {
     }
 
     /// The values as one run, if the type has a codec.
+    ///
+    /// # Errors
+    ///
+    /// It fails if the type has no [`Codec`].
     pub fn stream(&self) -> Result<Stream<'_>, Error> {
-        Ok(Stream::new(self.dtype.require_codec()?, self.bytes(), self.shape.count())?
-            .with_scale(self.scale))
+        self.dense().stream()
     }
 
     /// The values as a matrix of [`Shape::rows_and_cols`], if the type has a codec.
+    ///
+    /// # Errors
+    ///
+    /// It fails if the type has no [`Codec`].
     pub fn matrix(&self) -> Result<Matrix<'_>, Error> {
-        let [rows, cols] = self.shape.rows_and_cols();
-        Matrix::new(self.stream()?, rows, cols)
+        self.dense().matrix()
     }
 
     /// The same tensor in storage that can be cloned and sliced. Nothing is copied.
@@ -123,17 +156,17 @@ impl<S: Storage> Tensor<S> {
         }
     }
 
-    fn expect(&self, expected: DType) -> Result<(), Error> {
-        if self.dtype == expected {
-            Ok(())
-        } else {
-            Err(ErrorKind::WrongType { expected, found: self.dtype }.into())
-        }
+    fn dense(&self) -> Dense<'_> {
+        Dense { dtype: self.dtype, shape: &self.shape, scale: self.scale, bytes: self.bytes() }
     }
 }
 
 impl Tensor {
     /// Encodes `values` with `codec`, choosing the scale.
+    ///
+    /// # Errors
+    ///
+    /// It fails unless there are as many values as the shape has, or if the codec cannot hold one.
     pub fn encode(codec: Codec, shape: impl AsRef<[usize]>, values: &[f32]) -> Result<Self, Error> {
         let encoded = Encoded::new(Target::default(), codec, values)?;
         let shape = Tensor::from_values(shape, values)?.shape;
@@ -142,16 +175,18 @@ impl Tensor {
     }
 
     /// A string tensor.
+    ///
+    /// # Errors
+    ///
+    /// It fails unless there are as many strings as the shape has.
     pub fn from_strings(
         shape: impl AsRef<[usize]>,
         strings: &[impl AsRef<[u8]>],
     ) -> Result<Self, Error> {
         let shape = Shape::new(shape)?;
         if strings.len() != shape.count() {
-            return Err(Error::invalid(format!(
-                "{} strings do not fill the shape {shape}",
-                strings.len()
-            )));
+            let strings = counted(strings.len(), "string");
+            return Err(Error::invalid(format!("the shape {shape} cannot hold {strings}")));
         }
         let text_len: usize = strings.iter().map(|string| string.as_ref().len()).sum();
         let mut buffer = Buffer::zeroed(8 * strings.len() + text_len)?;

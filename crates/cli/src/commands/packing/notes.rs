@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use packmat_codecs::trellis::MOST_COLS;
-use packmat_console::text::counted;
-use packmat_tensor::{DType, PackReport, Packed};
+use packmat_tensor::counted;
+use packmat_tensor::{DType, Misfit, PackReport, Packed};
 
 pub(super) fn on(packed: &PackReport, is_calibrated: bool) -> Vec<String> {
     let tensors = &packed.tensors;
@@ -54,14 +54,9 @@ fn without_calibration(tensors: &[Packed]) -> Option<String> {
     tensors.iter().any(is_new_trellis).then(|| advice.into())
 }
 
-/// These are what a matrix gets in place of a trellis codec, and never in place of one of ggml's types.
-fn is_stream(tensor: &Packed) -> bool {
-    matches!(tensor.dtype, DType::Nuq | DType::I8)
-}
-
 fn block_misfits(tensors: &[Packed]) -> Option<String> {
     let mut by_type = BTreeMap::<String, Vec<&Packed>>::new();
-    for tensor in tensors.iter().filter(|tensor| tensor.misfit && !is_stream(tensor)) {
+    for tensor in tensors.iter().filter(|tensor| tensor.misfit == Some(Misfit::PartialBlocks)) {
         by_type.entry(tensor.dtype.to_string()).or_default().push(tensor);
     }
     let describe = |(dtype, tensors): (&String, &Vec<&Packed>)| {
@@ -83,10 +78,12 @@ fn block_misfits(tensors: &[Packed]) -> Option<String> {
 }
 
 fn trellis_misfits(tensors: &[Packed]) -> Option<String> {
-    let misfits: Vec<&Packed> =
-        tensors.iter().filter(|tensor| tensor.misfit && is_stream(tensor)).collect();
-    let Packed { source, dtype, .. } = misfits.first()?;
-    let cause = if source.shape().rows_and_cols()[1] > MOST_COLS {
+    let misfits: Vec<&Packed> = tensors
+        .iter()
+        .filter(|tensor| matches!(tensor.misfit, Some(Misfit::Padding | Misfit::LongRows)))
+        .collect();
+    let Packed { source, dtype, misfit, .. } = misfits.first()?;
+    let cause = if *misfit == Some(Misfit::LongRows) {
         format!("its rows have more than {MOST_COLS} values")
     } else {
         "padding would add more than a tenth; --tensor overrides that".into()

@@ -4,7 +4,7 @@ use std::array::from_fn;
 
 use packmat_simd::{Extras, Kernel, ROUNDER, Simd, Target};
 
-use crate::ggml::layout::{Layout, Levels, SPAN};
+use crate::ggml::layout::{BlockLayout, Levels, SPAN};
 
 /// Whole blocks of every type that is written, and whole vectors on every target.
 pub(super) const GROUPS: usize = 16;
@@ -29,7 +29,7 @@ pub(super) struct Ladder {
 }
 
 impl Ladder {
-    pub(super) fn of(layout: &Layout) -> Self {
+    pub(super) fn of(layout: &BlockLayout) -> Self {
         let [least, greatest] = layout.range().map(|level| level as f32);
         let table = match layout.levels {
             Levels::Table(table) => Some(table.map(f32::from)),
@@ -73,7 +73,7 @@ pub(super) struct Trial {
 
 pub(super) struct Groups {
     target: Target,
-    pub(super) layout: &'static Layout,
+    pub(super) layout: &'static BlockLayout,
     pub(super) ladder: Ladder,
     values: [Each; SPAN],
     weights: [Each; SPAN],
@@ -86,7 +86,7 @@ impl Groups {
     /// The first 16 groups of `values`. Any that are missing hold zeros.
     pub(super) fn new(
         target: Target,
-        layout: &'static Layout,
+        layout: &'static BlockLayout,
         values: &[f32],
         importance: Option<&[f32]>,
     ) -> Self {

@@ -8,7 +8,7 @@ use packmat_simd::ROUNDER;
 
 use super::groups::{Each, GROUPS, Grids, Groups, Ladder, inverse};
 use super::search::{best_grids, least_squares, with_extreme_at};
-use crate::ggml::layout::{Layout, Scales};
+use crate::ggml::layout::{BlockLayout, Scales};
 
 /// Where one group is far larger than the others, those have small multiples and are rounded
 /// coarsely. Units that are a little larger give them a second chance.
@@ -40,7 +40,7 @@ impl Header {
 }
 
 /// The least multiple and the greatest.
-fn multiples(layout: &Layout) -> [f32; 2] {
+fn multiples(layout: &BlockLayout) -> [f32; 2] {
     match layout.scales {
         Scales::Multiples { multiples, .. } => multiples.range().map(|end| end as f32),
         _ => [1.0; 2],
@@ -48,15 +48,15 @@ fn multiples(layout: &Layout) -> [f32; 2] {
 }
 
 /// The magnitude up to which any values fit.
-pub(super) fn largest_value(layout: &Layout) -> f32 {
+pub(super) fn largest_value(layout: &BlockLayout) -> f32 {
     let [_, greatest_multiple] = multiples(layout);
-    let largest_scale = f16::MAX.to_f32() * greatest_multiple;
+    let largest_scale = f16::MAX.to_f32_const() * greatest_multiple;
     if layout.has_offsets() { largest_scale } else { largest_scale * Ladder::of(layout).greatest }
 }
 
 fn nearest_f16(value: f32) -> f32 {
-    let largest = f16::MAX.to_f32();
-    f16::from_f32(value.clamp(-largest, largest)).to_f32()
+    let largest = f16::MAX.to_f32_const();
+    f16::from_f32_const(value.clamp(-largest, largest)).to_f32_const()
 }
 
 /// The best header so far, with each group's error.
@@ -154,7 +154,7 @@ fn runs(len: usize) -> impl Iterator<Item = Range<usize>> {
 
 impl Factors {
     /// The largest of each block gets the multiple of greatest magnitude, less `slack`.
-    fn near(wanted: &Each, layout: &Layout, slack: f32) -> Self {
+    fn near(wanted: &Each, layout: &BlockLayout, slack: f32) -> Self {
         let range @ [least, greatest] = multiples(layout);
         let end = if -least > greatest { least + slack } else { greatest - slack };
         let mut factors = Self::default();
@@ -164,7 +164,8 @@ impl Factors {
             let mut unit = nearest_f16(exact);
             // A subnormal unit is coarse. Rounded down, it would leave the largest out of reach.
             if least < greatest && (exact.abs() - unit.abs()) * end.abs() > unit.abs() {
-                unit = nearest_f16(unit + f16::MIN_POSITIVE_SUBNORMAL.to_f32().copysign(exact));
+                unit =
+                    nearest_f16(unit + f16::MIN_POSITIVE_SUBNORMAL.to_f32_const().copysign(exact));
             }
             factors.units[block].fill(unit);
         }

@@ -21,7 +21,7 @@ use packmat_simd::Target;
 use rounding::Rounding;
 
 use super::Ggml;
-use crate::feedback::Rounder;
+use crate::feedback::LevelChooser;
 use crate::{Error, InputStatistics, largest_magnitude};
 
 /// The values that are encoded at a time, unless statistics ask for whole rows.
@@ -68,7 +68,7 @@ impl Ggml {
         let layout = self.layout()?;
         let limit = header::largest_value(layout);
         if largest_magnitude(target, values)? > limit {
-            Error::find(values, |value| value.abs() <= limit)?;
+            Error::check_each(values, |value| value.abs() <= limit)?;
         }
 
         let piece = statistics.map_or(PIECE, InputStatistics::piece_len).max(self.block_len());

@@ -4,8 +4,8 @@ use packmat_simd::{Extras, Kernel, ROUNDER, Simd, Target};
 
 use super::groups::{GROUPS, Ladder, inverse};
 use super::header::Header;
-use crate::feedback::Rounder;
-use crate::ggml::layout::{Layout, Levels};
+use crate::feedback::LevelChooser;
+use crate::ggml::layout::{BlockLayout, Levels};
 
 #[derive(Clone, Copy)]
 struct Grid {
@@ -25,7 +25,7 @@ pub(super) struct Rounding<'a> {
 }
 
 impl<'a> Rounding<'a> {
-    pub(super) fn new(layout: &Layout, values: &'a [f32], headers: &[Header]) -> Self {
+    pub(super) fn new(layout: &BlockLayout, values: &'a [f32], headers: &[Header]) -> Self {
         let grids = headers.iter().map(Header::grids).flat_map(|grids| {
             (0..GROUPS).map(move |group| Grid {
                 scale: grids.scales[group],
@@ -66,7 +66,7 @@ fn nearest_in_table(table: &[f32; 16], x: f32) -> (u8, f32) {
     (number as u8, table[number as usize % table.len()])
 }
 
-impl Rounder for Rounding<'_> {
+impl LevelChooser for Rounding<'_> {
     #[inline(always)]
     fn round(&mut self, at: usize, offset: f32) -> f32 {
         let grid = self.grids[at >> self.group_len.trailing_zeros()];

@@ -4,10 +4,10 @@ use half::f16;
 
 use super::groups::GROUPS;
 use super::header::{Factors, Header};
-use crate::ggml::layout::{Field, Layout, Multiples, Numbers, Offsets, Scales};
+use crate::ggml::layout::{BlockLayout, Field, Multiples, Numbers, Offsets, Scales};
 
 /// Each header is that of 16 groups.
-pub(super) fn blocks(layout: &Layout, headers: &[Header], numbers: &[u8], out: &mut [u8]) {
+pub(super) fn blocks(layout: &BlockLayout, headers: &[Header], numbers: &[u8], out: &mut [u8]) {
     out.fill(0);
     let blocks = out.chunks_mut(layout.block_bytes).zip(numbers.chunks(layout.block_len));
     for (index, (block, numbers)) in blocks.enumerate() {
@@ -40,9 +40,9 @@ fn put_field(field: Field, numbers: &[u8], skipped: usize, block: &mut [u8]) {
     }
 }
 
-fn header(layout: &Layout, header: &Header, first_group: usize, block: &mut [u8]) {
+fn header(layout: &BlockLayout, header: &Header, first_group: usize, block: &mut [u8]) {
     let mut put = |factors: &Factors, unit: usize, list: Option<(Multiples, usize)>| {
-        let half = f16::from_f32(factors.units[first_group]);
+        let half = f16::from_f32_const(factors.units[first_group]);
         block[unit..][..2].copy_from_slice(&half.to_le_bytes());
         if let Some((multiples, first_index)) = list {
             for (group, &multiple) in

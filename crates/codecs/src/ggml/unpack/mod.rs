@@ -17,7 +17,7 @@ mod scales;
 mod span;
 
 use numbers::NumberReader;
-use packmat_simd::{Extras, Kernel, Simd, Strided, Target, unrolled};
+use packmat_simd::{Extras, KernelFor, Simd, Strided, Target, unrolled};
 use scales::ScaleReader;
 pub use span::{SPAN_VECTORS, SPAN_WORDS, Span, SpanParts, StoredSpan};
 
@@ -105,19 +105,18 @@ impl WithType for (Target, Unpack<'_>) {
     type Output = ();
 
     fn call<T: Type>(self) {
-        self.0.run(UnpackAs::<T>(self.1, std::marker::PhantomData));
+        let (target, unpack) = self;
+        target.run_for::<T, _>(unpack);
     }
 }
 
-struct UnpackAs<'a, T>(Unpack<'a>, std::marker::PhantomData<T>);
-
-impl<T: Type> Kernel for UnpackAs<'_, T> {
+impl<T: Type> KernelFor<T> for Unpack<'_> {
     type Output = ();
     const EXTRAS: Extras = Extras::Nothing;
 
     #[inline(always)]
-    fn run<S: Simd>(self, s: S) {
-        let Unpack { records, record_bytes, blocks, out, out_stride } = self.0;
+    fn run_for<S: Simd>(self, s: S) {
+        let Unpack { records, record_bytes, blocks, out, out_stride } = self;
         let records = Strided::new(s, records, record_bytes);
         let first_span = blocks.start * T::LAYOUT.spans();
         for block in blocks {

@@ -37,7 +37,7 @@ impl<'a, S: Simd> StoredSpan<'a, S> {
 
 /// A span in registers or in memory.
 pub trait SpanParts<S: Simd> {
-    /// Four levels of each lane, with the layout's [`bias`](crate::ggml::Layout::bias) added.
+    /// Four levels of each lane, with the layout's [`bias`](crate::ggml::BlockLayout::bias) added.
     fn levels(&self, word: usize) -> S::Int;
     /// That of the span's first group, or of its second.
     fn scale(&self, group: usize) -> S::F32;

@@ -3,7 +3,8 @@
 use half::bf16;
 
 use crate::Error;
-use crate::trellis::{BLOCK_COLS, Geometry, Trellis};
+use crate::feedback;
+use crate::trellis::{BLOCK_COLS, Trellis, TrellisGeometry};
 
 /// Larger weights could overflow in the transform.
 const LARGEST_WEIGHT: f32 = 1e30;
@@ -15,10 +16,7 @@ const MOST_KEPT: usize = 32;
 const COLS_PER_KEPT: usize = 32;
 /// The largest weight of a kept column becomes this, which is high in the range of f16.
 const LARGEST_HALF: f32 = 16384.0;
-/// Statistics of a few thousand inputs show correlations that other inputs will not have. Each
-/// column's own term is raised by this share, which keeps the feedback from relying on them.
-const DAMPING: f64 = 0.25;
-/// This share of the median is added too, for columns that the statistics never saw active.
+/// This share of the median is added to each column's term, for columns that the statistics never saw active.
 pub(super) const FLOOR: f64 = 0.02;
 
 /// The sizes of a matrix's columns.
@@ -40,7 +38,7 @@ impl Survey {
     /// Reads the next whole rows. It fails at a weight that the codecs cannot hold.
     pub fn add_rows(&mut self, rows: &[f32]) -> Result<(), Error> {
         let cols = self.largest.len();
-        Error::find(rows, |weight| weight.abs() <= LARGEST_WEIGHT)
+        Error::check_each(rows, |weight| weight.abs() <= LARGEST_WEIGHT)
             .map_err(|error| error.offset_by(self.rows * cols))?;
         let square = |weight: f32| f64::from(weight) * f64::from(weight);
         for row in rows.chunks(cols) {
@@ -107,8 +105,8 @@ impl Columns {
     }
 
     /// That of `rows` rows with these columns.
-    pub fn geometry(&self, codec: Trellis, rows: usize) -> Geometry {
-        Geometry { codec, rows, cols: self.len(), kept: self.kept.len() }
+    pub fn geometry(&self, codec: Trellis, rows: usize) -> TrellisGeometry {
+        TrellisGeometry { codec, rows, cols: self.len(), kept: self.kept.len() }
     }
 
     /// An estimate of the squared error that `codec` adds to the outputs for one input, in all.
@@ -156,12 +154,7 @@ pub(super) fn median(values: &[f64]) -> Option<f64> {
 }
 
 fn damped(mean_squares: &[f32]) -> Result<Vec<f64>, Error> {
-    if !mean_squares.iter().all(|square| square.is_finite() && *square >= 0.0) {
-        return Err(Error::Statistics);
-    }
-    let squares: Vec<f64> = mean_squares.iter().copied().map(f64::from).collect();
-    let floor = FLOOR * median(&squares).unwrap_or(1.0);
-    Ok(squares.iter().map(|square| square * (1.0 + DAMPING) + floor).collect())
+    feedback::damped(mean_squares, |squares| FLOOR * median(squares).unwrap_or(1.0))
 }
 
 /// The columns to keep, in order. Mixed with its neighbours, such a column would drown them: some

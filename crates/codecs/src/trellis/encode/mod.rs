@@ -4,7 +4,7 @@
 //! Survey     reads all rows once, for the size of each column
 //! Columns    chooses from that the kept columns and the column scales
 //! Feedback   comes from the statistics of the inputs, transformed as the inputs will be
-//! Encoder    transforms a band of 64 rows, and searches for its numbers
+//! BandEncoder    transforms a band of 64 rows, and searches for its numbers
 //! ```
 
 mod band;
@@ -18,11 +18,11 @@ use packmat_simd::Target;
 
 pub use self::columns::{Columns, Survey};
 use super::levels::{self, Levels};
-use super::{Geometry, LINE_BYTES, Line, SEQUENCES, TILE_ROWS, Trellis, transform};
+use super::{LINE_BYTES, Line, SEQUENCES, TILE_ROWS, Trellis, TrellisGeometry, transform};
 use crate::feedback::{Feedback, SIDE, Square};
 
 /// Encodes the rows of one matrix. The bytes are the same on every target.
-pub struct Encoder<'a> {
+pub struct BandEncoder<'a> {
     /// The width.
     pub codec: Trellis,
     /// What was chosen for the matrix's columns.
@@ -39,7 +39,7 @@ pub struct EncodedBand {
     pub row_data: Vec<u8>,
 }
 
-impl Encoder<'_> {
+impl BandEncoder<'_> {
     /// The rows that are encoded side by side.
     pub const BAND_ROWS: usize = SIDE;
 
@@ -61,7 +61,7 @@ impl Encoder<'_> {
             row_data.extend(scales.iter().flat_map(|scale| scale.to_le_bytes()));
             for kept in columns.kept() {
                 let weight = |row| rows.get(row * columns.len() + kept.col).unwrap_or(&0.0);
-                let half = |row| f16::from_f32(weight(row) / kept.factor).to_le_bytes();
+                let half = |row| f16::from_f32_const(weight(row) / kept.factor).to_le_bytes();
                 row_data.extend((0..TILE_ROWS).flat_map(half));
             }
         }
@@ -96,7 +96,12 @@ fn scale_rows(weights: &mut [Square], levels: &Levels) -> [bf16; SIDE] {
 }
 
 /// Writes the numbers of one tile. `chosen` has the levels of the band's rows for each column.
-fn write_numbers(geometry: Geometry, chosen: &[[u8; SIDE]], first_row: usize, lines: &mut [Line]) {
+fn write_numbers(
+    geometry: TrellisGeometry,
+    chosen: &[[u8; SIDE]],
+    first_row: usize,
+    lines: &mut [Line],
+) {
     let bits = geometry.codec.bits();
     let levels = levels::of(bits);
     let mut number_of_level = [0; 256];

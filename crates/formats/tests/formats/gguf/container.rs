@@ -210,7 +210,7 @@ fn a_type_of_another_program_and_a_broken_string_are_listed() {
     assert_eq!(Vec::from_iter(store.entries().iter().map(Entry::stored_bytes)), [32, 4]);
     assert_fails(store.entries()[0].to_f32(), "ggml type 144");
     assert_eq!(keys(&store)[0].1, "x\u{FFFD}".into());
-    let (again, _) = written(&store.only(&["w"]).unwrap(), &PackOptions::default()).unwrap();
+    let (again, _) = written(&store.only(&["w"]), &PackOptions::default()).unwrap();
     assert!(again.windows(2).any(|pair| pair == b"x\xFF"));
 }
 

@@ -85,7 +85,7 @@ fn rows_that_are_not_whole_blocks_get_the_nearest_type() {
             pack(&store, std::io::sink(), &PackOptions::default().codec(codec), &()).unwrap();
         let packed = &report.tensors[0];
         assert_eq!(packed.dtype.to_string(), expected);
-        assert_eq!(packed.misfit, expected != codec.name());
+        assert_eq!(packed.misfit.is_some(), expected != codec.name());
         assert!(packed.distortion.unwrap().snr_db() > 20.0);
     }
 }

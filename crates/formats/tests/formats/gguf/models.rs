@@ -70,7 +70,7 @@ fn checkpoints_become_the_reference_files() {
 fn the_reference_files_become_the_checkpoints() {
     for model in MODELS {
         // The folder has the expected logits too.
-        let expected = sample(&format!("models/{model}")).only(&["model.*", "lm_head.*"]).unwrap();
+        let expected = sample(&format!("models/{model}")).only(&["model.*", "lm_head.*"]);
         let found = gguf::to_hugging_face(&sample(&format!("models/{model}/model.gguf"))).unwrap();
         assert_eq!(found.notes, [""; 0]);
         assert_close(&found.store, &expected);

@@ -5,11 +5,12 @@ use std::ops::Range;
 
 use packmat_simd::{Extras, Kernel, MAX_LANES, Simd, Target};
 
-use super::panel::{GRID_MARGIN, ROW_GRIDS, ROW_WORDS, Rows, WORD_MARGIN};
-use super::plan::{GRID_LEN, Plan, Slab, within};
-use super::rounded::{LINE, LINES, Operand, Round, padded, pieces};
+use super::panel::{GRID_MARGIN, ROW_GRIDS, ROW_WORDS, SlabRows, WORD_MARGIN};
+use super::plan::{GRID_LEN, Plan, Slab};
+use super::rounded::{LINE_STRIDE, LINES, Operand, Round, padded, pieces};
 use crate::dense::arithmetic::Arithmetic;
 use crate::outliers::{Outliers, Tolerance, Unsuited, copy_ordinary};
+use crate::ranges::within;
 use crate::scratch::{Words, with_spare};
 
 /// An outlier's column costs a strip about as much as this many exact columns.
@@ -55,7 +56,7 @@ pub(super) struct Strip {
 /// Inputs between rounding and transposing.
 #[derive(Default)]
 struct Staging {
-    rows: Rows<MAX_LANES>,
+    rows: SlabRows<MAX_LANES>,
     lines: Words,
 }
 
@@ -151,7 +152,7 @@ impl Staging {
         inputs: Range<usize>,
         slab: &Slab,
     ) {
-        let lines = self.lines.resize(LINES * LINE);
+        let lines = self.lines.resize(LINES * LINE_STRIDE);
         let segment_len = plan.rounded_len();
         for (index, rows) in self.rows.words[..inputs.len()].chunks_mut(LINES).enumerate() {
             let first = inputs.start + index * LINES;
@@ -192,7 +193,7 @@ impl Kernel for CopyLines<'_> {
     fn run<S: Simd>(self, s: S) {
         let Self { x, cols, inputs, piece, outliers, lines } = self;
         let columns = &outliers.columns()[within(outliers.columns(), &piece)];
-        for (input, line) in inputs.zip(lines.chunks_mut(LINE)) {
+        for (input, line) in inputs.zip(lines.chunks_mut(LINE_STRIDE)) {
             let values = &x[input * cols..][piece.clone()];
             copy_ordinary(
                 s,

@@ -52,6 +52,7 @@ use upcoming::Upcoming;
 use super::arithmetic::Arithmetic;
 use super::job::{Finiteness, Job, Weights};
 use crate::outliers::Unsuited;
+use crate::ranges::{parts, within};
 use crate::scratch::{Words, first_items, with_spare};
 use crate::threads;
 
@@ -87,7 +88,7 @@ pub(super) fn multiply<A: Arithmetic>(
     with_spare(|inputs: &mut Inputs| {
         for (x, y) in x.chunks(part * cols).zip(y.chunks_mut(part * rows)) {
             let (strips, outliers) = inputs.prepare::<A>(job, &plan, x)?;
-            let product = Product { job, plan: &plan, source, strips, outliers };
+            let product = StripsProduct { job, plan: &plan, source, strips, outliers };
             A::accept(job.in_tasks(y, rows * cols, ROW_MULTIPLE, &|first, out| {
                 with_spare(|workspace| product.multiply_rows::<A>(workspace, first, out))
             }))?;
@@ -119,7 +120,7 @@ impl Inputs {
     }
 }
 
-struct Product<'a> {
+struct StripsProduct<'a> {
     job: &'a Job<'a>,
     plan: &'a Plan,
     source: Source,
@@ -127,7 +128,7 @@ struct Product<'a> {
     outliers: &'a [usize],
 }
 
-impl Product<'_> {
+impl StripsProduct<'_> {
     /// Multiplies the rows of the weights from `first` on, as many as `out` is wide.
     fn multiply_rows<A: Arithmetic>(
         &self,
@@ -138,7 +139,7 @@ impl Product<'_> {
         let Workspace { panel, totals, results } = workspace;
         let totals = totals.resize(self.strips.len() * BAND * self.plan.strip_rows());
         let mut finiteness = Finiteness::AllFinite;
-        for band in plan::bands(first..first + out.width()) {
+        for band in parts(first..first + out.width(), BAND) {
             self.multiply_band::<A>(panel, band.clone(), totals);
             let outputs = Outputs {
                 strips: self.strips,
@@ -165,7 +166,7 @@ impl Product<'_> {
     ) {
         let Self { job, plan, source, strips, .. } = *self;
         for (place, next) in plan.panels(band.clone()) {
-            let outliers = plan::within(self.outliers, &place.slab.cols);
+            let outliers = within(self.outliers, &place.slab.cols);
             source.fill::<A>(job, plan, &place, panel);
             source.read_columns(
                 &job.weights,
@@ -189,7 +190,7 @@ impl Product<'_> {
                     strips.len() * place.slab.words.len(),
                 ),
             };
-            product.run::<A>(job.target);
+            job.target.run_for::<A, _>(product);
         }
     }
 }

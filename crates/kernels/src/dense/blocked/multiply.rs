@@ -1,16 +1,14 @@
 //! The loops of the blocked route: a panel of `R` rows times strips of `V` vectors.
 
-use std::marker::PhantomData;
 use std::ops::Range;
 
-use packmat_simd::{Extras, Kernel, Simd, Target};
+use packmat_simd::{Extras, KernelFor, Simd, unrolled};
 
 use super::inputs::{PerSegment, Strip};
 use super::panel::{GRID_MARGIN, MAX_GRIDS, Panel, ROW_WORDS, WORD_MARGIN};
 use super::plan::{BAND, GRID_LEN, Slab, height};
 use super::upcoming::Upcoming;
 use crate::dense::arithmetic::Arithmetic;
-use packmat_simd::unrolled;
 
 pub(super) struct PanelProduct<'a> {
     pub(super) panel: &'a Panel,
@@ -26,24 +24,16 @@ pub(super) struct PanelProduct<'a> {
     pub(super) upcoming: Upcoming<'a>,
 }
 
-impl PanelProduct<'_> {
-    pub(super) fn run<A: Arithmetic>(self, target: Target) {
-        target.run(PanelProductIn::<A>(self, PhantomData));
-    }
-}
-
-struct PanelProductIn<'a, A>(PanelProduct<'a>, PhantomData<A>);
-
-impl<A: Arithmetic> Kernel for PanelProductIn<'_, A> {
+impl<A: Arithmetic> KernelFor<A> for PanelProduct<'_> {
     type Output = ();
     const EXTRAS: Extras = A::EXTRAS;
 
     #[inline(always)]
-    fn run<S: Simd>(self, s: S) {
+    fn run_for<S: Simd>(self, s: S) {
         if const { S::REGISTERS >= 32 } {
-            self.0.all_strips::<S, A, { height(32) }>(s);
+            self.all_strips::<S, A, { height(32) }>(s);
         } else {
-            self.0.all_strips::<S, A, { height(16) }>(s);
+            self.all_strips::<S, A, { height(16) }>(s);
         }
     }
 }
@@ -106,10 +96,10 @@ impl StripProduct<'_> {
         if const { !A::ROUNDS } {
             let mut sums = [[s.splat_u32(0); V]; R];
             self.add_words::<S, A, R, V>(s, inputs, 0..len, upcoming, &mut sums);
-            return self.begin_slab::<S, R, V>(s, bytemuck::cast(sums));
+            return self.add_to_totals::<S, R, V>(s, bytemuck::cast(sums));
         }
 
-        self.begin_slab::<S, R, V>(s, self.outliers(s));
+        self.add_to_totals::<S, R, V>(s, self.outliers(s));
         let described =
             &self.strip.segments.get()[PerSegment::Steps.offset(self.slab.segments.start, width)..];
         let described = described.chunks_exact(PerSegment::Steps.offset(1, width));
@@ -177,7 +167,7 @@ impl StripProduct<'_> {
 
     /// Adds `sums` to the totals of the earlier slabs, if there are any.
     #[inline(always)]
-    fn begin_slab<S: Simd, const R: usize, const V: usize>(
+    fn add_to_totals<S: Simd, const R: usize, const V: usize>(
         &mut self,
         s: S,
         mut sums: [[S::F32; V]; R],
@@ -240,6 +230,7 @@ impl StripProduct<'_> {
         let mut sums = [[s.splat(0.0); V]; R];
         let values = self.strip.outlier_values.get().chunks_exact(V * S::LANES);
         for (index, values) in self.strip.outlier_indices.iter().zip(values) {
+            // The outliers of other slabs fall outside the panel's columns, on either side.
             let Some(weights) = self.panel.columns.get(index.wrapping_sub(self.outliers.start))
             else {
                 continue;

@@ -8,7 +8,7 @@ use super::inputs::Strip;
 use super::plan::BAND;
 use crate::dense::job::Finiteness;
 use crate::finish::Finish;
-use crate::scratch::prefetch_values;
+use crate::slices::prefetch_values;
 
 /// The rows of the output lie far apart, so each is asked for this many rows before its turn.
 const AHEAD: usize = 4;

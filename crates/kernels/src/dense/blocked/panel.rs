@@ -17,7 +17,7 @@ pub(super) const ROW_GRIDS: usize = MAX_GRIDS + 2 * GRID_MARGIN;
 
 /// One slab of `N` rows.
 #[repr(C, align(64))]
-pub(super) struct Rows<const N: usize> {
+pub(super) struct SlabRows<const N: usize> {
     pub(super) words: [[f32; ROW_WORDS]; N],
     /// For integers, a [grid](packmat_codecs::vector::Grid) for each [`GRID_LEN`] columns. The
     /// first of a segment is the one that counts.
@@ -25,7 +25,7 @@ pub(super) struct Rows<const N: usize> {
     pub(super) shifts: [[f32; ROW_GRIDS]; N],
 }
 
-impl<const N: usize> Default for Rows<N> {
+impl<const N: usize> Default for SlabRows<N> {
     fn default() -> Self {
         Self { words: [[0.0; _]; N], steps: [[0.0; _]; N], shifts: [[0.0; _]; N] }
     }
@@ -34,7 +34,7 @@ impl<const N: usize> Default for Rows<N> {
 /// Where the matrix runs out, its last row stands in.
 #[derive(Default)]
 pub(super) struct Panel {
-    pub(super) rows: Rows<MAX_HEIGHT>,
+    pub(super) rows: SlabRows<MAX_HEIGHT>,
     /// For each of the slab's outlier columns, its exact weight in each row.
     pub(super) columns: Vec<[f32; MAX_HEIGHT]>,
     /// Room for the digests of one row, four frames in each. No frame is shorter than a grid.

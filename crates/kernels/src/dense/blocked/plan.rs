@@ -7,6 +7,7 @@ use packmat_simd::Target;
 
 use crate::dense::arithmetic::Arithmetic;
 use crate::dense::job::Weights;
+use crate::ranges::even_part_len;
 
 /// The most words in a row of a panel. The tallest then fills half of a 32 KiB first-level cache.
 pub(super) const DEPTH: usize = 384;
@@ -18,7 +19,7 @@ pub(super) const ROW_MULTIPLE: usize = 48;
 /// Segments are a multiple of this many values.
 pub(super) const GRID_LEN: usize = 32;
 /// One slab of this many inputs stays in a 512 KiB second-level cache.
-const MAX_BATCH: usize = 256;
+const MOST_INPUTS_AT_A_TIME: usize = 256;
 /// All the transposed inputs should stay in the third-level cache.
 const MAX_INPUT_WORDS: usize = 2 << 20;
 
@@ -122,8 +123,9 @@ impl Plan {
 
     /// How many inputs of `batch` are laid out at a time: whole strips, in parts of even size.
     pub(super) fn part(&self, batch: usize) -> usize {
-        let most = (MAX_INPUT_WORDS / self.cols.div_ceil(self.per_word)).clamp(1, MAX_BATCH);
-        batch.div_ceil(batch.div_ceil(most)).next_multiple_of(self.strip_rows())
+        let most =
+            (MAX_INPUT_WORDS / self.cols.div_ceil(self.per_word)).clamp(1, MOST_INPUTS_AT_A_TIME);
+        even_part_len(batch, most).next_multiple_of(self.strip_rows())
     }
 
     #[inline(always)]
@@ -158,20 +160,11 @@ impl Plan {
     }
 }
 
-pub(super) fn bands(rows: Range<usize>) -> impl Iterator<Item = Range<usize>> {
-    rows.clone().step_by(BAND).map(move |start| start..rows.end.min(start + BAND))
-}
-
-/// The indices of those of some rising `numbers` that lie in `range`.
-#[inline(always)]
-pub(super) fn within(numbers: &[usize], range: &Range<usize>) -> Range<usize> {
-    numbers.partition_point(|&n| n < range.start)..numbers.partition_point(|&n| n < range.end)
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
     use crate::dense::arithmetic::{Bytes, Floats, Shorts};
+    use crate::ranges::parts;
 
     const GROUPS_OF_256: Geometry = Geometry::header_first(16, 256, 4);
 
@@ -218,7 +211,7 @@ mod tests {
     #[test]
     fn each_panel_is_announced_by_the_one_before() {
         let plan = Plan::new::<Floats>(&weights(1000, 0), None, 32, Target::default());
-        let panels: Vec<_> = bands(48..500).flat_map(|band| plan.panels(band)).collect();
+        let panels: Vec<_> = parts(48..500, BAND).flat_map(|band| plan.panels(band)).collect();
         let covered: usize =
             panels.iter().map(|(place, _)| place.rows.len() * place.slab.cols.len()).sum();
         assert_eq!(covered, (500 - 48) * 1000);

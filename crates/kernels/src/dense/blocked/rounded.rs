@@ -1,27 +1,26 @@
 //! Rounding rows of real numbers into rows of a panel. The inputs pass through here too.
 
-use std::marker::PhantomData;
 use std::ops::Range;
 
 use packmat_codecs::vector::{MAX_BLOCK, four};
-use packmat_simd::{Extras, Kernel, Simd, Target};
+use packmat_simd::{Extras, KernelFor, Simd, Target};
 
 use super::panel::{GRID_MARGIN, ROW_GRIDS, ROW_WORDS, WORD_MARGIN};
 use super::plan::GRID_LEN;
 use crate::dense::arithmetic::Arithmetic;
 use crate::dense::rounding::{Rounding, extreme_step, round};
+use crate::ranges::parts;
 
 /// The rows that are rounded together. They share the slow steps: joining lanes, and dividing.
 pub(super) const LINES: usize = 4;
 /// The most values of a row that are held unrounded.
 const MAX_PIECE: usize = 768;
 /// The values from one unrounded row to the next.
-pub(super) const LINE: usize = MAX_PIECE + 16;
+pub(super) const LINE_STRIDE: usize = MAX_PIECE + 16;
 
 /// Cuts the columns of a slab into pieces of whole segments that fit into a line.
 pub(super) fn pieces(cols: Range<usize>, segment_len: usize) -> impl Iterator<Item = Range<usize>> {
-    let len = MAX_PIECE / segment_len * segment_len;
-    cols.clone().step_by(len).map(move |start| start..cols.end.min(start + len))
+    parts(cols, MAX_PIECE / segment_len * segment_len)
 }
 
 /// A piece of `len` values is followed by zeros up to here.
@@ -52,29 +51,27 @@ pub(super) struct Round<'a> {
 impl Round<'_> {
     pub(super) fn run<A: Arithmetic>(self, target: Target) {
         assert!(self.segment_len.is_multiple_of(MAX_BLOCK));
-        target.run(RoundAs::<A>(self, PhantomData));
+        target.run_for::<A, _>(self);
     }
 }
-
-struct RoundAs<'a, A>(Round<'a>, PhantomData<A>);
 
 /// The widest block of any target. Each is rounded with one step, or shares it with its neighbours.
 type Block = [f32; MAX_BLOCK];
 
-impl<A: Arithmetic> Kernel for RoundAs<'_, A> {
+impl<A: Arithmetic> KernelFor<A> for Round<'_> {
     type Output = ();
     const EXTRAS: Extras = A::EXTRAS;
 
     /// All steps are found first, so that no segment waits for its own division.
     #[inline(always)]
-    fn run<S: Simd>(self, s: S) {
-        let Round { operand, lines, piece, segment_len, words: rows, steps: row_steps } = self.0;
+    fn run_for<S: Simd>(self, s: S) {
+        let Round { operand, lines, piece, segment_len, words: rows, steps: row_steps } = self;
         let Some(rounding) = A::ROUNDING else { return };
         let blocks = piece.len().div_ceil(MAX_BLOCK);
         // Where the rows run out, the last stands in.
         let lines: [&[Block]; LINES] = four(
             #[inline(always)]
-            |line| &lines[line.min(rows.len() - 1) * LINE..].as_chunks().0[..blocks],
+            |line| &lines[line.min(rows.len() - 1) * LINE_STRIDE..].as_chunks().0[..blocks],
         );
 
         let limits_pairs = operand == Operand::Inputs && A::limits_pairs::<S>();

@@ -1,16 +1,15 @@
 //! Filling panels from a stream. This is the only part of the blocked route that knows the codec.
 
-use std::marker::PhantomData;
 use std::ops::Range;
 
 use packmat_codecs::vector::{
-    Decoder, Element, Format, Geometry, InOrder, MAX_BLOCK, Order, decode_range, four, rarely,
+    Decoder, Element, Geometry, InOrder, MAX_BLOCK, Order, StreamFormat, decode_range, four, rarely,
 };
-use packmat_simd::{Extras, Kernel, MAX_LANES, Simd, Target};
+use packmat_simd::{Extras, KernelFor, MAX_LANES, Simd, Target};
 
 use super::panel::{GRID_MARGIN, Panel, ROW_WORDS, WORD_MARGIN};
 use super::plan::{GRID_LEN, MAX_HEIGHT, Place, Plan, height};
-use super::rounded::{LINE, LINES, Operand, Round, padded, pieces};
+use super::rounded::{LINE_STRIDE, LINES, Operand, Round, padded, pieces};
 use crate::dense::arithmetic::Arithmetic;
 use crate::dense::job::{Job, Weights};
 
@@ -29,7 +28,7 @@ pub(in crate::dense) struct Source {
 }
 
 impl Source {
-    pub(in crate::dense) fn of<A: Arithmetic, F: Format>() -> Self {
+    pub(in crate::dense) fn of<A: Arithmetic, F: StreamFormat>() -> Self {
         // Inputs of 16 bits have a norm below 2^15, so no sum overflows if that of a group is at most 2^16.
         const {
             assert!(
@@ -42,10 +41,10 @@ impl Source {
             geometry: F::GEOMETRY,
             has_integers: A::ROUNDS && A::Decoder::<F>::EXISTS,
             has_shifts: A::Decoder::<F>::HAS_SHIFT,
-            decode: |target, work| target.run(For::<F, _>(work, PhantomData)),
+            decode: |target, work| target.run_for::<F, _>(work),
             copy_integers: |target, work| {
                 if const { A::ROUNDS && A::Decoder::<F>::EXISTS } {
-                    target.run(For::<(A, F), _>(work, PhantomData));
+                    target.run_for::<(A, F), _>(work);
                 }
             },
             read_columns: read_columns::<F>,
@@ -82,15 +81,15 @@ impl Source {
         if plan.copies_integers() {
             (self.copy_integers)(job.target, CopyIntegers { weights, rows, cols, panel });
         } else if const { A::ROUNDS } {
-            let lines = panel.unrounded.resize(LINES * LINE);
+            let lines = panel.unrounded.resize(LINES * LINE_STRIDE);
             for first in (0..height).step_by(LINES) {
                 let words = &mut panel.rows.words[first..height.min(first + LINES)];
                 let steps = &mut panel.rows.steps[first..];
                 let rows = (rows.start + first).min(rows.end - 1)..rows.end;
                 for piece in pieces(cols.clone(), segment_len) {
-                    let to = &mut lines[..words.len() * LINE];
+                    let to = &mut lines[..words.len() * LINE_STRIDE];
                     if !piece.len().is_multiple_of(MAX_BLOCK) {
-                        to.chunks_mut(LINE)
+                        to.chunks_mut(LINE_STRIDE)
                             .for_each(|line| line[piece.len()..padded(piece.len())].fill(0.0));
                     }
                     (self.decode)(
@@ -100,7 +99,7 @@ impl Source {
                             rows: rows.clone(),
                             cols: piece.clone(),
                             to,
-                            stride: LINE,
+                            stride: LINE_STRIDE,
                         },
                     );
                     let piece = piece.start - cols.start..piece.end - cols.start;
@@ -128,7 +127,7 @@ impl Source {
     }
 }
 
-fn read_columns<F: Format>(
+fn read_columns<F: StreamFormat>(
     weights: &Weights<'_>,
     rows: Range<usize>,
     columns: &[usize],
@@ -143,9 +142,6 @@ fn read_columns<F: Format>(
     }
 }
 
-/// Some work, for the types `T`.
-struct For<T, W>(W, PhantomData<T>);
-
 /// Decodes to f32, a row for each `stride` values of `to`. Where `rows` run out, the last stands in.
 struct Decode<'a> {
     weights: &'a Weights<'a>,
@@ -155,13 +151,13 @@ struct Decode<'a> {
     stride: usize,
 }
 
-impl<F: Format> Kernel for For<F, Decode<'_>> {
+impl<F: StreamFormat> KernelFor<F> for Decode<'_> {
     type Output = ();
     const EXTRAS: Extras = F::EXTRAS;
 
     #[inline(always)]
-    fn run<S: Simd>(self, s: S) {
-        let Decode { weights, rows, cols, to, stride } = self.0;
+    fn run_for<S: Simd>(self, s: S) {
+        let Decode { weights, rows, cols, to, stride } = self;
         for (row, to) in (rows.start..).zip(to.chunks_mut(stride)) {
             let start = weights.start(row.min(rows.end - 1)) + cols.start;
             decode_range::<S, F>(s, weights.bytes, start, 1.0, Order::Kept, &mut to[..cols.len()]);
@@ -177,13 +173,13 @@ struct CopyIntegers<'a> {
     panel: &'a mut Panel,
 }
 
-impl<A: Arithmetic, F: Format> Kernel for For<(A, F), CopyIntegers<'_>> {
+impl<A: Arithmetic, F: StreamFormat> KernelFor<(A, F)> for CopyIntegers<'_> {
     type Output = ();
     const EXTRAS: Extras = A::EXTRAS;
 
     #[inline(always)]
-    fn run<S: Simd>(self, s: S) {
-        let CopyIntegers { weights, rows, cols, panel: Panel { rows: to, digests, .. } } = self.0;
+    fn run_for<S: Simd>(self, s: S) {
+        let CopyIntegers { weights, rows, cols, panel: Panel { rows: to, digests, .. } } = self;
         let frame = F::GEOMETRY.frame(S::LANES);
         let mut padded;
         for row in 0..height(S::REGISTERS) {
@@ -245,7 +241,7 @@ impl<A: Arithmetic, F: Format> Kernel for For<(A, F), CopyIntegers<'_>> {
 
 /// Stores, for each [`GRID_LEN`] values of a frame, a lane that belongs to their group.
 #[inline(always)]
-fn store_grids<S: Simd, F: Format>(s: S, by_lane: S::F32, to: &mut [f32]) {
+fn store_grids<S: Simd, F: StreamFormat>(s: S, by_lane: S::F32, to: &mut [f32]) {
     let groups = F::GEOMETRY.frame(S::LANES).groups;
     let mut lanes = [0.0; MAX_LANES];
     s.store(by_lane, &mut lanes);

@@ -8,7 +8,7 @@ use packmat_simd::Simd;
 
 use super::plan::Place;
 use crate::dense::job::Weights;
-use crate::scratch::LINE;
+use crate::slices::CACHE_LINE;
 
 /// The lines that are asked for together.
 const BURST: usize = 4;
@@ -44,8 +44,8 @@ impl<'a> Upcoming<'a> {
         if cols == weights.stride {
             cols *= std::mem::replace(&mut rows, 1);
         }
-        let row_bytes = geometry.group_offset(cols) + 2 * geometry.group_bytes() + LINE;
-        let bursts = rows * row_bytes.div_ceil(BURST * LINE);
+        let row_bytes = geometry.group_offset(cols) + 2 * geometry.group_bytes() + CACHE_LINE;
+        let bursts = rows * row_bytes.div_ceil(BURST * CACHE_LINE);
         let pause = 1 << (2 * words / bursts).max(SHORTEST_PAUSE).ilog2();
         Self {
             bytes: weights.bytes,
@@ -78,14 +78,14 @@ impl<'a> Upcoming<'a> {
                 let last = self.geometry.group_offset(self.position + self.cols - 1);
                 self.offset = self.geometry.group_offset(self.position);
                 // The row need not start with a line.
-                self.end = last + self.geometry.group_bytes() + LINE;
+                self.end = last + self.geometry.group_bytes() + CACHE_LINE;
                 self.position += self.stride;
                 self.rows -= 1;
             }
             for line in 0..BURST {
-                s.prefetch_far(self.bytes, self.offset + LINE * line);
+                s.prefetch_far(self.bytes, self.offset + CACHE_LINE * line);
             }
-            self.offset += BURST * LINE;
+            self.offset += BURST * CACHE_LINE;
         }
     }
 }

@@ -4,7 +4,7 @@
 //! their part of a product needs only the sum of the inputs that meet the group. Those sums are
 //! taken once per call, for a frame that starts at each block.
 
-use packmat_codecs::vector::{Decoder, Format};
+use packmat_codecs::vector::{Decoder, StreamFormat};
 use packmat_simd::{MAX_LANES, Simd};
 
 use super::plan::PASS;
@@ -25,7 +25,7 @@ pub(super) enum Correction {
 
 impl Correction {
     #[inline(always)]
-    pub(super) fn of<S: Simd, A: Arithmetic, F: Format>() -> Self {
+    pub(super) fn of<S: Simd, A: Arithmetic, F: StreamFormat>() -> Self {
         const {
             let groups = F::GEOMETRY.frame(S::LANES).groups;
             assert!(!A::Decoder::<F>::HAS_SHIFT || groups == 1 || groups * PASS <= S::LANES);
@@ -65,7 +65,7 @@ fn is_shared<S: Simd>(batch: usize) -> bool {
 /// Works out the corrections of a pass, by sliding a frame along its rounded `words`. The first
 /// frame ends with their first block.
 #[inline(always)]
-pub(super) fn fill<S: Simd, A: Arithmetic, F: Format>(
+pub(super) fn fill<S: Simd, A: Arithmetic, F: StreamFormat>(
     s: S,
     words: &[f32],
     steps: &[f32],

@@ -3,7 +3,7 @@
 use std::marker::PhantomData;
 use std::ops::Range;
 
-use packmat_codecs::vector::{Decoder, Digest, Element, Format, Frame};
+use packmat_codecs::vector::{Decoder, Digest, Element, Frame, StreamFormat};
 use packmat_simd::Simd;
 
 use super::corrections::{Correction, own_lanes};
@@ -74,7 +74,9 @@ pub(super) struct Frames<'a, S, A, F, const R: usize, const M: usize> {
 
 type Header<S, A, F> = <<A as Arithmetic>::Decoder<F> as Decoder>::Header<S>;
 
-impl<S: Simd, A: Arithmetic, F: Format, const R: usize, const M: usize> Frames<'_, S, A, F, R, M> {
+impl<S: Simd, A: Arithmetic, F: StreamFormat, const R: usize, const M: usize>
+    Frames<'_, S, A, F, R, M>
+{
     const FRAME: Frame = F::GEOMETRY.frame(S::LANES);
     /// The words of one block of all the inputs.
     pub(super) const BLOCK_WORDS: usize = M * A::VECTORS * S::LANES;

@@ -3,18 +3,18 @@
 //! A lane keeps its sums apart from the others until the row ends. So each lane is a segment with
 //! a step of its own, at no cost to the inner loop.
 
-use std::marker::PhantomData;
 use std::ops::Range;
 
-use packmat_codecs::vector::{Decoder, Format, MAX_BLOCK};
-use packmat_simd::{Extras, Kernel, MAX_LANES, Simd, Target};
+use packmat_codecs::vector::{Decoder, MAX_BLOCK, StreamFormat};
+use packmat_simd::{Extras, KernelFor, MAX_LANES, Simd, Target};
 
 use super::corrections::{self, Correction};
 use super::plan::{PASS, TILE};
 use crate::dense::arithmetic::Arithmetic;
 use crate::dense::rounding::{Rounding, round};
-use crate::outliers::{Outliers, copy_ordinary, largest_magnitude};
+use crate::outliers::{Outliers, copy_ordinary};
 use crate::scratch::Words;
+use crate::slices::largest_magnitude_or_nan;
 
 /// A row's first frame may start some blocks before the row, and its last may end some after.
 /// So there are [`margin`] blocks of zeros on either side.
@@ -39,13 +39,13 @@ pub(super) struct Outlier {
 }
 
 #[inline(always)]
-pub(super) const fn margin<S: Simd, F: Format>() -> usize {
+pub(super) const fn margin<S: Simd, F: StreamFormat>() -> usize {
     F::GEOMETRY.frame(S::LANES).blocks - 1
 }
 
 /// How a lane's inputs are rounded, so that its sum over a frame of `F` cannot overflow.
 #[inline(always)]
-pub(super) fn rounding<A: Arithmetic, F: Format>(lanes: usize) -> Option<Rounding> {
+pub(super) fn rounding<A: Arithmetic, F: StreamFormat>(lanes: usize) -> Option<Rounding> {
     let terms = 4 * F::GEOMETRY.frame(lanes).blocks;
     A::ROUNDS.then(|| {
         Rounding::ByLargest(
@@ -68,7 +68,7 @@ pub(super) struct Prepare<'a> {
 }
 
 impl Prepare<'_> {
-    pub(super) fn run<A: Arithmetic, F: Format>(self, target: Target) {
+    pub(super) fn run<A: Arithmetic, F: StreamFormat>(self, target: Target) {
         self.inputs.outliers.clear();
         for &column in self.outliers.columns() {
             let mut values = [[0.0; TILE]; PASS];
@@ -77,19 +77,17 @@ impl Prepare<'_> {
             }
             self.inputs.outliers.push(Outlier { column, values });
         }
-        target.run(PrepareAs::<A, F>(self, PhantomData));
+        target.run_for::<(A, F), _>(self);
     }
 }
 
-struct PrepareAs<'a, A, F>(Prepare<'a>, PhantomData<(A, F)>);
-
-impl<A: Arithmetic, F: Format> Kernel for PrepareAs<'_, A, F> {
+impl<A: Arithmetic, F: StreamFormat> KernelFor<(A, F)> for Prepare<'_> {
     type Output = ();
     const EXTRAS: Extras = A::EXTRAS.and(F::EXTRAS);
 
     #[inline(always)]
-    fn run<S: Simd>(self, s: S) {
-        let Prepare { x, cols, shift, batch, outliers, line, inputs } = self.0;
+    fn run_for<S: Simd>(self, s: S) {
+        let Prepare { x, cols, shift, batch, outliers, line, inputs } = self;
         let blocks = (shift + cols).div_ceil(4 * S::LANES);
         let margin = margin::<S, F>();
         let line = line.resize(blocks * 4 * S::LANES);
@@ -139,7 +137,7 @@ impl<A: Arithmetic, F: Format> Kernel for PrepareAs<'_, A, F> {
 #[inline(always)]
 fn headroom<S: Simd, D: Decoder>(values: &[f32]) -> f32 {
     const LARGE: f32 = (1u128 << 64) as f32;
-    if D::gain::<S>() == 1.0 || largest_magnitude(values) < LARGE {
+    if D::gain::<S>() == 1.0 || largest_magnitude_or_nan(values) < LARGE {
         1.0
     } else {
         D::gain::<S>().recip()

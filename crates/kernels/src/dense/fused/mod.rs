@@ -38,7 +38,7 @@ mod tile;
 
 use digests::Ring;
 use inputs::{PassInputs, Prepare};
-use packmat_codecs::vector::Format;
+use packmat_codecs::vector::StreamFormat;
 use packmat_simd::Columns;
 pub(super) use plan::PASS;
 use plan::{Plan, Run};
@@ -60,7 +60,7 @@ struct Inputs {
     line: Words,
 }
 
-pub(super) fn multiply<A: Arithmetic, F: Format>(
+pub(super) fn multiply<A: Arithmetic, F: StreamFormat>(
     job: &Job<'_>,
     most_outliers: usize,
     x: &[f32],
@@ -114,7 +114,7 @@ struct Task<'a, 'b> {
 }
 
 impl Task<'_, '_> {
-    fn run<A: Arithmetic, F: Format>(&mut self, class: usize) -> Finiteness {
+    fn run<A: Arithmetic, F: StreamFormat>(&mut self, class: usize) -> Finiteness {
         let rows = self.first..self.first + self.out.width();
         let (in_place, cut_short) = self.plan.split_at_cut_frame(rows);
         let mut finiteness = Finiteness::AllFinite;
@@ -135,7 +135,7 @@ impl Task<'_, '_> {
         finiteness
     }
 
-    fn multiply<A: Arithmetic, F: Format>(
+    fn multiply<A: Arithmetic, F: StreamFormat>(
         &mut self,
         weights: &Weights<'_>,
         run: &Run,
@@ -158,7 +158,7 @@ impl Task<'_, '_> {
     }
 
     /// Multiplies a copy of the groups of one row, with zeros up to the end of its last frame.
-    fn multiply_copy<A: Arithmetic, F: Format>(&mut self, row: usize) -> Finiteness {
+    fn multiply_copy<A: Arithmetic, F: StreamFormat>(&mut self, row: usize) -> Finiteness {
         let weights = self.job.weights;
         let own = &weights.bytes[self.plan.own_bytes(row)];
         with_scratch(self.plan.frame_bytes(row).len().div_ceil(4), |copy| {

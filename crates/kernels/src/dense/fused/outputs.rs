@@ -1,6 +1,6 @@
 //! Turning the sums of a tile into outputs.
 
-use packmat_codecs::vector::{Format, four};
+use packmat_codecs::vector::{StreamFormat, four};
 
 use super::inputs::PassInputs;
 use super::plan::{Streams, TILE};
@@ -27,7 +27,7 @@ impl<const M: usize> Outputs<'_, M> {
     ///
     /// It comes after each tile, so that the weights to come keep arriving meanwhile.
     #[inline(always)]
-    pub(super) fn push<A: Arithmetic, F: Format>(
+    pub(super) fn push<A: Arithmetic, F: StreamFormat>(
         &mut self,
         position: usize,
         mut sums: [[f32; TILE]; M],
@@ -66,7 +66,7 @@ impl<const M: usize> Outputs<'_, M> {
 
 /// Four values at a time need no wide vectors, so all targets share this.
 #[inline(never)]
-fn add_outliers<F: Format, const M: usize>(
+fn add_outliers<F: StreamFormat, const M: usize>(
     inputs: &PassInputs,
     streams: &Streams<'_>,
     position: usize,

@@ -6,6 +6,7 @@ use packmat_codecs::vector::{Frame, Geometry, four};
 use packmat_simd::Core;
 
 use crate::dense::job::Weights;
+use crate::ranges::{even_parts, parts};
 
 /// The most inputs that one pass over the weights serves.
 pub(in crate::dense) const PASS: usize = 4;
@@ -116,14 +117,12 @@ impl<'a> Plan<'a> {
     pub(super) fn rounds(&self, input_bytes: usize) -> impl Iterator<Item = Range<usize>> + use<> {
         let classes = self.classes().min(self.weights.rows);
         let together = (ROUND_BYTES / (self.batch * self.weights.cols * input_bytes)).max(1);
-        (0..classes).step_by(together).map(move |first| first..classes.min(first + together))
+        parts(0..classes, together)
     }
 
     /// The rows of the batch, in passes of even size.
     pub(super) fn passes(&self) -> impl ExactSizeIterator<Item = Range<usize>> + use<> {
-        let batch = self.batch;
-        let passes = batch.div_ceil(PASS);
-        (0..passes).map(move |pass| batch * pass / passes..batch * (pass + 1) / passes)
+        even_parts(self.batch, PASS)
     }
 
     /// A task whose rows are a multiple of this has only full tiles.
@@ -144,7 +143,7 @@ impl<'a> Plan<'a> {
         from + (class + self.classes() - from % self.classes()) % self.classes()
     }
 
-    /// The same rows in runs of tiles.
+    /// Those of `rows` that are of `class`, in runs of tiles.
     pub(super) fn runs(
         &self,
         class: usize,

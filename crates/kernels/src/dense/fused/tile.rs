@@ -3,8 +3,8 @@
 use std::marker::PhantomData;
 use std::ops::Range;
 
-use packmat_codecs::vector::{Decoder, Format, Frame};
-use packmat_simd::{Columns, Extras, Kernel, Simd, Target};
+use packmat_codecs::vector::{Decoder, Frame, StreamFormat};
+use packmat_simd::{Columns, Count, Extras, KernelFor, Simd, Target};
 
 use super::corrections::Correction;
 use super::digests::{self, Digests, Ring};
@@ -14,6 +14,7 @@ use super::outputs::Outputs;
 use super::plan::{PASS, Run, Streams, TILE};
 use crate::dense::arithmetic::Arithmetic;
 use crate::dense::job::{Finiteness, Weights};
+use crate::slices::CACHE_LINE;
 
 /// A lane adds up the floats of at most this many blocks in turn, for an error near 3e-7.
 const CHAIN_BLOCKS: usize = 64;
@@ -34,36 +35,34 @@ pub(super) struct Pass<'a, 'b> {
 }
 
 impl Pass<'_, '_> {
-    pub(super) fn run<A: Arithmetic, F: Format>(self, target: Target) -> Finiteness {
+    pub(super) fn run<A: Arithmetic, F: StreamFormat>(self, target: Target) -> Finiteness {
         match self.batch.len() {
-            1 => target.run(PassOf::<A, F, 1>(self, PhantomData)),
-            2 => target.run(PassOf::<A, F, 2>(self, PhantomData)),
-            3 => target.run(PassOf::<A, F, 3>(self, PhantomData)),
-            _ => target.run(PassOf::<A, F, PASS>(self, PhantomData)),
+            1 => target.run_for::<(A, F, Count<1>), _>(self),
+            2 => target.run_for::<(A, F, Count<2>), _>(self),
+            3 => target.run_for::<(A, F, Count<3>), _>(self),
+            _ => target.run_for::<(A, F, Count<PASS>), _>(self),
         }
     }
 }
 
-struct PassOf<'a, 'b, A, F, const M: usize>(Pass<'a, 'b>, PhantomData<(A, F)>);
-
-impl<A: Arithmetic, F: Format, const M: usize> Kernel for PassOf<'_, '_, A, F, M> {
+impl<A: Arithmetic, F: StreamFormat, const M: usize> KernelFor<(A, F, Count<M>)> for Pass<'_, '_> {
     type Output = Finiteness;
     const EXTRAS: Extras = A::EXTRAS.and(F::EXTRAS);
 
     #[inline(always)]
-    fn run<S: Simd>(self, s: S) -> Finiteness {
+    fn run_for<S: Simd>(self, s: S) -> Finiteness {
         // Half of the registers hold sums of floats; the decoder needs the others. Integers are
         // added up frame by frame, so their totals can wait in memory.
         if const { A::ROUNDS || TILE * M <= S::REGISTERS / 2 } {
-            all_tiles::<S, A, F, TILE, M>(s, self.0)
+            all_tiles::<S, A, F, TILE, M>(s, self)
         } else {
-            all_tiles::<S, A, F, { TILE / 2 }, M>(s, self.0)
+            all_tiles::<S, A, F, { TILE / 2 }, M>(s, self)
         }
     }
 }
 
 #[inline(always)]
-fn all_tiles<S: Simd, A: Arithmetic, F: Format, const R: usize, const M: usize>(
+fn all_tiles<S: Simd, A: Arithmetic, F: StreamFormat, const R: usize, const M: usize>(
     s: S,
     pass: Pass<'_, '_>,
 ) -> Finiteness {
@@ -128,15 +127,15 @@ struct Place {
     blocks: Range<usize>,
 }
 
-impl<'a, S: Simd, A: Arithmetic, F: Format, const R: usize, const M: usize>
+impl<'a, S: Simd, A: Arithmetic, F: StreamFormat, const R: usize, const M: usize>
     Tiles<'a, S, A, F, R, M>
 {
     const FRAME: Frame = F::GEOMETRY.frame(S::LANES);
     /// A single input is bound by memory, where each request counts. So it makes none for a sliver
     /// at the end of a frame, and leaves that to the CPU.
     const PREFETCHED_LINES: usize = match Self::FRAME.bytes {
-        bytes if M == 1 && bytes > 64 && bytes % 64 <= 8 => bytes / 64,
-        bytes => bytes.div_ceil(64),
+        bytes if M == 1 && bytes > CACHE_LINE && bytes % CACHE_LINE <= 8 => bytes / CACHE_LINE,
+        bytes => bytes.div_ceil(CACHE_LINE),
     };
     /// The most frames that are taken in one go.
     const SPAN: usize = match (A::Decoder::<F>::DIGESTS, A::ROUNDS) {
@@ -228,7 +227,7 @@ impl<'a, S: Simd, A: Arithmetic, F: Format, const R: usize, const M: usize>
     fn prefetch(&self, rows: [&[u8]; R]) {
         for line in 0..Self::PREFETCHED_LINES {
             for row in rows {
-                self.s.prefetch(row, self.prefetch + 64 * line);
+                self.s.prefetch(row, self.prefetch + CACHE_LINE * line);
             }
         }
     }

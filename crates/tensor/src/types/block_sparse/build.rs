@@ -2,7 +2,7 @@
 
 use super::{Block, BlockSparse, Density};
 use crate::types::storage::share;
-use crate::{Buffer, DType, Error, Matrix, Shape, Target};
+use crate::{Buffer, DType, Error, Matrix, Shape, Target, counted};
 
 /// Fills a slice with the dense values from some index on.
 type Read<'a> = &'a dyn Fn(usize, &mut [f32]) -> Result<(), Error>;
@@ -10,6 +10,10 @@ type Read<'a> = &'a dyn Fn(usize, &mut [f32]) -> Result<(), Error>;
 impl BlockSparse {
     /// Keeps the weights under a `true` in `mask`, even zeros, as `dtype`. The others may hold
     /// anything, and become zeros where they share a block with a kept one.
+    ///
+    /// # Errors
+    ///
+    /// It fails unless the mask has an item for each weight, or as [`convert`](Self::convert) does.
     pub fn from_mask(
         weights: Matrix<'_>,
         mask: &[bool],
@@ -19,8 +23,8 @@ impl BlockSparse {
         let shape = Shape::new([weights.rows(), weights.cols()])?;
         if mask.len() != shape.count() {
             return Err(Error::invalid(format!(
-                "a mask of {} values does not fit the shape {shape}",
-                mask.len()
+                "a mask of {} does not fit the shape {shape}",
+                counted(mask.len(), "value")
             )));
         }
         let read = |start, out: &mut [f32]| {
@@ -32,20 +36,37 @@ impl BlockSparse {
         };
         let cols = weights.cols();
         let side = block.side();
-        Dense { shape, block, read: &read }.build(dtype, |[row, col], _| {
+        DenseRows { shape, block, read: &read }.build(dtype, |[row, col], _| {
             let mut rows = mask[row * cols..].chunks(cols).take(side);
             rows.any(|mask| mask[col..].iter().take(side).any(|&kept| kept))
         })
     }
 
     /// Keeps the blocks that are not all zero, as `dtype`.
+    ///
+    /// # Errors
+    ///
+    /// It fails as [`convert`](Self::convert) does.
     pub fn from_nonzeros(weights: Matrix<'_>, block: Block, dtype: DType) -> Result<Self, Error> {
         let shape = Shape::new([weights.rows(), weights.cols()])?;
-        let dense = Dense { shape, block, read: &|start, out| read_row(weights, start, out) };
+        Self::nonzero_rows(shape, &|start, out| read_row(weights, start, out), block, dtype)
+    }
+
+    pub(crate) fn nonzero_rows(
+        shape: Shape,
+        read: Read<'_>,
+        block: Block,
+        dtype: DType,
+    ) -> Result<Self, Error> {
+        let dense = DenseRows { shape, block, read };
         dense.build(dtype, |_, values| values.iter().any(|&weight| weight != 0.0))
     }
 
     /// Keeps the blocks with the largest sums of squares, as `dtype`. Of equal ones, the first win.
+    ///
+    /// # Errors
+    ///
+    /// It fails as [`convert`](Self::convert) does.
     pub fn prune(
         weights: Matrix<'_>,
         density: Density,
@@ -63,7 +84,7 @@ impl BlockSparse {
         block: Block,
         dtype: DType,
     ) -> Result<Self, Error> {
-        let dense = Dense { shape, block, read };
+        let dense = DenseRows { shape, block, read };
         // As integers, norms keep their order and NaN is the greatest, so it is never dropped unseen.
         let norm = |values: &[f32]| {
             (values.iter().map(|&x| f64::from(x).powi(2)).sum::<f64>().sqrt() as f32)
@@ -86,7 +107,8 @@ impl BlockSparse {
             })?;
             let mut digit = counts.len() - 1;
             while digit > 0 && counts[digit] < wanted {
-                (wanted, digit) = (wanted - counts[digit], digit - 1);
+                wanted -= counts[digit];
+                digit -= 1;
             }
             least += (digit as u32) << shift;
         }
@@ -98,6 +120,11 @@ impl BlockSparse {
     }
 
     /// The same blocks and bias, with the weights as `dtype`.
+    ///
+    /// # Errors
+    ///
+    /// It fails unless `dtype` is f32, bf16 or fixed16 and can hold the kept weights. Fixed point
+    /// clips what is finite.
     pub fn convert(&self, dtype: DType) -> Result<Self, Error> {
         Self::check_kind(&self.shape, dtype)?;
         if dtype == self.dtype {
@@ -142,13 +169,13 @@ fn read_row(weights: Matrix<'_>, start: usize, out: &mut [f32]) -> Result<(), Er
 }
 
 /// A dense matrix that is read a row at a time.
-struct Dense<'a> {
+struct DenseRows<'a> {
     shape: Shape,
     block: Block,
     read: Read<'a>,
 }
 
-impl Dense<'_> {
+impl DenseRows<'_> {
     /// Shows `visit` each block's first row and column, and its values padded with zeros.
     fn for_each_block(
         &self,

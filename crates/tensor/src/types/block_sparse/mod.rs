@@ -9,7 +9,7 @@ use std::str::FromStr;
 use half::bf16;
 
 use crate::types::storage::{share, view};
-use crate::{Bytes, DType, Error, Fixed, Shape};
+use crate::{Bytes, DType, Error, Fixed, Shape, counted};
 
 /// The shape of the blocks that are kept or dropped.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -61,7 +61,11 @@ impl fmt::Display for Block {
 pub struct Density(f64);
 
 impl Density {
-    /// Checks the range.
+    /// This share.
+    ///
+    /// # Errors
+    ///
+    /// It fails unless `share` is from 0 to 1.
     pub fn new(share: f64) -> Result<Self, Error> {
         let valid = (0.0..=1.0).contains(&share).then_some(Self(share));
         valid.ok_or_else(|| Error::invalid(format!("a density is between 0 and 1, not {share}")))
@@ -103,6 +107,18 @@ impl BlockWeights<'_> {
 /// A block-sparse matrix in f32, bf16 or fixed16; with a bias, a layer.
 ///
 /// It may have any size below 2^32 by 2^32. Blocks at the edges are padded with zeros inside.
+///
+/// ```
+/// use packmat_tensor::{Block, BlockSparse, DType, Density, Matrix};
+///
+/// // Two blocks side by side, of which the right one is larger.
+/// let weights = [0.1f32, 0.1, 0.1, 0.1, 2.0, 2.0, 2.0, 2.0].repeat(4);
+/// let matrix = Matrix::new(&weights, 4, 8)?;
+/// let layer = BlockSparse::prune(matrix, Density::new(0.5)?, Block::FourByFour, DType::Bf16)?;
+/// assert_eq!(layer.kept_blocks(), 1);
+/// assert_eq!(layer.row(0).next(), Some((4, 2.0)));
+/// # Ok::<(), packmat_tensor::Error>(())
+/// ```
 #[derive(Clone, Debug)]
 pub struct BlockSparse {
     shape: Shape,
@@ -116,12 +132,16 @@ pub struct BlockSparse {
 
 impl BlockSparse {
     /// Adds a bias with one value per row.
+    ///
+    /// # Errors
+    ///
+    /// It fails if the bias has another length.
     pub fn with_bias(self, bias: &[f32]) -> Result<Self, Error> {
         if bias.len() != self.rows() {
             return Err(Error::invalid(format!(
-                "{} biases do not match {} rows",
-                bias.len(),
-                self.rows()
+                "a bias of {} does not match {}",
+                counted(bias.len(), "value"),
+                counted(self.rows(), "row")
             )));
         }
         Ok(Self { bias: Some(share(bias.to_vec())), ..self })
@@ -202,6 +222,19 @@ impl BlockSparse {
             (columns[block] as usize * side + col, weight)
         });
         kept.filter(move |&(col, _)| col < cols)
+    }
+
+    /// The same layer, with each run of its bytes copied by `copy`. That lets a test choose what follows each.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn copied_by(&self, copy: impl Fn(&[u8]) -> Bytes) -> Self {
+        Self {
+            row_starts: copy(&self.row_starts),
+            columns: copy(&self.columns),
+            weights: copy(&self.weights),
+            bias: self.bias.as_deref().map(&copy),
+            ..self.clone()
+        }
     }
 
     pub(crate) fn shape(&self) -> &Shape {

@@ -1,7 +1,7 @@
 //! A block-sparse matrix as one blob: weights, row starts, columns, and the bias if there is one.
 
 use super::{Block, BlockSparse};
-use crate::{Bytes, DType, Error, Shape};
+use crate::{Bytes, DType, Error, Shape, counted};
 
 impl BlockSparse {
     /// The weights come first, to start on the blob's cache line.
@@ -32,7 +32,10 @@ impl BlockSparse {
             let start = end.next_multiple_of(4);
             end = start.saturating_add(count.saturating_mul(size));
             blob.slice(start..end).ok_or_else(|| {
-                Error::invalid(format!("{} bytes are too few for its blocks", blob.len()))
+                Error::invalid(format!(
+                    "its blocks do not fit into {}",
+                    counted(blob.len(), "byte")
+                ))
             })
         };
         let weights = next(blocks as usize, dtype.size_of(block.len()))?;

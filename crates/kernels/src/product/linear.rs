@@ -7,7 +7,8 @@ use packmat_tensor::Entry;
 use crate::{Activation, Error, Precision, Product, View};
 
 /// A layer's weights and bias, with the way to multiply them. It has no lifetime, so a model's struct
-/// can hold it. The weights are not copied: it shares them, and keeps their file mapped.
+/// can hold it. The weights are not copied: it shares them, and keeps their file mapped. Only
+/// an entry that is computed on demand, such as an average, is computed here, once and whole.
 ///
 /// ```
 /// use packmat_kernels::tensor::{Codec, Entry, Tensor};
@@ -32,19 +33,31 @@ pub struct Linear {
 }
 
 impl Linear {
-    /// An exact layer without an activation. It fails as [`Product::of`] does.
+    /// An exact layer without an activation.
+    ///
+    /// # Errors
+    ///
+    /// It fails as [`Product::of`] does.
     pub fn new(weights: &Entry) -> Result<Self, Error> {
         Self::of_view(weights, View::Plain)
     }
 
-    /// The same for a tensor that is not simply `[out, in]`. It fails as [`Product::of_view`] does.
+    /// The same for a tensor that is not simply `[out, in]`.
+    ///
+    /// # Errors
+    ///
+    /// It fails as [`Product::of_view`] does.
     pub fn of_view(weights: &Entry, view: View) -> Result<Self, Error> {
         Product::of_view(weights, view)?;
         let weights = weights.clone();
         Ok(Self { weights, view, bias: None, activation: None, precision: Precision::Exact })
     }
 
-    /// As [`Product::bias`]. It fails unless there is a value for each row of the weights.
+    /// As [`Product::bias`].
+    ///
+    /// # Errors
+    ///
+    /// It fails unless there is a value for each row of the weights.
     pub fn bias(self, bias: Vec<f32>) -> Result<Self, Error> {
         let [rows, _] = self.product().shape();
         Error::check_length("the bias", rows, bias.len())?;

@@ -1,0 +1,79 @@
+//! The ways in which a tensor can be a layer's weights.
+
+use packmat_tensor::{Entry, Matrix};
+
+use super::weights::Weights;
+use crate::Error;
+
+/// How [`Product::of_view`](crate::Product::of_view) sees a tensor as a matrix. No view rearranges the
+/// values.
+///
+/// ```
+/// use packmat_kernels::tensor::{Entry, Tensor};
+/// use packmat_kernels::{Product, View};
+///
+/// let weights = Entry::new("w", Tensor::from_values([4, 3, 5], vec![1.0f32; 60])?);
+/// assert_eq!(Product::of_view(&weights, View::Plain)?.shape(), [12, 5]);
+/// assert_eq!(Product::of_view(&weights, View::Convolution)?.shape(), [4, 15]);
+/// assert_eq!(Product::of_view(&weights, View::Expert(2))?.shape(), [3, 5]);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum View {
+    /// `[out, in]`, as `torch.nn.Linear` has it. Further dimensions in front count as outputs.
+    #[default]
+    Plain,
+    /// `[in, out]`, as GPT-2 has it: see [`Product::untransposed`](crate::Product::untransposed).
+    Untransposed,
+    /// `[out, in, k…]`. Each input is a patch of `in * k…` values, in that order.
+    Convolution,
+    /// One matrix of a stack `[experts, out, in]`.
+    Expert(usize),
+}
+
+impl View {
+    pub(super) fn of(self, entry: &Entry) -> Result<Weights<'_>, Error> {
+        let shape = entry.shape();
+        let wrong_shape = |needed: &str| {
+            let message = format!("its shape is {shape}, which is not {needed}");
+            Err(entry.locate(packmat_tensor::Error::invalid(message)).into())
+        };
+        let unsupported = |view: &str| {
+            let layout = entry.layout();
+            let dtype = entry.dtype();
+            let message =
+                format!("it is {layout} {dtype} of {shape}, which cannot be multiplied as {view}");
+            Err(entry.locate(packmat_tensor::Error::unsupported(message)).into())
+        };
+        let plain = Weights::of(entry)?;
+        match (self, &shape[..]) {
+            (Self::Plain, _) => Ok(plain),
+            (Self::Untransposed, [_, _]) => match plain {
+                Weights::Dense(matrix) => Ok(Weights::Untransposed(matrix)),
+                _ => unsupported("[in, out]; transpose it before it is packed"),
+            },
+            (Self::Untransposed, _) => wrong_shape("[in, out]"),
+            (Self::Convolution, [_, _]) => Ok(plain),
+            (Self::Convolution, &[rows, ref filter @ ..]) if !filter.is_empty() => {
+                let cols = filter.iter().product();
+                match plain {
+                    Weights::Dense(matrix) => {
+                        Ok(Weights::Dense(Matrix::new(matrix.stream(), rows, cols)?))
+                    }
+                    #[cfg(feature = "gguf")]
+                    Weights::Ggml(matrix) => Ok(Weights::Ggml(matrix.reshaped([rows, cols])?)),
+                    _ => unsupported("a convolution"),
+                }
+            }
+            (Self::Convolution, _) => wrong_shape("[out, in, k…]"),
+            (Self::Expert(expert), &[experts, rows, _]) if expert < experts => match plain {
+                Weights::Sparse(_) => unsupported("a stack"),
+                _ => plain.slice_rows(expert * rows..(expert + 1) * rows),
+            },
+            (Self::Expert(expert), _) => {
+                wrong_shape(&format!("[experts, out, in] with an expert {expert}"))
+            }
+        }
+    }
+}

@@ -1,0 +1,37 @@
+//! Cutting ranges of rows and columns up.
+
+use std::ops::Range;
+
+/// `range` in parts of `len`, of which the last may be shorter.
+#[inline(always)]
+pub(crate) fn parts(range: Range<usize>, len: usize) -> impl Iterator<Item = Range<usize>> + Clone {
+    let end = range.end;
+    range.step_by(len).map(move |start| start..end.min(start + len))
+}
+
+/// `0..count` in as few parts of at most `most` as will do, whose lengths differ by at most 1.
+pub(crate) fn even_parts(
+    count: usize,
+    most: usize,
+) -> impl ExactSizeIterator<Item = Range<usize>> + Clone {
+    let parts = count.div_ceil(most);
+    (0..parts).map(move |part| count * part / parts..count * (part + 1) / parts)
+}
+
+/// The length of the longest of [`even_parts`]. `count` is not 0.
+pub(crate) fn even_part_len(count: usize, most: usize) -> usize {
+    count.div_ceil(count.div_ceil(most))
+}
+
+/// What two ranges have in common. Even if that is nothing, it lies within the second.
+#[inline(always)]
+pub(crate) fn overlap(a: &Range<usize>, b: &Range<usize>) -> Range<usize> {
+    let start = a.start.clamp(b.start, b.end);
+    start..a.end.clamp(start, b.end)
+}
+
+/// The indices of those of some rising `numbers` that lie in `range`.
+#[inline(always)]
+pub(crate) fn within(numbers: &[usize], range: &Range<usize>) -> Range<usize> {
+    numbers.partition_point(|&n| n < range.start)..numbers.partition_point(|&n| n < range.end)
+}
