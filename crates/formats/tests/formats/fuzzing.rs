@@ -4,7 +4,7 @@
 use packmat_blobstore::BlobWriter;
 use packmat_formats::gemma::{self, ModelConfig, ReadOptions};
 use packmat_formats::{edgetpu, fcp, gguf, lyra, npy, safetensors};
-use packmat_kernels::{Precision, Product};
+use packmat_kernels::{Precision, Product, View};
 use packmat_tensor::{BlobStore, Bytes, DType, Entry, PackOptions, Shape, Store, Trellis};
 
 /// Its name, and a function that tells whether the bytes opened.
@@ -38,21 +38,28 @@ fn use_store(store: Store) {
     for entry in store.entries().iter().filter(|entry| small(entry.shape())) {
         let _ = entry.to_f32();
         let _ = entry.tensor().map(|tensor| tensor.strings().map(Iterator::count).is_ok());
-        let Ok(product) = Product::of(entry) else { continue };
-        let [rows, cols] = product.shape();
-        for (batch, precision) in Precision::ALL
-            .iter()
-            .flat_map(|&precision| [(1, precision), (2, precision), (16, precision)])
-        {
-            product
-                .precision(precision)
-                .apply(&vec![1.0; batch * cols], &mut vec![0.0; batch * rows])
-                .unwrap();
+        for view in [View::Plain, View::Untransposed] {
+            Product::of_view(entry, view).into_iter().for_each(use_product);
         }
     }
     if store.entries().iter().all(|entry| small(entry.shape())) {
         let _ = safetensors::write(&store, std::io::sink(), &());
         let _ = packmat_tensor::pack(&store, std::io::sink(), &PackOptions::default(), &());
+    }
+}
+
+fn use_product(product: Product<'_>) {
+    // With short rows, it takes a batch this large until the blocked route rounds.
+    const LARGE_BATCH: usize = 96;
+    let [rows, cols] = product.shape();
+    for &precision in Precision::ALL {
+        let many = if precision == Precision::Exact { 16 } else { LARGE_BATCH };
+        for batch in [1, 2, many] {
+            let mut x = vec![1.0; batch * cols];
+            // An outlier, whose weights are read one by one.
+            x.iter_mut().skip(cols).take(1).for_each(|x| *x = 1e4);
+            product.precision(precision).apply(&x, &mut vec![0.0; batch * rows]).unwrap();
+        }
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod edgetpu;
 mod fcp;
+mod frozen;
 mod fuzzing;
 mod gemma;
 mod gguf;
