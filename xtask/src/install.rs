@@ -7,6 +7,7 @@ use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 
+use crate::npy;
 use crate::python::Environment;
 use crate::shell::{Run, cargo, command, root, target_dir};
 
@@ -70,27 +71,16 @@ impl Outside {
     }
 
     fn pack_and_multiply(&self, installed: &str) -> Result<()> {
-        let npy = |shape: &str, values: &[f32]| {
-            let header = format!(
-                "{:117}\n",
-                format!("{{'descr': '<f4', 'fortran_order': False, 'shape': {shape}}}")
-            );
-            b"\x93NUMPY\x01\x00\x76\x00"
-                .iter()
-                .copied()
-                .chain(header.bytes())
-                .chain(values.iter().flat_map(|x| x.to_le_bytes()))
-                .collect::<Vec<u8>>()
-        };
         let folder = self.0.join(installed);
-        fs::write(folder.join("w.npy"), npy("(2, 2)", &[1.0, 0.5, -1.0, 0.25]))?;
-        fs::write(folder.join("x.npy"), npy("(2,)", &[2.0, 4.0]))?;
+        fs::write(folder.join("w.npy"), npy::of_f32("(2, 2)", &[1.0, 0.5, -1.0, 0.25]))?;
+        fs::write(folder.join("x.npy"), npy::of_f32("(2,)", &[2.0, 4.0]))?;
         for arguments in ["pack w.npy -o w.sbs --codec sfp", "apply w.sbs w --input x.npy -o y.npy"]
         {
             command(folder.join("bin/packmat"), arguments).current_dir(&folder).read()?;
         }
         ensure!(
-            fs::read(folder.join("y.npy"))?.ends_with(&npy("", &[4.0, -1.0])[128..]),
+            fs::read(folder.join("y.npy"))?
+                .ends_with(&npy::of_f32("", &[4.0, -1.0])[npy::HEADER_BYTES..]),
             "the product is wrong"
         );
         println!("installed {installed}, packed and multiplied");

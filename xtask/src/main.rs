@@ -3,6 +3,7 @@
 mod assembly;
 mod chart;
 mod codecs;
+mod compatibility;
 mod encoder_race;
 mod fuzz;
 mod gguf_race;
@@ -10,7 +11,9 @@ mod install;
 mod llama_cpp;
 mod model;
 mod model_race;
+mod npy;
 mod peers;
+mod platforms;
 mod python;
 mod race_table;
 mod scatter;
@@ -61,6 +64,10 @@ enum Task {
     BenchCodecs(codecs::BenchCodecs),
     /// Install the command and the Python package, and use each library, from outside the checkout
     CheckInstall,
+    /// Compare the API, the flags, the JSON keys and the files with an earlier release; needs cargo-semver-checks
+    CheckCompatibility(compatibility::CheckCompatibility),
+    /// Type-check the crates for Windows and macOS
+    CheckPlatforms,
     /// Have llama.cpp load, tokenize and run the GGUF files that packmat writes
     CheckLlamaCpp(llama_cpp::CheckLlamaCpp),
     /// Fuzz each parser; needs cargo-fuzz
@@ -97,6 +104,8 @@ fn main() -> anyhow::Result<()> {
         Task::BenchTorch(task) => task.run(),
         Task::BenchCodecs(task) => task.run(),
         Task::CheckInstall => install::check(),
+        Task::CheckCompatibility(task) => task.run(),
+        Task::CheckPlatforms => platforms::check(),
         Task::CheckLlamaCpp(task) => task.run(),
         Task::Fuzz(task) => task.run(),
     }
