@@ -1,4 +1,4 @@
-//! A case for each kernel and codec.
+//! The kernels and codecs that are timed on every target. ggml's types and attention have races instead.
 
 use std::hint::black_box;
 
@@ -120,29 +120,30 @@ const SHORT: usize = 4096;
 
 fn streams() -> Vec<Case> {
     type Operation = fn(Target, &Tensor, &mut [f32], &mut [u8]);
-    let operations: [(&str, usize, Operation); 6] = [
-        ("decode", 4, |target, tensor, values, _| {
+    // Each has a name, the codecs to time it on, and the bytes that it touches beside each value.
+    let operations: [(&str, &[Codec], usize, Operation); 6] = [
+        ("decode", Codec::ALL, 4, |target, tensor, values, _| {
             tensor.stream().unwrap().decode(target, values).unwrap()
         }),
-        ("encode", 4, |target, tensor, values, bytes| {
+        ("encode", Codec::ALL, 4, |target, tensor, values, bytes| {
             tensor.dtype().codec().unwrap().encode(target, values, 1.0, bytes).unwrap()
         }),
-        ("sum", 0, |target, tensor, _, _| {
+        ("sum", Codec::ALL, 0, |target, tensor, _, _| {
             _ = black_box(sum(target, tensor.stream().unwrap(), Accumulation::F64))
         }),
-        ("dot", 4, |target, tensor, x, _| {
+        ("dot", Codec::ALL, 4, |target, tensor, x, _| {
             _ = black_box(dot(target, tensor.stream().unwrap(), &*x, Accumulation::F64))
         }),
-        ("compensated dot", 4, |target, tensor, x, _| {
+        ("compensated dot", &[Codec::F32], 4, |target, tensor, x, _| {
             _ = black_box(dot(target, tensor.stream().unwrap(), &*x, Accumulation::Compensated))
         }),
-        ("plain dot", 4, |target, tensor, x, _| {
+        ("plain dot", &[Codec::F32], 4, |target, tensor, x, _| {
             _ = black_box(dot(target, tensor.stream().unwrap(), &*x, Accumulation::F32))
         }),
     ];
     let mut cases = Vec::new();
-    for (name, other_bytes, operation) in operations {
-        for &codec in &Codec::ALL[..if name.contains(' ') { 1 } else { Codec::ALL.len() }] {
+    for (name, codecs, other_bytes, operation) in operations {
+        for &codec in codecs {
             let limit = reading(codec.stream_bytes(SHORT) + other_bytes * SHORT);
             cases.push(case(format!("{name} {codec}"), (SHORT, "values"), limit, move || {
                 let values = gaussian(SHORT, 0.02);

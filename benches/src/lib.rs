@@ -12,7 +12,7 @@ pub use cases::{Case, Limit, Work, cases};
 use packmat_kernels::Precision;
 use packmat_tensor::{Codec, Encoding, Trellis};
 
-/// Every codec that dense products take.
+/// packmat's own codecs.
 pub fn codecs() -> impl Iterator<Item = Encoding> {
     let streams = Codec::ALL.iter().copied().map(Encoding::Codec);
     streams.chain(Trellis::ALL.iter().rev().copied().map(Encoding::Trellis))

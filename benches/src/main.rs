@@ -1,136 +1,148 @@
 //! One table: a row per case, and a column per target. `cargo xtask bench-targets` runs this.
 
 use std::collections::HashMap;
+use std::process::ExitCode;
 use std::time::Duration;
 
 use packmat_benches::limits::MultiplyAdd;
-use packmat_benches::{Limit, Work, best_seconds, cases, limits, on_one_thread};
+use packmat_benches::{Case, Limit, Work, best_seconds, cases, limits, on_one_thread};
 use packmat_kernels::Target;
-use serde_json::json;
+use serde_json::{Value, json};
 
 const BUDGET: Duration = Duration::from_millis(8);
 /// Targets take turns, so that a slow moment of the machine does not single one out.
-const ROUNDS: usize = 8;
-/// The default target counts as behind if it takes this many times as long as another.
-const BEHIND: f64 = 1.05;
-/// While it seems so, all go on for up to this many rounds in all, to tell a loss from noise.
-const MAX_ROUNDS: usize = 60;
+const ROUNDS: usize = 16;
 
-fn main() {
+fn main() -> ExitCode {
     let (flags, filters): (Vec<String>, Vec<String>) =
         std::env::args().skip(1).partition(|argument| argument == "--json");
-    on_one_thread(|| run(!flags.is_empty(), &filters));
+    let mut cases = cases();
+    cases.retain(|case| filters.is_empty() || filters.iter().any(|part| case.name.contains(part)));
+    if cases.is_empty() {
+        eprintln!("error: no row's name contains any of {filters:?}");
+        return ExitCode::FAILURE;
+    }
+    on_one_thread(|| if flags.is_empty() { print_table(cases) } else { print_json(cases) });
+    ExitCode::SUCCESS
 }
 
-fn run(as_json: bool, filters: &[String]) {
-    let targets: Vec<Target> = Target::supported().collect();
-    let peaks_of = |instruction: MultiplyAdd| -> Vec<f64> {
-        targets.iter().map(|&target| instruction.peak(target)).collect()
-    };
-    let all_peaks = [MultiplyAdd::Floats, MultiplyAdd::Shorts, MultiplyAdd::Bytes].map(peaks_of);
-    if !as_json {
-        println!("G per second on one thread (speed-up over scalar, share of the limit)\n");
-        println!(
-            "{:44}{}",
-            "",
-            targets.iter().map(|target| format!("{target:>21}")).collect::<String>()
-        );
-        for (name, peaks) in
-            ["FMA peak, FLOP", "16-bit peak, OP", "byte peak, OP"].iter().zip(&all_peaks)
-        {
-            println!(
-                "{name:44}{}",
-                peaks.iter().map(|peak| format!("{:21.1}", peak / 1e9)).collect::<String>()
-            );
-        }
+/// This CPU's targets and limits.
+struct Machine {
+    /// The last is `scalar`.
+    targets: Vec<Target>,
+    /// In operations per second, for each target.
+    peaks: [(MultiplyAdd, Vec<f64>); 3],
+    /// The best so far for each footprint, since one measurement may fall into a slow moment.
+    bandwidths: HashMap<usize, f64>,
+}
+
+struct Row {
+    name: String,
+    unit: &'static str,
+    limit: &'static str,
+    /// One for each target.
+    cells: Vec<Cell>,
+}
+
+struct Cell {
+    per_second: f64,
+    /// Over `scalar`.
+    speedup: f64,
+    /// Of the limit.
+    share: f64,
+}
+
+impl Machine {
+    fn new() -> Self {
+        let targets = Vec::from_iter(Target::supported());
+        let peaks = [MultiplyAdd::Floats, MultiplyAdd::Shorts, MultiplyAdd::Bytes]
+            .map(|kind| (kind, targets.iter().map(|&target| kind.peak(target)).collect()));
+        Self { targets, peaks, bandwidths: HashMap::new() }
     }
-    let mut bandwidths = HashMap::new();
-    let mut rows = Vec::new();
-    let mut behind = Vec::new();
-    for case in cases().into_iter().filter(|case| {
-        filters.is_empty() || filters.iter().any(|filter| case.name.contains(filter))
-    }) {
-        let seconds = time_in_turns((case.prepare)(), &targets);
-        if lag(&seconds) > BEHIND {
-            behind.push(format!("{} ({:.2})", case.name, lag(&seconds).recip()));
+
+    fn measure(&mut self, case: Case) -> Row {
+        let seconds = self.time_in_turns((case.prepare)());
+        let scalar = seconds[seconds.len() - 1];
+        let (limit, least_seconds) = self.least_seconds(&case.limit);
+        let cell = |(seconds, least): (&f64, f64)| Cell {
+            per_second: case.amount as f64 / seconds,
+            speedup: scalar / seconds,
+            share: least / seconds,
+        };
+        let cells = seconds.iter().zip(least_seconds).map(cell).collect();
+        Row { name: case.name, unit: case.unit, limit, cells }
+    }
+
+    /// The best seconds on each target.
+    fn time_in_turns(&self, mut work: Work) -> Vec<f64> {
+        let mut seconds = vec![f64::MAX; self.targets.len()];
+        for _ in 0..ROUNDS {
+            for (best, &target) in seconds.iter_mut().zip(&self.targets) {
+                *best = best.min(best_seconds(BUDGET, || work(target)));
+            }
         }
-        let (bound, least): (_, Vec<f64>) = match case.limit {
-            Limit::Arithmetic(flops, instruction) => {
-                let peaks = &all_peaks[instruction as usize];
-                (
-                    if instruction == MultiplyAdd::Floats { "FMA" } else { "integer peak" },
-                    peaks.iter().map(|peak| flops as f64 / peak).collect(),
-                )
+        seconds
+    }
+
+    /// The limit's name, and the time that it allows on each target.
+    fn least_seconds(&mut self, limit: &Limit) -> (&'static str, Vec<f64>) {
+        let on_all = |seconds: f64| vec![seconds; self.targets.len()];
+        match *limit {
+            Limit::Arithmetic(operations, kind) => {
+                let name = if kind == MultiplyAdd::Floats { "FMA" } else { "integer peak" };
+                let own = self.peaks.iter().filter(|(other, _)| *other == kind);
+                let peaks = own.flat_map(|(_, peaks)| peaks);
+                (name, peaks.map(|peak| operations as f64 / peak).collect())
             }
-            Limit::Copy(bytes) => {
-                ("memcpy", vec![bytes as f64 / limits::copy_bandwidth(bytes); targets.len()])
-            }
+            Limit::Copy(bytes) => ("memcpy", on_all(bytes as f64 / limits::copy_bandwidth(bytes))),
             Limit::Read { bytes, footprint } => {
-                // The best so far, since one measurement may fall into a slow moment.
-                let best: &mut f64 = bandwidths.entry(footprint).or_default();
+                let best = self.bandwidths.entry(footprint).or_default();
                 *best = best.max(limits::read_bandwidth(footprint));
-                let bandwidth = *best;
-                ("read", vec![bytes as f64 / bandwidth; targets.len()])
+                ("read", on_all(bytes as f64 / *best))
             }
-        };
-        let cells = (0..targets.len()).map(|i| {
-            (
-                case.amount as f64 / seconds[i],
-                seconds[targets.len() - 1] / seconds[i],
-                least[i] / seconds[i],
-            )
-        });
-        if !as_json {
-            let cell = |(rate, speedup, share): (f64, f64, f64)| {
-                let digits = if rate < 1e9 { 3 } else { 1 };
-                format!(
-                    "{:>21}",
-                    format!("{:.digits$} ({speedup:.1}x, {:.0}%)", rate / 1e9, 100.0 * share)
-                )
-            };
-            println!(
-                "{:44}{}  {bound}",
-                format!("{}, {}", case.name, case.unit),
-                cells.clone().map(cell).collect::<String>()
-            );
         }
-        let cell = |(target, (rate, speedup, share)): (&Target, _)| {
-            (target.name(), json!({ "per_second": rate, "speedup": speedup, "share": share }))
-        };
-        let cells: serde_json::Value = targets.iter().zip(cells).map(cell).collect();
-        rows.push(
-            json!({ "name": case.name, "unit": case.unit, "limit": bound, "targets": cells }),
-        );
     }
-    if as_json {
-        let [floats, shorts, bytes] = all_peaks.map(|peaks| -> serde_json::Value {
-            targets.iter().map(|target| target.name()).zip(peaks).collect()
-        });
-        println!(
-            "{:#}",
-            json!({ "fma_peak": floats, "short_peak": shorts, "byte_peak": bytes, "cases": rows })
-        );
-    } else {
-        let behind = if behind.is_empty() { "none".into() } else { behind.join(", ") };
-        println!("\nRows on which {} is over 5% behind another target: {behind}", targets[0]);
+
+    /// An object with a value for each target.
+    fn by_target(&self, values: impl Iterator<Item = Value>) -> Value {
+        self.targets.iter().map(|target| target.name()).zip(values).collect()
     }
 }
 
-/// The best seconds on each target.
-fn time_in_turns(mut work: Work, targets: &[Target]) -> Vec<f64> {
-    let mut seconds = vec![f64::MAX; targets.len()];
-    for round in 0..MAX_ROUNDS {
-        if round >= ROUNDS && lag(&seconds) <= BEHIND {
-            break;
-        }
-        for (best, &target) in seconds.iter_mut().zip(targets) {
-            *best = best.min(best_seconds(BUDGET, || work(target)));
-        }
+fn print_table(cases: Vec<Case>) {
+    fn line(title: &str, cells: impl Iterator<Item = String>) -> String {
+        format!("{title:44}{}", cells.map(|cell| format!("{cell:>21}")).collect::<String>())
     }
-    seconds
+    let mut machine = Machine::new();
+    println!("G per second on one thread (speed-up over scalar, share of the limit)\n");
+    println!("{}", line("", machine.targets.iter().map(Target::to_string)));
+    let titles = ["FMA peak, FLOP", "16-bit peak, OP", "byte peak, OP"];
+    for (title, (_, peaks)) in titles.iter().zip(&machine.peaks) {
+        println!("{}", line(title, peaks.iter().map(|peak| format!("{:.1}", peak / 1e9))));
+    }
+    for case in cases {
+        let Row { name, unit, limit, cells } = machine.measure(case);
+        let text = |Cell { per_second, speedup, share }| {
+            let digits = if per_second < 1e9 { 3 } else { 1 };
+            format!("{:.digits$} ({speedup:.1}x, {:.0}%)", per_second / 1e9, 100.0 * share)
+        };
+        println!("{}  {limit}", line(&format!("{name}, {unit}"), cells.into_iter().map(text)));
+    }
 }
 
-/// The first target's time over the shortest.
-fn lag(seconds: &[f64]) -> f64 {
-    seconds[0] / seconds.iter().copied().fold(f64::MAX, f64::min)
+fn print_json(cases: Vec<Case>) {
+    let mut machine = Machine::new();
+    let mut rows = Vec::new();
+    for case in cases {
+        let Row { name, unit, limit, cells } = machine.measure(case);
+        let cell = |Cell { per_second, speedup, share }| json!({ "per_second": per_second, "speedup": speedup, "share": share });
+        let targets = machine.by_target(cells.into_iter().map(cell));
+        rows.push(json!({ "name": name, "unit": unit, "limit": limit, "targets": targets }));
+    }
+    let [floats, shorts, bytes] = (machine.peaks.each_ref())
+        .map(|(_, peaks)| machine.by_target(peaks.iter().map(|&peak| peak.into())));
+    println!(
+        "{:#}",
+        json!({ "fma_peak": floats, "short_peak": shorts, "byte_peak": bytes, "cases": rows })
+    );
 }

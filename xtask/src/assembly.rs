@@ -129,7 +129,8 @@ pub(crate) fn check(architecture: &Architecture, tests: &[PathBuf]) -> Result<()
             entries += 1;
             loops += hot.len();
             faults.extend(
-                (with_calls > 0).then(|| format!("a call in {with_calls} hot loops of {name}")),
+                (with_calls > 0)
+                    .then(|| format!("{name} has a call in {with_calls} of its hot loops")),
             );
         }
     }

@@ -3,6 +3,7 @@
 use anyhow::Result;
 use serde::Deserialize;
 
+use crate::markdown;
 use crate::peers::{Cpu, Peers, SHAPES, measurements, thread_variables};
 use crate::race_table::Product;
 
@@ -41,8 +42,8 @@ impl BenchGguf {
                 }
             }
         }
-        println!("| Shape | Type | packmat | Against ggml's best | Against ik_llama.cpp |");
-        println!("|{}", " --- |".repeat(5));
+        let titles = ["Shape", "Type", "packmat", "Against ggml's best", "Against ik_llama.cpp"];
+        print!("{}", markdown::header(&titles));
         for ([rows, cols], name, results) in rows.iter().filter(|(.., results)| !results.is_empty())
         {
             println!("| {rows}×{cols} | {name} | {} |", cells(results).join(" | "));

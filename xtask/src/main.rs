@@ -1,14 +1,16 @@
 //! packmat's chores: `cargo xtask help`.
 
 mod assembly;
-mod chart;
+mod charts;
 mod codecs;
 mod compatibility;
+mod demo;
 mod encoder_race;
 mod fuzz;
 mod gguf_race;
 mod install;
 mod llama_cpp;
+mod markdown;
 mod model;
 mod model_race;
 mod npy;
@@ -16,7 +18,6 @@ mod peers;
 mod platforms;
 mod python;
 mod race_table;
-mod scatter;
 mod shell;
 mod targets;
 mod torch_race;
@@ -26,21 +27,21 @@ use std::process::Command;
 
 use clap::Parser;
 
-use crate::model::Model;
+use crate::model::ModelFlag;
 use crate::shell::{Run, cargo, release_cargo};
 
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
 enum Task {
-    /// Pack a real model, map it, multiply with it, and let it write a sentence
-    Demo(Model),
+    /// Calibrate a real model, pack it into 4 bits, multiply with it, and let it write a sentence
+    Demo(ModelFlag),
     /// Run the tests of the vector code on every target, emulated where need be
     TestTargets(targets::TestTargets),
     /// Check in the release assembly that no hot loop contains a call
     CheckAssembly,
     /// Run the slow tests, and those that need real models and PACKMAT_REFERENCE
     TestSlow,
-    /// Time every kernel on every target that this CPU runs
+    /// Time the main kernels on every target that this CPU runs
     BenchTargets {
         /// Only the rows whose names contain one of these
         filter: Vec<String>,
@@ -86,7 +87,7 @@ fn test_slow() -> anyhow::Result<()> {
 
 fn main() -> anyhow::Result<()> {
     match Task::parse() {
-        Task::Demo(model) => model.demo(),
+        Task::Demo(model) => demo::run(&model.folder()?),
         Task::TestTargets(task) => task.run(),
         Task::CheckAssembly => assembly::check_native(),
         Task::TestSlow => test_slow(),

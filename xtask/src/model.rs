@@ -1,43 +1,28 @@
-//! Real models from the Hugging Face hub, and the demo.
+//! Real models from the Hugging Face hub.
 
 use std::fs;
 use std::path::PathBuf;
 
 use anyhow::Result;
 
-use crate::shell::{Run, build_release, command, target_dir};
+use crate::shell::{Run, command, target_dir};
 
 pub(crate) const DEMO: &str = "HuggingFaceTB/SmolLM2-135M-Instruct";
 pub(crate) const ENCODER: &str = "sentence-transformers/all-MiniLM-L6-v2";
 const OTHERS: [&str; 2] = ["openai-community/gpt2", ENCODER];
 
 #[derive(clap::Args)]
-pub(crate) struct Model {
+pub(crate) struct ModelFlag {
     /// A local model folder [default: SmolLM2-135M-Instruct, downloaded once]
     #[arg(long, value_name = "DIR")]
     model: Option<PathBuf>,
 }
 
-impl Model {
+impl ModelFlag {
     pub(crate) fn folder(&self) -> Result<PathBuf> {
         self.model
             .as_ref()
             .map_or_else(|| download(DEMO), |folder| Ok(std::path::absolute(folder)?))
-    }
-
-    pub(crate) fn demo(self) -> Result<()> {
-        let folder = self.folder()?;
-        let programs = build_release()?;
-        let packed = target_dir().join("demo.sbs");
-        command(programs.join("examples/demo"), "").args([&folder, &packed]).run()?;
-        println!();
-        let mut generate = command(programs.join("packmat-llm"), "generate --tokens 16");
-        let generated = generate.arg(packed).args(["--prompt", "The capital of France is"]).run();
-        if generated.is_err() && self.model.is_some() {
-            println!("No sentence from this model: packmat-llm runs Llama, Qwen and Gemma.");
-            return Ok(());
-        }
-        generated
     }
 }
 

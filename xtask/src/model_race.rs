@@ -6,7 +6,8 @@ use std::process::Command;
 use anyhow::Result;
 use serde::Deserialize;
 
-use crate::model::Model;
+use crate::markdown;
+use crate::model::ModelFlag;
 use crate::peers::{Cpu, Peers, measurements, thread_variables};
 use crate::shell::{Run, build_release, command};
 
@@ -19,7 +20,7 @@ const PEERS: [&str; 2] = ["llama.cpp", "ik_llama.cpp"];
 #[derive(clap::Args)]
 pub(crate) struct BenchModel {
     #[command(flatten)]
-    model: Model,
+    model: ModelFlag,
     /// The text to measure the KL divergence on
     #[arg(long, value_name = "FILE")]
     text: PathBuf,
@@ -70,11 +71,8 @@ impl BenchModel {
             divergences.push(f64::deserialize(&report["kl"])?);
         }
 
-        println!(
-            "| Threads | packmat's file | KL | Peers' file | packmat | {} | Ratio |",
-            PEERS.join(" | ")
-        );
-        println!("|{}", " --- |".repeat(8));
+        let files_and_us = ["Threads", "packmat's file", "KL", "Peers' file", "packmat"];
+        print!("{}", markdown::header(&[&files_and_us[..], &PEERS, &["Ratio"]].concat()));
         for threads in self.threads {
             let mut race = in_folder(peers.command("models"));
             let lines = measurements(race.args(files).envs(thread_variables(threads)))?;

@@ -4,7 +4,8 @@ use anyhow::{Result, ensure};
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::chart::{self, Bar};
+use crate::charts::bars::{self, Bar};
+use crate::markdown;
 
 const BATCHES: [usize; 4] = [1, 4, 32, 256];
 
@@ -49,6 +50,11 @@ impl Product {
         self.library == "packmat"
     }
 
+    /// Its bits, rounded down. Those of one width race each other.
+    fn width(&self) -> u8 {
+        self.bits as u8
+    }
+
     /// G weights/s for a small batch, and GOP/s for a large one.
     pub(crate) fn speed(&self) -> f64 {
         self.weights_per_second / 1e9 * if self.batch <= 4 { 1.0 } else { 2.0 * self.batch as f64 }
@@ -60,68 +66,6 @@ struct Other {
     name: String,
     value: f64,
 }
-
-/// What a speed is divided by.
-#[derive(Clone, Copy)]
-enum Against {
-    ReadLimit,
-    FmaPeak,
-    BytePeak,
-    /// The best peer of this many bits, or up to one more.
-    Peers(u8),
-    /// The same codec under `fast`.
-    Fast,
-    /// Another of our kinds.
-    Kind(&'static str),
-}
-
-impl Against {
-    fn name(self) -> String {
-        match self {
-            Self::ReadLimit => "the read limit".into(),
-            Self::FmaPeak => "the FMA peak".into(),
-            Self::BytePeak => "the byte peak".into(),
-            Self::Peers(bits) => format!("the best {bits}-bit peer"),
-            Self::Fast => "`fast`".into(),
-            Self::Kind(kind) => kind.into(),
-        }
-    }
-}
-
-/// Our kinds, of which the slowest counts, at some batches.
-struct Comparison {
-    kinds: &'static [&'static str],
-    batches: &'static [usize],
-    against: Against,
-}
-
-const COMPARISONS: [Comparison; 13] = [
-    Comparison { kinds: &["i8 int8"], batches: &[1], against: Against::ReadLimit },
-    Comparison { kinds: &["i8 int8"], batches: &BATCHES, against: Against::Peers(8) },
-    Comparison { kinds: &["nuq int8"], batches: &BATCHES, against: Against::Peers(4) },
-    Comparison { kinds: &["tcq4 int8"], batches: &[1], against: Against::ReadLimit },
-    Comparison { kinds: &["tcq4 int8"], batches: &BATCHES, against: Against::Peers(4) },
-    Comparison { kinds: &["tcq3 int8"], batches: &BATCHES, against: Against::Kind("tcq4 int8") },
-    Comparison { kinds: &["tcq2 int8"], batches: &BATCHES, against: Against::Kind("tcq4 int8") },
-    Comparison { kinds: &["tcq5 int8"], batches: &BATCHES, against: Against::Kind("i8 int8") },
-    Comparison { kinds: &["i8 int8", "nuq int8"], batches: &[256], against: Against::BytePeak },
-    Comparison {
-        kinds: &["sfp int8", "bf16 int8", "f16 int8"],
-        batches: &BATCHES,
-        against: Against::Fast,
-    },
-    Comparison { kinds: &["bf16", "f16"], batches: &[1, 4], against: Against::Peers(16) },
-    Comparison {
-        kinds: &["bf16 int8", "f16 int8"],
-        batches: &[32, 256],
-        against: Against::Peers(16),
-    },
-    Comparison {
-        kinds: &["f32", "f16", "bf16", "i8", "sfp", "nuq"],
-        batches: &[32, 256],
-        against: Against::FmaPeak,
-    },
-];
 
 pub(crate) struct Race {
     heats: Vec<Heat>,
@@ -168,8 +112,15 @@ impl Race {
                 heat.fma_peak / 1e9,
                 heat.byte_peak / 1e9,
             );
-            text += "| | Bits | M=1, G weights/s | M=4 | M=32, GOP/s | M=256 | Error |\n";
-            text += &format!("|{}\n", " --- |".repeat(7));
+            text += &markdown::header(&[
+                "",
+                "Bits",
+                "M=1, G weights/s",
+                "M=4",
+                "M=32, GOP/s",
+                "M=256",
+                "Error",
+            ]);
             for Product { library, kind, bits, .. } in self.results(heat, 1) {
                 let results = BATCHES.map(|batch| self.result(heat, batch, library, kind));
                 let speeds = results.map(|result| {
@@ -185,49 +136,32 @@ impl Race {
         text
     }
 
-    fn ratio(&self, heat: &Heat, ours: &Product, against: Against) -> f64 {
-        let threads = heat.threads as f64;
-        let our_speed = |kind: &str| {
-            self.result(heat, ours.batch, &ours.library, kind).map_or(f64::NAN, Product::speed)
-        };
-        let theirs = match against {
-            Against::ReadLimit => heat.bandwidth / 1e9 * 8.0 / ours.bits,
-            Against::FmaPeak => threads * heat.fma_peak / 1e9,
-            Against::BytePeak => threads * heat.byte_peak / 1e9,
-            Against::Peers(bits) => {
-                self.best_peer(heat, ours.batch, bits).map_or(f64::NAN, Product::speed)
-            }
-            Against::Fast => our_speed(&ours.kind.replace("int8", "fast")),
-            Against::Kind(kind) => our_speed(kind),
-        };
-        ours.speed() / theirs
-    }
-
     fn best_peer(&self, heat: &Heat, batch: usize, bits: u8) -> Option<&Product> {
         let peers =
-            self.results(heat, batch).filter(|peer| !peer.is_ours() && peer.bits as u8 == bits);
+            self.results(heat, batch).filter(|peer| !peer.is_ours() && peer.width() == bits);
         peers.max_by(|a, b| a.speed().total_cmp(&b.speed()))
     }
 
-    /// Our speeds over those of the best peers, and over the machine's limits.
+    /// The speed of each of our kinds under `int8`, over that of the best peer of its width.
     pub(crate) fn ratios(&self) -> String {
-        let titles: Vec<String> = self.heats.iter().map(Heat::title).collect();
-        let mut text = format!(
-            "| packmat | M | Against | {} |\n|{}\n",
-            titles.join(" | "),
-            " --- |".repeat(3 + titles.len())
-        );
-        for Comparison { kinds, batches, against } in COMPARISONS {
-            for &batch in batches {
-                text += &format!("| {} | {batch} | {} |", kinds.join(", "), against.name());
-                for heat in &self.heats {
-                    let ours =
-                        kinds.iter().filter_map(|kind| self.result(heat, batch, "packmat", kind));
-                    let least =
-                        ours.map(|ours| self.ratio(heat, ours, against)).fold(f64::NAN, f64::min);
-                    text += &format!(" {least:.2} |");
-                }
-                text += "\n";
+        let mut titles = Vec::from(["packmat", "M", "Against"].map(String::from));
+        titles.extend(self.heats.iter().map(Heat::title));
+        let mut text = markdown::header(&titles);
+        let first = &self.heats[0];
+        let has_peers = |ours: &&Product| self.best_peer(first, 1, ours.width()).is_some();
+        let rounding =
+            self.results(first, 1).filter(|ours| ours.is_ours() && ours.kind.ends_with("int8"));
+        for ours in rounding.filter(has_peers) {
+            for batch in BATCHES {
+                let ratio = |heat: &Heat| {
+                    let our_speed = self.result(heat, batch, &ours.library, &ours.kind)?.speed();
+                    let best = self.best_peer(heat, batch, ours.width())?;
+                    Some(format!("{:.2}", our_speed / best.speed()))
+                };
+                let against = format!("the best {}-bit peer", ours.width());
+                let mut cells = vec![ours.kind.clone(), batch.to_string(), against];
+                cells.extend(self.heats.iter().map(|heat| ratio(heat).unwrap_or_default()));
+                text += &markdown::row(&cells);
             }
         }
         text
@@ -235,27 +169,9 @@ impl Race {
 
     /// What is not a dense product against a peer.
     pub(crate) fn others(&self) -> String {
-        let mut text = String::from("| Case | Measured |\n| --- | --- |\n");
-        let gain = |heat: &Heat, ours: &Product| {
-            let alone =
-                self.heats.iter().find(|other| other.shape == heat.shape && other.threads == 1)?;
-            Some(ours.speed() / self.result(alone, ours.batch, &ours.library, &ours.kind)?.speed())
-        };
-        let shared = self.heats.iter().filter(|heat| heat.threads > 1);
-        let gains = shared.flat_map(|heat| {
-            let ours = BATCHES
-                .into_iter()
-                .flat_map(|batch| self.results(heat, batch))
-                .filter(|product| product.is_ours());
-            ours.filter_map(move |ours| gain(heat, ours))
-        });
-        if let Some(least) = gains.reduce(f64::min) {
-            text += &format!("| More threads against one, at worst | {least:.2} |\n");
-        }
-        for Other { name, value } in &self.others {
-            text += &format!("| {name} | {value:.2} |\n");
-        }
-        text
+        let row =
+            |Other { name, value }: &Other| markdown::row(&[name.clone(), format!("{value:.2}")]);
+        markdown::header(&["Case", "Measured"]) + &self.others.iter().map(row).collect::<String>()
     }
 
     /// Our common kinds, beside the best peer at each width.
@@ -279,7 +195,7 @@ impl Race {
             }
             (title.to_owned(), bars)
         };
-        chart::bars(
+        bars::draw(
             &[
                 (1, "Batch 1, one thread: G weights per second"),
                 (256, "Batch 256, one thread: G operations per second"),
@@ -287,4 +203,32 @@ impl Race {
             .map(panel),
         )
     }
+}
+
+#[test]
+fn each_kind_meets_the_best_peer_of_its_width() {
+    use serde_json::json;
+
+    let mut lines = vec![json!({ "machine": {
+        "shape": [8, 4], "threads": 1, "target": "scalar", "fma_peak": 1.0, "byte_peak": 1.0,
+        "bandwidth": 1.0, "peers_use_avx512": false,
+    }})];
+    let contenders = [
+        ("packmat", "i8", 8.25, 1.0),
+        ("packmat", "i8 int8", 8.25, 3.0),
+        ("packmat", "tcq2 int8", 2.01, 9.0),
+        ("ggml", "Q8_0", 8.5, 1.0),
+        ("candle", "Q8_0", 8.5, 2.0),
+        ("ggml", "Q4_0", 4.5, 8.0),
+    ];
+    lines.extend(contenders.map(|(library, kind, bits, speed)| {
+        json!({ "product": {
+            "shape": [8, 4], "threads": 1, "batch": 1, "library": library, "kind": kind,
+            "bits": bits, "weights_per_second": speed, "error": 0.0,
+        }})
+    }));
+    let table = Race::new(&lines).unwrap().ratios();
+    let rows = Vec::from_iter(table.lines().skip(2));
+    assert_eq!(rows.len(), BATCHES.len());
+    assert_eq!(rows[0], "| i8 int8 | 1 | the best 8-bit peer | 1.50 |");
 }

@@ -1,77 +1,100 @@
-//! Packs a model, maps it, and multiplies with it: `demo MODEL OUT.sbs`.
+//! Packs a model, maps it, and multiplies with it: `demo MODEL OUT.sbs [STATISTICS]`.
+//!
+//! With the statistics of `packmat-llm calibrate` it takes `tcq4`, and otherwise `i8`.
 
-use std::time::Instant;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
 
-use anyhow::{Context, ensure};
-use packmat_kernels::{Product, Target, with_ready_threads};
-use packmat_tensor::{AtomicFile, Distortion, Entry, PackOptions, Store, pack};
+use anyhow::{Context, Result, bail, ensure};
+use packmat_kernels::{Precision, Product, Target, with_ready_threads};
+use packmat_tensor::{AtomicFile, Calibration, Entry, PackOptions, Store, Trellis, pack};
 
-fn main() -> anyhow::Result<()> {
-    let mut arguments = std::env::args_os().skip(1);
-    let (source, packed) =
-        arguments.next().zip(arguments.next()).context("usage: demo MODEL OUT.sbs")?;
+const ROUNDS: usize = 20;
+/// What [`Precision::Int8`] keeps the relative error below.
+const MOST_ERROR: f64 = 2e-2;
+
+fn main() -> Result<()> {
     let target = Target::from_env()?;
+    let paths = Vec::from_iter(std::env::args_os().skip(1).map(PathBuf::from));
+    let [source, packed, statistics @ ..] = &paths[..] else {
+        bail!("usage: demo MODEL OUT.sbs [STATISTICS]");
+    };
+    pack_model(source, packed, statistics.first())?;
 
-    let model = packmat_formats::open(source, &Default::default())?;
-    let mut file = AtomicFile::create(&packed)?;
-    let report = pack(&model, &mut file, &PackOptions::default(), &())?;
-    file.commit()?;
-    let before: usize = model.entries().iter().map(Entry::stored_bytes).sum();
-    let lost = report
-        .tensors
-        .iter()
-        .filter_map(|tensor| tensor.distortion)
-        .fold(Distortion::default(), Distortion::merge);
+    let store = Store::open(packed)?;
+    let is_matrix = |entry: &&Entry| entry.shape().len() == 2 && entry.dtype().is_compressed();
+    let matrices = Vec::from_iter(store.entries().iter().filter(is_matrix));
+    let last = matrices.last().context("the model has no matrix")?;
+    let error = error_against_f64(last)?;
+    println!("error   {error:.1e} against f64, on {:?} in {}", last.name(), last.dtype());
+    ensure!(error <= MOST_ERROR, "the product is wrong");
+
+    let seconds = with_ready_threads(|| best_time(&matrices))?.as_secs_f64();
+    let weights: usize = matrices.iter().map(|entry| entry.shape().count()).sum();
+    println!("target  {target}, threads: {}", rayon::current_num_threads());
     println!(
-        "size    {} MB, packed as i8 into {} MB at {:.1} dB",
-        before / 1_000_000,
-        report.file_bytes / 1_000_000,
-        lost.snr_db()
+        "speed   {:.1} G weights/s: all matrices in {:.2} ms",
+        weights as f64 / seconds / 1e9,
+        seconds * 1e3
     );
+    Ok(())
+}
 
-    let store = Store::open(&packed)?;
-    let matrices: Vec<&Entry> = store
-        .entries()
-        .iter()
-        .filter(|entry| entry.shape().len() == 2 && entry.dtype().codec().is_some())
-        .collect();
-    let products = matrices.iter().copied().map(Product::of).collect::<Result<Vec<_>, _>>()?;
-    let longest =
-        products.iter().flat_map(Product::shape).max().context("the model has no matrix")?;
-    let x = (0..longest).map(|i| (i as f32).sin()).collect::<Vec<_>>();
-    let mut y = vec![0.0; longest];
-    let mut best = f64::MAX;
-    with_ready_threads(|| {
-        for _ in 0..20 {
-            let start = Instant::now();
-            for product in &products {
-                let [rows, cols] = product.shape();
-                product.apply(&x[..cols], &mut y[..rows])?;
-            }
-            best = best.min(start.elapsed().as_secs_f64());
-        }
-        anyhow::Ok(())
-    })?;
+fn pack_model(source: &Path, packed: &Path, statistics: Option<&PathBuf>) -> Result<()> {
+    let open = |path: &Path| packmat_formats::open(path, &Default::default());
+    let model = open(source)?;
+    let mut options = PackOptions::default();
+    if let Some(statistics) = statistics {
+        options = options.codec(Trellis::Tcq4).calibration(Calibration::new(open(statistics)?));
+    }
+    let mut file = AtomicFile::create(packed)?;
+    let report = pack(&model, &mut file, &options, &())?;
+    file.commit()?;
 
-    // `y` still holds the last product.
-    let last = matrices[matrices.len() - 1];
+    let before: usize = model.entries().iter().map(Entry::stored_bytes).sum();
+    println!("size    {} MB, packed into {} MB", before / 1_000_000, report.file_bytes / 1_000_000);
+    Ok(())
+}
+
+fn product(weights: &Entry) -> Result<Product<'_>> {
+    Ok(Product::of(weights)?.precision(Precision::Int8))
+}
+
+fn input(len: usize) -> Vec<f32> {
+    (0..len).map(|i| (i as f32).sin()).collect()
+}
+
+/// The relative RMS error of one product, against plain loops on the decoded weights.
+fn error_against_f64(weights: &Entry) -> Result<f64> {
+    let [rows, cols] = weights.shape().rows_and_cols();
+    let x = input(cols);
+    let mut y = vec![0.0; rows];
+    product(weights)?.apply(&x, &mut y)?;
+
     let mut noise = 0.0;
     let mut signal = f64::MIN_POSITIVE;
-    for (row, &got) in last.to_f32()?.chunks(last.shape()[1].max(1)).zip(&y) {
-        let exact: f64 =
-            row.iter().zip(&x).map(|(&weight, &x)| f64::from(weight) * f64::from(x)).sum();
-        (noise, signal) = (noise + (f64::from(got) - exact).powi(2), signal + exact * exact);
+    for (row, &found) in weights.to_f32()?.chunks(cols.max(1)).zip(&y) {
+        let exact: f64 = row.iter().zip(&x).map(|(&w, &x)| f64::from(w) * f64::from(x)).sum();
+        noise += (f64::from(found) - exact).powi(2);
+        signal += exact * exact;
     }
-    let error = (noise / signal).sqrt();
-    let weights = matrices.iter().map(|entry| entry.shape().count()).sum::<usize>();
-    println!("error   {error:.1e} against f64, on {:?}", last.name());
-    println!("target  {target}, {} threads", rayon::current_num_threads());
-    println!(
-        "speed   {:.1} G weights/s: all {} matrices in {:.2} ms",
-        weights as f64 / best / 1e9,
-        matrices.len(),
-        best * 1e3
-    );
-    ensure!(error <= 1e-6, "the product is wrong");
-    Ok(())
+    Ok((noise / signal).sqrt())
+}
+
+/// What it takes to multiply one input with every matrix in turn, as a token does.
+fn best_time(matrices: &[&Entry]) -> Result<Duration> {
+    let products = matrices.iter().copied().map(product).collect::<Result<Vec<_>>>()?;
+    let longest = products.iter().flat_map(Product::shape).max().unwrap_or(0);
+    let x = input(longest);
+    let mut y = vec![0.0; longest];
+    let mut best = Duration::MAX;
+    for _ in 0..ROUNDS {
+        let start = Instant::now();
+        for product in &products {
+            let [rows, cols] = product.shape();
+            product.apply(&x[..cols], &mut y[..rows])?;
+        }
+        best = best.min(start.elapsed());
+    }
+    Ok(best)
 }

@@ -4,6 +4,7 @@ use anyhow::{Context, Result};
 
 use super::variants::{BASELINE, STATISTICS};
 use super::{Bench, number};
+use crate::markdown;
 use crate::peers;
 use crate::shell::Run;
 
@@ -34,9 +35,8 @@ impl Bench {
         let mut calibrate =
             self.tool("packmat-llm", &format!("calibrate {BASELINE} -o {HELD_OUT} --text"));
         calibrate.arg(&self.texts[0]).read()?;
-        println!(
-            "\n| Type | Matrices | Output error against ggml's, mean | At worst |\n| --- | --- | --- | --- |"
-        );
+        let titles = ["Type", "Matrices", "Output error against ggml's, mean", "At worst"];
+        print!("\n{}", markdown::header(&titles));
         for kind in LONG_BLOCKS {
             self.pack_calibrated(kind, "ours.sbs")?;
             let mut compare =

@@ -16,7 +16,7 @@ use tempfile::TempDir;
 
 use self::report::{Family, Row};
 use self::variants::{BASELINE, STATISTICS, VARIANTS, Variant};
-use crate::model::Model;
+use crate::model::ModelFlag;
 use crate::peers::{self, Cpu, Peers};
 use crate::shell::{Run, build_release, command};
 
@@ -26,7 +26,7 @@ const TURNS: usize = 4;
 #[derive(clap::Args)]
 pub(crate) struct BenchCodecs {
     #[command(flatten)]
-    model: Model,
+    model: ModelFlag,
     /// The texts to measure the KL divergence on
     #[arg(long, value_name = "FILE", required = true)]
     text: Vec<PathBuf>,

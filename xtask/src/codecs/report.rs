@@ -2,7 +2,8 @@
 
 use std::path::PathBuf;
 
-use crate::scatter::{self, Panel, Point, Style};
+use crate::charts::scatter::{self, Panel, Point, Style};
+use crate::markdown;
 
 /// Whose weights they are, and how the chart shows them.
 #[derive(Clone, Copy, PartialEq)]
@@ -37,14 +38,12 @@ pub(super) struct Row {
 }
 
 pub(super) fn table(rows: &[Row], texts: &[PathBuf]) -> String {
-    let line = |cells: Vec<String>| format!("| {} |\n", cells.join(" | "));
-    let mut titles = vec!["Weights".into(), "Bits".into()];
+    let mut titles = vec!["Weights".to_owned(), "Bits".to_owned()];
     let names = texts.iter().map(|text| text.file_stem().unwrap_or_default().display());
     titles.extend(names.map(|name| format!("KL, {name}")));
     titles.extend(["Products, tokens/s", "Generation", "Two threads"].map(String::from));
-    let rule = vec!["---".into(); titles.len()];
 
-    let mut table = line(titles) + &line(rule);
+    let mut table = markdown::header(&titles);
     for row in rows {
         let library = match row.family {
             Family::Llama => "llama.cpp ",
@@ -56,7 +55,7 @@ pub(super) fn table(rows: &[Row], texts: &[PathBuf]) -> String {
         cells.push(format!("{:.0}", row.products));
         let speeds = row.generation.map(|speeds| speeds.map(|speed| format!("{speed:.0}")));
         cells.extend(speeds.unwrap_or_default());
-        table += &line(cells);
+        table += &markdown::row(&cells);
     }
     table
 }

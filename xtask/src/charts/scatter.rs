@@ -32,12 +32,12 @@ pub(crate) struct Panel {
 }
 
 /// Maps values to pixels.
-struct Scale {
+struct Axis {
     values: Range<f64>,
     pixels: Range<f64>,
 }
 
-impl Scale {
+impl Axis {
     /// With a margin around the values.
     fn around(values: impl Iterator<Item = f64> + Clone, pixels: Range<f64>) -> Self {
         let least = values.clone().fold(f64::INFINITY, f64::min);
@@ -111,7 +111,7 @@ fn dot([x, y]: [f64; 2], colour: &str) -> String {
 }
 
 impl Panel {
-    fn grid(&self, across: &Scale, powers_of_ten: &Scale) -> String {
+    fn grid(&self, across: &Axis, powers_of_ten: &Axis) -> String {
         const GREY: &str = "#e4e8ec";
         const CENTRED: &str = "text-anchor=\"middle\"";
         let mut svg = text([ACROSS.start.midpoint(ACROSS.end), HEIGHT - 10.0], CENTRED, self.axis);
@@ -131,8 +131,8 @@ impl Panel {
 
     fn draw(&self) -> String {
         let points = || self.series.iter().flat_map(|(_, points)| points);
-        let across = Scale::around(points().map(|point| point.x), ACROSS);
-        let up = Scale::around(points().map(|point| point.y.log10()), DOWN.end..DOWN.start);
+        let across = Axis::around(points().map(|point| point.x), ACROSS);
+        let up = Axis::around(points().map(|point| point.y.log10()), DOWN.end..DOWN.start);
         let pixel = |point: &Point| [across.pixel(point.x), up.pixel(point.y.log10())];
 
         let mut svg = self.grid(&across, &up);
@@ -157,11 +157,7 @@ impl Panel {
 /// Panels side by side, under one title and the first panel's legend.
 pub(crate) fn draw(title: &str, panels: &[Panel]) -> String {
     let width = PANEL_WIDTH * panels.len() as f64;
-    let mut svg = format!(
-        r#"<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{HEIGHT}" font-family="sans-serif" font-size="13">"#
-    );
-    svg += "\n<rect width=\"100%\" height=\"100%\" fill=\"white\"/>\n";
-    svg += &text([10.0, 24.0], "font-weight=\"bold\"", title);
+    let mut svg = text([10.0, 24.0], "font-weight=\"bold\"", title);
     let styles = panels.iter().take(1).flat_map(|panel| &panel.series);
     let legend = styles.filter_map(|(style, _)| Some((style.legend?, style.colour)));
     for (index, (name, colour)) in legend.enumerate() {
@@ -173,5 +169,5 @@ pub(crate) fn draw(title: &str, panels: &[Panel]) -> String {
         let left = PANEL_WIDTH * index as f64;
         svg += &format!("<g transform=\"translate({left})\">\n{}</g>\n", panel.draw());
     }
-    svg + "</svg>\n"
+    super::svg(width, HEIGHT, &svg)
 }

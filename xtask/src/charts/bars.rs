@@ -1,4 +1,4 @@
-//! Bar charts as SVG.
+//! Bar charts.
 
 pub(crate) struct Bar {
     pub(crate) label: String,
@@ -8,16 +8,13 @@ pub(crate) struct Bar {
 }
 
 /// Panels side by side, each with a title and its own scale.
-pub(crate) fn bars(panels: &[(String, Vec<Bar>)]) -> String {
+pub(crate) fn draw(panels: &[(String, Vec<Bar>)]) -> String {
     const PANEL: usize = 475;
     const LABELS: usize = 185;
     const ROW: usize = 24;
     let width = PANEL * panels.len();
     let height = 50 + ROW * panels.iter().map(|(_, bars)| bars.len()).max().unwrap_or(0);
-    let mut svg = format!(
-        r#"<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}" font-family="sans-serif" font-size="13">"#
-    );
-    svg += "\n<rect width=\"100%\" height=\"100%\" fill=\"white\"/>\n";
+    let mut svg = String::new();
     for (panel, (title, bars)) in panels.iter().enumerate() {
         let left = panel * PANEL + LABELS;
         let largest = bars.iter().map(|bar| bar.value).fold(f64::MIN_POSITIVE, f64::max);
@@ -40,5 +37,5 @@ pub(crate) fn bars(panels: &[(String, Vec<Bar>)]) -> String {
             svg += &format!("<text x=\"{}\" y=\"{baseline}\">{text}</text>\n", left + length + 5);
         }
     }
-    svg + "</svg>\n"
+    super::svg(width, height, &svg)
 }
