@@ -16,6 +16,19 @@ const HUGE_PAGE: usize = 2 << 20;
 /// dropped. Whatever happens, the destination is the old file or the new one. It may be a file
 /// that is being read, and except on Windows one that is mapped. The new file has the old one's
 /// permissions, and its owner and group where the system allows that.
+///
+/// ```
+/// use std::io::Write;
+///
+/// # let folder = tempfile::tempdir()?;
+/// # let path = folder.path().join("notes.txt");
+/// let mut file = packmat_blobstore::AtomicFile::create(&path)?;
+/// file.write_all(b"whole")?;
+/// assert!(!path.exists());
+/// file.commit()?;
+/// assert_eq!(std::fs::read(&path)?, b"whole");
+/// # Ok::<(), std::io::Error>(())
+/// ```
 #[derive(Debug)]
 #[must_use = "the file is discarded unless it is committed"]
 pub struct AtomicFile {
@@ -61,6 +74,11 @@ pub enum Caveat {
 impl AtomicFile {
     /// Starts a replacement for `path`, which need not exist. If it is a symbolic link, the link's
     /// target is replaced.
+    ///
+    /// # Errors
+    ///
+    /// It fails if `path` is something other than a regular file, or if no file can be made beside
+    /// it.
     pub fn create(path: impl AsRef<Path>) -> io::Result<Self> {
         let path = path.as_ref();
         let Ok(target) = fs::canonicalize(path) else { return Self::replacing_links(path) };
@@ -105,6 +123,11 @@ impl AtomicFile {
     }
 
     /// Syncs the bytes to the disk and gives them the destination's name.
+    ///
+    /// # Errors
+    ///
+    /// It fails if the bytes cannot be written or renamed, and the old file is then still there. A
+    /// folder that cannot be synced is no failure, since the new file is in place by then.
     pub fn commit(self) -> io::Result<()> {
         self.sync()?.commit().map(drop)
     }
@@ -124,7 +147,11 @@ impl SyncedFile {
         self.size
     }
 
-    /// Gives the file the destination's name. If this fails, the old file is still there.
+    /// Gives the file the destination's name.
+    ///
+    /// # Errors
+    ///
+    /// If it cannot be renamed, the old file is still there.
     pub fn commit(self) -> io::Result<Vec<Caveat>> {
         let Names { temporary, destination, mut caveats } = self.names;
         temporary.persist(&destination)?;

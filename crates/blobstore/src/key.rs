@@ -10,6 +10,10 @@ pub struct Key(pub(crate) [u8; 16]);
 
 impl Key {
     /// Checks `name`.
+    ///
+    /// # Errors
+    ///
+    /// It fails if that is empty, is longer than 16 bytes or holds a NUL.
     pub fn new(name: impl AsRef<[u8]>) -> Result<Self, Error> {
         let name = name.as_ref();
         if name.is_empty() || name.len() > 16 || name.contains(&0) {

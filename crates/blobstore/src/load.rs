@@ -18,6 +18,10 @@ impl Bytes {
     /// [`AtomicFile`](crate::AtomicFile) does, is safe, and so is [`read`](Self::read).
     ///
     /// On Linux it asks for huge pages, which take fewer faults and read a little faster.
+    ///
+    /// # Errors
+    ///
+    /// It fails unless `path` is a regular file that can be mapped.
     pub fn map(path: impl AsRef<Path>) -> io::Result<Self> {
         let file = open_regular(path.as_ref())?;
         #[allow(unsafe_code)]
@@ -31,6 +35,10 @@ impl Bytes {
     }
 
     /// Copies a file into page-aligned memory, reading in parallel in the caller's rayon pool.
+    ///
+    /// # Errors
+    ///
+    /// It fails unless `path` is a regular file that can be read and fits into memory.
     pub fn read(path: impl AsRef<Path>) -> io::Result<Self> {
         let file = open_regular(path.as_ref())?;
         let len = usize::try_from(file.metadata()?.len()).map_err(io::Error::other)?;

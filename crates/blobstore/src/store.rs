@@ -16,6 +16,11 @@ pub struct BlobStore {
 impl BlobStore {
     /// Checks the header and the directory, and touches no blob. Bytes at an address that is not
     /// a multiple of 8 are copied first, so that blobs can be viewed as numbers.
+    ///
+    /// # Errors
+    ///
+    /// It fails if the bytes are no container, or one that is truncated, damaged or has too many
+    /// blobs.
     pub fn new(file: Bytes) -> Result<Self, Error> {
         let file = file.aligned()?;
         let (version, count) = read_header(&file)?;

@@ -18,12 +18,20 @@ pub struct BlobWriter<W> {
 
 impl<W: Write> BlobWriter<W> {
     /// Starts a container. Give it an [`AtomicFile`](crate::AtomicFile) to write a file.
+    ///
+    /// # Errors
+    ///
+    /// It fails if writing does.
     pub fn new(mut out: W) -> Result<Self, Error> {
         out.write_all(&Header { blobs: 0, file_bytes: FILE_ALIGN }.to_bytes())?;
         Ok(Self { out, position: HEADER_BYTES as u64, directory: Vec::new(), keys: HashSet::new() })
     }
 
     /// Writes a whole blob.
+    ///
+    /// # Errors
+    ///
+    /// It fails if `bytes` is empty, and as [`start`](Self::start) does.
     pub fn add(&mut self, key: Key, bytes: &[u8]) -> Result<(), Error> {
         if bytes.is_empty() {
             return Err(Error::EmptyBlob(key));
@@ -33,6 +41,11 @@ impl<W: Write> BlobWriter<W> {
     }
 
     /// Starts a blob that [`append`](Self::append) then fills.
+    ///
+    /// # Errors
+    ///
+    /// It fails if the key is taken, if the blob before is empty, if there are too many, and if
+    /// writing fails.
     pub fn start(&mut self, key: Key) -> Result<(), Error> {
         if self.directory.len() == MAX_BLOBS {
             return Err(Error::TooManyBlobs(MAX_BLOBS as u64 + 1));
@@ -46,6 +59,10 @@ impl<W: Write> BlobWriter<W> {
     }
 
     /// Adds to the blob that was started last.
+    ///
+    /// # Errors
+    ///
+    /// It fails if none was started, and if writing fails.
     pub fn append(&mut self, bytes: &[u8]) -> Result<(), Error> {
         let (_, _, size) = self.directory.last_mut().ok_or(Error::NoBlob)?;
         self.out.write_all(bytes)?;
@@ -61,6 +78,10 @@ impl<W: Write> BlobWriter<W> {
     }
 
     /// Writes the directory and gives back the destination.
+    ///
+    /// # Errors
+    ///
+    /// It fails if there is no blob, if the last is empty, and if writing fails.
     pub fn finish(mut self) -> Result<W, Error> {
         if self.directory.is_empty() {
             return Err(Error::NoBlob);

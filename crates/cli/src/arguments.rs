@@ -2,12 +2,10 @@
 
 use anyhow::Context;
 use clap::{CommandFactory, Parser, Subcommand};
+use packmat_console::MOST_THREADS;
 use packmat_tensor::{Store, Target};
 
 use crate::{Host, Report, commands};
-
-/// The most that `--threads` takes.
-pub const MOST_THREADS: u16 = 1024;
 
 /// Compresses neural-network weights, and computes on them as they are.
 #[derive(Parser)]
@@ -59,6 +57,10 @@ impl Arguments {
 
     /// Runs the command in a pool of its own. What it writes is not in place until the report is
     /// [committed](Report::commit).
+    ///
+    /// # Errors
+    ///
+    /// It fails if the command does. For wrong usage, the error is clap's.
     pub fn run(self, host: &dyn Host) -> anyhow::Result<Report> {
         Target::from_env().context("PACKMAT_TARGET")?;
         let threads = self.threads.map_or(0, usize::from);
@@ -71,7 +73,7 @@ impl Arguments {
             Command::Diff(command) => command.run(host),
             Command::Average(command) => command.run(host),
             Command::Apply(command) => command.run(host),
-            Command::Bench(command) => command.run(),
+            Command::Bench(command) => command.run(host),
             Command::Relayout(command) => command.run(),
             Command::Targets(command) => command.run(),
             Command::Completions { shell } => completions(shell),

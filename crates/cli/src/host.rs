@@ -17,7 +17,7 @@ pub trait Host: Sync {
     }
 
     /// Passes on the notes that come with a model.
-    fn tell(&self, noted: Noted) -> Store {
+    fn pass_on(&self, noted: Noted) -> Store {
         self.note_all(&noted.notes);
         noted.store
     }

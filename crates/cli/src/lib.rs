@@ -16,7 +16,6 @@ mod weights;
 
 #[doc(hidden)]
 pub use {
-    arguments::Arguments, arguments::MOST_THREADS, host::Host, names::get as find_tensor,
-    origin::in_hugging_face_form, report::Report, source::open, terminal::run_in_terminal,
-    weights::Weights,
+    arguments::Arguments, host::Host, names::get as find_tensor, origin::in_hugging_face_form,
+    report::Report, source::open, terminal::run_in_terminal, weights::Weights,
 };

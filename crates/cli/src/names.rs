@@ -35,7 +35,11 @@ pub(crate) fn matches_nothing(store: &Store, glob: &str) -> bool {
     store.only(&[glob]).entries().is_empty()
 }
 
-/// The tensor `name`. If there is none, the error names the most similar.
+/// The tensor `name`.
+///
+/// # Errors
+///
+/// If there is none, the error names the most similar.
 pub fn get<'a>(store: &'a Store, name: &str) -> Result<&'a Entry> {
     store.get(name).map_err(|error| anyhow!("{error}{}", hint(store, name)))
 }

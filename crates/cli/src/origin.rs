@@ -27,9 +27,13 @@ impl Origin {
 }
 
 /// A model of llama.cpp or gemma.cpp as Transformers has it, and any other as it is.
+///
+/// # Errors
+///
+/// It fails if such a model is damaged, or of an architecture that is not converted.
 pub fn in_hugging_face_form(store: &Store, host: &dyn Host) -> Result<Store, Error> {
     match Origin::of(store)? {
-        Some(Origin::LlamaCpp) => Ok(host.tell(gguf::to_hugging_face(store)?)),
+        Some(Origin::LlamaCpp) => Ok(host.pass_on(gguf::to_hugging_face(store)?)),
         Some(Origin::GemmaCpp) => gemma::to_hugging_face(store),
         None => Ok(store.clone()),
     }

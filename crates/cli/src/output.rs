@@ -1,5 +1,7 @@
 //! What a command has written, and has yet to put in place.
 
+use std::path::Path;
+
 use packmat_console::output::StagedFile;
 use packmat_console::signals::Deferral;
 use packmat_formats::safetensors::StagedFolder;
@@ -26,4 +28,9 @@ impl Output {
             }
         }
     }
+}
+
+/// The extension of an output's name, in lower case. It chooses the format.
+pub(crate) fn extension(path: &Path) -> Option<String> {
+    Some(path.extension()?.to_str()?.to_ascii_lowercase())
 }

@@ -49,6 +49,10 @@ impl Report {
     }
 
     /// Puts what the command has written in place. Dropping the report removes it instead.
+    ///
+    /// # Errors
+    ///
+    /// It fails if a signal has come, or if a file cannot be renamed.
     pub fn commit(&mut self, host: &dyn Host) -> Result<(), Error> {
         if let Some(output) = self.output.take() {
             host.note_all(&output.commit()?);
@@ -95,11 +99,7 @@ pub(crate) fn size(bytes: u64) -> String {
 }
 
 pub(crate) fn decibels(distortion: Distortion) -> String {
-    if distortion.exact() == distortion.count() {
-        "exact".into()
-    } else {
-        format!("{:.2} dB", distortion.snr_db())
-    }
+    if distortion.is_exact() { "exact".into() } else { format!("{:.2} dB", distortion.snr_db()) }
 }
 
 /// JSON has no infinity, so `snr_db` is null where nothing was lost.

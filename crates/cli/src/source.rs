@@ -5,14 +5,14 @@ use std::path::{Path, PathBuf};
 
 use clap::Parser;
 use packmat_formats::gemma::{Model, NuqLayout};
-use packmat_formats::{Format, OpenOptions, gguf, open_with_notes};
+use packmat_formats::{Format, Noted, OpenOptions, gguf, open_with_notes};
 use packmat_tensor::{Error, Fixed, Store};
 
 use crate::Host;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Reading")]
-pub(crate) struct Reading {
+pub(crate) struct ReadingFlags {
     /// Of a folder's weights, take those named *.NAME.safetensors, such as fp16
     #[arg(long, value_name = "NAME")]
     variant: Option<String>,
@@ -34,7 +34,7 @@ fn exponent_bits(text: &str) -> anyhow::Result<Fixed<i16>> {
     Ok(Fixed::new(text.parse()?)?)
 }
 
-impl Reading {
+impl ReadingFlags {
     pub(crate) fn options(&self) -> OpenOptions {
         let mut options = OpenOptions::default();
         options.copy = self.no_map;
@@ -51,7 +51,7 @@ impl Reading {
         let mut stores = Vec::new();
         let mut notes = Vec::new();
         for path in paths {
-            let opened = open_with_notes(path, &self.options())?;
+            let opened = open_noted(path, &self.options())?;
             notes.extend(opened.notes.iter().map(|text| format!("{}: {text}", path.display())));
             stores.push(opened.store);
         }
@@ -77,22 +77,34 @@ impl Reading {
 
     /// Opens a model, and tells the user what of it is left out.
     pub(crate) fn open(&self, path: &Path, host: &dyn Host) -> Result<Store, Error> {
-        Ok(host.tell(open_with_notes(path, &self.options())?))
+        Ok(host.pass_on(open_noted(path, &self.options())?))
     }
 
     /// For a command that takes only some tensors anyway.
     pub(crate) fn open_quietly(&self, path: &Path) -> Result<Store, Error> {
-        packmat_formats::open(path, &self.options())
+        Ok(open_noted(path, &self.options())?.store)
     }
 }
 
+/// Where an option would help, the error names its flag.
+pub(crate) fn open_noted(path: &Path, options: &OpenOptions) -> Result<Noted, Error> {
+    open_with_notes(path, options).map_err(|error| match error.missing_option() {
+        Some(option) => Error::invalid(format!("{error}; use --{}", option.replace('_', "-"))),
+        None => error,
+    })
+}
+
 /// Opens a model as the commands do, with their flags for reading.
+///
+/// # Errors
+///
+/// It fails if the flags are wrong, or if the model cannot be read.
 pub fn open(path: &Path, flags: &[OsString], host: &dyn Host) -> anyhow::Result<Store> {
     #[derive(Parser)]
     #[command(no_binary_name = true)]
     struct Flags {
         #[command(flatten)]
-        reading: Reading,
+        reading: ReadingFlags,
     }
     Ok(Flags::try_parse_from(flags)?.reading.open(path, host)?)
 }

@@ -21,8 +21,7 @@ pub fn run_in_terminal(arguments: impl IntoIterator<Item = OsString>) -> u8 {
     if let Some(wrong_usage) = error.downcast_ref::<clap::Error>() {
         wrong_usage.exit();
     }
-    // With standard error gone too, the status is all that is left to give.
-    let _ = writeln!(io::stderr(), "error: {}", text::visible(&format!("{error:#}")));
+    text::error(&error);
     1
 }
 

@@ -7,6 +7,10 @@ use packmat_tensor::{DType, Entry, Error, Layout, Shape};
 pub struct Weights(Entry);
 
 impl Weights {
+    /// Prepares `entry`.
+    ///
+    /// # Errors
+    ///
     /// It fails if the checksum does not match.
     pub fn new(entry: &Entry) -> Result<Self, Error> {
         entry.verify_checksum()?;
@@ -25,6 +29,8 @@ impl Weights {
     }
 
     /// The layer for inputs of the shape `x`, whose width tells a convolution from a stack.
+    ///
+    /// # Errors
     ///
     /// It fails if the two do not fit. `input` is what the message then calls the inputs.
     pub fn layer(&self, input: &str, x: &Shape, untransposed: bool) -> anyhow::Result<Linear> {

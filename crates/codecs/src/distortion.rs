@@ -63,6 +63,12 @@ impl Distortion {
         self.exact
     }
 
+    /// Whether all did.
+    #[doc(hidden)]
+    pub fn is_exact(self) -> bool {
+        self.exact == self.count()
+    }
+
     /// How many values other than zero came back no nearer than a zero would be.
     #[doc(hidden)]
     pub fn lost(self) -> u64 {

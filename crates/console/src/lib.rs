@@ -6,3 +6,7 @@ pub mod output;
 pub mod signals;
 #[doc(hidden)]
 pub mod text;
+
+/// The most that `--threads` takes.
+#[doc(hidden)]
+pub const MOST_THREADS: u16 = 1024;

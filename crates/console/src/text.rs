@@ -46,3 +46,9 @@ pub fn note(text: &str) {
     // With standard error gone, there is nobody to tell.
     let _ = writeln!(std::io::stderr(), "note: {}", visible(text));
 }
+
+/// Tells the user why the command has failed.
+pub fn error(cause: &impl std::fmt::Display) {
+    // With standard error gone too, the status is all that is left to give.
+    let _ = writeln!(std::io::stderr(), "error: {}", visible(&format!("{cause:#}")));
+}

@@ -7,6 +7,10 @@ use crate::{Error, MAX_ELEMENTS, MAX_STRING};
 /// A list of fields. `Default` gives the values of those that older data lacks.
 pub trait Record: Clone + Default {
     /// Shows `visitor` every field, in order.
+    ///
+    /// # Errors
+    ///
+    /// It passes on the first error of `visitor`.
     fn visit(&mut self, visitor: &mut impl Visitor) -> Result<(), Error>;
 }
 
@@ -21,9 +25,17 @@ pub trait Enum: Copy {
 /// Reads or writes the fields that it is shown.
 pub trait Visitor: Sized + sealed::Visitor {
     /// Visits one field.
+    ///
+    /// # Errors
+    ///
+    /// It fails if the value is truncated, or is one that the encoding forbids.
     fn field<F: Field>(&mut self, field: &mut F) -> Result<(), Error>;
 
     /// Visits one field that is an enum.
+    ///
+    /// # Errors
+    ///
+    /// It fails if the enum has no value of the stored number.
     fn enumeration<E: Enum>(&mut self, field: &mut E) -> Result<(), Error> {
         let mut number = field.number();
         self.field(&mut number)?;

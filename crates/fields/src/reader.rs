@@ -18,6 +18,10 @@ pub struct Message<'a, R> {
 }
 
 /// Decodes the message at the start of `bytes`.
+///
+/// # Errors
+///
+/// It fails if the message is truncated, or holds a value that the encoding forbids.
 pub fn read<R: Record>(bytes: &[u8]) -> Result<Message<'_, R>, Error> {
     let mut reader = Reader { bytes, missing: 0, extra: 0, absent_elements: 0 };
     let mut value = R::default();

@@ -3,7 +3,11 @@
 use crate::field::sealed;
 use crate::{Error, Field, Record, Visitor};
 
-/// Appends `record` to `bytes` as one message. After an error, `bytes` is as it was.
+/// Appends `record` to `bytes` as one message.
+///
+/// # Errors
+///
+/// It fails for a value that the encoding forbids, and `bytes` is then as it was.
 pub fn write<R: Record>(record: &R, bytes: &mut Vec<u8>) -> Result<(), Error> {
     let start = bytes.len();
     // One list of fields serves reading too, so it needs a record that it may change.

@@ -3,6 +3,7 @@
 use packmat_tensor::Store;
 use serde_json::Value;
 
+use crate::side_files::{CONFIG_FILE, GENERATION_FILE, TEMPLATE_FILE, TOKENIZER_SETTINGS_FILE};
 use crate::{Error, json};
 
 /// How a model ends its texts, and whether it expects turns.
@@ -19,7 +20,11 @@ pub struct Chat {
 }
 
 impl Chat {
-    /// Reads the side files of `store`. It fails if one of them is damaged.
+    /// Reads the side files of `store`.
+    ///
+    /// # Errors
+    ///
+    /// It fails if the checksum of one does not match.
     pub fn of(store: &Store) -> Result<Self, Error> {
         let mut notes = Vec::new();
         let mut settings = |name: &str| -> Result<Value, Error> {
@@ -29,13 +34,11 @@ impl Chat {
                 Value::Null
             }))
         };
-        let in_config = end_tokens_in(&settings("config.json")?);
-        let for_generation = end_tokens_in(&settings("generation_config.json")?);
-        let has_template = is_template(&settings("tokenizer_config.json")?["chat_template"])
+        let in_config = end_tokens_in(&settings(CONFIG_FILE)?);
+        let for_generation = end_tokens_in(&settings(GENERATION_FILE)?);
+        let has_template = is_template(&settings(TOKENIZER_SETTINGS_FILE)?["chat_template"])
             || is_template(&settings("chat_template.json")?["chat_template"])
-            || store
-                .file("chat_template.jinja")?
-                .is_some_and(|template| !template.trim_ascii().is_empty());
+            || store.file(TEMPLATE_FILE)?.is_some_and(|template| !template.trim_ascii().is_empty());
         Ok(Self {
             is_instruction_tuned: has_template || in_config.len() > 1,
             end_tokens: distinct([in_config, for_generation].concat()),

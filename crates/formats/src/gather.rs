@@ -15,6 +15,8 @@ pub(crate) fn gather(
     run: usize,
     place: impl Fn(usize) -> (usize, usize) + Send + Sync + 'static,
 ) -> Result<Entry, Error> {
+    // No bytes vouch for the shape of a tensor of an unknown type.
+    sources.iter().try_for_each(|source| source.expect_known())?;
     let shape = Shape::new(dims)?;
     let first = sources[0];
     let runs = shape.count().checked_div(run).unwrap_or(0);

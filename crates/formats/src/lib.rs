@@ -27,6 +27,8 @@ mod open;
 mod recognize;
 #[cfg(feature = "safetensors")]
 pub mod safetensors;
+#[doc(hidden)]
+pub mod side_files;
 #[cfg(feature = "gguf")]
 #[doc(hidden)]
 pub mod transformer;

@@ -1,4 +1,14 @@
 //! NumPy's `.npy` arrays.
+//!
+//! ```
+//! use packmat_formats::npy;
+//! use packmat_formats::tensor::{Bytes, Entry, Tensor};
+//!
+//! let mut file = Vec::new();
+//! npy::write(&Entry::new("x", Tensor::from_values([2], vec![1f32, 2.0])?), &mut file, &())?;
+//! assert_eq!(npy::read("x", Bytes::new(file))?.to_f32()?, [1.0, 2.0]);
+//! # Ok::<(), packmat_formats::Error>(())
+//! ```
 
 use std::io::Write;
 
@@ -67,6 +77,10 @@ impl Header {
 }
 
 /// Reads an array as the tensor `name`. Only one in Fortran order or big-endian is copied.
+///
+/// # Errors
+///
+/// It fails if the file is damaged, or holds anything but one array of numbers.
 pub fn read(name: &str, file: Bytes) -> Result<Entry, Error> {
     Format::Npy.expect(&file)?;
     let part = |start: usize, len: usize| {
@@ -112,6 +126,11 @@ pub fn read(name: &str, file: Bytes) -> Result<Entry, Error> {
 
 /// Streams a tensor to `out`, in its source type. NumPy has no bf16, so that becomes f32.
 /// A transposed matrix is turned back.
+///
+/// # Errors
+///
+/// It fails for a type that NumPy lacks, for a layer with a bias, if the checksum does not match,
+/// if writing fails, and if `progress` asks to stop.
 pub fn write(entry: &Entry, mut out: impl Write, progress: &dyn Progress) -> Result<(), Error> {
     entry.expect_no_bias()?;
     entry.verify_checksum()?;

@@ -35,11 +35,21 @@ impl OpenOptions {
 /// Opens a file or a folder of any [`Format`] with tensors. The one in an `.npy` is named after its file.
 ///
 /// Files are mapped, so nothing may write to them meanwhile: see [`OpenOptions::copy`].
+///
+/// # Errors
+///
+/// It fails if the path cannot be read, or holds something that is damaged, of no known format or
+/// past a limit. If a file leaves open what `options` does not say, the error is
+/// [`Ambiguous`](crate::ErrorKind::Ambiguous).
 pub fn open(path: impl AsRef<Path>, options: &OpenOptions) -> Result<Store, Error> {
     Ok(open_with_notes(path, options)?.store)
 }
 
 /// Like [`open`], and tells what it left out or ignored.
+///
+/// # Errors
+///
+/// It fails as [`open`] does.
 pub fn open_with_notes(path: impl AsRef<Path>, options: &OpenOptions) -> Result<Noted, Error> {
     let path = path.as_ref();
     let Noted { store, notes } =
@@ -49,6 +59,10 @@ pub fn open_with_notes(path: impl AsRef<Path>, options: &OpenOptions) -> Result<
 
 /// Opens the statistics of a model's inputs: packmat's own, or one of llama.cpp's importance matrices.
 /// They serve the model both under Hugging Face's names and under llama.cpp's.
+///
+/// # Errors
+///
+/// It fails as [`open`] does, and if an importance matrix lacks its counts.
 pub fn open_calibration(
     path: impl AsRef<Path>,
     options: &OpenOptions,
@@ -91,7 +105,7 @@ fn read(format: Format, path: &Path, options: &OpenOptions) -> Result<Noted, Err
         #[cfg(feature = "fcp")]
         Format::FcCheckpoint => crate::fcp::read_with_notes(options.load(path)?)?,
         Format::Tflite => {
-            let message = "it is a TensorFlow Lite model, which only `inspect` and `relayout` take";
+            let message = "it is a TensorFlow Lite model, of which packmat reads only the Edge TPU layers, and no tensors";
             return Err(Error::unsupported(message));
         }
         #[allow(unreachable_patterns, reason = "reached when a feature is off")]

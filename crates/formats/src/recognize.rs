@@ -5,6 +5,8 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
 
+use packmat_tensor::counted;
+
 use crate::{Error, ErrorKind};
 
 const PICKLES_ONLY: &str = "the folder has its weights only as PyTorch pickles, such as pytorch_model.bin, which \
@@ -51,8 +53,12 @@ impl fmt::Display for Format {
 }
 
 impl Format {
-    /// Looks at a file or a folder. For the things that are often mistaken for weights, the error
-    /// says what they are and what to do.
+    /// Looks at a file or a folder.
+    ///
+    /// # Errors
+    ///
+    /// It fails if the path cannot be read, or holds none of the formats. For the things that are
+    /// often mistaken for weights, the error says what they are and what to do.
     pub fn of(path: impl AsRef<Path>) -> Result<Self, Error> {
         let path = path.as_ref();
         let recognize = || {
@@ -83,17 +89,21 @@ impl Format {
                 "it is a model's entry in the Hugging Face cache; give one of the folders in its snapshots/"
             }
             () if has("pytorch_model.bin") || has("pytorch_model.bin.index.json") => PICKLES_ONLY,
-            () if holds(folder, 3, is_safetensors) => return Ok(Self::ModelFolder),
+            () if has_within(folder, 3, is_safetensors) => return Ok(Self::ModelFolder),
             () if any(&[".gguf"]) => "the folder holds GGUF files; give one of them",
-            () if holds(folder, 2, is_pickle) => PICKLES_ONLY,
+            () if has_within(folder, 2, is_pickle) => PICKLES_ONLY,
             () => "the folder holds no .safetensors files and no Lyra layers",
         };
         Err(Error::unsupported(mistake))
     }
 
     pub(crate) fn of_bytes(bytes: &[u8]) -> Result<Self, Error> {
-        const MAGICS: [(&[u8], Format); 3] =
-            [(b"SBS\n", Format::Sbs), (b"\x93NUMPY", Format::Npy), (b"FCv1", Format::FcCheckpoint)];
+        const MAGICS: [(&[u8], Format); 4] = [
+            (b"SBS\n", Format::Sbs),
+            (b"GGUF", Format::Gguf),
+            (b"\x93NUMPY", Format::Npy),
+            (b"FCv1", Format::FcCheckpoint),
+        ];
         let at = |offset: usize, magic: &[u8]| {
             bytes.get(offset..).is_some_and(|rest| rest.starts_with(magic))
         };
@@ -103,7 +113,7 @@ impl Format {
         let text = String::from_utf8_lossy(&bytes[..bytes.len().min(64)]);
         let text = text.trim_start_matches('\u{FEFF}').trim_start();
         let mistake = match () {
-            // The length of a header can look like any short magic, so this comes first.
+            // The length of a header can look like the shorter magics below.
             () if is_json_object(bytes.get(8..).unwrap_or_default()) && bytes[..8].contains(&0) => {
                 return Ok(Self::Safetensors);
             }
@@ -119,14 +129,15 @@ impl Format {
             }
             () if at(0, b"\x1F\x8B\x08") => "it is a gzip or tar.gz archive; extract it first",
             () if at(257, b"ustar") => "it is a tar archive; extract it first",
-            () if at(0, b"GGUF") => return Ok(Self::Gguf),
             () if [b"lmgg", b"fmgg", b"tjgg"].iter().any(|magic| at(0, *magic)) => {
                 "it is in one of the formats that ggml had before GGUF; use the model's GGUF file"
             }
             () if bytes.len() < 9 => {
-                return Err(
-                    ErrorKind::Truncated(format!("it has only {} bytes", bytes.len())).into()
-                );
+                return Err(ErrorKind::Truncated(format!(
+                    "it has only {}",
+                    counted(bytes.len(), "byte")
+                ))
+                .into());
             }
             () if text.starts_with('<') => {
                 "it is an HTML page, not weights; check the link and that you are logged in, and download it again"
@@ -175,9 +186,9 @@ fn is_pickle(name: &str) -> bool {
 }
 
 /// It looks `depth` folders deep, because a pipeline has its weights only in those of its parts.
-fn holds(folder: &Path, depth: usize, is_weights: fn(&str) -> bool) -> bool {
+fn has_within(folder: &Path, depth: usize, is_weights: fn(&str) -> bool) -> bool {
     let leads_to_weights = |name: &String| {
-        is_weights(name) || (depth > 1 && holds(&folder.join(name), depth - 1, is_weights))
+        is_weights(name) || (depth > 1 && has_within(&folder.join(name), depth - 1, is_weights))
     };
     file_names(folder).is_ok_and(|names| names.iter().any(leads_to_weights))
 }

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use packmat_formats::transformer::{self, Config, Reach, Rope};
+use packmat_formats::transformer::{Config, Reach, Rope, RopePairs};
 use packmat_kernels::attention::{self, Attention, CacheType, Pairs, Rotations};
 use packmat_kernels::{Rows, RowsMut, Target, activation};
 use rayon::prelude::*;
@@ -93,8 +93,8 @@ impl<'a> Positions<'a> {
 
     fn rotations_for(&self, rope: &Rope) -> Result<Rotations> {
         let pairs = match self.config.pairs {
-            transformer::Pairs::Halves => Pairs::Halves,
-            transformer::Pairs::Neighbours => Pairs::Neighbours,
+            RopePairs::Halves => Pairs::Halves,
+            RopePairs::Neighbours => Pairs::Neighbours,
         };
         let mut frequencies = rope.frequencies(self.config.head_dim);
         if self.direction == Direction::Backwards {

@@ -27,6 +27,8 @@ pub struct Evaluation {
 
 /// Has `model` predict each token of `texts` from those before it. The baseline's cache is in f32.
 ///
+/// # Errors
+///
 /// It fails if the baseline has another vocabulary, if a model cannot read a text, or if no text has
 /// two tokens.
 pub fn evaluate(
@@ -41,8 +43,9 @@ pub fn evaluate(
     }
     let mut scores = Vec::new();
     for text in texts {
-        let own = Reading::new(model, cache, text)?;
-        let other = baseline.map(|model| Reading::new(model, CacheType::F32, text)).transpose()?;
+        let own = HiddenStates::new(model, cache, text)?;
+        let other =
+            baseline.map(|model| HiddenStates::new(model, CacheType::F32, text)).transpose()?;
         for (first, next) in (0..).step_by(PREDICTIONS).zip(text[1..].chunks(PREDICTIONS)) {
             let logits = own.logits(first, next.len())?;
             let expected =
@@ -66,12 +69,12 @@ pub fn evaluate(
 }
 
 /// A model's hidden states for a text.
-struct Reading<'a> {
+struct HiddenStates<'a> {
     model: &'a Model,
     hidden: Vec<f32>,
 }
 
-impl<'a> Reading<'a> {
+impl<'a> HiddenStates<'a> {
     fn new(model: &'a Model, cache: CacheType, text: &[u32]) -> Result<Self> {
         Ok(Self { model, hidden: Sequence::new(model, cache)?.hidden_states(text, Wanted::All)? })
     }

@@ -132,7 +132,7 @@ impl Layer {
         let for_queries = || {
             multiply(&self.query, input, queries)?;
             observe(Stage::PlainQueries, queries);
-            maybe(&self.query_norm, queries)?;
+            normalize_if_any(&self.query_norm, queries)?;
             rotations.apply(queries, config.heads)?;
             observe(Stage::Queries, queries);
             Ok(())
@@ -140,7 +140,7 @@ impl Layer {
         let for_cache = || {
             multiply(&self.key, input, keys)?;
             observe(Stage::PlainKeys, keys);
-            maybe(&self.key_norm, keys)?;
+            normalize_if_any(&self.key_norm, keys)?;
             rotations.apply(keys, config.kv_heads)?;
             observe(Stage::Keys, keys);
             multiply(&self.value, input, values)?;
@@ -154,7 +154,7 @@ impl Layer {
         observe(Stage::Attended, attended);
         multiply(&self.mix, attended, output)?;
         observe(Stage::Mixed, output);
-        maybe(&self.after_attention, output)?;
+        normalize_if_any(&self.after_attention, output)?;
         activation::scaled_add(Target::default(), x, 1.0, output)
     }
 
@@ -186,7 +186,7 @@ impl Layer {
 
         multiply(&self.down, gate, output)?;
         observe(Stage::Down, output);
-        maybe(&self.after_feed_forward, output)?;
+        normalize_if_any(&self.after_feed_forward, output)?;
         activation::scaled_add(Target::default(), x, 1.0, output)
     }
 
@@ -217,7 +217,7 @@ impl Layer {
     }
 }
 
-fn maybe(norm: &Option<Norm>, x: &mut [f32]) -> Result<()> {
+fn normalize_if_any(norm: &Option<Norm>, x: &mut [f32]) -> Result<()> {
     norm.as_ref().map_or(Ok(()), |norm| norm.apply(x))
 }
 

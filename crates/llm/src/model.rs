@@ -4,6 +4,7 @@ use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
 
+use packmat_formats::side_files::TOKENIZER_FILE;
 use packmat_formats::transformer::Config;
 use packmat_formats::{gemma, gguf};
 use packmat_kernels::{Linear, Precision};
@@ -39,12 +40,16 @@ pub(crate) enum Wanted {
 impl Model {
     /// Maps a packed model, a GGUF file, a folder of Hugging Face or a file of gemma.cpp.
     ///
+    /// # Errors
+    ///
     /// It fails if that cannot be read, and as [`new`](Self::new) does.
     pub fn open(path: impl AsRef<Path>, precision: Precision) -> Result<Self> {
         Self::new(&packmat_formats::open(path, &Default::default())?, precision)
     }
 
     /// Takes the model from open weights, whose products get `precision`.
+    ///
+    /// # Errors
     ///
     /// It fails if a checksum does not match, if the config is missing or of an unknown family, and if
     /// the tensors do not fit it.
@@ -75,9 +80,13 @@ impl Model {
         &self.notes
     }
 
-    /// The tokenizer that is stored with the model, if there is one. It fails if that is not valid.
+    /// The tokenizer that is stored with the model, if there is one.
+    ///
+    /// # Errors
+    ///
+    /// It fails if that is not valid.
     pub fn tokenizer(&self) -> Result<Option<Tokenizer>> {
-        self.store.file("tokenizer.json")?.map(|json| Tokenizer::from_json(&json)).transpose()
+        self.store.file(TOKENIZER_FILE)?.map(|json| Tokenizer::from_json(&json)).transpose()
     }
 
     /// The number of different tokens, and so of logits.

@@ -8,7 +8,7 @@ pub(crate) fn most_likely(logits: &[f32]) -> usize {
     logits.iter().position(|&logit| logit == largest).unwrap_or(0)
 }
 
-/// Draws tokens, the same ones for the same seed.
+/// Draws tokens. Within one build of a program, the same seed and logits give the same ones.
 #[derive(Clone, Debug)]
 pub struct Sampler {
     temperature: f32,
@@ -16,7 +16,7 @@ pub struct Sampler {
 }
 
 impl Sampler {
-    /// A temperature of 0 always takes the most likely token.
+    /// A temperature of 0 or less always takes the most likely token.
     pub fn new(temperature: f32, seed: u64) -> Self {
         Self { temperature, rng: SmallRng::seed_from_u64(seed) }
     }
@@ -24,7 +24,7 @@ impl Sampler {
     /// Draws one token. It uses `logits` as scratch memory.
     pub fn sample(&mut self, logits: &mut [f32]) -> u32 {
         let best = most_likely(logits);
-        if self.temperature == 0.0 || logits.is_empty() {
+        if self.temperature <= 0.0 || logits.is_empty() {
             return best as u32;
         }
         let largest = logits[best];

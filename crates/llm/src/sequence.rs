@@ -8,6 +8,20 @@ use crate::model::Wanted;
 use crate::{CacheType, Model, Result};
 
 /// The tokens that a model has read of one text, as their keys and values.
+///
+/// ```
+/// use packmat_llm::{CacheType, Model, Precision, Sampler, Sequence};
+///
+/// let model = Model::open("tests/data/tiny_gemma3_bf16.sbs", Precision::Exact)?;
+/// let mut sequence = Sequence::new(&model, CacheType::F16)?;
+/// let mut sampler = Sampler::new(0.8, 0);
+/// let mut logits = sequence.read(&[2, 17, 5])?;
+/// for _ in 0..4 {
+///     logits = sequence.read(&[sampler.sample(&mut logits)])?;
+/// }
+/// assert_eq!(logits.len(), model.vocabulary());
+/// # Ok::<(), packmat_llm::Error>(())
+/// ```
 pub struct Sequence<'a> {
     model: &'a Model,
     caches: Caches,
@@ -15,7 +29,11 @@ pub struct Sequence<'a> {
 }
 
 impl<'a> Sequence<'a> {
-    /// An empty one. It fails if the model's heads are larger than a cache can hold.
+    /// An empty one.
+    ///
+    /// # Errors
+    ///
+    /// It fails if the model's heads are larger than a cache can hold.
     pub fn new(model: &'a Model, cache: CacheType) -> Result<Self> {
         Ok(Self {
             model,
@@ -26,6 +44,8 @@ impl<'a> Sequence<'a> {
 
     /// Reads further tokens, and gives the logits of the one that follows.
     ///
+    /// # Errors
+    ///
     /// It fails, and reads none, if there are none, if one is not in the vocabulary, or if the context
     /// does not hold them.
     pub fn read(&mut self, tokens: &[u32]) -> Result<Vec<f32>> {
@@ -34,6 +54,10 @@ impl<'a> Sequence<'a> {
     }
 
     /// The same, but it gives a row of logits for each token.
+    ///
+    /// # Errors
+    ///
+    /// It fails as [`read`](Self::read) does.
     pub fn read_each(&mut self, tokens: &[u32]) -> Result<Vec<f32>> {
         self.model.logits(&self.hidden_states(tokens, Wanted::All)?)
     }

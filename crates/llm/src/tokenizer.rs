@@ -3,6 +3,7 @@
 use std::fmt;
 use std::fs::File;
 use std::io::Read;
+use std::panic::{self, AssertUnwindSafe};
 use std::path::Path;
 
 use packmat_tensor::Error;
@@ -17,7 +18,11 @@ use crate::{Model, Result, invalid};
 pub struct Tokenizer(tokenizers::Tokenizer);
 
 impl Tokenizer {
-    /// Reads a file. It fails if that is no valid `tokenizer.json`.
+    /// Reads a file.
+    ///
+    /// # Errors
+    ///
+    /// It fails if that is no valid `tokenizer.json`.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
         Self::from_json(TextFile::open(path.as_ref())?.read_on(u64::MAX)?.as_bytes())
     }
@@ -30,16 +35,22 @@ impl Tokenizer {
         Ok(Self(tokenizer))
     }
 
-    /// The tokens of `text`, with the start token if the tokenizer adds one. It fails if the
-    /// tokenizer has no token for some of it.
+    /// The tokens of `text`, with the start token if the tokenizer adds one.
+    ///
+    /// # Errors
+    ///
+    /// It fails if the tokenizer has no token for some of it, or contradicts itself.
     pub fn encode(&self, text: &str) -> Result<Vec<u32>> {
-        Ok(self.0.encode_fast(text, true).map_err(invalid)?.get_ids().to_vec())
+        Ok(without_panic(|| self.0.encode_fast(text, true)).map_err(invalid)?.get_ids().to_vec())
     }
 
     /// The first `count` tokens of a text file, in windows of up to 512 that `model` can read one by
     /// one. The file may be a pipe, and is read only as far as needed.
     ///
+    /// # Errors
+    ///
     /// It fails unless the file is UTF-8 and has two tokens.
+    #[doc(hidden)]
     pub fn windows(
         &self,
         path: impl AsRef<Path>,
@@ -97,8 +108,12 @@ pub struct Decoder<'a>(Box<dyn FnMut(u32) -> tokenizers::Result<Option<String>> 
 
 impl Decoder<'_> {
     /// The text that `token` adds. That is empty for a special token, and inside a character.
+    ///
+    /// # Errors
+    ///
+    /// It fails if the tokenizer's decoder does.
     pub fn spell(&mut self, token: u32) -> Result<String> {
-        Ok((self.0)(token).map_err(invalid)?.unwrap_or_default())
+        Ok(without_panic(|| (self.0)(token)).map_err(invalid)?.unwrap_or_default())
     }
 }
 
@@ -112,7 +127,17 @@ fn parse(json: &str) -> tokenizers::Result<tokenizers::Tokenizer> {
         PostProcessorWrapper,
         DecoderWrapper,
     >;
-    json.parse::<BytePairs>().map(tokenizers::Tokenizer::from).or_else(|_| json.parse())
+    // The library panics if the text ends inside one of its parts.
+    serde_json::from_str::<&serde_json::value::RawValue>(json)?;
+    without_panic(|| {
+        json.parse::<BytePairs>().map(tokenizers::Tokenizer::from).or_else(|_| json.parse())
+    })
+}
+
+/// The library trusts a `tokenizer.json` to be consistent, and panics where it is not.
+fn without_panic<T>(work: impl FnOnce() -> tokenizers::Result<T>) -> tokenizers::Result<T> {
+    panic::catch_unwind(AssertUnwindSafe(work))
+        .unwrap_or_else(|_| Err("the tokenizer contradicts itself".into()))
 }
 
 fn text(bytes: &[u8]) -> Result<&str, Error> {
@@ -147,6 +172,6 @@ impl<'a> TextFile<'a> {
             Err(cut) if cut.error_len().is_none() && !self.is_exhausted => cut.valid_up_to(),
             _ => self.bytes.len(),
         };
-        Ok(text(&self.bytes[..len]).map_err(locate)?.replace("\r\n", "\n"))
+        Ok(text(&self.bytes[..len]).map_err(locate)?.replace("\r\n", "\n").replace('\r', "\n"))
     }
 }

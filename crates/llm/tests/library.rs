@@ -1,7 +1,7 @@
 //! The library's own promises. The command's tests compare its logits with those of other programs.
 
 use packmat_kernels::{on_this_thread, with_ready_threads};
-use packmat_llm::{CacheType, Detail, Model, Precision, Sequence, Statistics, evaluate};
+use packmat_llm::{CacheType, Detail, Model, Precision, Sequence, Statistics, Tokenizer, evaluate};
 
 const TOKENS: [u32; 6] = [2, 17, 5, 30, 11, 8];
 
@@ -52,4 +52,23 @@ fn texts_that_are_too_short_are_refused() {
         assert!(Statistics::new(&model, &texts, Detail::Diagonal).is_err());
     }
     assert!(evaluate(&model, CacheType::F32, None, &[vec![2]]).is_err());
+}
+
+#[test]
+fn a_broken_tokenizer_is_an_error() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("tokenizer.json");
+    let encode = |json: &str| {
+        std::fs::write(&path, json).unwrap();
+        Tokenizer::open(&path)?.encode("a")
+    };
+    let model = r#""model": { "type": "BPE", "vocab": { "a": 0 }, "merges": [] }"#;
+    assert_eq!(encode(&format!("{{ {model} }}")).unwrap(), [0]);
+    assert!(encode(r#"{ "decoder": { "type": "#).is_err());
+
+    let undefined_start = r#""post_processor": {
+        "type": "TemplateProcessing", "pair": [], "special_tokens": {},
+        "single": [{ "SpecialToken": { "id": "<s>", "type_id": 0 } }]
+    }"#;
+    assert!(encode(&format!("{{ {model}, {undefined_start} }}")).is_err());
 }

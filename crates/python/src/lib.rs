@@ -27,7 +27,7 @@ mod _native {
     };
 
     #[pymodule_export]
-    const MOST_THREADS: u16 = packmat::MOST_THREADS;
+    const MOST_THREADS: u16 = packmat_console::MOST_THREADS;
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");
 }

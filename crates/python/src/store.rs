@@ -63,7 +63,7 @@ impl Store {
             in_pool(None, || {
                 let stored = packmat::open(&path, &flags, host)?;
                 let with_fp8_decoded = checkpoint::with_fp8_decoded(&stored)
-                    .map(|decoded| host.tell(decoded))
+                    .map(|decoded| host.pass_on(decoded))
                     .map_err(|error| error.to_string());
                 Ok(Self(Arc::new(Contents { stored, with_fp8_decoded, threads: None })))
             })?

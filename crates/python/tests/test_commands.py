@@ -46,6 +46,11 @@ def test_the_name_chooses_the_format(arrays):
     np.testing.assert_array_equal(np.load("bias.npy"), arrays["layer.bias"])
 
 
+def test_a_path_without_a_suffix_is_a_folder(packed):
+    packmat.unpack(packed, Path("new"))
+    assert Path("new/model.safetensors").is_file()
+
+
 def test_options_reach_the_file(arrays):
     packmat.pack(arrays, "turned.sbs", transpose="*.weight", codec="keep")
     turned = packmat.open("turned.sbs")["layer.weight"]

@@ -1,6 +1,6 @@
 //! Gathering straight to f32.
 
-use packmat_simd::{Kernel, Simd};
+use packmat_simd::{Kernel, Simd, Target};
 use packmat_tensor::{DType, Stream};
 
 use crate::copy::CopyPieces;
@@ -19,10 +19,18 @@ pub struct Quantization {
 
 /// Elements pass through a buffer of this size, which never leaves the first-level cache.
 const STAGE: usize = 4096;
+const INTEGERS: [DType; 6] =
+    [DType::UInt8, DType::Int8, DType::UInt16, DType::Int16, DType::UInt32, DType::Int32];
+const FLOATS: [DType; 3] = [DType::F16, DType::Bf16, DType::F32];
 
 impl Plan {
     /// Gathers the elements of `padded`, which are `dtype` after any flip of the sign, and writes
-    /// their real values to `dense`. `dtype` is an integer of up to 32 bits, f16, bf16 or f32.
+    /// their real values to `dense`.
+    ///
+    /// # Errors
+    ///
+    /// It fails unless `dtype` is an integer of up to 32 bits, f16, bf16 or f32, of the layout's
+    /// element size, and both buffers have the layout's sizes.
     pub fn dequantize(
         &self,
         padded: &[u8],
@@ -30,46 +38,52 @@ impl Plan {
         quantization: Quantization,
         dense: &mut [f32],
     ) -> Result<(), Error> {
-        let convert = |from: &[u8], to: &mut [f32]| {
-            self.target.run(Convert { dtype, quantization, from, to, plan: self })
-        };
+        let is_supported = INTEGERS.contains(&dtype) || FLOATS.contains(&dtype);
         require!(
-            dtype.bits() == Some(8 * self.element) && convert(&[], &mut []),
+            is_supported && dtype.bits() == Some(8 * self.element),
             "its elements cannot be dequantized as {dtype}"
         );
         self.check_sizes(padded.len(), dense.len() * self.element)?;
-        let mut stage = [0; STAGE];
+
+        let target = self.target;
         let mask = self.mask();
-        let mut staged = |plane: Plane, at: usize| {
-            let len = plane.run * plane.pixels.count;
-            let pieces = [Piece { first: plane, outer: Vec::new() }];
-            self.target.run(CopyPieces { pieces: &pieces, mask, from: padded, to: &mut stage });
-            convert(&stage[..len], &mut dense[at / self.element..][..len / self.element]);
-        };
-        for plane in self
-            .gather
-            .iter()
-            .flat_map(|piece| (0..piece.plane_count()).map(|index| piece.plane(index)))
-        {
-            let Plane { run, pixels, rows, .. } = plane;
-            let together = if pixels.to == run as isize { (STAGE / run).max(1) } else { 1 };
-            let method = if plane.method == Loop::Transpose { Loop::Exact } else { plane.method };
-            for row in (0..rows.count).map(|row| rows.advance((plane.from, plane.to), row)) {
-                for first in (0..pixels.count).step_by(together) {
-                    let (from, to) = pixels.advance(row, first);
-                    let count = together.min(pixels.count - first);
-                    for part in (0..run).step_by(STAGE) {
-                        let run = STAGE.min(run - part);
-                        let pixels = Axis { count, ..pixels };
-                        staged(
-                            Plane { from: from + part, to: 0, run, pixels, rows: SINGLE, method },
-                            to + part,
-                        );
-                    }
-                }
+        let mut stage = [0; STAGE];
+        for piece in &self.gather {
+            for index in 0..piece.plane_count() {
+                for_each_stage(piece.plane(index), |part| {
+                    let len = part.run * part.pixels.count;
+                    let pieces = [Piece { first: Plane { to: 0, ..part }, outer: Vec::new() }];
+                    target.run(CopyPieces { pieces: &pieces, mask, from: padded, to: &mut stage });
+                    let to = &mut dense[part.to / self.element..][..len / self.element];
+                    target.run(Convert { dtype, quantization, from: &stage[..len], to, target });
+                });
             }
         }
         Ok(())
+    }
+}
+
+/// Cuts `plane` into parts of one row, each contiguous in the destination and no larger than the stage.
+fn for_each_stage(plane: Plane, mut visit: impl FnMut(Plane)) {
+    let Plane { run, pixels, rows, .. } = plane;
+    let together = if pixels.to == run as isize { (STAGE / run).max(1) } else { 1 };
+    let method = if plane.method == Loop::Transpose { Loop::Exact } else { plane.method };
+    for row in (0..rows.count).map(|row| rows.advance((plane.from, plane.to), row)) {
+        for first in (0..pixels.count).step_by(together) {
+            let (from, to) = pixels.advance(row, first);
+            let pixels = Axis { count: together.min(pixels.count - first), ..pixels };
+            for done in (0..run).step_by(STAGE) {
+                let run = STAGE.min(run - done);
+                visit(Plane {
+                    from: from + done,
+                    to: to + done,
+                    run,
+                    pixels,
+                    rows: SINGLE,
+                    method,
+                });
+            }
+        }
     }
 }
 
@@ -78,7 +92,7 @@ struct Convert<'a> {
     quantization: Quantization,
     from: &'a [u8],
     to: &'a mut [f32],
-    plan: &'a Plan,
+    target: Target,
 }
 
 impl Convert<'_> {
@@ -90,14 +104,23 @@ impl Convert<'_> {
             *to = ((bytemuck::pod_read_unaligned::<T>(from).into() - zero) * scale) as f32;
         }
     }
+
+    #[inline(always)]
+    fn floats(self) {
+        let codec = self.dtype.codec().expect("all of FLOATS are codecs");
+        Stream::new(codec, self.from, self.to.len())
+            .and_then(|stream| stream.decode(self.target, self.to))
+            .expect("both slices hold as many values");
+        let Quantization { zero_point, scale } = self.quantization;
+        self.to.iter_mut().for_each(|x| *x = (*x - zero_point as f32) * scale);
+    }
 }
 
 impl Kernel for Convert<'_> {
-    /// Whether the type is supported.
-    type Output = bool;
+    type Output = ();
 
     #[inline(always)]
-    fn run<S: Simd>(self, _: S) -> bool {
+    fn run<S: Simd>(self, _: S) {
         match self.dtype {
             DType::UInt8 => self.integers::<u8>(),
             DType::Int8 => self.integers::<i8>(),
@@ -105,17 +128,7 @@ impl Kernel for Convert<'_> {
             DType::Int16 => self.integers::<i16>(),
             DType::UInt32 => self.integers::<u32>(),
             DType::Int32 => self.integers::<i32>(),
-            dtype => {
-                let Some(codec) = dtype.codec().filter(|_| !dtype.is_compressed()) else {
-                    return false;
-                };
-                let decoded = Stream::new(codec, self.from, self.to.len())
-                    .and_then(|all| all.decode(self.plan.target, self.to));
-                let Quantization { zero_point, scale } = self.quantization;
-                self.to.iter_mut().for_each(|x| *x = (*x - zero_point as f32) * scale);
-                return decoded.is_ok();
-            }
+            _ => self.floats(),
         }
-        true
     }
 }

@@ -18,6 +18,10 @@ pub enum ElementSize {
 
 impl ElementSize {
     /// The size with this many bytes.
+    ///
+    /// # Errors
+    ///
+    /// It fails unless that is 1, 2, 4 or 8.
     pub fn new(bytes: usize) -> Result<Self, Error> {
         let size = [Self::One, Self::Two, Self::Four, Self::Eight]
             .into_iter()
@@ -41,8 +45,7 @@ pub(crate) struct Region {
 pub struct Layout {
     pub(crate) shape: Shape,
     pub(crate) element: ElementSize,
-    /// Of one execution.
-    pub(crate) padded_bytes: usize,
+    pub(crate) bytes_per_execution: usize,
     pub(crate) executions: usize,
     /// They cover the shape exactly.
     pub(crate) regions: Vec<Region>,
@@ -51,6 +54,11 @@ pub struct Layout {
 impl Layout {
     /// A view of a buffer of `padded_bytes`. The first element is element `offset` of the buffer,
     /// and `strides` count elements too; they may be negative or zero.
+    ///
+    /// # Errors
+    ///
+    /// It fails unless there is a stride for each dimension, and all elements lie inside the
+    /// buffer.
     pub fn strided(
         shape: &[usize],
         strides: &[isize],
@@ -76,6 +84,10 @@ impl Layout {
 
     /// A row-major buffer of `shape`, seen with its axes in another order: dense axis `i` is the
     /// buffer's axis `axes[i]`. `[1, 0]` transposes, and `[0, 3, 1, 2]` turns NHWC into NCHW.
+    ///
+    /// # Errors
+    ///
+    /// It fails unless `axes` has each axis once, and if the shape is past the limits.
     pub fn permuted(shape: &[usize], axes: &[usize], element: ElementSize) -> Result<Self, Error> {
         let shape = Shape::new(shape)?;
         let is_permutation =
@@ -88,6 +100,10 @@ impl Layout {
     }
 
     /// The same layout `executions` times, back to back in both the padded and the dense buffer.
+    ///
+    /// # Errors
+    ///
+    /// It fails for 0, and if no buffer could be that large.
     pub fn repeated(self, executions: usize) -> Result<Self, Error> {
         let largest = self
             .padded_bytes()
@@ -123,7 +139,7 @@ impl Layout {
                 "it reaches elements {first} to {last} of a buffer that holds {capacity}"
             );
         }
-        Ok(Self { shape, element, padded_bytes, executions: 1, regions })
+        Ok(Self { shape, element, bytes_per_execution: padded_bytes, executions: 1, regions })
     }
 
     /// The dense shape of one execution.
@@ -138,7 +154,7 @@ impl Layout {
 
     /// The size of the buffer that this describes, over all executions.
     pub fn padded_bytes(&self) -> usize {
-        self.padded_bytes * self.executions
+        self.bytes_per_execution * self.executions
     }
 
     /// The size of the dense form, over all executions.
@@ -159,6 +175,6 @@ impl Layout {
                 Some(sum + steps as i128 * region.strides[axis])
             })
         })?;
-        Some(execution * self.padded_bytes + element as usize * self.element as usize)
+        Some(execution * self.bytes_per_execution + element as usize * self.element as usize)
     }
 }

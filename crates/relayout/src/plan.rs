@@ -36,7 +36,7 @@ impl Layout {
             let mut axes: Vec<Axis> = moving.map(axis).collect();
             axes.push(Axis {
                 count: self.executions,
-                from: self.padded_bytes as isize,
+                from: self.bytes_per_execution as isize,
                 to: (self.shape.count() * element) as isize,
             });
             let padded = region.offset as usize * element;
@@ -89,6 +89,10 @@ impl Plan {
     }
 
     /// Gathers the elements of `padded` into `dense`.
+    ///
+    /// # Errors
+    ///
+    /// It fails unless both buffers have the layout's sizes.
     pub fn to_dense(&self, padded: &[u8], dense: &mut [u8]) -> Result<(), Error> {
         self.check_sizes(padded.len(), dense.len())?;
         self.target_for(&self.gather).run(CopyPieces {
@@ -101,6 +105,10 @@ impl Plan {
     }
 
     /// Scatters the elements of `dense` into `padded`, and zeroes the padding.
+    ///
+    /// # Errors
+    ///
+    /// It fails unless both buffers have the layout's sizes.
     pub fn to_padded(&self, dense: &[u8], padded: &mut [u8]) -> Result<(), Error> {
         self.check_sizes(padded.len(), dense.len())?;
         padded.fill(0);

@@ -46,6 +46,11 @@ fn lengths(bounds: &[RangeInclusive<i32>]) -> Result<Vec<usize>, Error> {
 
 impl Layout {
     /// A buffer of `padded_bytes` whose `slices` cover the box `bounds` exactly.
+    ///
+    /// # Errors
+    ///
+    /// It fails if the slices overlap, leave a gap, reach outside the box or the buffer, or are
+    /// more than [`MAX_REGIONS`].
     pub fn sliced(
         bounds: &[RangeInclusive<i32>],
         slices: &[Slice],

@@ -28,6 +28,11 @@ pub struct TileMaps<'a> {
 
 impl Layout {
     /// A tiled buffer of `padded_bytes`, with `depth` elements along z.
+    ///
+    /// # Errors
+    ///
+    /// It fails if the maps differ in length, reach outside the buffer, or have more than
+    /// [`MAX_REGIONS`] evenly spaced parts.
     pub fn tiled(
         maps: TileMaps<'_>,
         depth: usize,

@@ -11,6 +11,7 @@ pub struct Error(Box<Located>);
 struct Located {
     file: Option<PathBuf>,
     tensor: Option<String>,
+    missing_option: Option<&'static str>,
     kind: ErrorKind,
 }
 
@@ -126,6 +127,21 @@ impl Error {
         ErrorKind::Unsupported(message.to_string()).into()
     }
 
+    /// An error of the kind [`ErrorKind::Ambiguous`], which the field `option` of the reader's
+    /// options would settle.
+    #[doc(hidden)]
+    pub fn for_want_of(option: &'static str, message: impl fmt::Display) -> Self {
+        let mut error = Self::from(ErrorKind::Ambiguous(message.to_string()));
+        error.0.missing_option = Some(option);
+        error
+    }
+
+    /// That option, so that a command can name its own flag for it.
+    #[doc(hidden)]
+    pub fn missing_option(&self) -> Option<&'static str> {
+        self.0.missing_option
+    }
+
     /// Fails with [`ErrorKind::Limit`] if `found` is above `limit`.
     #[doc(hidden)]
     pub fn check_limit(what: &'static str, found: u64, limit: usize) -> Result<(), Self> {
@@ -182,7 +198,12 @@ impl From<packmat_blobstore::Error> for ErrorKind {
 
 impl<K: Into<ErrorKind>> From<K> for Error {
     fn from(kind: K) -> Self {
-        Self(Box::new(Located { file: None, tensor: None, kind: kind.into() }))
+        Self(Box::new(Located {
+            file: None,
+            tensor: None,
+            missing_option: None,
+            kind: kind.into(),
+        }))
     }
 }
 

@@ -10,7 +10,7 @@ use serde_json::json;
 use crate::output::Output;
 use crate::precision::PrecisionFlags;
 use crate::report::Report;
-use crate::source::{Reading, read_file};
+use crate::source::{ReadingFlags, read_file};
 use crate::{Host, Weights, names};
 
 /// Multiply an input with one matrix of a file: Y = X·Wᵀ, plus the bias of a sparse layer
@@ -39,14 +39,14 @@ pub(crate) struct Apply {
     #[command(flatten)]
     precision: PrecisionFlags,
     #[command(flatten)]
-    reading: Reading,
+    reading: ReadingFlags,
 }
 
 impl Apply {
     pub(crate) fn run(self, host: &dyn Host) -> anyhow::Result<Report> {
         let mut store = self.reading.open_quietly(&self.file)?;
         if !names::get(&store, &self.tensor)?.is_real() {
-            store = host.tell(checkpoint::with_fp8_decoded(&store)?);
+            store = host.pass_on(checkpoint::with_fp8_decoded(&store)?);
         }
         let weights = Weights::new(store.get(&self.tensor)?)?;
         let x = npy::read("input", read_file(&self.input)?)

@@ -1,14 +1,13 @@
 use std::path::PathBuf;
 
 use packmat_formats::{Conversion, gguf};
-use packmat_tensor::average;
-use packmat_tensor::{Codec, Encoding, PackOptions};
+use packmat_tensor::{Codec, Encoding, PackOptions, average, counted};
 
-use super::packing::{Packing, Reader};
+use super::packing::{Consumer, Packing};
 use crate::Host;
 use crate::arguments::wrong_usage;
 use crate::report::Report;
-use crate::source::{Reading, is_array};
+use crate::source::{ReadingFlags, is_array};
 
 /// Write the weighted mean of several models
 #[derive(clap::Args)]
@@ -29,7 +28,7 @@ pub(crate) struct Average {
     #[arg(long, value_name = "C")]
     codec: Option<Encoding>,
     #[command(flatten)]
-    reading: Reading,
+    reading: ReadingFlags,
 }
 
 fn weight(text: &str) -> Result<f64, &'static str> {
@@ -46,8 +45,8 @@ impl Average {
             if self.weights.is_empty() { vec![1.0; self.models.len()] } else { self.weights };
         if weights.len() != self.models.len() {
             return Err(wrong_usage(format!(
-                "--weights has {} weights for {} models",
-                weights.len(),
+                "--weights has {} for {} models",
+                counted(weights.len(), "weight"),
                 self.models.len()
             )));
         }
@@ -59,8 +58,8 @@ impl Average {
         if self.codec.is_some() && is_array(&self.models[0]) {
             options = options.lone_array();
         }
-        let reader = Reader::of(Some(&self.output));
-        if reader == Reader::LlamaCpp {
+        let consumer = Consumer::of(Some(&self.output));
+        if consumer == Consumer::LlamaCpp {
             let more;
             Conversion { store: mean, options, notes: more, .. } = gguf::convert(&mean, &options)?;
             notes.extend(more);
@@ -69,7 +68,7 @@ impl Average {
             store: &mean,
             options: &options,
             output: Some(&self.output),
-            reader,
+            consumer,
             is_calibrated: false,
             notes,
         }

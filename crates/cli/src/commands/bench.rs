@@ -2,12 +2,13 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use packmat_kernels::{Precision, Product, Target, with_ready_threads};
-use packmat_tensor::{Buffer, Entry, Layout};
+use packmat_tensor::{Buffer, Entry, Layout, counted};
 use serde_json::json;
 
+use crate::Host;
 use crate::precision::PrecisionFlags;
 use crate::report::Report;
-use crate::source::Reading;
+use crate::source::ReadingFlags;
 
 const LEAST_TIME: Duration = Duration::from_secs(1);
 const LEAST_ROUNDS: usize = 3;
@@ -24,62 +25,71 @@ pub(crate) struct Bench {
     #[command(flatten)]
     precision: PrecisionFlags,
     #[command(flatten)]
-    reading: Reading,
+    reading: ReadingFlags,
+}
+
+fn has_kernel(entry: &Entry) -> bool {
+    matches!(entry.layout(), Layout::BlockSparse | Layout::Trellis)
+        || entry.layout() == Layout::Dense && entry.dtype().codec().is_some()
+        || matches!(entry.ggml(), Ok(Some(_)))
+}
+
+fn stored_weights(entry: &Entry) -> usize {
+    match entry.block_sparse() {
+        Ok(matrix) => matrix.kept_blocks() * matrix.block().shape().iter().product::<usize>(),
+        Err(_) => entry.shape().count(),
+    }
+}
+
+/// The median time of a round of all the products. The first round, which pays for mapping the pages
+/// in, does not sway it.
+fn time_in_turn(products: &[Product<'_>], batch: usize) -> anyhow::Result<Duration> {
+    let buffer = |side: usize| {
+        let longest = products.iter().map(|product| product.shape()[side]).max().unwrap_or(0);
+        Buffer::zeroed(size_of::<f32>() * batch * longest)
+    };
+    let mut y = buffer(0)?;
+    let mut x = buffer(1)?;
+    let y: &mut [f32] = bytemuck::cast_slice_mut(&mut y);
+    let x: &mut [f32] = bytemuck::cast_slice_mut(&mut x);
+    x.iter_mut().enumerate().for_each(|(i, x)| *x = (i as f32).sin());
+
+    let start = Instant::now();
+    let mut rounds = Vec::new();
+    while rounds.len() < LEAST_ROUNDS || start.elapsed() < LEAST_TIME {
+        let round = Instant::now();
+        for product in products {
+            let [rows, cols] = product.shape();
+            product.apply(&x[..batch * cols], &mut y[..batch * rows])?;
+        }
+        rounds.push(round.elapsed());
+    }
+    rounds.sort();
+    Ok(rounds[rounds.len() / 2])
 }
 
 impl Bench {
-    pub(crate) fn run(self) -> anyhow::Result<Report> {
+    pub(crate) fn run(self, host: &dyn Host) -> anyhow::Result<Report> {
         let store = self.reading.open_quietly(&self.file)?;
         let batch = usize::from(self.batch);
-        let usable = |entry: &&Entry| {
-            matches!(entry.layout(), Layout::BlockSparse | Layout::Trellis)
-                || entry.layout() == Layout::Dense && entry.dtype().codec().is_some()
-                || matches!(entry.ggml(), Ok(Some(_)))
-        };
-        let matrices: Vec<&Entry> = store
-            .entries()
-            .iter()
-            .filter(|entry| entry.shape().len() >= 2 && entry.shape().count() > 0)
-            .filter(usable)
-            .collect();
+        let is_matrix = |entry: &&Entry| entry.shape().len() >= 2 && entry.shape().count() > 0;
+        let (matrices, skipped): (Vec<&Entry>, Vec<&Entry>) =
+            store.entries().iter().filter(is_matrix).partition(|entry| has_kernel(entry));
         anyhow::ensure!(!matrices.is_empty(), "{}: it holds no float matrix", self.file.display());
+        if let Some(first) = skipped.first() {
+            host.note(&format!(
+                "skipped {} that no kernel takes, such as {:?} in {}",
+                counted(skipped.len(), "matrix"),
+                first.name(),
+                first.dtype()
+            ));
+        }
         let product =
             |entry| Product::of(entry).map(|product| product.precision(self.precision.chosen()));
         let products = matrices.iter().copied().map(product).collect::<Result<Vec<_>, _>>()?;
-        let kept = |entry: &&Entry| {
-            entry.block_sparse().map_or(entry.shape().count(), |matrix| {
-                matrix.kept_blocks() * matrix.block().shape().iter().product::<usize>()
-            })
-        };
-        let weights: usize = matrices.iter().map(kept).sum();
+        let weights: usize = matrices.iter().copied().map(stored_weights).sum();
         let bytes: usize = matrices.iter().map(|entry| entry.stored_bytes()).sum();
-
-        let buffer = |side: usize| {
-            Buffer::zeroed(
-                4 * batch * products.iter().map(|product| product.shape()[side]).max().unwrap_or(0),
-            )
-        };
-        let mut y = buffer(0)?;
-        let mut x = buffer(1)?;
-        let y: &mut [f32] = bytemuck::cast_slice_mut(&mut y);
-        let x: &mut [f32] = bytemuck::cast_slice_mut(&mut x);
-        x.iter_mut().enumerate().for_each(|(i, x)| *x = (i as f32).sin());
-        let start = Instant::now();
-        let mut rounds = Vec::new();
-        with_ready_threads(|| {
-            while rounds.len() < LEAST_ROUNDS || start.elapsed() < LEAST_TIME {
-                let round = Instant::now();
-                for product in &products {
-                    let [rows, cols] = product.shape();
-                    product.apply(&x[..batch * cols], &mut y[..batch * rows])?;
-                }
-                rounds.push(round.elapsed());
-            }
-            anyhow::Ok(())
-        })?;
-        // The first round pays for mapping the pages in; the median is not swayed by it.
-        rounds.sort();
-        let seconds = rounds[rounds.len() / 2].as_secs_f64();
+        let seconds = with_ready_threads(|| time_in_turn(&products, batch))?.as_secs_f64();
 
         let target = Target::default();
         let threads = rayon::current_num_threads();
@@ -87,8 +97,8 @@ impl Bench {
         let flops = 2.0 * rate * batch as f64;
         let bytes_per_second = bytes as f64 / seconds;
         let text = format!(
-            "{} matrices on {target}, batch {batch}, threads {threads}: {:.3} ms per round\n{:.2} G weights/s, {:.1} GB/s, {:.1} GFLOP/s\n",
-            products.len(),
+            "{} on {target}, batch {batch}, threads {threads}: {:.3} ms per round\n{:.2} G weights/s, {:.1} GB/s, {:.1} GFLOP/s\n",
+            counted(products.len(), "matrix"),
             seconds * 1e3,
             rate / 1e9,
             bytes_per_second / 1e9,

@@ -2,15 +2,16 @@ use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use packmat_formats::checkpoint;
-use packmat_tensor::counted;
-use packmat_tensor::{Comparison, Difference, Distortion, Entry, Store, diff, mean_snr_db};
+use packmat_tensor::{
+    Comparison, Difference, Distortion, Entry, Store, counted, diff, mean_snr_db,
+};
 use serde_json::json;
 
 use crate::Host;
 use crate::names::Only;
 use crate::origin::Origin;
 use crate::report::{Report, decibels, distortion_json, sections, table};
-use crate::source::Reading;
+use crate::source::ReadingFlags;
 
 /// Show the error of each tensor between two models, worst first, and the side files that differ
 #[derive(clap::Args)]
@@ -23,7 +24,7 @@ pub(crate) struct Diff {
     #[command(flatten)]
     only: Only,
     #[command(flatten)]
-    reading: Reading,
+    reading: ReadingFlags,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -43,7 +44,7 @@ impl Status {
             Comparison::OnlyInSecond => Self::OnlyInB,
             Comparison::Shapes(..) => Self::ShapesDiffer,
             Comparison::SameBytes => Self::Equal,
-            Comparison::Values(error) if error.exact() == error.count() => Self::Equal,
+            Comparison::Values(error) if error.is_exact() => Self::Equal,
             _ => Self::ValuesDiffer,
         }
     }
@@ -68,13 +69,12 @@ fn error(difference: &Difference) -> Option<Distortion> {
     if let Comparison::Values(error) = difference.comparison { Some(error) } else { None }
 }
 
-/// The error of all values that `pack` would count: those of the float tensors that changed.
-/// Integers count only if nothing else changed.
+/// The error of all float values. One counter could outweigh them all, so integers count only in a
+/// model that has nothing else.
 fn together<'a>(measured: impl Iterator<Item = (&'a Entry, Distortion)>) -> Option<Distortion> {
-    let changed = measured.filter(|(_, error)| error.exact() < error.count());
-    let (floats, integers): (Vec<_>, Vec<_>) = changed.partition(|(entry, _)| entry.is_real());
-    let counted = if floats.is_empty() { integers } else { floats };
-    counted.into_iter().map(|(_, error)| error).reduce(Distortion::merge)
+    let (floats, integers): (Vec<_>, Vec<_>) = measured.partition(|(entry, _)| entry.is_real());
+    let all = if floats.is_empty() { integers } else { floats };
+    all.into_iter().map(|(_, error)| error).reduce(Distortion::merge)
 }
 
 fn row(difference: &Difference) -> [String; 4] {
@@ -91,6 +91,11 @@ fn row(difference: &Difference) -> [String; 4] {
         }
         _ => [name, Status::of(difference).words(), String::new(), String::new()],
     }
+}
+
+fn how_many_differ(unequal: usize, all: usize, noun: &str) -> String {
+    let verb = if unequal == 1 { "differs" } else { "differ" };
+    format!("{unequal} of {} {verb}", counted(all, noun))
 }
 
 fn compare_files<'a>(a: &'a Store, b: &'a Store) -> anyhow::Result<Vec<(&'a str, Status)>> {
@@ -160,15 +165,11 @@ impl Diff {
             String::new(),
         ];
         let rows = unequal.iter().copied().map(row).chain((equal_count > 0).then_some(equal_row));
-        let mut last_line =
-            format!("{} of {} differ", unequal.len(), counted(differences.len(), "tensor"));
+        let mut last_line = how_many_differ(unequal.len(), differences.len(), "tensor");
         last_line.extend(mean.map(|mean| format!(", with a mean SNR of {mean:.2} dB")));
         if !files.is_empty() {
-            last_line += &format!(
-                "; {} of {} differ",
-                unequal_files.len(),
-                counted(files.len(), "side file")
-            );
+            last_line += "; ";
+            last_line += &how_many_differ(unequal_files.len(), files.len(), "side file");
         }
         let text = sections([
             table(["tensor", "SNR", "largest error", "sign flips"], rows),
@@ -182,7 +183,7 @@ impl Diff {
         let file_json = |(name, status): &(&str, Status)| json!({ "name": name, "status": status.identifier() });
         let json = json!({
             "equal": unequal.is_empty(),
-            "files_equal": unequal_files.is_empty(),
+            "files_equal": (!self.only.is_given()).then_some(unequal_files.is_empty()),
             "snr_db": together(measured).map(Distortion::snr_db),
             "mean_snr_db": mean,
             "files": files.iter().map(file_json).collect::<Vec<_>>(),

@@ -1,19 +1,17 @@
 use std::path::PathBuf;
 use std::str::FromStr;
 
-use packmat_formats::{
-    Conversion, Noted, checkpoint, gemma, gguf, open_calibration, open_with_notes,
-};
-use packmat_tensor::counted;
-use packmat_tensor::{BitsPerWeight, Density, Encoding, PackOptions, Store};
+use packmat_formats::side_files::SENTENCEPIECE_FILE;
+use packmat_formats::{Conversion, Noted, checkpoint, gemma, gguf, open_calibration};
+use packmat_tensor::{BitsPerWeight, Density, Encoding, PackOptions, Store, counted};
 
-use super::packing::{Packing, Reader};
+use super::packing::{Consumer, Packing};
 use crate::Host;
 use crate::arguments::wrong_usage;
 use crate::names;
 use crate::origin::Origin;
 use crate::report::Report;
-use crate::source::{Reading, is_array, read_file};
+use crate::source::{ReadingFlags, is_array, open_noted, read_file};
 
 /// Compress weights into an .sbs or a GGUF file
 #[derive(clap::Args)]
@@ -62,7 +60,7 @@ pub(crate) struct Pack {
     #[arg(long)]
     dry_run: bool,
     #[command(flatten)]
-    reading: Reading,
+    reading: ReadingFlags,
 }
 
 fn rule<T: FromStr<Err = packmat_tensor::Error>>(text: &str) -> anyhow::Result<(String, T)> {
@@ -75,31 +73,38 @@ impl Pack {
         let Noted { mut store, mut notes, .. } = self.open()?;
         notes.extend(self.note_on_packed_calibration(&store));
         if let Some(path) = &self.tokenizer {
-            store.insert_file("tokenizer.model", read_file(path)?);
+            store.insert_file(SENTENCEPIECE_FILE, read_file(path)?);
         }
-        let reader = match Reader::of(self.output.as_deref()) {
-            Reader::LlamaCpp if self.gemma => {
+        let consumer = match Consumer::of(self.output.as_deref()) {
+            Consumer::LlamaCpp if self.gemma => {
                 return Err(wrong_usage("--gemma writes an .sbs file, not a GGUF file"));
             }
-            Reader::LlamaCpp if !self.transpose.is_empty() => {
+            Consumer::LlamaCpp if !self.transpose.is_empty() => {
                 return Err(wrong_usage(
                     "a GGUF file cannot record --transpose; write an .sbs file",
                 ));
             }
-            _ if self.gemma => Reader::GemmaCpp,
-            reader => reader,
+            _ if self.gemma => Consumer::GemmaCpp,
+            consumer => consumer,
         };
-        let mut converted = self.convert(store, reader, &mut notes)?;
+        let mut converted = self.convert(store, consumer, &mut notes)?;
         notes.append(&mut converted.notes);
         let Conversion { store, options, .. } = &converted;
-        self.check_globs(store, reader)?;
+        self.check_globs(store, consumer)?;
         let store = &self.transposed(store)?;
-        if reader == Reader::Packmat {
+        if consumer == Consumer::Packmat {
             notes.extend(note_on_inputs_first(store)?);
         }
         let output = self.output.as_deref().filter(|_| !self.dry_run);
-        Packing { store, options, output, reader, is_calibrated: self.calibration.is_some(), notes }
-            .run(host)
+        Packing {
+            store,
+            options,
+            output,
+            consumer,
+            is_calibrated: self.calibration.is_some(),
+            notes,
+        }
+        .run(host)
     }
 
     fn open(&self) -> anyhow::Result<Noted> {
@@ -110,7 +115,7 @@ impl Pack {
         if let Some(Encoding::Fixed16(format)) = self.codec {
             reading.lyra_fixed16.get_or_insert(format);
         }
-        Ok(open_with_notes(&self.source, &reading)?)
+        Ok(open_noted(&self.source, &reading)?)
     }
 
     /// Every safetensors file in a folder counts as weights.
@@ -127,17 +132,17 @@ impl Pack {
     fn convert(
         &self,
         mut store: Store,
-        reader: Reader,
+        consumer: Consumer,
         notes: &mut Vec<String>,
     ) -> anyhow::Result<Conversion> {
         let options = self.options()?;
-        if reader == Reader::LlamaCpp {
+        if consumer == Consumer::LlamaCpp {
             return Ok(gguf::convert(&store, &options)?);
         }
         let is_for_trellis =
             self.bits.is_some() || matches!(self.codec, Some(Encoding::Trellis(_)));
         if is_for_trellis
-            && reader == Reader::Packmat
+            && consumer == Consumer::Packmat
             && Origin::of(&store)? == Some(Origin::GemmaCpp)
         {
             // gemma.cpp cannot read the result anyway, and its stacked matrices could not be split
@@ -148,7 +153,7 @@ impl Pack {
             );
         }
         let mut converted = checkpoint::for_packing(&store, &options)?;
-        if reader == Reader::GemmaCpp {
+        if consumer == Consumer::GemmaCpp {
             notes.append(&mut converted.notes);
             converted = gemma::convert(&converted.store, &converted.options)?;
         }
@@ -183,13 +188,13 @@ impl Pack {
     }
 
     /// Packing would refuse these too, but without a hint.
-    fn check_globs(&self, store: &Store, reader: Reader) -> anyhow::Result<()> {
+    fn check_globs(&self, store: &Store, consumer: Consumer) -> anyhow::Result<()> {
         let wanted = |encoding| if encoding == Encoding::Keep { "tensor" } else { "float tensor" };
         let overrides = self.tensor.iter().map(|(glob, encoding)| (glob, wanted(*encoding)));
         let of_matrices = self.prune.iter().map(|(glob, _)| glob).chain(&self.transpose);
         let mut globs = overrides.chain(of_matrices.map(|glob| (glob, "float matrix")));
         match globs.find(|(glob, _)| names::matches_nothing(store, glob)) {
-            Some((glob, wanted)) if reader == Reader::LlamaCpp && gguf::is_model(store) => {
+            Some((glob, wanted)) if consumer == Consumer::LlamaCpp && gguf::is_model(store) => {
                 anyhow::bail!(
                     "no {wanted} matches {glob:?}; the names are llama.cpp's, such as \"blk.0.ffn_down.weight\""
                 )

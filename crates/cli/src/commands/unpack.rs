@@ -5,17 +5,16 @@ use packmat_console::output::StagedFile;
 use packmat_console::signals::Deferral;
 use packmat_console::text::visible;
 use packmat_formats::{checkpoint, fcp, gemma, gguf, npy, safetensors};
-use packmat_tensor::counted;
-use packmat_tensor::{DType, Store};
+use packmat_tensor::{DType, Store, counted};
 use serde_json::json;
 
 use crate::Host;
 use crate::arguments::wrong_usage;
 use crate::names::Only;
 use crate::origin::Origin;
-use crate::output::Output;
+use crate::output::{Output, extension};
 use crate::report::{Report, sections, size, table};
-use crate::source::Reading;
+use crate::source::ReadingFlags;
 
 /// Decode a file, with the original names, shapes and types
 #[derive(clap::Args)]
@@ -42,7 +41,7 @@ pub(crate) struct Unpack {
     #[command(flatten)]
     only: Only,
     #[command(flatten)]
-    reading: Reading,
+    reading: ReadingFlags,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -69,7 +68,7 @@ impl Destination {
         if output.is_dir() || output.to_string_lossy().ends_with(std::path::is_separator) {
             return Ok(Self::Folder);
         }
-        match output.extension().and_then(|extension| extension.to_str()) {
+        match extension(output).as_deref() {
             Some(packed @ ("sbs" | "gguf")) => {
                 Err(wrong_usage(format!("unpack does not write .{packed} files; use pack")))
             }
@@ -127,7 +126,7 @@ impl Unpack {
         let mut store = self.reading.open(&self.file, host)?;
         let is_gguf = gguf::Metadata::of(&store)?.is_some();
         if self.hf && is_gguf {
-            store = host.tell(gguf::to_hugging_face(&store)?);
+            store = host.pass_on(gguf::to_hugging_face(&store)?);
         } else if self.hf {
             store = gemma::to_hugging_face(&store)?;
         } else if Origin::LlamaCpp.is_of(&store) {
@@ -144,11 +143,11 @@ impl Unpack {
         };
         if dtype.is_some() {
             // Before the choice of tensors, which might leave the scales behind.
-            store = host.tell(checkpoint::with_fp8_decoded(&store)?);
+            store = host.pass_on(checkpoint::with_fp8_decoded(&store)?);
         }
         let [store] = self.only.select([store])?;
         Ok(match dtype {
-            Some(dtype) => host.tell(checkpoint::in_dtype(&store, dtype)?),
+            Some(dtype) => host.pass_on(checkpoint::in_dtype(&store, dtype)?),
             None => store.unpacked(None)?,
         })
     }

@@ -1,12 +1,11 @@
 use std::path::PathBuf;
 
-use packmat_tensor::NonFinite;
-use packmat_tensor::counted;
+use packmat_tensor::{NonFinite, counted};
 use serde_json::json;
 
 use crate::Host;
 use crate::report::{Report, sections, table};
-use crate::source::Reading;
+use crate::source::ReadingFlags;
 
 /// Read a whole file, check its structure, checksums and streams, and list NaN and infinity
 #[derive(clap::Args)]
@@ -15,7 +14,7 @@ pub(crate) struct Verify {
     /// An .sbs file, or anything else that pack reads
     file: PathBuf,
     #[command(flatten)]
-    reading: Reading,
+    reading: ReadingFlags,
 }
 
 impl Verify {

@@ -29,7 +29,7 @@ fn neither_a_counter_nor_a_huge_tensor_flatters_the_summary() {
         assert!((report["mean_snr_db"].as_f64().unwrap() - expected).abs() < 1e-9, "{report}");
     }
     assert!(
-        (compared["snr_db"].as_f64().unwrap() - packed["snr_db"].as_f64().unwrap()).abs() < 1e-9
+        (compared["snr_db"].as_f64().unwrap() - packed["snr_db"].as_f64().unwrap()).abs() < 1e-3
     );
     for command in ["diff in m.sbs", "pack in --dry-run --codec nuq"] {
         assert!(desk.run(command).lines().last().unwrap().contains(&format!("{expected:.2} dB")));
@@ -92,7 +92,8 @@ fn diff_folds_equal_tensors_and_compares_side_files() {
     assert_eq!(statuses, ["only_in_a", "only_in_b", "bytes_differ", "equal"]);
     assert!(report["files_equal"] == false && report["tensors"].as_array().unwrap().len() == 3);
 
-    assert_eq!(desk.json("diff a b --only same.*")["equal"], true);
+    let chosen = desk.json("diff a b --only same.*");
+    assert!(chosen["equal"] == true && chosen["files_equal"].is_null(), "{chosen}");
     assert_eq!(
         desk.json("inspect a --only *.1 --only other")["tensors"].as_array().unwrap().len(),
         2

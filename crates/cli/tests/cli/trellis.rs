@@ -240,7 +240,7 @@ fn statistics_save_an_embeddings_quiet_columns() {
     let mean_squares = (0..64).map(|col| if col == 7 { 1e4f32 } else { 1.0 });
     desk.save("stats", [entry("wte.weight", &[64], mean_squares.collect())]);
 
-    desk.notes_all("pack in -o m.sbs --codec tcq4", &["hardly vary"]);
+    desk.notes_all("pack in -o m.sbs --codec tcq4", &["hardly any variation"]);
     assert_eq!(desk.notes("pack in -o m.sbs --codec tcq4 --calibration stats"), "");
     let mut quiet = desk.floats("m.sbs").into_iter().zip(values).skip(7).step_by(64);
     assert!(quiet.all(|(got, original)| (got - original).abs() < 1e-3));

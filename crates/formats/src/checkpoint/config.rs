@@ -18,10 +18,10 @@ const DTYPES: [(DType, &str); 4] = [
 ];
 const CONV1D_MODELS: [&str; 4] = ["gpt2", "openai-gpt", "imagegpt", "decision_transformer"];
 
-/// It is null if there is none, or none that can be understood.
-pub(super) struct Config(Value);
+/// The config of one set of weights. It is null if there is none, or none that can be understood.
+pub(super) struct TypeSettings(Value);
 
-impl Config {
+impl TypeSettings {
     pub(super) fn of(store: &Store, set: &WeightSet<'_>) -> Result<Self, Error> {
         let file = file_of(store, set)?;
         Ok(Self(file.and_then(|(name, bytes)| json::parse(&name, &bytes).ok()).unwrap_or_default()))
@@ -35,7 +35,7 @@ impl Config {
 
     /// The name of the scheme, if the config declares one.
     pub(super) fn method(&self) -> Option<&str> {
-        Some(self.quantization()?["quant_method"].as_str().unwrap_or("by its config"))
+        Some(self.quantization()?["quant_method"].as_str().unwrap_or("an unnamed method"))
     }
 
     /// The rows and columns that share a scale, if the config says.

@@ -2,9 +2,9 @@
 
 use std::collections::HashMap;
 
-use packmat_tensor::{DType, Entry, Store};
+use packmat_tensor::{DType, Entry, Store, counted};
 
-use super::config::{self, Config};
+use super::config::{self, TypeSettings};
 use super::{Changes, scaled};
 use crate::Error;
 use crate::safetensors::WeightSet;
@@ -39,7 +39,7 @@ fn scales_of<'a>(store: &'a Store, entry: &Entry) -> Option<&'a Entry> {
 
 impl Changes {
     pub(super) fn decode_fp8(&mut self, set: &WeightSet<'_>) -> Result<(), Error> {
-        let config = Config::of(&self.store, set)?;
+        let config = TypeSettings::of(&self.store, set)?;
         let mut unscaled = Vec::new();
         let mut spent = Vec::new();
         for &entry in set.entries.iter().filter(|entry| holds_weights(entry)) {
@@ -68,14 +68,14 @@ impl Changes {
         match (unscaled.first(), config.method()) {
             (Some(entry), Some(method)) => {
                 let message = format!(
-                    "the config names the quantization {method:?}, but its scales are not there"
+                    "the config declares a quantization ({method}), but its scales are not there"
                 );
                 return Err(entry.locate(Error::invalid(message)));
             }
             (Some(entry), None) => self.notes.push(format!(
-                "FP8 matrices without scales were taken as they are: {:?} and {} more",
-                entry.name(),
-                unscaled.len() - 1
+                "FP8 values without scales were taken as they are, in {}, such as {:?}",
+                counted(unscaled.len(), "matrix"),
+                entry.name()
             )),
             (None, _) => {}
         }

@@ -21,6 +21,10 @@ use crate::{Conversion, Error, Noted};
 ///
 /// FP8 weights are decoded if `options` names a codec for any of them. Weights of another scheme are
 /// kept, with all the tensors of their file that `options` does not pick out by name.
+///
+/// # Errors
+///
+/// It fails as [`with_fp8_decoded`] does.
 pub fn for_packing(source: &Store, options: &PackOptions) -> Result<Conversion, Error> {
     let names_a_codec = |entry: &&Entry| {
         let encoding = options.override_for(entry).or(options.named_codec());
@@ -62,7 +66,11 @@ pub fn for_packing(source: &Store, options: &PackOptions) -> Result<Conversion, 
 }
 
 /// `source` with its FP8 weights decoded on demand, and without their scales or their mention in
-/// the config. It fails if a scale is missing or does not fit.
+/// the config.
+///
+/// # Errors
+///
+/// It fails if a scale is missing or does not fit, or if a checksum does not match.
 pub fn with_fp8_decoded(source: &Store) -> Result<Noted, Error> {
     let mut changes = Changes::new(source);
     for set in WeightSet::all(source) {
@@ -75,6 +83,10 @@ pub fn with_fp8_decoded(source: &Store) -> Result<Noted, Error> {
 
 /// `source` as [`Store::unpacked`] gives it in `dtype`, with FP8 decoded and each config naming the
 /// new type. Weights of other schemes stay as they are.
+///
+/// # Errors
+///
+/// It fails as [`with_fp8_decoded`] and [`Store::unpacked`] do.
 pub fn in_dtype(source: &Store, dtype: DType) -> Result<Noted, Error> {
     let Noted { store: decoded, mut notes } = with_fp8_decoded(source)?;
     let mut converted = Changes::new(&decoded.unpacked(Some(dtype))?);
@@ -91,8 +103,13 @@ pub fn in_dtype(source: &Store, dtype: DType) -> Result<Noted, Error> {
     Ok(Noted { notes, ..converted.finish()? })
 }
 
-/// [`Store::transposed`], which also fails if a glob matches weights that are still quantized, or a
-/// tensor beside them. Their scales would no longer fit them.
+/// [`Store::transposed`], for a checkpoint that may be quantized.
+///
+/// # Errors
+///
+/// It also fails if a glob matches weights that are still quantized, or a tensor beside them, since
+/// their scales would no longer fit them.
+#[doc(hidden)]
 pub fn transposed(source: &Store, globs: &[impl AsRef<str>]) -> Result<Store, Error> {
     let named = source.only(globs);
     for set in WeightSet::all(source) {
@@ -116,6 +133,8 @@ pub fn transposed(source: &Store, globs: &[impl AsRef<str>]) -> Result<Store, Er
 /// The matrices that are stored as `[in, out]`, as far as the config tells: those of GPT-2 and its
 /// relatives, unless they have been [transposed](Store::transposed).
 ///
+/// # Errors
+///
 /// It fails if the config's checksum does not match.
 #[doc(hidden)]
 pub fn matrices_with_inputs_first(store: &Store) -> Result<Vec<&Entry>, Error> {
@@ -124,7 +143,7 @@ pub fn matrices_with_inputs_first(store: &Store) -> Result<Vec<&Entry>, Error> {
     let is_conv1d = |entry: &&Entry| ENDINGS.iter().any(|ending| entry.name().ends_with(ending));
     let mut matrices = Vec::new();
     for set in WeightSet::all(store) {
-        if config::Config::of(store, &set)?.has_conv1d_layers() {
+        if config::TypeSettings::of(store, &set)?.has_conv1d_layers() {
             let layers = set.entries.iter().copied().filter(is_conv1d);
             matrices.extend(layers.filter(|entry| !entry.is_transposed()));
         }

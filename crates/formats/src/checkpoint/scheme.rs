@@ -2,7 +2,7 @@
 
 use packmat_tensor::{DType, Entry, Store};
 
-use super::config::Config;
+use super::config::TypeSettings;
 use super::fp8;
 use crate::Error;
 use crate::safetensors::WeightSet;
@@ -27,7 +27,7 @@ const COMPANIONS: [(&str, &str); 6] = [
 
 impl Scheme {
     pub(super) fn of(store: &Store, set: &WeightSet<'_>) -> Result<Self, Error> {
-        let config = Config::of(store, set)?;
+        let config = TypeSettings::of(store, set)?;
         let any = |test: fn(&Entry) -> bool| set.entries.iter().any(|entry| test(entry));
         let by_tensors = set.entries.iter().find_map(|entry| scheme_of(store, entry));
         Ok(match (by_tensors, config.method()) {

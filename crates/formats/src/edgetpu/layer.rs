@@ -5,8 +5,8 @@ use std::ops::RangeInclusive;
 use packmat_relayout::{ElementSize, Layout, MAX_REGIONS, Plan, Quantization, Slice, TileMaps};
 use packmat_tensor::{Buffer, DType, Shape, Tensor};
 
-use super::damaged;
 use super::flatbuffer::Table;
+use super::{damaged, schema};
 use crate::Error;
 
 /// The type of a layer's elements on the device.
@@ -87,12 +87,9 @@ pub struct Layer {
     plan: Plan,
 }
 
-fn bounds(shape: Option<Table<'_>>) -> Result<Option<Vec<RangeInclusive<i32>>>, Error> {
-    shape
-        .map(|shape| {
-            Ok(shape.vector::<[i32; 2]>(0)?.into_iter().map(|[start, end]| start..=end).collect())
-        })
-        .transpose()
+fn read_bounds(shape: &Table<'_>) -> Result<Vec<RangeInclusive<i32>>, Error> {
+    let pairs = shape.vector::<[i32; 2]>(schema::shape::BOUNDS)?;
+    Ok(pairs.into_iter().map(|[start, end]| start..=end).collect())
 }
 
 fn size(number: i32) -> Result<usize, Error> {
@@ -101,26 +98,30 @@ fn size(number: i32) -> Result<usize, Error> {
 
 impl Layer {
     pub(super) fn read(table: &Table<'_>, direction: Direction) -> Result<Self, Error> {
-        let name = String::from_utf8_lossy(&table.vector::<u8>(0)?).into_owned();
+        let name = String::from_utf8_lossy(&table.vector::<u8>(schema::layer::NAME)?).into_owned();
         Self::read_named(name.clone(), table, direction).map_err(|error| error.in_tensor(&name))
     }
 
     fn read_named(name: String, table: &Table<'_>, direction: Direction) -> Result<Self, Error> {
-        let number = table.scalar(6, 0)?;
+        let number = table.scalar(schema::layer::DATA_TYPE, 0)?;
         let data_type = DataType::from_number(number)
             .ok_or_else(|| Error::unsupported(format!("its data type {number} is unknown")))?;
-        let (zero_point, scale) = match table.table(5)? {
-            Some(numerics) => (numerics.scalar(0, 0i32)?, numerics.scalar(1, 0.0)?),
+        let (zero_point, scale) = match table.table(schema::layer::NUMERICS)? {
+            Some(numerics) => (
+                numerics.scalar(schema::numerics::ZERO_POINT, 0i32)?,
+                numerics.scalar(schema::numerics::SCALE, 0.0)?,
+            ),
             None => (0, 0.0),
         };
         let quantization =
             Quantization { zero_point: i64::from(zero_point) - data_type.bias(), scale };
 
-        let [padded, y, x, z] = [1, 2, 3, 4].map(|slot| table.scalar(slot, 0).and_then(size));
-        let padded = padded?;
+        let read_size = |slot| table.scalar(slot, 0).and_then(size);
+        let padded = read_size(schema::layer::PADDED_BYTES)?;
+        let [y, x, z] = [schema::layer::Y, schema::layer::X, schema::layer::Z].map(read_size);
         let pixels = Shape::new([y?, x?, z?])?;
-        let executions = size(table.scalar(9, 1)?)?;
-        let bounds = bounds(table.table(11)?)?;
+        let executions = size(table.scalar(schema::layer::EXECUTIONS, 1)?)?;
+        let bounds = table.table(schema::layer::SHAPE)?.as_ref().map(read_bounds).transpose()?;
         let length = |axis: &RangeInclusive<i32>| {
             (i64::from(*axis.end()) - i64::from(*axis.start()) + 1).try_into().unwrap_or(0)
         };
@@ -129,12 +130,10 @@ impl Layer {
         let count = Shape::new(&dims)?.count();
 
         let element = ElementSize::new(data_type.dtype().size_of(1)).map_err(damaged)?;
-        let output = table.table(8)?.filter(|_| {
-            direction == Direction::Output && table.scalar(7, 0u8).is_ok_and(|tag| tag == 1)
-        });
-        let (maps, slices) = output.map_or(Ok((None, None)), |output| {
-            Ok::<_, Error>((output.table(0)?, output.table(2)?))
-        })?;
+        let output = output_details(table, direction)?;
+        let part = |slot| output.map_or(Ok(None), |output| output.table(slot));
+        let maps = part(schema::output::TILE_MAPS)?;
+        let slices = part(schema::output::SLICES)?;
         let layout = match (slices, maps) {
             (Some(slices), _) => {
                 let bounds = bounds.ok_or_else(|| damaged("it has slices but no shape"))?;
@@ -158,7 +157,7 @@ impl Layer {
         if executions > 1 {
             dims.insert(0, executions);
         }
-        table.budget.spend(1024)?;
+        table.budget.spend(LAYER_BYTES)?;
         let plan = layout.plan().flip_sign(data_type.bias() != 0);
         Ok(Self { name, data_type, quantization, shape: Shape::new(dims)?, layout, plan })
     }
@@ -196,6 +195,10 @@ impl Layer {
     }
 
     /// The dense tensor in an output buffer.
+    ///
+    /// # Errors
+    ///
+    /// It fails unless `padded` has the layout's padded size.
     pub fn to_tensor(&self, padded: &[u8]) -> Result<Tensor, Error> {
         let mut dense = self.buffer_for(padded, self.layout.dense_bytes())?;
         self.plan.to_dense(padded, &mut dense).map_err(Error::invalid)?;
@@ -203,6 +206,10 @@ impl Layer {
     }
 
     /// The real values in an output buffer, as f32. Float layers are only widened.
+    ///
+    /// # Errors
+    ///
+    /// It fails unless `padded` has the layout's padded size.
     pub fn dequantize(&self, padded: &[u8]) -> Result<Tensor, Error> {
         let dtype = self.data_type.dtype();
         let quantization = if dtype.codec().is_some() {
@@ -218,6 +225,10 @@ impl Layer {
     }
 
     /// A new, aligned input buffer from values of the dense or of the padded size.
+    ///
+    /// # Errors
+    ///
+    /// It fails if `values` has neither size, or if there is not enough memory.
     pub fn prepare_input(&self, values: &[u8]) -> Result<Buffer, Error> {
         let dense_bytes = self.layout.dense_bytes();
         let padded_bytes = self.layout.padded_bytes();
@@ -245,8 +256,16 @@ impl Layer {
     }
 }
 
-/// About what a region of a layout takes in memory, with its plan.
+/// About what a layer takes in memory, and what each region of its layout adds.
+const LAYER_BYTES: usize = 1024;
 const REGION_BYTES: usize = 512;
+
+fn output_details<'a>(layer: &Table<'a>, direction: Direction) -> Result<Option<Table<'a>>, Error> {
+    const OUTPUT: u8 = 1;
+    let is_output = direction == Direction::Output
+        && layer.scalar(schema::layer::DETAILS_KIND, 0).is_ok_and(|kind: u8| kind == OUTPUT);
+    Ok(layer.table(schema::layer::DETAILS)?.filter(|_| is_output))
+}
 
 fn read_tiles(
     maps: &Table<'_>,
@@ -254,16 +273,14 @@ fn read_tiles(
     element: ElementSize,
     padded: usize,
 ) -> Result<Result<Layout, packmat_relayout::Error>, Error> {
-    let [y_tile, x_tile, tile_offset, x_offset, y_local, row_size] =
-        [0, 1, 2, 3, 4, 5].map(|slot| maps.vector::<i32>(slot));
     let budget = maps.budget;
     let maps = TileMaps {
-        y_tile: &y_tile?,
-        x_tile: &x_tile?,
-        tile_offset: &tile_offset?,
-        x_offset: &x_offset?,
-        y_local: &y_local?,
-        row_size: &row_size?,
+        y_tile: &maps.vector(schema::tile_maps::Y_TILE)?,
+        x_tile: &maps.vector(schema::tile_maps::X_TILE)?,
+        tile_offset: &maps.vector(schema::tile_maps::TILE_OFFSET)?,
+        x_offset: &maps.vector(schema::tile_maps::X_OFFSET)?,
+        y_local: &maps.vector(schema::tile_maps::Y_LOCAL)?,
+        row_size: &maps.vector(schema::tile_maps::ROW_SIZE)?,
     };
     if [maps.y_tile.len(), maps.x_tile.len()] != pixels[..2] {
         return Err(damaged(format!("its tile maps do not fit its dimensions {pixels}")));
@@ -273,8 +290,8 @@ fn read_tiles(
 }
 
 fn read_slices(info: &Table<'_>) -> Result<Vec<Slice>, Error> {
-    let layouts = info.tables(0)?;
-    let offsets = info.vector::<i32>(1)?;
+    let layouts = info.tables(schema::slices::LAYOUTS)?;
+    let offsets = info.vector::<i32>(schema::slices::OFFSETS)?;
     if layouts.len() != offsets.len() {
         return Err(damaged(format!(
             "it has {} slices and {} offsets",
@@ -285,10 +302,11 @@ fn read_slices(info: &Table<'_>) -> Result<Vec<Slice>, Error> {
     // Every pair of slices is checked for overlap.
     info.budget.spend(layouts.len().saturating_mul(layouts.len() + REGION_BYTES))?;
     let slice = |(layout, offset): (&Table<'_>, i32)| {
-        let strides = layout.vector::<i32>(1)?.into_iter().map(size).collect::<Result<_, _>>()?;
+        let strides = layout.vector::<i32>(schema::slice::STRIDES)?;
+        let shape = layout.table(schema::slice::SHAPE)?;
         Ok(Slice {
-            bounds: bounds(layout.table(0)?)?.unwrap_or_default(),
-            strides,
+            bounds: shape.as_ref().map_or(Ok(Vec::new()), read_bounds)?,
+            strides: strides.into_iter().map(size).collect::<Result<_, _>>()?,
             offset: size(offset)?,
         })
     };

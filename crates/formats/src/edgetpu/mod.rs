@@ -2,10 +2,17 @@
 //!
 //! The device returns each output in padded tiles, and the compiled model says where every element
 //! lies. This matches libedgetpu's results on buffers; nothing here has been run on a device.
+//!
+//! ```no_run
+//! let operators = packmat_formats::edgetpu::read(&std::fs::read("model_edgetpu.tflite")?)?;
+//! let real_values = operators[0].outputs[0].dequantize(&std::fs::read("output.bin")?)?;
+//! # Ok::<(), packmat_formats::Error>(())
+//! ```
 
 mod flatbuffer;
 mod flexbuffer;
 mod layer;
+mod schema;
 
 use flatbuffer::{Budget, Table};
 use layer::Direction;
@@ -25,31 +32,26 @@ pub struct Operator {
 }
 
 /// The Edge TPU operators in the bytes of a `*_edgetpu.tflite`, in order.
+///
+/// # Errors
+///
+/// It fails if the model is damaged, is not compiled for the Edge TPU, or is compiled for several
+/// chips.
 pub fn read(model: &[u8]) -> Result<Vec<Operator>, Error> {
     Format::Tflite.expect(model)?;
     let budget = Budget::for_file(model);
     let root = Table::root(model, &budget)?;
-    let is_ours = |code: &Table<'_>| Ok(code.bytes(1)? == b"edgetpu-custom-op");
-    let ours: Vec<bool> = root.tables(1)?.iter().map(is_ours).collect::<Result<_, Error>>()?;
+    let is_ours = |code: &Table<'_>| {
+        Ok(code.bytes(schema::operator_code::CUSTOM_CODE)? == b"edgetpu-custom-op")
+    };
+    let codes = root.tables(schema::model::OPERATOR_CODES)?;
+    let ours: Vec<bool> = codes.iter().map(is_ours).collect::<Result<_, Error>>()?;
     let mut operators = Vec::new();
-    for subgraph in root.tables(2)? {
-        for operator in subgraph.tables(3)? {
-            if *ours
-                .get(operator.scalar(0, 0u32)? as usize)
-                .ok_or_else(|| damaged("an operator has no code"))?
-            {
-                let executable = choose_executable(operator.bytes(5)?, &budget)?;
-                let layers = |slot, direction| -> Result<Vec<Layer>, Error> {
-                    executable
-                        .tables(slot)?
-                        .iter()
-                        .map(|table| Layer::read(table, direction))
-                        .collect()
-                };
-                operators.push(Operator {
-                    inputs: layers(8, Direction::Input)?,
-                    outputs: layers(9, Direction::Output)?,
-                });
+    for subgraph in root.tables(schema::model::SUBGRAPHS)? {
+        for operator in subgraph.tables(schema::subgraph::OPERATORS)? {
+            let code = operator.scalar(schema::operator::CODE_INDEX, 0u32)? as usize;
+            if *ours.get(code).ok_or_else(|| damaged("an operator has no code"))? {
+                operators.push(read_operator(&operator)?);
             }
         }
     }
@@ -59,6 +61,18 @@ pub fn read(model: &[u8]) -> Result<Vec<Operator>, Error> {
         ));
     }
     Ok(operators)
+}
+
+fn read_operator(operator: &Table<'_>) -> Result<Operator, Error> {
+    let options = operator.bytes(schema::operator::CUSTOM_OPTIONS)?;
+    let executable = choose_executable(options, operator.budget)?;
+    let layers = |slot, direction| -> Result<Vec<Layer>, Error> {
+        executable.tables(slot)?.iter().map(|table| Layer::read(table, direction)).collect()
+    };
+    Ok(Operator {
+        inputs: layers(schema::executable::INPUTS, Direction::Input)?,
+        outputs: layers(schema::executable::OUTPUTS, Direction::Output)?,
+    })
 }
 
 fn choose_executable<'a>(options: &'a [u8], budget: &'a Budget) -> Result<Table<'a>, Error> {
@@ -72,13 +86,14 @@ fn choose_executable<'a>(options: &'a [u8], budget: &'a Budget) -> Result<Table<
         Error::unsupported("its Edge TPU package is damaged, or from a compiler too old to read")
     })?;
     let package = Table::root(package, budget)?;
-    if package.scalar(5, 0i32)? == -1 {
+    if package.scalar(schema::package::CHIP_ID, 0i32)? == -1 {
         return Err(Error::unsupported("it is compiled for several chips at once"));
     }
     let mut executables = Vec::new();
-    for bytes in Table::root(package.bytes(1)?, budget)?.strings(0)? {
+    let all = Table::root(package.bytes(schema::package::EXECUTABLES)?, budget)?;
+    for bytes in all.strings(schema::executables::SERIALIZED)? {
         let executable = Table::root(bytes, budget)?;
-        executables.push((executable.scalar(13, STAND_ALONE)?, executable));
+        executables.push((executable.scalar(schema::executable::KIND, STAND_ALONE)?, executable));
     }
     executables.sort_by_key(|(kind, _)| *kind);
     match executables[..] {

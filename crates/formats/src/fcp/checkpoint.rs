@@ -15,6 +15,11 @@ const MAX_BYTES: usize = i32::MAX as usize;
 
 /// Lists the tensors of a checkpoint. Like Federated Compute's reader, it accepts one without its
 /// end marker, which may have been cut between two tensors.
+///
+/// # Errors
+///
+/// It fails if the file is damaged or ends inside a tensor, if a type is unknown, and if two
+/// tensors share a name.
 pub fn read_checkpoint(file: Bytes) -> Result<Store, Error> {
     Ok(read_with_notes(file)?.store)
 }
@@ -49,6 +54,12 @@ pub(crate) fn read_with_notes(file: Bytes) -> Result<Noted, Error> {
 }
 
 /// Streams the tensors of `store` to `out`, as [`Store::unpacked`] gives them. f16 and bf16 become f32.
+///
+/// # Errors
+///
+/// Before it writes anything, it fails for an empty name, a type that Federated Compute lacks, a
+/// checksum that does not match, or more than 2 GiB. It also fails if writing does, or if
+/// `progress` asks to stop.
 pub fn write_checkpoint(
     store: &Store,
     mut out: impl Write,

@@ -47,6 +47,11 @@ struct ShapeProto {
 }
 
 /// Reads a message. Numbers in its `content` are not copied. The name may be empty.
+///
+/// # Errors
+///
+/// It fails if the message is damaged, if its type is unknown, and if its values do not fit its
+/// shape.
 pub fn read_tensor(message: Bytes) -> Result<Entry, Error> {
     read_named(message, None)
 }
@@ -150,6 +155,11 @@ impl Prepared {
 }
 
 /// Writes a message, with the values in `content`. f16 and bf16 become f32.
+///
+/// # Errors
+///
+/// It fails for a type that Federated Compute lacks, for a layer with a bias, if the checksum does
+/// not match, and if writing fails.
 pub fn write_tensor(entry: &Entry, mut out: impl Write) -> Result<(), Error> {
     entry.expect_no_bias()?;
     entry.verify_checksum()?;

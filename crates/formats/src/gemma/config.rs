@@ -246,6 +246,11 @@ impl Record for Probe {
 
 impl ModelConfig {
     /// Decodes a config of any era.
+    ///
+    /// # Errors
+    ///
+    /// It fails if the bytes are damaged or more than 1 MiB, or name a model or an option that is
+    /// unknown.
     pub fn from_bytes(bytes: &[u8]) -> Result<Self, Error> {
         Error::check_limit("the size of the config", bytes.len() as u64, 1 << 20)?;
         Self::parse(bytes).map_err(|error| match error {
@@ -267,6 +272,11 @@ impl ModelConfig {
     }
 
     /// Encodes the config in the layout of its era.
+    ///
+    /// # Errors
+    ///
+    /// It fails for what the encoding cannot hold, such as a name that is not ASCII or a number
+    /// that is not finite.
     pub fn to_bytes(&self) -> Result<Vec<u8>, Error> {
         let mut bytes = Vec::new();
         if self.flat_vision {
@@ -278,6 +288,10 @@ impl ModelConfig {
     }
 
     /// The config of a gemma.cpp file, if it has one.
+    ///
+    /// # Errors
+    ///
+    /// It fails as [`from_bytes`](Self::from_bytes) does, and if the checksum does not match.
     pub fn of(store: &Store) -> Result<Option<Self>, Error> {
         store
             .blob(super::CONFIG_KEY)?

@@ -5,6 +5,7 @@ use serde_json::{Value, json};
 
 use super::stock::{Family, STOCK, Sizes};
 use super::{Model, ModelConfig, QueryScale, Wrapping};
+use crate::side_files::CONFIG_FILE;
 use crate::{Error, chat, json};
 
 const GELU: &str = "gelu_pytorch_tanh";
@@ -32,7 +33,7 @@ fn rope_type(settings: &Value) -> Option<&Value> {
 
 impl Settings {
     pub(super) fn parse(bytes: &[u8]) -> Result<Self, Error> {
-        let all: Value = json::parse("config.json", bytes)?;
+        let all: Value = json::parse(CONFIG_FILE, bytes)?;
         let family = match all["model_type"].as_str() {
             Some("gemma2") => Family::Gemma2,
             Some("gemma3" | "gemma3_text") => Family::Gemma3,
@@ -260,14 +261,22 @@ impl Settings {
 
 impl ModelConfig {
     /// The config for a Gemma 2 or 3 `config.json`. It is taken for instruction-tuned if it lists
-    /// several end tokens. A setting that gemma.cpp cannot express is refused by name, except for
-    /// the linear RoPE scaling of Gemma 3, which it does without.
+    /// several end tokens.
+    ///
+    /// # Errors
+    ///
+    /// It names the setting that is invalid, or that gemma.cpp cannot express. The linear RoPE
+    /// scaling of Gemma 3 is no such setting: gemma.cpp does without it.
     pub fn from_hugging_face(config_json: &[u8]) -> Result<Self, Error> {
-        let end_tokens = chat::end_tokens_in(&json::parse("config.json", config_json)?);
+        let end_tokens = chat::end_tokens_in(&json::parse(CONFIG_FILE, config_json)?);
         Settings::parse(config_json)?.config(end_tokens.len() > 1, &end_tokens)
     }
 
     /// A `config.json` under which Transformers computes what gemma.cpp does, for Gemma 2 and 3.
+    ///
+    /// # Errors
+    ///
+    /// It fails for any other model, and if the sliding windows differ in size.
     pub fn to_hugging_face(&self) -> Result<String, Error> {
         Ok(format!("{:#}\n", self.hugging_face_settings()?))
     }

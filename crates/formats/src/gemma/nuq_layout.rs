@@ -4,7 +4,7 @@ use std::str::FromStr;
 
 use packmat_tensor::{Bytes, Codec, DType, Entry, Shape, Stream, Target};
 
-use crate::{Error, ErrorKind};
+use crate::Error;
 
 const GROUP: usize = 256;
 const TABLE_BYTES: usize = 16;
@@ -58,9 +58,9 @@ impl NuqLayout {
         layouts.retain(|layout| layout.fits(blob.len(), count));
         if layouts.len() == 2 {
             layouts.retain(sorted);
-            let advice = "its NUQ layout cannot be told; give `--nuq-layout tables-first` for gemma.cpp up to 0.1.2, or `interleaved`";
             if layouts.len() != 1 {
-                return Err(ErrorKind::Ambiguous(advice.into()).into());
+                let message = "its NUQ layout cannot be told, and must be named: it is tables-first up to gemma.cpp 0.1.2, and interleaved after that";
+                return Err(Error::for_want_of("nuq_layout", message));
             }
         }
         // If none fits, reading reports the sizes.

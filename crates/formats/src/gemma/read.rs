@@ -7,7 +7,7 @@ use packmat_tensor::{BlobStore, Bytes, Codec, DType, Entry, Key, Shape, Store, t
 use super::stock::{SCALED_TENSORS, STOCK, Stock};
 use super::tensors::stacked_shapes;
 use super::{CONFIG_KEY, Model, ModelConfig, NuqLayout};
-use crate::{Error, ErrorKind};
+use crate::Error;
 
 const SCALES_KEY: &str = "Fscales";
 
@@ -24,6 +24,11 @@ pub struct ReadOptions {
 }
 
 /// Opens an `.sbs` file of packmat or of any gemma.cpp. Names lose their type prefix.
+///
+/// # Errors
+///
+/// It fails if the file is damaged. If the file leaves open what `options` does not say, the error
+/// is [`Ambiguous`](crate::ErrorKind::Ambiguous).
 pub fn read(file: Bytes, options: &ReadOptions) -> Result<Store, Error> {
     let container = BlobStore::new(file)?;
     if let Some(store) = Store::from_blobs(&container)? {
@@ -68,7 +73,7 @@ struct Unlisted {
 }
 
 impl Unlisted {
-    fn holds(&self, count: usize) -> bool {
+    fn has_size_for(&self, count: usize) -> bool {
         self.codec.stream_bytes(count) == self.blob.len()
             || self.codec == Codec::Nuq && NuqLayout::TablesFirst.fits(self.blob.len(), count)
     }
@@ -113,7 +118,7 @@ fn read_unlisted(
                     .in_tensor(name));
                 }
             };
-        if !tensor.holds(shape.count()) {
+        if !tensor.has_size_for(shape.count()) {
             let message = format!(
                 "{} bytes of {codec} do not fit the shape {shape}; is it another model?",
                 blob.len()
@@ -143,7 +148,9 @@ fn recognize(tensors: &[Unlisted]) -> Result<&'static Stock, Error> {
         tensors.iter().map(|tensor| (tensor.name.as_str(), tensor)).collect();
     let matches = |stock: &&Stock| {
         let present = |(name, dims): (&String, &Vec<usize>)| {
-            by_name.get(name.as_str()).is_some_and(|tensor| tensor.holds(dims.iter().product()))
+            by_name
+                .get(name.as_str())
+                .is_some_and(|tensor| tensor.has_size_for(dims.iter().product()))
         };
         stacked_shapes(stock).iter().all(present)
             && !by_name.contains_key(format!("linear_w_{}", stock.sizes.layers).as_str())
@@ -153,9 +160,9 @@ fn recognize(tensors: &[Unlisted]) -> Result<&'static Stock, Error> {
         _ => {
             let names = STOCK.iter().map(Stock::flag).collect::<Vec<_>>().join(", ");
             let message = format!(
-                "it has no table of contents, and its tensors match no one stock model; name it with `--model` ({names})"
+                "it has no table of contents, and its tensors match no one stock model, so the model must be named ({names})"
             );
-            Err(ErrorKind::Ambiguous(message).into())
+            Err(Error::for_want_of("model", message))
         }
     }
 }

@@ -1,18 +1,38 @@
 //! A model's tensors under Hugging Face's names and gemma.cpp's, split or stacked.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
 use packmat_tensor::{Entry, Layout, Store};
 
+use super::ModelConfig;
 use super::stock::{Family, Sizes, Stock};
 use crate::Error;
 use crate::gather::{gather, rows};
 
-const EMBEDDING: &str = "c_embedding";
+pub(super) const EMBEDDING: &str = "c_embedding";
+const QUERIES: &str = "qkv1_w";
+/// For each head, its keys and then its values.
 const KEYS_AND_VALUES: &str = "qkv2_w";
+const MIX: &str = "att_w";
+const GATE: &str = "gating1_w";
+/// It follows its gate in the order of the tensors.
+pub(super) const UP: &str = "gating2_w";
 
-/// A tensor of the split form.
-pub(super) struct Part {
+/// A tensor of the split form, with those of the source that it is made of.
+pub(super) struct Split<'a> {
+    pub(super) entry: Entry,
+    pub(super) sources: Vec<&'a Entry>,
+}
+
+/// The tensors of `source` that went into none of `tensors`.
+pub(super) fn unused_by<'a>(source: &'a Store, tensors: &[Split<'_>]) -> Vec<&'a Entry> {
+    let sources = tensors.iter().flat_map(|tensor| &tensor.sources);
+    let used: HashSet<&str> = sources.map(|entry| entry.name()).collect();
+    source.entries().iter().filter(|entry| !used.contains(entry.name())).collect()
+}
+
+/// The names and the shape of a tensor in the split form.
+struct Part {
     base: &'static str,
     layer: Option<u32>,
     /// After `model.` and the layer, and without `.weight`. For `qkv2_w` it is that of the keys.
@@ -39,16 +59,42 @@ impl Part {
     }
 }
 
-/// The tensors that a model has.
+/// Where a part lies in a stacked tensor.
+struct Stacked {
+    name: String,
+    dims: [usize; 2],
+    first_row: usize,
+}
+
+/// A model's widths, in values.
+#[derive(Clone, Copy)]
+struct Widths {
+    model: usize,
+    hidden: usize,
+    head: usize,
+    /// Those of all heads together.
+    queries: usize,
+    keys: usize,
+}
+
+/// The tensors that a model has. The embedding is the first.
 pub(super) struct Anatomy {
-    sizes: Sizes,
+    widths: Widths,
     parts: Vec<Part>,
 }
 
 impl Anatomy {
-    pub(super) fn new(family: Family, sizes: Sizes, vocabulary: u32) -> Self {
-        let [d, f, h, k, q] = [sizes.model, sizes.hidden, sizes.heads, sizes.kv_heads, sizes.head]
-            .map(|size| size as usize);
+    pub(super) fn of(config: &ModelConfig) -> Result<Self, Error> {
+        let (family, sizes) = config.outline()?;
+        Ok(Self::new(family, sizes, config.vocab_size))
+    }
+
+    fn new(family: Family, sizes: Sizes, vocabulary: u32) -> Self {
+        let model = sizes.model as usize;
+        let hidden = sizes.hidden as usize;
+        let head = sizes.head as usize;
+        let queries = sizes.heads as usize * head;
+        let keys = sizes.kv_heads as usize * head;
         let part = |base, layer, hf_base, dims: &[usize]| Part {
             base,
             layer,
@@ -56,30 +102,30 @@ impl Anatomy {
             dims: dims.to_vec(),
         };
         let mut parts = vec![
-            part(EMBEDDING, None, "embed_tokens", &[vocabulary as usize, d]),
-            part("c_final_norm", None, "norm", &[d]),
+            part(EMBEDDING, None, "embed_tokens", &[vocabulary as usize, model]),
+            part("c_final_norm", None, "norm", &[model]),
         ];
         for layer in (0..sizes.layers).map(Some) {
             parts.extend([
-                part("pre_att_ns", layer, "input_layernorm", &[d]),
-                part("qkv1_w", layer, "self_attn.q_proj", &[h * q, d]),
-                part(KEYS_AND_VALUES, layer, "self_attn.k_proj", &[2 * k * q, d]),
-                part("att_w", layer, "self_attn.o_proj", &[d, h * q]),
-                part("pre_ff_ns", layer, "pre_feedforward_layernorm", &[d]),
-                part("gating1_w", layer, "mlp.gate_proj", &[f, d]),
-                part("gating2_w", layer, "mlp.up_proj", &[f, d]),
-                part("linear_w", layer, "mlp.down_proj", &[d, f]),
+                part("pre_att_ns", layer, "input_layernorm", &[model]),
+                part(QUERIES, layer, "self_attn.q_proj", &[queries, model]),
+                part(KEYS_AND_VALUES, layer, "self_attn.k_proj", &[2 * keys, model]),
+                part(MIX, layer, "self_attn.o_proj", &[model, queries]),
+                part("pre_ff_ns", layer, "pre_feedforward_layernorm", &[model]),
+                part(GATE, layer, "mlp.gate_proj", &[hidden, model]),
+                part(UP, layer, "mlp.up_proj", &[hidden, model]),
+                part("linear_w", layer, "mlp.down_proj", &[model, hidden]),
             ]);
             if family != Family::Gemma1 {
-                parts.push(part("post_att_ns", layer, "post_attention_layernorm", &[d]));
-                parts.push(part("post_ff_ns", layer, "post_feedforward_layernorm", &[d]));
+                parts.push(part("post_att_ns", layer, "post_attention_layernorm", &[model]));
+                parts.push(part("post_ff_ns", layer, "post_feedforward_layernorm", &[model]));
             }
             if family == Family::Gemma3 {
-                parts.push(part("query_norm", layer, "self_attn.q_norm", &[q]));
-                parts.push(part("key_norm", layer, "self_attn.k_norm", &[q]));
+                parts.push(part("query_norm", layer, "self_attn.q_norm", &[head]));
+                parts.push(part("key_norm", layer, "self_attn.k_norm", &[head]));
             }
         }
-        Self { sizes, parts }
+        Self { widths: Widths { model, hidden, head, queries, keys }, parts }
     }
 
     /// Each tensor's name in the split form and at Hugging Face.
@@ -87,108 +133,98 @@ impl Anatomy {
         self.parts.iter().map(|part| (part.key(), part.hf_name("model.")))
     }
 
-    /// The name and shape of the stacked tensor that holds `part`, and its first row there.
-    fn stacked(&self, part: &Part) -> Option<(String, [usize; 2], usize)> {
-        let Sizes { model, hidden, heads, kv_heads, head, .. } = self.sizes;
-        let [d, f, h, k, q] = [model, hidden, heads, kv_heads, head].map(|size| size as usize);
+    fn stacked(&self, part: &Part) -> Option<Stacked> {
+        let Widths { model, hidden, head, queries, keys } = self.widths;
         let (base, dims, first_row) = match part.base {
-            "qkv1_w" => ("qkv_ein", [(h + 2 * k) * q, d], 0),
-            KEYS_AND_VALUES => ("qkv_ein", [(h + 2 * k) * q, d], h * q),
-            "gating1_w" => ("gating_ein", [2 * f, d], 0),
-            "gating2_w" => ("gating_ein", [2 * f, d], f),
-            "att_w" => ("att_ein", [h * d, q], 0),
+            QUERIES => ("qkv_ein", [queries + 2 * keys, model], 0),
+            KEYS_AND_VALUES => ("qkv_ein", [queries + 2 * keys, model], queries),
+            GATE => ("gating_ein", [2 * hidden, model], 0),
+            UP => ("gating_ein", [2 * hidden, model], hidden),
+            MIX => ("att_ein", [queries / head * model, head], 0),
             _ => return None,
         };
-        Some((part.named(base), dims, first_row))
+        Some(Stacked { name: part.named(base), dims, first_row })
     }
 
-    /// The split form of a gemma.cpp model, each tensor with the one that it came from.
-    pub(super) fn split<'a>(
-        &self,
-        store: &'a Store,
-    ) -> Result<Vec<(Entry, Vec<&'a Entry>)>, Error> {
-        let split = |part: &Part| {
-            let key = part.key();
-            let stacked = self
-                .stacked(part)
-                .filter(|(name, ..)| store.get(&key).is_err() && store.get(name).is_ok());
-            let Some((name, dims, first_row)) = stacked else {
-                let source = weights(store, &key, &part.dims)?;
-                return Ok((source.clone(), vec![source]));
-            };
-            let source = weights(store, &name, &dims)?;
-            let d = self.sizes.model as usize;
-            let heads = self.sizes.heads as usize;
-            let q = self.sizes.head as usize;
-            let entry = match part.base {
-                "att_w" => gather(&key, [d, heads * q], &[source], q, move |run| {
-                    (0, (run % heads * d + run / heads) * q)
-                }),
-                _ => rows(&key, source, first_row, part.dims[0]),
-            };
-            Ok((entry?, vec![source]))
+    /// The split form of a gemma.cpp model.
+    pub(super) fn split<'a>(&self, store: &'a Store) -> Result<Vec<Split<'a>>, Error> {
+        self.parts.iter().map(|part| self.take_part(store, part)).collect()
+    }
+
+    fn take_part<'a>(&self, store: &'a Store, part: &Part) -> Result<Split<'a>, Error> {
+        let key = part.key();
+        let is_used =
+            |stacked: &Stacked| store.get(&key).is_err() && store.get(&stacked.name).is_ok();
+        let Some(stacked) = self.stacked(part).filter(is_used) else {
+            let source = weights(store, &key, &part.dims)?;
+            return Ok(Split { entry: source.clone(), sources: vec![source] });
         };
-        self.parts.iter().map(split).collect()
+        let source = weights(store, &stacked.name, &stacked.dims)?;
+        let Widths { model, head, queries, .. } = self.widths;
+        let entry = if part.base == MIX {
+            // From [heads, model, head] to [model, heads, head].
+            let heads = queries / head;
+            let place = move |run: usize| (0, (run % heads * model + run / heads) * head);
+            gather(&key, [model, queries], &[source], head, place)?
+        } else {
+            rows(&key, source, stacked.first_row, part.dims[0])?
+        };
+        Ok(Split { entry, sources: vec![source] })
     }
 
-    /// The split form of a Hugging Face checkpoint, each tensor with those that it came from.
+    /// The split form of a Hugging Face checkpoint, whose embedding has `vocabulary` rows.
     pub(super) fn split_from_hf<'a>(
         &self,
         store: &'a Store,
         vocabulary: usize,
-    ) -> Result<Vec<(Entry, Vec<&'a Entry>)>, Error> {
-        let prefixes = ["model.", "language_model.model.", "model.language_model.", ""];
-        let prefix = prefixes
-            .into_iter()
-            .find(|prefix| store.get(&self.parts[0].hf_name(prefix)).is_ok())
-            .unwrap_or(prefixes[0]);
+    ) -> Result<Vec<Split<'a>>, Error> {
+        const PREFIXES: [&str; 4] =
+            ["model.", "language_model.model.", "model.language_model.", ""];
+        let has_embedding = |prefix: &&str| store.get(&self.parts[0].hf_name(prefix)).is_ok();
+        let prefix = PREFIXES.into_iter().find(has_embedding).unwrap_or(PREFIXES[0]);
+        let Widths { model, head, keys, .. } = self.widths;
         let convert = |part: &Part| {
             let key = part.key();
             let name = part.hf_name(prefix);
-            let d = self.sizes.model as usize;
-            let sources = match part.base {
-                EMBEDDING => vec![weights(store, &name, &[vocabulary, d])?],
-                KEYS_AND_VALUES => {
-                    let dims = [part.dims[0] / 2, d];
-                    vec![
-                        weights(store, &name, &dims)?,
-                        weights(store, &part.hf_values_name(prefix), &dims)?,
-                    ]
+            Ok(match part.base {
+                EMBEDDING => {
+                    let source = weights(store, &name, &[vocabulary, model])?;
+                    Split { entry: rows(&key, source, 0, part.dims[0])?, sources: vec![source] }
                 }
-                _ => vec![weights(store, &name, &part.dims)?],
-            };
-            let head = self.sizes.head as usize * d;
-            let entry = match part.base {
-                EMBEDDING => rows(&key, sources[0], 0, part.dims[0])?,
-                KEYS_AND_VALUES => gather(&key, [part.dims[0], d], &sources, head, move |run| {
-                    (run % 2, run / 2 * head)
-                })?,
-                _ => sources[0].clone().renamed(key),
-            };
-            Ok((entry, sources))
+                KEYS_AND_VALUES => {
+                    let sources = vec![
+                        weights(store, &name, &[keys, model])?,
+                        weights(store, &part.hf_values_name(prefix), &[keys, model])?,
+                    ];
+                    let per_head = head * model;
+                    let place = move |run: usize| (run % 2, run / 2 * per_head);
+                    let entry = gather(&key, [2 * keys, model], &sources, per_head, place)?;
+                    Split { entry, sources }
+                }
+                _ => {
+                    let source = weights(store, &name, &part.dims)?;
+                    Split { entry: source.clone().renamed(key), sources: vec![source] }
+                }
+            })
         };
         self.parts.iter().map(convert).collect()
     }
 
     /// The split form under Hugging Face's names.
-    pub(super) fn to_hf(
-        &self,
-        split: impl IntoIterator<Item = Entry>,
-    ) -> Result<Vec<Entry>, Error> {
+    pub(super) fn to_hf(&self, split: Vec<Split<'_>>) -> Result<Vec<Entry>, Error> {
+        let Widths { model, head, keys, .. } = self.widths;
+        let per_head = head * model;
         let mut entries = Vec::new();
-        for (part, entry) in self.parts.iter().zip(split) {
+        for (part, Split { entry, .. }) in self.parts.iter().zip(split) {
             if part.base != KEYS_AND_VALUES {
                 entries.push(entry.renamed(part.hf_name("model.")));
                 continue;
             }
-            let dims = [part.dims[0] / 2, part.dims[1]];
-            let head = self.sizes.head as usize * part.dims[1];
-            for (second, name) in
-                [part.hf_name("model."), part.hf_values_name("model.")].iter().enumerate()
+            for (first_run, name) in
+                [(0, part.hf_name("model.")), (1, part.hf_values_name("model."))]
             {
-                entries.push(gather(name, dims, &[&entry], head, move |run| {
-                    (0, (2 * run + second) * head)
-                })?);
+                let place = move |run: usize| (0, (first_run + 2 * run) * per_head);
+                entries.push(gather(&name, [keys, model], &[&entry], per_head, place)?);
             }
         }
         Ok(entries)
@@ -198,6 +234,7 @@ impl Anatomy {
 /// Also checks the checksum, which a tensor gathered from this one could not.
 fn weights<'a>(store: &'a Store, name: &str, dims: &[usize]) -> Result<&'a Entry, Error> {
     let entry = store.get(name)?.expect_shape(dims)?;
+    entry.expect_untransposed()?;
     if !(entry.is_real() && matches!(entry.layout(), Layout::Dense | Layout::Trellis)) {
         let message = format!(
             "it is {} {}: the checkpoint is already quantized; use the original weights",
@@ -212,10 +249,9 @@ fn weights<'a>(store: &'a Store, name: &str, dims: &[usize]) -> Result<&'a Entry
 /// The shapes in a file without a table of contents.
 pub(super) fn stacked_shapes(stock: &Stock) -> BTreeMap<String, Vec<usize>> {
     let anatomy = Anatomy::new(stock.family, stock.sizes, stock.config().vocab_size);
-    let shape = |part| {
-        anatomy
-            .stacked(part)
-            .map_or((part.key(), part.dims.clone()), |(name, dims, _)| (name, dims.to_vec()))
+    let shape = |part: &Part| match anatomy.stacked(part) {
+        Some(Stacked { name, dims, .. }) => (name, dims.to_vec()),
+        None => (part.key(), part.dims.clone()),
     };
     anatomy.parts.iter().map(shape).collect()
 }

@@ -4,11 +4,12 @@ use std::collections::BTreeMap;
 
 use packmat_tensor::{Codec, DType, Encoding, Entry, Ggml, Layout, PackOptions, Store};
 
-use super::container::holds;
+use super::container::has_type;
 use super::model::{self, Architecture, Converted, EMBEDDING, OUTPUT};
 use super::{METADATA_FILE, Metadata};
 use crate::noted::listed;
-use crate::transformer::{CONFIG_FILE, Family};
+use crate::side_files::CONFIG_FILE;
+use crate::transformer::Family;
 use crate::{Conversion, Error, json};
 
 const USUAL_CODEC: Ggml = Ggml::Q8_0;
@@ -34,6 +35,8 @@ const FILE_TYPES: [(DType, u32); 11] = [
 /// with its tokenizer, and `options` then matches llama.cpp's names. Anything else keeps its names,
 /// and its [`Metadata`] if it has some. Without a codec, matrices get `q8_0` unless they have one
 /// of ggml's block types already.
+///
+/// # Errors
 ///
 /// It fails if GGUF lacks the codec, or cannot describe the model or its tokenizer.
 pub fn convert(source: &Store, options: &PackOptions) -> Result<Conversion, Error> {
@@ -82,10 +85,12 @@ fn convert_unlocated(source: &Store, given: &PackOptions) -> Result<Conversion, 
 fn check_codec(codec: Encoding) -> Result<(), Error> {
     match codec {
         Encoding::Keep | Encoding::Ggml(_) => Ok(()),
-        Encoding::Codec(codec) if holds(codec.into()) => Ok(()),
+        Encoding::Codec(codec) if has_type(codec.into()) => Ok(()),
         _ => {
-            let floats =
-                Codec::ALL.iter().filter(|&&codec| holds(codec.into())).map(|codec| codec.name());
+            let floats = Codec::ALL
+                .iter()
+                .filter(|&&codec| has_type(codec.into()))
+                .map(|codec| codec.name());
             let names: Vec<&str> =
                 floats.chain(Ggml::WRITTEN.iter().map(|codec| codec.name())).collect();
             let lacking = if let Encoding::Trellis(_) = codec {

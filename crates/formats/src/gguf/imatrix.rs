@@ -33,8 +33,9 @@ fn mean_squares(file: &Store) -> Result<Vec<Entry>, Error> {
         let Some(name) = sums.name().strip_suffix(".in_sum2") else { continue };
         let count: f32 = file.get(&format!("{name}.counts"))?.to_f32()?.iter().sum();
         let [_, cols] = sums.shape().rows_and_cols();
+        let sums = sums.to_f32()?;
         let mut means = vec![0.0; cols];
-        for expert in sums.to_f32()?.chunks(cols) {
+        for expert in sums.chunks(cols) {
             means.iter_mut().zip(expert).for_each(|(mean, sum)| *mean += sum / count);
         }
         // A matrix that met no token has no statistics.

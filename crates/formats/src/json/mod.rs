@@ -14,6 +14,10 @@ use crate::Error;
 const NON_FINITE: [&str; 3] = ["-Infinity", "Infinity", "NaN"];
 
 /// Parses a file, which errors call `name`. Python's `Infinity` and `NaN` become strings.
+///
+/// # Errors
+///
+/// It fails if the bytes are not such JSON in UTF-8, or are more than 100 MB.
 pub fn parse<T: serde::de::DeserializeOwned>(name: &str, bytes: &[u8]) -> Result<T, Error> {
     let strict = with_non_finite(text(name, bytes)?, |word| format!("\"{word}\""));
     serde_json::from_str(&strict).map_err(|error| not_valid(name, error))

@@ -2,6 +2,14 @@
 //!
 //! A layer is a folder and a prefix, followed by `bias.raw`, `mask.raw`, and `weights.raw` or
 //! `fixed16_weights.raw`. Each is a bare dense array, and may be gzipped and end in `.gz`.
+//!
+//! ```no_run
+//! use packmat_formats::{lyra, tensor::DType};
+//!
+//! let layer = lyra::read_layer("weights/", "gru_layer_", DType::Bf16)?;
+//! println!("{} rows, of density {}", layer.rows(), layer.density());
+//! # Ok::<(), packmat_formats::Error>(())
+//! ```
 
 mod array;
 
@@ -12,8 +20,8 @@ use array::Array;
 pub use array::Compression;
 use packmat_tensor::{Block, BlockSparse, DType, Entry, Fixed, Matrix, Store};
 
+use crate::Error;
 use crate::recognize::file_names;
-use crate::{Error, ErrorKind};
 
 const BIAS: &str = "bias.raw";
 const MASK: &str = "mask.raw";
@@ -24,6 +32,11 @@ const FIXED16_WEIGHTS: &str = "fixed16_weights.raw";
 ///
 /// They come from `weights.raw` if it exists. Otherwise `dtype` must be the format of
 /// `fixed16_weights.raw`, which no file records. Blocks are 4×4 if the mask is made of such.
+///
+/// # Errors
+///
+/// It fails if a file is missing or damaged, if the files do not fit each other, and if `dtype`
+/// does not suit them.
 pub fn read_layer(
     folder: impl AsRef<Path>,
     prefix: &str,
@@ -38,8 +51,8 @@ pub fn read_layer(
     } else {
         weights_file = find(FIXED16_WEIGHTS);
         let DType::Fixed16(format) = dtype else {
-            let advice = "its exponent bits are stored nowhere; give them with `--lyra-fixed16 E`, or pack with `--codec fixed16:E`";
-            return Err(weights_file.locate(ErrorKind::Ambiguous(advice.into())));
+            let message = "its exponent bits are stored nowhere, and must be given";
+            return Err(weights_file.locate(Error::for_want_of("lyra_fixed16", message)));
         };
         weights_file.read::<i16>()?.into_iter().map(|raw| format.decode(raw)).collect()
     };
@@ -101,6 +114,11 @@ pub(crate) fn read_folder(folder: &Path, fixed16: Option<Fixed<i16>>) -> Result<
 
 /// Writes a layer's bias, mask and float weights, and its fixed16 weights if it has those. Any
 /// other files of an earlier layer with that prefix are removed, since they would be read instead.
+///
+/// # Errors
+///
+/// It fails for an empty layer, for a gzipped file that would hold more than 128 MiB, and if
+/// writing fails.
 pub fn write_layer(
     folder: impl AsRef<Path>,
     prefix: &str,

@@ -121,9 +121,8 @@ fn choose_variant<'a>(candidates: &'a [Candidate<'a>], options: &OpenOptions) ->
     let variants: BTreeSet<&String> =
         openable().filter_map(|candidate| candidate.name.variant.as_ref()).collect();
     if variants.len() > 1 {
-        let message =
-            format!("its weights have the variants {variants:?}; choose one with `--variant`");
-        return Err(ErrorKind::Ambiguous(message).into());
+        let message = format!("its weights have the variants {variants:?}, so one must be chosen");
+        return Err(Error::for_want_of("variant", message));
     }
     Ok(of_variant(&variants.first().copied().cloned()))
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::io::Write;
 
-use packmat_tensor::{Bytes, DType, Entry, MAX_METADATA_BYTES, Progress, Store};
+use packmat_tensor::{Bytes, DType, Entry, MAX_METADATA_BYTES, Progress, Store, counted};
 use safetensors::Dtype;
 use safetensors::tensor::TensorInfo;
 use serde::Deserialize;
@@ -61,6 +61,10 @@ fn check_header_size(len: u64) -> Result<(), Error> {
 }
 
 /// Lists the tensors of a file, in the order of their data, without copying or touching them.
+///
+/// # Errors
+///
+/// It fails if the file is of another format, truncated, damaged or past a limit.
 pub fn read(file: Bytes) -> Result<Store, Error> {
     Format::Safetensors.expect(&file)?;
     let truncated = |needed: usize| {
@@ -105,11 +109,18 @@ pub fn read(file: Bytes) -> Result<Store, Error> {
     }
     match file.len() - data - next {
         0 => Ok(store),
-        extra => Err(Error::invalid(format!("{extra} bytes at its end belong to no tensor"))),
+        extra => {
+            Err(Error::invalid(format!("it has {} after its last tensor", counted(extra, "byte"))))
+        }
     }
 }
 
 /// Streams the tensors and the metadata of `store` to `out`, as [`Store::unpacked`] gives them.
+///
+/// # Errors
+///
+/// It fails for strings, if a checksum does not match, if writing fails, and if `progress` asks to
+/// stop.
 pub fn write(store: &Store, mut out: impl Write, progress: &dyn Progress) -> Result<(), Error> {
     let store = store.unpacked(None)?;
     // The widest first, so that every tensor is aligned to its type.
@@ -130,6 +141,10 @@ pub fn write(store: &Store, mut out: impl Write, progress: &dyn Progress) -> Res
 }
 
 /// Starts a file of tensors with these names, types and shapes. Their bytes must follow in that order.
+///
+/// # Errors
+///
+/// It fails for strings, for a header of more than 100 MB, and if writing fails.
 pub fn write_header<'a>(
     tensors: impl IntoIterator<Item = (&'a str, DType, &'a [usize])>,
     metadata: &BTreeMap<String, String>,

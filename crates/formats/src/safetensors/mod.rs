@@ -14,5 +14,8 @@ pub use file::write_header;
 pub use file::{read, write};
 pub(crate) use read_folder::{read_folder, read_index, read_lone_file};
 pub(crate) use sets::WeightSet;
+#[doc(hidden)]
 pub use survey::MAX_SIDE_FILE_BYTES;
-pub use write_folder::{StagedFolder, stage_folder, write_folder};
+pub use write_folder::write_folder;
+#[doc(hidden)]
+pub use write_folder::{StagedFolder, stage_folder};

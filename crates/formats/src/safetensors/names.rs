@@ -96,7 +96,7 @@ fn without_shard_number(stem: &str) -> Option<String> {
 
 /// What a file is that is no safetensors.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Role {
+pub(super) enum OtherFile {
     SideFile,
     /// The model once more.
     AnotherCopy,
@@ -104,7 +104,7 @@ pub(super) enum Role {
     OnlyCopy,
 }
 
-impl Role {
+impl OtherFile {
     /// `bases` are those of the safetensors beside the file.
     pub(super) fn of(name: &str, bases: &[&str]) -> Self {
         let has_extension =
@@ -167,19 +167,19 @@ mod tests {
 
     #[test]
     fn a_pickle_is_another_copy_only_beside_the_same_weights() {
-        for (name, bases, role) in [
-            ("pytorch_model.bin", &["model"][..], Role::AnotherCopy),
-            ("pytorch_model.bin", &["adapter_model"], Role::OnlyCopy),
-            ("adapter_model.bin", &["adapter_model"], Role::AnotherCopy),
-            ("pytorch_model-00001-of-00002.bin", &[], Role::OnlyCopy),
-            ("pytorch_model.bin.index.json", &[], Role::OnlyCopy),
-            ("consolidated.00.pth", &[], Role::AnotherCopy),
-            ("net.ckpt", &["net"], Role::AnotherCopy),
-            ("voice.onnx", &["model"], Role::AnotherCopy),
-            ("voice.onnx.json", &["model"], Role::SideFile),
-            ("sparse_linear.pt", &["model"], Role::SideFile),
+        for (name, bases, kind) in [
+            ("pytorch_model.bin", &["model"][..], OtherFile::AnotherCopy),
+            ("pytorch_model.bin", &["adapter_model"], OtherFile::OnlyCopy),
+            ("adapter_model.bin", &["adapter_model"], OtherFile::AnotherCopy),
+            ("pytorch_model-00001-of-00002.bin", &[], OtherFile::OnlyCopy),
+            ("pytorch_model.bin.index.json", &[], OtherFile::OnlyCopy),
+            ("consolidated.00.pth", &[], OtherFile::AnotherCopy),
+            ("net.ckpt", &["net"], OtherFile::AnotherCopy),
+            ("voice.onnx", &["model"], OtherFile::AnotherCopy),
+            ("voice.onnx.json", &["model"], OtherFile::SideFile),
+            ("sparse_linear.pt", &["model"], OtherFile::SideFile),
         ] {
-            assert_eq!(Role::of(name, bases), role, "{name} beside {bases:?}");
+            assert_eq!(OtherFile::of(name, bases), kind, "{name} beside {bases:?}");
         }
     }
 }

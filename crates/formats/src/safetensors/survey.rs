@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use super::choice::{self, Weights, shards_of};
-use super::names::{self, Form, Role, USUAL_BASES, WeightName};
+use super::names::{self, Form, OtherFile, USUAL_BASES, WeightName};
 use super::shards::Index;
 use crate::noted::listed;
 use crate::{Error, OpenOptions};
@@ -226,20 +226,20 @@ impl<'a> Survey<'a> {
                     _ => self.leave_out(Omission::Unlisted, path),
                 }
             } else {
-                self.sort_other(path, Role::of(file, &bases));
+                self.sort_other(path, OtherFile::of(file, &bases));
             }
         }
         self.weights.extend(weights);
     }
 
-    fn sort_other(&mut self, path: String, role: Role) {
+    fn sort_other(&mut self, path: String, kind: OtherFile) {
         let size = self.root.join(&path).metadata().map(|metadata| metadata.len());
-        match (role, size) {
-            (Role::AnotherCopy, _) => self.leave_out(Omission::AnotherCopy, path),
+        match (kind, size) {
+            (OtherFile::AnotherCopy, _) => self.leave_out(Omission::AnotherCopy, path),
             (_, Err(_)) => self.leave_out(Omission::Unreadable, path),
             (_, Ok(..=MAX_SIDE_FILE_BYTES)) => self.side_files.push(path),
-            (Role::OnlyCopy, _) => self.leave_out(Omission::LargePickle, path),
-            (Role::SideFile, _) => self.leave_out(Omission::TooLarge, path),
+            (OtherFile::OnlyCopy, _) => self.leave_out(Omission::LargePickle, path),
+            (OtherFile::SideFile, _) => self.leave_out(Omission::TooLarge, path),
         }
     }
 }

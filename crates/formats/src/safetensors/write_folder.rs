@@ -16,6 +16,12 @@ use crate::recognize::file_names;
 
 /// Writes each file of weights and each side file into `folder`, which is created if need be. No
 /// file is replaced before all are on the disk.
+///
+/// # Errors
+///
+/// Before it writes anything, it fails for a name that is hidden, leaves the folder or leads
+/// through a link, and if an old file would hide the new weights. After that, it fails as
+/// [`write`](super::write()) does.
 pub fn write_folder(
     store: &Store,
     folder: impl AsRef<Path>,
@@ -26,8 +32,11 @@ pub fn write_folder(
 
 /// The first half of [`write_folder`]: all files are written and synced under temporary names.
 ///
-/// Weights of more than `shard_bytes` become shards and an index. A name that is hidden, leaves the
-/// folder or leads through a link is refused before anything is written.
+/// Weights of more than `shard_bytes` become shards and an index.
+///
+/// # Errors
+///
+/// It fails as [`write_folder`] does.
 pub fn stage_folder(
     store: &Store,
     folder: impl AsRef<Path>,
@@ -216,6 +225,10 @@ impl StagedFolder {
     }
 
     /// Gives the files their names, and tells what the user should know about the folder.
+    ///
+    /// # Errors
+    ///
+    /// It fails if a file cannot be renamed.
     pub fn commit(mut self) -> Result<Vec<String>, Error> {
         let mut notes = std::mem::take(&mut self.notes);
         for StagedFile { name, file, .. } in std::mem::take(&mut self.files) {

@@ -4,12 +4,11 @@ use packmat_tensor::Store;
 use serde_json::Value;
 
 use super::settings::{Settings, not_implemented};
-use super::{Pairs, Rope, Scaling};
+use super::{Rope, RopePairs, Scaling};
 use crate::chat::Chat;
+use crate::side_files::CONFIG_FILE;
 use crate::{Error, json};
 
-/// The side file.
-pub const CONFIG_FILE: &str = "config.json";
 const MOST_LAYERS: usize = 1000;
 
 /// The models that share a structure.
@@ -86,7 +85,7 @@ pub struct Config {
     pub head_dim: usize,
     pub context: usize,
     pub layers: Vec<Reach>,
-    pub pairs: Pairs,
+    pub pairs: RopePairs,
     pub biases: Biases,
     pub epsilon: f32,
     pub query_scale: f32,
@@ -230,7 +229,11 @@ fn biases(family: Family, settings: &Settings) -> Result<Biases, Error> {
 }
 
 impl Config {
-    /// It fails if there is no config, or one with settings that are not implemented.
+    /// Reads the side files of `store`.
+    ///
+    /// # Errors
+    ///
+    /// It fails if there is no config, or one with settings that are invalid or not implemented.
     pub fn of(store: &Store) -> Result<Self, Error> {
         let file = store.file(CONFIG_FILE)?.ok_or_else(|| {
             Error::unsupported("it has no config.json; pack the model's whole folder")
@@ -256,12 +259,12 @@ impl Config {
         let context =
             settings.size("max_position_embeddings", in_gemma3(131_072).or(Some(2048)))?;
         let query_divisor: f32 = if family.is_gemma() {
-            settings.optional("query_pre_attn_scalar")?.unwrap_or(256.0)
+            settings.positive("query_pre_attn_scalar")?.unwrap_or(256.0)
         } else {
             head_dim as f32
         };
         let cap = |name: &str, usual: f32| match settings.0.get(name) {
-            Some(_) => settings.optional(name),
+            Some(_) => settings.positive(name),
             None => Ok((family == Family::Gemma2).then_some(usual)),
         };
         let epsilon: f32 = settings.optional("rms_norm_eps")?.unwrap_or(1e-6);
@@ -279,13 +282,15 @@ impl Config {
             head_dim,
             context,
             layers: Layers { settings: &settings, family, head_dim, context }.all()?,
-            pairs: Pairs::Halves,
+            pairs: RopePairs::Halves,
             biases: biases(family, &settings)?,
             epsilon,
             query_scale: query_divisor.sqrt().recip(),
             // Gemma 3 has the setting, but does not use it.
-            attention_cap: cap("attn_logit_softcapping", 50.0)?
-                .filter(|_| family == Family::Gemma2),
+            attention_cap: match family {
+                Family::Gemma2 => cap("attn_logit_softcapping", 50.0)?,
+                _ => None,
+            },
             logit_cap: cap("final_logit_softcapping", 30.0)?,
             tied_output: settings.optional("tie_word_embeddings")?.unwrap_or(family.is_gemma()),
             start_token: settings.optional("bos_token_id")?.or(family.is_gemma().then_some(2)),

@@ -6,13 +6,17 @@ mod rope;
 mod settings;
 
 pub(crate) use config::Attention;
-pub use config::{Biases, CONFIG_FILE, Config, Family, Reach};
+pub use config::{Biases, Config, Family, Reach};
 use packmat_tensor::{Entry, Store};
-pub use rope::{Pairs, Rope, Scaling};
+pub use rope::{Rope, RopePairs, Scaling};
 
 use crate::Error;
 
 /// A tensor of the text model, which may be part of a model that also sees images.
+///
+/// # Errors
+///
+/// It fails if the tensor is missing, or was transposed.
 pub fn tensor<'a>(store: &'a Store, name: &str) -> Result<&'a Entry, Error> {
     let nested = || spellings(name).into_iter().find_map(|name| store.get(&name).ok());
     let entry = nested().map_or_else(|| store.get(name), Ok)?;

@@ -8,7 +8,7 @@ use serde_json::Value;
 
 /// Which values of a head turn together.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Pairs {
+pub enum RopePairs {
     /// Each of the first half, with its like in the second.
     Halves,
     /// Each even one with the next, as in the llama models of GGUF files.

@@ -27,6 +27,16 @@ impl Settings {
         }
     }
 
+    /// A number that something is divided by.
+    pub(super) fn positive(&self, name: &str) -> Result<Option<f32>, Error> {
+        match self.optional::<f32>(name)? {
+            Some(number) if !(number > 0.0 && number.is_finite()) => {
+                Err(Error::invalid(format!("config.json sets {name} to {number}")))
+            }
+            number => Ok(number),
+        }
+    }
+
     pub(super) fn flag(&self, name: &str) -> Result<bool, Error> {
         Ok(self.optional(name)?.unwrap_or(false))
     }

@@ -160,7 +160,7 @@ fn files_of_every_era_are_read() {
             continue;
         }
         if case["toc"] == false {
-            assert_fails(gemma::read(file.clone(), &options), "--model");
+            assert_fails(gemma::read(file.clone(), &options), "must be named");
             let shape = |tensor: &Value| {
                 (
                     text(&tensor["name"]).into(),
@@ -237,7 +237,7 @@ fn without_a_toc_the_model_is_recognised_and_doubt_is_not_guessed_away() {
     let file = container_of_zeros(&blobs);
     let file = Bytes::map(&file).unwrap();
     let mut options = ReadOptions::default();
-    assert_fails(gemma::read(file.clone(), &options), "--nuq-layout");
+    assert_fails(gemma::read(file.clone(), &options), "NUQ layout cannot be told");
     options.nuq_layout = Some(NuqLayout::TablesFirst);
     let store = gemma::read(file.clone(), &options).unwrap();
     assert_eq!(ModelConfig::of(&store).unwrap().unwrap().model, Model::Gemma3_1b);
@@ -350,7 +350,7 @@ fn the_rules_on_types_are_kept_and_reported() {
     let stacked = gemma::read(bytes(&model["files"][0]["file"]), &ReadOptions::default()).unwrap();
     let stacked = Store::from_bytes(packed(&stacked, &options().codec(Codec::Nuq))).unwrap();
     let (split, notes) = converted(&stacked, &options());
-    assert!(notes.concat().contains("2 tensors were requantized"), "{notes:?}");
+    assert!(notes.concat().contains("requantized 2 tensors"), "{notes:?}");
     assert_eq!(split.get("att_w_0").unwrap().dtype(), DType::Nuq);
     assert_eq!(
         split.get("gating2_w_1").unwrap().to_f32().unwrap(),

@@ -227,7 +227,7 @@ fn a_written_layer_times_the_identity_is_its_masked_weights() {
             if dtype == fixed {
                 let ending = if compression == Compression::Gzip { ".gz" } else { "" };
                 fs::remove_file(folder.path().join(format!("x_weights.raw{ending}"))).unwrap();
-                assert_fails(read_layer(&folder, "x_", DType::F32), "fixed16:E");
+                assert_fails(read_layer(&folder, "x_", DType::F32), "exponent bits");
             }
             let layer = read_layer(&folder, "x_", dtype).unwrap();
             let mut y = vec![0.0; cols * rows];

@@ -27,28 +27,31 @@ pub(super) fn through_layer(
         visit(linear, &gradient);
         through_linear(linear, &gradient)
     };
-    let maybe = |norm: &Option<Norm>, stage, gradient| match norm {
+    let through_any = |norm: &Option<Norm>, stage, gradient| match norm {
         Some(norm) => through_norm(norm, &seen[&stage], gradient),
         None => gradient,
     };
 
-    let gated =
-        through(&layer.down, maybe(&layer.after_feed_forward, Stage::Down, residual.clone()))?;
+    let gated = through(
+        &layer.down,
+        through_any(&layer.after_feed_forward, Stage::Down, residual.clone()),
+    )?;
     let [gate, up] = through_gate(layer, &seen[&Stage::Gate], &seen[&Stage::Up], &gated);
     let mut input = through(&layer.gate, gate)?;
     add(&mut input, &through(&layer.up, up)?);
     add(&mut residual, &through_norm(&layer.before_feed_forward, &seen[&Stage::Middle], input));
 
     let attended =
-        through(&layer.mix, maybe(&layer.after_attention, Stage::Mixed, residual.clone()))?;
+        through(&layer.mix, through_any(&layer.after_attention, Stage::Mixed, residual.clone()))?;
     let operands = [Stage::Queries, Stage::Keys, Stage::Values].map(|stage| &seen[&stage][..]);
     let [mut queries, mut keys, values] = through_attention(layer, operands, len, &attended)?;
     let mut positions = Positions::backwards(&layer.config, 0..len);
     let rotations = positions.rotations(&layer.reach.rope)?;
     rotations.apply(&mut queries, layer.config.heads)?;
     rotations.apply(&mut keys, layer.config.kv_heads)?;
-    let mut input = through(&layer.query, maybe(&layer.query_norm, Stage::PlainQueries, queries))?;
-    add(&mut input, &through(&layer.key, maybe(&layer.key_norm, Stage::PlainKeys, keys))?);
+    let mut input =
+        through(&layer.query, through_any(&layer.query_norm, Stage::PlainQueries, queries))?;
+    add(&mut input, &through(&layer.key, through_any(&layer.key_norm, Stage::PlainKeys, keys))?);
     add(&mut input, &through(&layer.value, values)?);
     add(&mut residual, &through_norm(&layer.before_attention, x, input));
     Ok(residual)

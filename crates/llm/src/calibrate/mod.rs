@@ -1,7 +1,7 @@
 //! The statistics that `pack` takes as a calibration.
 //!
 //! All texts go through one layer before any goes through the next, and each layer's statistics
-//! are written at once. So the memory does not grow with the number of layers.
+//! are written at once. So only one layer's statistics are in memory at a time.
 
 mod backward;
 mod matrices;
@@ -26,6 +26,16 @@ use crate::{Model, Result, invalid};
 
 /// Each matrix's sensitivity and the moments of its inputs, for a
 /// [`Calibration`](packmat_tensor::Calibration).
+///
+/// ```
+/// use packmat_llm::{Detail, Model, Precision, Statistics, write_samples};
+///
+/// let model = Model::open("tests/data/tiny_gemma3_bf16.sbs", Precision::Exact)?;
+/// let texts = write_samples(&model, None, 2)?;
+/// let mut file = Vec::new();
+/// Statistics::new(&model, &texts, Detail::Full)?.write(&mut file, &())?;
+/// # Ok::<(), packmat_llm::Error>(())
+/// ```
 #[derive(Debug)]
 pub struct Statistics<'a> {
     model: &'a Model,
@@ -37,6 +47,8 @@ pub struct Statistics<'a> {
 impl<'a> Statistics<'a> {
     /// Measures the sensitivities. The moments are large, so they are made as they are written.
     ///
+    /// # Errors
+    ///
     /// It fails if there is no text, or one that the model cannot read.
     pub fn new(model: &'a Model, texts: &'a [Vec<u32>], detail: Detail) -> Result<Self> {
         if texts.is_empty() {
@@ -47,11 +59,14 @@ impl<'a> Statistics<'a> {
     }
 
     /// How many matrices it describes.
+    #[doc(hidden)]
     pub fn matrices(&self) -> usize {
         self.sensitivities.len() + 1
     }
 
     /// Writes a safetensors file. `progress` counts each token once in every layer.
+    ///
+    /// # Errors
     ///
     /// It fails if writing does, or if `progress` asks to stop.
     pub fn write(&self, mut out: impl Write, progress: &dyn Progress) -> Result<()> {

@@ -77,6 +77,8 @@ struct Sample {
 /// Lets the model write `count` texts of 256 tokens to calibrate on, always the same ones. With a
 /// tokenizer, most get openings that make them varied.
 ///
+/// # Errors
+///
 /// It fails if there is neither a tokenizer nor a start token.
 pub fn write_samples(
     model: &Model,

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use packmat_llm::{Evaluation, Precision, evaluate};
+use packmat_tensor::counted;
 use serde_json::json;
 
 use crate::source::{Source, needed, open_model};
@@ -43,7 +44,10 @@ impl Eval {
             None => String::new(),
         };
         Ok(Report(
-            format!("perplexity {perplexity:.3}{comparison}, over {predictions} predictions"),
+            format!(
+                "perplexity {perplexity:.3}{comparison}, over {}",
+                counted(predictions, "prediction")
+            ),
             json!({ "perplexity": perplexity, "kl": kl, "top1": top1, "predictions": predictions }),
         ))
     }

@@ -4,12 +4,12 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, anyhow, ensure};
 use packmat_console::output::StagedFile;
 use packmat_console::signals::Signals;
 use packmat_console::text::{note, visible_lines};
 use packmat_llm::{Decoder, Precision, Sampler, Sequence, Tokenizer};
-use packmat_tensor::{Entry, Tensor};
+use packmat_tensor::{Entry, Tensor, counted};
 use serde_json::json;
 
 use crate::source::{Source, needed};
@@ -60,7 +60,9 @@ impl Generate {
     pub(crate) fn run(self, precision: Precision, is_shown: bool) -> Result<Report> {
         let (model, tokenizer) = self.source.open(precision)?;
         let prompt = match &self.prompt {
-            Some(text) => needed(&tokenizer)?.encode(text)?,
+            Some(text) => needed(&tokenizer)
+                .map_err(|error| anyhow!("{error}, or give the prompt as --ids"))?
+                .encode(text)?,
             None => self.ids,
         };
         let context = model.context();
@@ -116,9 +118,9 @@ impl Generate {
             "tokens_per_second": rate,
         });
         let speeds = format!(
-            "\n\nprompt: {} tokens, {prompt_rate:.1} tokens/s; generation: {} tokens, {rate:.1} tokens/s",
-            prompt.len(),
-            tokens.len()
+            "\n\nprompt: {}, {prompt_rate:.1} tokens/s; generation: {}, {rate:.1} tokens/s",
+            counted(prompt.len(), "token"),
+            counted(tokens.len(), "token")
         );
         Ok(Report(speeds, json))
     }

@@ -9,8 +9,9 @@ use std::io::{self, Write};
 use std::process::ExitCode;
 
 use anyhow::Context;
-use clap::{Parser, Subcommand};
-use packmat_console::text::{self, visible};
+use clap::error::ErrorKind::ArgumentConflict;
+use clap::{CommandFactory, Parser, Subcommand};
+use packmat_console::{MOST_THREADS, text};
 use packmat_kernels::{Precision, Target, with_ready_threads};
 use packmat_llm::CacheType;
 
@@ -30,7 +31,7 @@ struct Arguments {
     #[arg(long, global = true)]
     json: bool,
     /// The number of threads [default: one per core]
-    #[arg(long, global = true, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024))]
+    #[arg(long, global = true, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=i64::from(MOST_THREADS)))]
     threads: Option<u16>,
 }
 
@@ -65,6 +66,10 @@ struct Report(String, serde_json::Value);
 fn run(arguments: Arguments) -> anyhow::Result<()> {
     Target::from_env().context("PACKMAT_TARGET")?;
     let Arguments { command, precision, fast, json, threads } = arguments;
+    // clap sees no conflict between a flag before the command and one after it.
+    if fast && ![Precision::default(), Precision::Fast].contains(&precision) {
+        Arguments::command().error(ArgumentConflict, "--fast contradicts --precision").exit();
+    }
     let precision = if fast { Precision::Fast } else { precision };
     let pool =
         rayon::ThreadPoolBuilder::new().num_threads(threads.map_or(0, usize::from)).build()?;
@@ -81,15 +86,10 @@ fn run(arguments: Arguments) -> anyhow::Result<()> {
 
 fn main() -> ExitCode {
     packmat_console::signals::claim();
-    match run(Arguments::parse()) {
-        Err(error)
-            if error
-                .downcast_ref::<io::Error>()
-                .is_none_or(|error| error.kind() != io::ErrorKind::BrokenPipe) =>
-        {
-            let _ = writeln!(io::stderr(), "error: {}", visible(&format!("{error:#}")));
-            ExitCode::FAILURE
-        }
-        _ => ExitCode::SUCCESS,
+    let Err(error) = run(Arguments::parse()) else { return ExitCode::SUCCESS };
+    if error.downcast_ref().map(io::Error::kind) == Some(io::ErrorKind::BrokenPipe) {
+        return ExitCode::SUCCESS;
     }
+    text::error(&error);
+    ExitCode::FAILURE
 }

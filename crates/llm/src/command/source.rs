@@ -34,6 +34,5 @@ pub(crate) fn open_model(path: &Path, precision: Precision) -> Result<Model> {
 }
 
 pub(crate) fn needed(tokenizer: &Option<Tokenizer>) -> Result<&Tokenizer> {
-    let advice = "the model has no tokenizer.json; give one with --tokenizer, or a prompt as --ids";
-    tokenizer.as_ref().context(advice)
+    tokenizer.as_ref().context("the model has no tokenizer.json; give one with --tokenizer")
 }

@@ -3,6 +3,7 @@
 import json
 import os
 from collections.abc import Iterable, Mapping
+from pathlib import PurePath
 from typing import Any, TypeAlias, Unpack
 
 from numpy.typing import ArrayLike
@@ -79,9 +80,12 @@ def unpack(
 ) -> Report:
     """Decodes a file, with the original names, shapes and types.
 
-    `output` is a safetensors, `.npy` or `.fcv1` file, or a folder. A new folder must be a `str`
-    that ends in `/`, since `pathlib` drops that. `packmat help unpack` describes all the options.
+    `output` is a safetensors, `.npy` or `.fcv1` file, or a folder. A new folder is a `str` that
+    ends in `/`, or a `Path` without a suffix. `packmat help unpack` describes all the options.
     """
+    # `pathlib` drops the slash that would mark a folder.
+    if isinstance(output, PurePath) and not output.suffix:
+        output = os.path.join(output, "")
     options = flags(
         reading,
         output=output,

@@ -72,8 +72,8 @@ class Entry:
         """The type of the values that `memory` lends and `decode` writes."""
 
     def verify_checksum(self) -> None: ...
-    def memory(self) -> memoryview | None:
-        """A buffer with the values, if they need no decoding."""
+    def memory(self) -> Any:
+        """`None`, or a buffer with the values, if they need no decoding."""
 
     def strings(self) -> list[bytes] | None: ...
     def decode(self, out: NDArray[Any]) -> None: ...

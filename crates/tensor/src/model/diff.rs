@@ -77,7 +77,7 @@ pub fn diff(
 pub fn mean_snr_db<'a>(tensors: impl IntoIterator<Item = (&'a Entry, Distortion)>) -> Option<f64> {
     let (matrices, vectors): (Vec<_>, Vec<_>) = tensors
         .into_iter()
-        .filter(|(entry, distortion)| entry.is_real() && distortion.exact() < distortion.count())
+        .filter(|(entry, distortion)| entry.is_real() && !distortion.is_exact())
         .partition(|(entry, _)| !entry.shape.is_vector());
     let counted = if matrices.is_empty() { vectors } else { matrices };
     let relative_error = |(_, distortion): &(_, Distortion)| {
@@ -105,7 +105,7 @@ fn compare(a: &Entry, b: &Entry, progress: &dyn Progress) -> Result<Comparison, 
     }
     let distortion = distortion(a, b, progress)?;
     let wide = [a, b].iter().any(|entry| entry.dtype != DType::F32);
-    let hidden = distortion.exact() == distortion.count() && wide && !same_numbers(a, b)?;
+    let hidden = distortion.is_exact() && wide && !same_numbers(a, b)?;
     Ok(if hidden { Comparison::Bytes } else { Comparison::Values(distortion) })
 }
 

@@ -66,8 +66,7 @@ impl Packed {
 
     /// Whether it went from one of the compressed types to another, which adds their errors up.
     pub fn is_requantized(&self) -> bool {
-        let lossy =
-            self.distortion.is_some_and(|distortion| distortion.exact() < distortion.count());
+        let lossy = self.distortion.is_some_and(|distortion| !distortion.is_exact());
         lossy && self.source.dtype.is_compressed() && self.dtype.is_compressed()
     }
 }

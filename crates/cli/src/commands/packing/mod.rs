@@ -12,25 +12,23 @@ use packmat_tensor::{Error, ErrorKind, PackOptions, Store, pack};
 
 use crate::Host;
 use crate::origin::Origin;
-use crate::output::Output;
+use crate::output::{Output, extension};
 use crate::report::Report;
 
 /// The program that a file is made for.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Reader {
+pub(super) enum Consumer {
     Packmat,
     GemmaCpp,
     LlamaCpp,
 }
 
-impl Reader {
+impl Consumer {
     /// As far as the file's name tells.
     pub(super) fn of(output: Option<&Path>) -> Self {
-        let extension = output.and_then(Path::extension);
-        if extension.is_some_and(|extension| extension.eq_ignore_ascii_case("gguf")) {
-            Self::LlamaCpp
-        } else {
-            Self::Packmat
+        match output.and_then(extension).as_deref() {
+            Some("gguf") => Self::LlamaCpp,
+            _ => Self::Packmat,
         }
     }
 }
@@ -41,7 +39,7 @@ pub(super) struct Packing<'a> {
     /// Without one it is a dry run.
     pub(super) output: Option<&'a Path>,
     /// What `store` was converted for.
-    pub(super) reader: Reader,
+    pub(super) consumer: Consumer,
     /// Whether `options` have a calibration.
     pub(super) is_calibrated: bool,
     /// Those of reading and converting the source.
@@ -50,9 +48,9 @@ pub(super) struct Packing<'a> {
 
 impl Packing<'_> {
     pub(super) fn run(self, host: &dyn Host) -> anyhow::Result<Report> {
-        let Self { store, options, output, reader, is_calibrated, mut notes } = self;
+        let Self { store, options, output, consumer, is_calibrated, mut notes } = self;
         if let Some(other @ ("safetensors" | "npy" | "fcv1")) =
-            output.and_then(|path| path.extension()?.to_str())
+            output.and_then(extension).as_deref()
         {
             anyhow::bail!(
                 "the result is an .sbs file, so it cannot be named .{other}; `unpack` writes those"
@@ -61,9 +59,9 @@ impl Packing<'_> {
         // These come first, since they may be a reason to stop a long run.
         host.note_all(&notes);
         let bar = host.watch(store.value_count());
-        let write = |out: &mut dyn Write| match reader {
-            Reader::LlamaCpp => gguf::pack(store, out, options, &*bar),
-            Reader::Packmat | Reader::GemmaCpp => pack(store, out, options, &*bar),
+        let write = |out: &mut dyn Write| match consumer {
+            Consumer::LlamaCpp => gguf::pack(store, out, options, &*bar),
+            Consumer::Packmat | Consumer::GemmaCpp => pack(store, out, options, &*bar),
         };
         let outcome = match output {
             Some(path) => StagedFile::write(path, |file| write(file))
@@ -73,9 +71,9 @@ impl Packing<'_> {
         drop(bar);
         let (file, packed) = outcome.map_err(with_advice)?;
 
-        let mut found = notes::on(&packed, is_calibrated);
+        let mut found = notes::about(&packed, is_calibrated);
         let changed = packed.tensors.iter().any(|tensor| tensor.distortion.is_some());
-        if changed && reader == Reader::Packmat && Origin::GemmaCpp.is_of(store) {
+        if changed && consumer == Consumer::Packmat && Origin::GemmaCpp.is_of(store) {
             found.push("gemma.cpp will load the result only if it is packed with --gemma".into());
         }
         host.note_all(&found);
@@ -87,7 +85,9 @@ impl Packing<'_> {
 fn with_advice(error: Error) -> anyhow::Error {
     match (error.kind(), error.tensor()) {
         (ErrorKind::Codec(_), Some(name)) => {
-            anyhow::anyhow!("{error}; to store this tensor as it is, add --tensor '{name}=keep'")
+            anyhow::anyhow!(
+                "{error}; to store this tensor as it is, pack with --tensor '{name}=keep'"
+            )
         }
         _ => error.into(),
     }

@@ -3,10 +3,9 @@
 use std::collections::BTreeMap;
 
 use packmat_codecs::trellis::MOST_COLS;
-use packmat_tensor::counted;
-use packmat_tensor::{DType, Misfit, PackReport, Packed};
+use packmat_tensor::{DType, Misfit, PackReport, Packed, counted};
 
-pub(super) fn on(packed: &PackReport, is_calibrated: bool) -> Vec<String> {
+pub(super) fn about(packed: &PackReport, is_calibrated: bool) -> Vec<String> {
     let tensors = &packed.tensors;
     let on_calibration = if is_calibrated {
         [uncalibrated(packed), unmeasured(packed)]
@@ -138,8 +137,8 @@ fn requantized(tensors: &[Packed]) -> Option<String> {
 fn clipped(tensor: &Packed) -> Option<String> {
     (tensor.clipped > 0).then(|| {
         format!(
-            "{} weights of {:?} lie outside {} and were clipped; give it more exponent bits",
-            tensor.clipped,
+            "clipped {} of {:?} to the range of {}; give it more exponent bits",
+            counted(tensor.clipped, "weight"),
             tensor.source.name(),
             tensor.dtype
         )
@@ -150,7 +149,7 @@ fn wiped_out(tensor: &Packed) -> Option<String> {
     let distortion = tensor.distortion.filter(|_| tensor.is_wiped_out())?;
     let name = tensor.source.name();
     Some(format!(
-        "{name:?} is wiped out: {} cannot hold {:.0}% of its values beside its largest; add --tensor '{name}=keep'",
+        "{name:?} is wiped out: {} cannot hold {:.0}% of its values beside its largest; pack with --tensor '{name}=keep'",
         tensor.dtype,
         100.0 * distortion.lost() as f64 / distortion.count() as f64
     ))
@@ -162,8 +161,8 @@ fn drowned(tensor: &Packed) -> Option<String> {
         if tensor.source.dtype() == DType::F32 { ", or =f16 for half that size" } else { "" };
     (tensor.drowned_columns > 0).then(|| {
         format!(
-            "{} loses {} that hardly vary in the embedding {name:?}; if that is tied to the output, it \
-             can harm the model more than all other tensors do; add --tensor '{name}=keep'{smaller}",
+            "{} loses {} with hardly any variation in the embedding {name:?}; if that is tied to the output, it \
+             can harm the model more than all other tensors do; pack with --tensor '{name}=keep'{smaller}",
             tensor.dtype,
             counted(tensor.drowned_columns, "column")
         )

@@ -69,7 +69,7 @@ fn codec_table(codecs: &[(String, Totals)]) -> String {
 fn worst_table(tensors: &[Packed]) -> String {
     let mut lossy: Vec<_> =
         tensors.iter().filter_map(|tensor| Some((tensor, tensor.distortion?))).collect();
-    lossy.retain(|(_, distortion)| distortion.exact() < distortion.count());
+    lossy.retain(|(_, distortion)| !distortion.is_exact());
     lossy.sort_by(|a, b| a.1.snr_db().total_cmp(&b.1.snr_db()));
     let row = |&(tensor, distortion): &(&Packed, _)| {
         [tensor.source.name().into(), tensor.dtype.to_string(), decibels(distortion)]

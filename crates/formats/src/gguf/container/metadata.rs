@@ -23,8 +23,11 @@ pub struct Metadata {
 }
 
 impl Metadata {
-    /// That of a store which came from a GGUF file, perhaps by way of an `.sbs` file. It fails if
-    /// the side file `gguf.metadata` is damaged.
+    /// That of a store which came from a GGUF file, perhaps by way of an `.sbs` file.
+    ///
+    /// # Errors
+    ///
+    /// It fails if the side file `gguf.metadata` is damaged.
     pub fn of(store: &Store) -> Result<Option<Self>, Error> {
         let parse = |file: Bytes| Ok(Self::parse(&file, &mut Cursor::new(&file))?.0);
         store
@@ -35,8 +38,11 @@ impl Metadata {
     }
 
     /// Makes this the metadata of `store`, which [`pack`](super::pack) writes. Its strings also become
-    /// the store's own metadata, apart from the tokenizer's.
+    /// the store's own metadata, apart from the tokenizer's, in place of those that were attached before.
     pub fn attach_to(&self, store: &mut Store) {
+        if let Ok(Some(old)) = Self::of(store) {
+            store.metadata_mut().retain(|key, _| !old.positions.contains_key(key));
+        }
         for (key, bytes) in &self.pairs {
             if value::is_string(bytes) && !key.starts_with("tokenizer.") {
                 store

@@ -12,7 +12,7 @@ pub(super) use cursor::Cursor;
 pub use metadata::{METADATA_FILE, Metadata};
 pub use read::read;
 pub(crate) use split::open;
-pub(super) use types::holds;
+pub(super) use types::has_type;
 pub use value::{Array, Value};
 pub use write::pack;
 

@@ -3,7 +3,7 @@
 use packmat_tensor::{Bytes, DType, Entry, MAX_RANK, Shape, Store};
 
 use super::cursor::Cursor;
-use super::split::Part;
+use super::split::SplitPart;
 use super::{ALIGNMENT_KEY, Metadata, USUAL_ALIGNMENT, Value, types};
 use crate::{Error, ErrorKind, Format};
 
@@ -11,11 +11,13 @@ const MAX_TENSORS: usize = 1 << 20;
 
 /// Opens a GGUF file that is mapped or in memory. It checks the header, and touches no weights.
 ///
+/// # Errors
+///
 /// It fails if the file is damaged or past the limits, and for one part of a split model, which
 /// [`open`](crate::open) takes.
 pub fn read(file: Bytes) -> Result<Store, Error> {
     let contents = Contents::of(&file)?;
-    if let Some(Part { index, count, .. }) = Part::of(&contents.metadata)? {
+    if let Some(SplitPart { index, count, .. }) = SplitPart::of(&contents.metadata)? {
         let message =
             format!("it is part {} of {count}, so it must be opened by its path", index + 1);
         return Err(Error::unsupported(message));

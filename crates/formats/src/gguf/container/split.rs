@@ -10,7 +10,7 @@ use crate::{Error, OpenOptions};
 
 /// What a part says about itself.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) struct Part {
+pub(super) struct SplitPart {
     /// From 0.
     pub(super) index: u16,
     pub(super) count: u16,
@@ -18,7 +18,7 @@ pub(super) struct Part {
     tensors: i32,
 }
 
-impl Part {
+impl SplitPart {
     /// A whole model is no part.
     pub(super) fn of(metadata: &Metadata) -> Result<Option<Self>, Error> {
         let [index, count, tensors] = ["no", "count", "tensors.count"]
@@ -58,7 +58,7 @@ impl Part {
 /// Opens a whole model, given its file or any of its parts.
 pub(crate) fn open(path: &Path, options: &OpenOptions) -> Result<Store, Error> {
     let mut given = Contents::of(&options.load(path)?)?;
-    let Some(part) = Part::of(&given.metadata)? else { return given.into_store() };
+    let Some(part) = SplitPart::of(&given.metadata)? else { return given.into_store() };
     let mut whole = Contents { metadata: Metadata::default(), entries: Vec::new() };
     for index in 0..part.count {
         let path = part.sibling(path, index)?;
@@ -66,7 +66,7 @@ pub(crate) fn open(path: &Path, options: &OpenOptions) -> Result<Store, Error> {
         let contents = if index == part.index {
             &mut given
         } else {
-            other = open_part(&path, Part { index, ..part }, options)
+            other = open_part(&path, SplitPart { index, ..part }, options)
                 .map_err(|error| error.in_file(&path))?;
             &mut other
         };
@@ -83,7 +83,7 @@ pub(crate) fn open(path: &Path, options: &OpenOptions) -> Result<Store, Error> {
     whole.into_store()
 }
 
-fn open_part(path: &Path, expected: Part, options: &OpenOptions) -> Result<Contents, Error> {
+fn open_part(path: &Path, expected: SplitPart, options: &OpenOptions) -> Result<Contents, Error> {
     let place = format!("part {} of {}", expected.index + 1, expected.count);
     if !path.exists() {
         return Err(Error::invalid(format!(
@@ -91,7 +91,7 @@ fn open_part(path: &Path, expected: Part, options: &OpenOptions) -> Result<Conte
         )));
     }
     let contents = Contents::of(&options.load(path)?)?;
-    if Part::of(&contents.metadata)? != Some(expected) {
+    if SplitPart::of(&contents.metadata)? != Some(expected) {
         return Err(Error::invalid(format!("it is not {place} of the same model")));
     }
     Ok(contents)

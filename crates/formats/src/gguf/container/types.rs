@@ -27,6 +27,6 @@ pub(super) fn id_of(dtype: DType) -> Option<u32> {
 }
 
 /// Whether a GGUF file can hold the type.
-pub(in crate::gguf) fn holds(dtype: DType) -> bool {
+pub(in crate::gguf) fn has_type(dtype: DType) -> bool {
     id_of(dtype).is_some()
 }

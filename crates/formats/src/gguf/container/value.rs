@@ -84,6 +84,8 @@ macro_rules! values {
     ($($variant:ident($type:ty) = $kind:tt, $name:literal;)+) => {
         /// A value of a file's [`Metadata`](super::Metadata). Bytes of a string that are not UTF-8 are
         /// shown as U+FFFD.
+        ///
+        /// It serializes as the plain value, without its type.
         #[derive(Clone, Debug, PartialEq, Serialize)]
         #[serde(untagged)]
         #[non_exhaustive]

@@ -16,8 +16,11 @@ const MOST_DIMENSIONS: usize = 4;
 /// Writes `store` to `out` as a GGUF file of version 3, as [`pack`](packmat_tensor::pack) writes an
 /// `.sbs` file. Take both `store` and `options` from [`convert`](crate::gguf::convert).
 ///
+/// # Errors
+///
 /// Before it writes anything, it fails for what ggml would refuse: a type that GGUF lacks, more
-/// than four dimensions, a name of more than 63 bytes, or an array of arrays.
+/// than four dimensions, a name of more than 63 bytes, or an array of arrays. After that, it fails
+/// as [`pack`](packmat_tensor::pack) does.
 pub fn pack(
     store: &Store,
     mut out: impl Write,

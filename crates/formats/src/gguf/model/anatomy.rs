@@ -4,7 +4,7 @@ use packmat_tensor::{Entry, Tensor};
 
 use crate::Error;
 use crate::gather::gather;
-use crate::transformer::{Config, Family, Pairs};
+use crate::transformer::{Config, Family, RopePairs};
 
 pub(in crate::gguf) const EMBEDDING: &str = "token_embd.weight";
 pub(in crate::gguf) const OUTPUT: &str = "output.weight";
@@ -143,11 +143,15 @@ pub(in crate::gguf) fn hugging_face_name(name: &str) -> Option<String> {
 
 /// `source`, whose rows turn in the other kind of pairs, with them in the order for `pairs`. Whole
 /// rows move, so blocks stay intact.
-pub(super) fn with_rows_for(pairs: Pairs, source: &Entry, head_dim: usize) -> Result<Entry, Error> {
+pub(super) fn with_rows_for(
+    pairs: RopePairs,
+    source: &Entry,
+    head_dim: usize,
+) -> Result<Entry, Error> {
     let half = head_dim / 2;
     let origin = move |row: usize| match pairs {
-        Pairs::Neighbours => row / 2 + row % 2 * half,
-        Pairs::Halves => row % half * 2 + row / half,
+        RopePairs::Neighbours => row / 2 + row % 2 * half,
+        RopePairs::Halves => row % half * 2 + row / half,
     };
     let rows = source.shape()[0];
     let cols = source.shape().count() / rows;

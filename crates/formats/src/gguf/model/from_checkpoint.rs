@@ -5,13 +5,12 @@ use std::collections::HashSet;
 use packmat_tensor::{Entry, Store, Tensor};
 
 use super::anatomy::{GEMMA_NORM_BASE, Role, parts, shifted_vector, with_rows_for};
-use super::{Architecture, ROPE_DIVISORS, write_settings};
+use super::{Architecture, ROPE_DIVISORS, description, write_settings};
 use crate::Error;
 use crate::gguf::tokenizer;
 use crate::noted::listed;
-use crate::transformer::{self, CONFIG_FILE, Config, Pairs, Scaling};
-
-const GENERATION_FILE: &str = "generation_config.json";
+use crate::side_files::{CONFIG_FILE, GENERATION_FILE};
+use crate::transformer::{self, Config, RopePairs, Scaling};
 
 pub(in crate::gguf) struct Converted {
     /// With its metadata, and without side files.
@@ -51,7 +50,7 @@ pub(in crate::gguf) fn from_checkpoint(
             Role::Norm | Role::Bias => shifted_vector(original, 0.0)?,
         };
         if part.is_reordered {
-            entry = with_rows_for(Pairs::Neighbours, &entry, config.head_dim)?;
+            entry = with_rows_for(RopePairs::Neighbours, &entry, config.head_dim)?;
         }
         if part.role == Role::Matrix {
             renamed.push((part.gguf.clone(), original.name().to_owned()));
@@ -81,5 +80,15 @@ pub(in crate::gguf) fn from_checkpoint(
         absorbed.push(GENERATION_FILE.into());
     }
     metadata.attach_to(&mut store);
+    store.metadata_mut().extend(description(source));
+    let keys = source.metadata().keys();
+    let dropped = keys.filter(|&key| key != "format" && !store.metadata().contains_key(key));
+    let dropped: Vec<&String> = dropped.collect();
+    if !dropped.is_empty() {
+        notes.push(format!(
+            "left out (metadata whose keys do not start with \"general.\"): {}",
+            listed(&dropped)
+        ));
+    }
     Ok(Converted { store, renamed, absorbed, notes })
 }

@@ -10,6 +10,8 @@ pub(super) use anatomy::{EMBEDDING, OUTPUT, gguf_name, hugging_face_name};
 pub(super) use from_checkpoint::{Converted, from_checkpoint};
 pub use to_checkpoint::{in_place, to_hugging_face};
 
+use std::collections::BTreeMap;
+
 use packmat_tensor::Store;
 
 use super::METADATA_FILE;
@@ -23,6 +25,13 @@ const ROPE_DIVISORS: &str = "rope_freqs.weight";
 /// Whether `store` came from a GGUF file, and holds a language model under llama.cpp's names.
 pub fn is_model(store: &Store) -> bool {
     store.get(EMBEDDING).is_ok() && store.files().any(|(name, _)| name == METADATA_FILE)
+}
+
+/// The strings that say what a model is, such as its name and its licence. Both forms keep them.
+fn description(store: &Store) -> BTreeMap<String, String> {
+    let mut strings = store.metadata().clone();
+    strings.retain(|key, _| key.starts_with("general.") && key != ARCHITECTURE_KEY);
+    strings
 }
 
 /// A family under the names that it has in both worlds.

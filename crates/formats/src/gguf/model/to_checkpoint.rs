@@ -5,27 +5,38 @@ use std::collections::HashSet;
 use packmat_tensor::{Bytes, DType, Entry, Store, Tensor};
 
 use super::anatomy::{GEMMA_NORM_BASE, Part, Role, parts, shifted_vector, with_rows_for};
-use super::{EMBEDDING, ROPE_DIVISORS, read_settings};
+use super::{EMBEDDING, ROPE_DIVISORS, description, read_settings};
 use crate::gguf::{Metadata, tokenizer};
-use crate::transformer::{CONFIG_FILE, Config, Family, Pairs};
+use crate::side_files::CONFIG_FILE;
+use crate::transformer::{Config, Family, RopePairs};
 use crate::{Error, Noted, gather};
 
 /// A llama, qwen2, qwen3 or gemma3 model from a GGUF file, as Hugging Face has it: with that world's
 /// names and order of rows, a `config.json`, and the tokenizer's files. The matrices stay quantized.
 ///
-/// It fails for other models. A tokenizer that it does not know is left out, with a note.
+/// A tokenizer that it does not know is left out, with a note.
+///
+/// # Errors
+///
+/// It fails for any other model, if the keys or the tensors do not fit the architecture, and if a
+/// checksum does not match.
 pub fn to_hugging_face(store: &Store) -> Result<Noted, Error> {
-    convert(store, Pairs::Halves).map(|(noted, _)| noted).map_err(|error| store.locate(error))
+    convert(store, RopePairs::Halves).map(|(noted, _)| noted).map_err(|error| store.locate(error))
 }
 
 /// The same for an engine. No matrix is copied, because the rows stay in the file's order, and the
 /// config says so.
+///
+/// # Errors
+///
+/// It fails as [`to_hugging_face`] does.
 pub fn in_place(store: &Store) -> Result<(Noted, Config), Error> {
-    convert(store, Pairs::Neighbours).map_err(|error| store.locate(error))
+    convert(store, RopePairs::Neighbours).map_err(|error| store.locate(error))
 }
 
 /// `pairs` is the order that a llama model's rows are to have.
-fn convert(source: &Store, pairs: Pairs) -> Result<(Noted, Config), Error> {
+fn convert(source: &Store, pairs: RopePairs) -> Result<(Noted, Config), Error> {
+    source.entries().iter().try_for_each(Entry::expect_untransposed)?;
     let metadata = Metadata::of(source)?
         .ok_or_else(|| Error::unsupported("it did not come from a GGUF file"))?;
     let mut settings = read_settings::config(&metadata, source)?;
@@ -36,6 +47,7 @@ fn convert(source: &Store, pairs: Pairs) -> Result<(Noted, Config), Error> {
     }
     .into();
     let mut store = Store::default();
+    store.metadata_mut().extend(description(source));
     store.metadata_mut().insert("format".into(), "pt".into());
     let notes = tokenizer::restore(&metadata, &mut settings, &mut store)?;
     store.insert_file(CONFIG_FILE, Bytes::new(format!("{settings:#}\n")));
@@ -53,10 +65,11 @@ fn convert(source: &Store, pairs: Pairs) -> Result<(Noted, Config), Error> {
         Finder { source, config: &config, used: HashSet::from([ROPE_DIVISORS.into()]) };
     for part in parts(&config) {
         let mut entry = finder.find(&part)?;
+        entry.expect_known()?;
         if part.role == Role::Norm && config.family.is_gemma() {
             entry = shifted_vector(&entry, -GEMMA_NORM_BASE)?;
         }
-        if part.is_reordered && pairs == Pairs::Halves {
+        if part.is_reordered && pairs == RopePairs::Halves {
             entry = with_rows_for(pairs, &entry, config.head_dim)?;
         }
         store.insert(entry.renamed(part.hugging_face))?;

@@ -4,15 +4,17 @@ use std::collections::HashMap;
 
 use serde_json::Value;
 
-use super::{Collector, JSON_FILE, Kind, Method, SPACE, Splitting, Token};
+use super::{Collector, Kind, Method, SPACE, Splitting, TOKENIZER_FILE, Token};
 use crate::Error;
 
 fn refusal(what: impl std::fmt::Display) -> Error {
-    Error::unsupported(format!("llama.cpp would not tokenize as {JSON_FILE} does, since {what}"))
+    Error::unsupported(format!(
+        "llama.cpp would not tokenize as {TOKENIZER_FILE} does, since {what}"
+    ))
 }
 
 fn damaged(part: &str) -> Error {
-    Error::invalid(format!("{JSON_FILE} is not valid: look at its {part}"))
+    Error::invalid(format!("{TOKENIZER_FILE} is not valid: look at its {part}"))
 }
 
 pub(super) fn read(

@@ -1,34 +1,33 @@
 //! Tokenizers, between GGUF's keys and Hugging Face's files.
 //!
 //! ```text
-//! tokenizer.json   --from_json-->            --keys-->
-//! tokenizer.model  --sentencepiece-->  Vocabulary       GGUF's keys
-//! tokenizer.json   <--to_json--              <--keys--
+//! tokenizer.json   ---from_json----->              ---vocabulary_keys-->
+//! tokenizer.model  ---sentencepiece->  Vocabulary                         GGUF's keys
+//! tokenizer.json   <--to_json--------              <--vocabulary_keys---
 //! ```
 //!
-//! `roles` adds the special tokens and the chat templates, which lie in further files.
+//! `special_tokens` and `templates` add what lies in further files.
 
 mod from_json;
-mod keys;
-mod roles;
 mod sentencepiece;
+mod special_tokens;
 mod splitting;
+mod templates;
 mod to_json;
+mod vocabulary_keys;
 
 use packmat_tensor::{Bytes, Store};
-use roles::Roles;
 use serde_json::{Map, Value, json};
+use special_tokens::SpecialTokens;
 use splitting::Splitting;
 
 use super::Metadata;
 use super::keys::Keys;
+use crate::side_files::{SENTENCEPIECE_FILE, TOKENIZER_FILE, TOKENIZER_SETTINGS_FILE};
 use crate::transformer::Config;
 use crate::{Error, ErrorKind, json};
 
-const JSON_FILE: &str = "tokenizer.json";
-const SENTENCEPIECE_FILE: &str = "tokenizer.model";
-const SETTINGS_FILE: &str = "tokenizer_config.json";
-const ROLES_FILE: &str = "special_tokens_map.json";
+const SPECIAL_FILE: &str = "special_tokens_map.json";
 const ADDED_FILE: &str = "added_tokens.json";
 /// Files that say again what tokenizer.json says.
 const REDUNDANT_FILES: [&str; 2] = ["vocab.json", "merges.txt"];
@@ -127,11 +126,15 @@ impl Collector {
 }
 
 /// `tokenizer_config.json`, with what it leaves to the two files that older checkpoints have.
-fn with_older_files(settings: Option<Value>, roles: Option<Value>, added: Option<Value>) -> Value {
+fn with_older_files(
+    settings: Option<Value>,
+    special: Option<Value>,
+    added: Option<Value>,
+) -> Value {
     let object = |file: Option<Value>| {
         if let Some(Value::Object(object)) = file { object } else { Map::new() }
     };
-    let mut all = object(roles);
+    let mut all = object(special);
     all.extend(object(settings).into_iter().filter(|(_, value)| !value.is_null()));
     let by_id = |(text, id): (String, Value)| (id.to_string(), json!({ "content": text }));
     all.entry("added_tokens_decoder")
@@ -149,21 +152,23 @@ pub(super) fn describe(
     let parse = |name: &str| -> Result<Option<Value>, Error> {
         source.file(name)?.map(|file| json::parse(name, &file)).transpose()
     };
-    let [settings, roles, added] = [SETTINGS_FILE, ROLES_FILE, ADDED_FILE].map(parse);
-    let settings = with_older_files(settings?, roles?, added?);
-    let tokenizer = parse(JSON_FILE)?;
+    let [settings, special, added] = [TOKENIZER_SETTINGS_FILE, SPECIAL_FILE, ADDED_FILE].map(parse);
+    let settings = with_older_files(settings?, special?, added?);
+    let tokenizer = parse(TOKENIZER_FILE)?;
     let mut collector = Collector::new(config.vocabulary);
     let method = match (&tokenizer, source.file(SENTENCEPIECE_FILE)?) {
         (Some(tokenizer), _) => from_json::read(tokenizer, &mut collector, notes)?,
         (None, Some(file)) => sentencepiece::read(&file, &settings, &mut collector)?,
         (None, None) => {
-            notes.push(format!("it has no {JSON_FILE}, so llama.cpp will take only token ids"));
+            notes
+                .push(format!("it has no {TOKENIZER_FILE}, so llama.cpp will take only token ids"));
             metadata.insert(&format!("{PREFIX}.model"), "none");
             return Ok(Vec::new());
         }
     };
     let Collector { tokens, mut beyond } = collector;
     if !beyond.is_empty() {
+        beyond.sort_unstable();
         beyond.dedup();
         notes.push(format!(
             "left out (tokens without a row in the embedding): {}",
@@ -171,14 +176,19 @@ pub(super) fn describe(
         ));
     }
     let vocabulary = Vocabulary { tokens, method };
-    let roles =
-        Roles::of_checkpoint(&vocabulary, config, &settings, &tokenizer.unwrap_or_default());
+    let special = SpecialTokens::of_checkpoint(
+        &vocabulary,
+        config,
+        &settings,
+        &tokenizer.unwrap_or_default(),
+    );
     vocabulary.write(metadata)?;
-    roles.write(metadata, notes);
-    let mut absorbed = roles::write_templates(source, &settings, metadata)?;
-    let files = [JSON_FILE, SENTENCEPIECE_FILE, SETTINGS_FILE, ROLES_FILE, ADDED_FILE]
-        .into_iter()
-        .chain(REDUNDANT_FILES);
+    special.write(metadata, notes);
+    let mut absorbed = templates::write(source, &settings, metadata)?;
+    let files =
+        [TOKENIZER_FILE, SENTENCEPIECE_FILE, TOKENIZER_SETTINGS_FILE, SPECIAL_FILE, ADDED_FILE]
+            .into_iter()
+            .chain(REDUNDANT_FILES);
     absorbed.extend(files.map(String::from));
     Ok(absorbed)
 }
@@ -191,22 +201,22 @@ pub(super) fn restore(
 ) -> Result<Vec<String>, Error> {
     let keys = Keys::new(metadata, PREFIX);
     let whole: Option<String> = Keys::new(metadata, "tokenizer.huggingface").optional("json")?;
-    let tokens = keys::read_tokens(&keys)?;
-    let method = match keys::read_method(&keys) {
+    let tokens = vocabulary_keys::read_tokens(&keys)?;
+    let method = match vocabulary_keys::read_method(&keys) {
         Err(error) if !matches!(error.kind(), ErrorKind::Unsupported(_)) => return Err(error),
         method => method,
     };
-    let roles = Roles::read(&keys, method.as_ref().ok())?;
-    roles.add_to_configs(&tokens, config, store);
+    let special = SpecialTokens::read(&keys, method.as_ref().ok())?;
+    special.add_to_configs(&tokens, config, store);
     if !tokens.is_empty() {
-        let settings = roles.settings(&tokens, metadata)?;
-        store.insert_file(SETTINGS_FILE, Bytes::new(format!("{settings:#}\n")));
+        let settings = special.settings(&tokens, metadata)?;
+        store.insert_file(TOKENIZER_SETTINGS_FILE, Bytes::new(format!("{settings:#}\n")));
     }
     let json = match (whole, method) {
         (Some(whole), _) => whole.into_bytes(),
-        (None, Ok(method)) => to_json::write(&Vocabulary { tokens, method }, &roles)?,
-        (None, Err(error)) => return Ok(vec![format!("{error}, so there is no {JSON_FILE}")]),
+        (None, Ok(method)) => to_json::write(&Vocabulary { tokens, method }, &special)?,
+        (None, Err(error)) => return Ok(vec![format!("{error}, so there is no {TOKENIZER_FILE}")]),
     };
-    store.insert_file(JSON_FILE, Bytes::new(json));
+    store.insert_file(TOKENIZER_FILE, Bytes::new(json));
     Ok(Vec::new())
 }

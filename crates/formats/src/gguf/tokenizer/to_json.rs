@@ -6,7 +6,7 @@ use serde::{Serialize, Serializer};
 use serde_json::{Value, json};
 
 use super::splitting::byte_level;
-use super::{Kind, Method, Roles, SPACE, Token, Vocabulary};
+use super::{Kind, Method, SPACE, SpecialTokens, Token, Vocabulary};
 use crate::Error;
 
 /// Finding a token's merges takes the square of its length.
@@ -40,14 +40,14 @@ fn ids_by_text<S: Serializer>(tokens: &&[Token], serializer: S) -> Result<S::Ok,
     serializer.collect_map(tokens.iter().map(|token| &token.text).zip(0u32..))
 }
 
-pub(super) fn write(vocabulary: &Vocabulary, roles: &Roles) -> Result<Vec<u8>, Error> {
+pub(super) fn write(vocabulary: &Vocabulary, special: &SpecialTokens) -> Result<Vec<u8>, Error> {
     let tokens = &vocabulary.tokens;
     let mut file = File {
         version: "1.0",
         added_tokens: added_tokens(tokens),
         normalizer: Value::Null,
         pre_tokenizer: Value::Null,
-        post_processor: post_processor(tokens, roles)?,
+        post_processor: post_processor(tokens, special)?,
         decoder: Value::Null,
         model: Model {
             unk_token: None,
@@ -78,7 +78,7 @@ pub(super) fn write(vocabulary: &Vocabulary, roles: &Roles) -> Result<Vec<u8>, E
             file.normalizer = json!({ "type": "Sequence", "normalizers": normalizers });
             file.decoder = json!({ "type": "Sequence", "decoders": Vec::from_iter(decoders.into_iter().chain(strip)) });
             file.model.unk_token =
-                roles.unknown().and_then(|id| Some(tokens.get(id as usize)?.text.as_str()));
+                special.unknown().and_then(|id| Some(tokens.get(id as usize)?.text.as_str()));
             file.model.fuse_unk = true;
             file.model.byte_fallback = true;
             file.model.merges = merges_by_score(tokens)?;
@@ -102,14 +102,15 @@ fn added_tokens(tokens: &[Token]) -> Vec<Value> {
     tokens.iter().enumerate().filter(|(_, token)| token.kind.is_added()).map(listed).collect()
 }
 
-fn post_processor(tokens: &[Token], roles: &Roles) -> Result<Value, Error> {
-    if let Some(id) = roles.added().into_iter().flatten().find(|&id| id as usize >= tokens.len()) {
+fn post_processor(tokens: &[Token], special: &SpecialTokens) -> Result<Value, Error> {
+    if let Some(id) = special.added().into_iter().flatten().find(|&id| id as usize >= tokens.len())
+    {
         return Err(Error::invalid(format!(
             "it adds the token {id} to each text, but has only {}",
             tokens.len()
         )));
     }
-    let added = roles.added().map(|id| Some((id?, &tokens.get(id? as usize)?.text)));
+    let added = special.added().map(|id| Some((id?, &tokens.get(id? as usize)?.text)));
     if added == [None, None] {
         return Ok(Value::Null);
     }

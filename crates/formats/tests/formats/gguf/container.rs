@@ -159,6 +159,26 @@ fn vector(name: &str, len: u64, kind: u32, offset: u64) -> Vec<u8> {
     .concat()
 }
 
+/// That count stands where safetensors has the `{` of its header.
+#[test]
+fn a_file_of_123_tensors_is_not_taken_for_safetensors() {
+    let tensors = Vec::from_iter((0..123).map(|index| vector(&format!("w{index}"), 0, 0, 0)));
+    let bytes = file(&[], &tensors);
+    assert_eq!(bytes[8], b'{');
+    assert_eq!(gguf::read(Bytes::new(bytes)).unwrap().entries().len(), 123);
+}
+
+#[test]
+fn attached_metadata_replaces_the_old() {
+    let mut store = Store::default();
+    for key in ["old", "new"] {
+        let mut metadata = Metadata::default();
+        metadata.insert(key, "text");
+        metadata.attach_to(&mut store);
+    }
+    assert_eq!(Vec::from_iter(store.metadata().keys()), ["new"]);
+}
+
 #[test]
 fn damage_and_limits_are_named() {
     let array = |kind: u32, count: u64| [&kind.to_le_bytes()[..], &count.to_le_bytes()].concat();

@@ -92,6 +92,23 @@ fn the_reference_files_become_the_checkpoints() {
 }
 
 #[test]
+fn a_description_travels_both_ways_and_other_metadata_is_named() {
+    let mut checkpoint = sample("models/llama");
+    let strings = [("general.license", "mit"), ("trainer", "ours")];
+    checkpoint.metadata_mut().extend(strings.map(|(key, text)| (key.into(), text.into())));
+    let (file, notes) = written(&checkpoint, &keep()).unwrap();
+    assert!(notes.contains("trainer") && !notes.contains("general.license"), "{notes}");
+    let back = gguf::to_hugging_face(&gguf::read(Bytes::new(file)).unwrap()).unwrap();
+    assert_eq!(back.store.metadata()["general.license"], "mit");
+}
+
+#[test]
+fn a_transposed_matrix_is_not_passed_off_as_a_checkpoints() {
+    let model = sample("models/llama/model.gguf").transposed(&["blk.0.attn_q.weight"]).unwrap();
+    assert_fails(gguf::to_hugging_face(&model), "transposed");
+}
+
+#[test]
 fn an_engine_gets_the_matrices_where_they_are_mapped() {
     let file = sample("models/llama/model.gguf");
     let (noted, _) = gguf::in_place(&file).unwrap();
@@ -135,6 +152,8 @@ fn a_model_that_llama_cpp_would_run_wrongly_is_refused() {
             "period",
         ),
         ("llama", "config.json", json!({ "rope_theta": 0 }), "rope_theta"),
+        ("gemma3", "config.json", json!({ "query_pre_attn_scalar": -1 }), "scalar to -1"),
+        ("gemma3", "config.json", json!({ "final_logit_softcapping": 0 }), "softcapping to 0"),
         (
             "gemma3",
             "tokenizer.json",

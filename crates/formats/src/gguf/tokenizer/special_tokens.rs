@@ -1,13 +1,14 @@
-//! The tokens that start, end and pad a text, and the chat templates.
+//! The tokens that start, end and pad a text.
 
 use packmat_tensor::{Bytes, Store};
 use serde_json::{Value, json};
 
 use super::from_json::steps;
-use super::{Kind, Method, PREFIX, Token, Vocabulary};
+use super::{Kind, Method, PREFIX, Token, Vocabulary, templates};
 use crate::Error;
 use crate::gguf::Metadata;
 use crate::gguf::keys::Keys;
+use crate::side_files::GENERATION_FILE;
 use crate::transformer::Config;
 
 /// The keys of the tokens that end a text, the main one first.
@@ -15,12 +16,8 @@ const END_KEYS: [&str; 3] = ["eos_token_id", "eot_token_id", "eom_token_id"];
 /// llama.cpp also stops at these, whatever the keys say.
 const USUAL_ENDS: [&str; 5] =
     ["<|im_end|>", "<|eot_id|>", "<|eom_id|>", "<|endoftext|>", "<end_of_turn>"];
-const TEMPLATE_KEY: &str = "tokenizer.chat_template";
-const TEMPLATE_FILE: &str = "chat_template.jinja";
-/// The name of the template under [`TEMPLATE_KEY`] itself.
-const MAIN_TEMPLATE: &str = "default";
 
-pub(super) struct Roles {
+pub(super) struct SpecialTokens {
     start: Option<u32>,
     /// The main one first.
     ends: Vec<u32>,
@@ -30,7 +27,7 @@ pub(super) struct Roles {
     adds_end: bool,
 }
 
-impl Roles {
+impl SpecialTokens {
     /// `settings` is `tokenizer_config.json`, which goes before `config.json`.
     pub(super) fn of_checkpoint(
         vocabulary: &Vocabulary,
@@ -150,7 +147,7 @@ impl Roles {
         let ends: Vec<u32> = self.ends.iter().copied().chain(usual).collect();
         if !ends.is_empty() {
             let generation = json!({ "bos_token_id": self.start, "eos_token_id": ends });
-            store.insert_file("generation_config.json", Bytes::new(format!("{generation:#}\n")));
+            store.insert_file(GENERATION_FILE, Bytes::new(format!("{generation:#}\n")));
         }
     }
 
@@ -166,69 +163,7 @@ impl Roles {
             "eos_token": text(self.ends.first().copied()),
             "unk_token": text(self.unknown),
             "pad_token": text(self.padding),
-            "chat_template": read_templates(metadata)?,
+            "chat_template": templates::read(metadata)?,
         }))
     }
-}
-
-/// One template as a string, or several as a list.
-fn read_templates(metadata: &Metadata) -> Result<Value, Error> {
-    let keys = Keys::new(metadata, "tokenizer");
-    let main: Option<String> = keys.optional("chat_template")?;
-    let prefix = format!("{TEMPLATE_KEY}.");
-    let mut named = Vec::new();
-    for name in metadata.keys().filter_map(|key| key.strip_prefix(&prefix)) {
-        let template: String = keys.required(&format!("chat_template.{name}"))?;
-        named.push(json!({ "name": name, "template": template }));
-    }
-    if named.is_empty() {
-        return Ok(main.into());
-    }
-    Ok(main
-        .map(|main| json!({ "name": MAIN_TEMPLATE, "template": main }))
-        .into_iter()
-        .chain(named)
-        .collect())
-}
-
-/// Adds the keys for a checkpoint's chat templates, and tells which side files they came from.
-pub(super) fn write_templates(
-    source: &Store,
-    settings: &Value,
-    metadata: &mut Metadata,
-) -> Result<Vec<String>, Error> {
-    let mut templates = std::collections::BTreeMap::new();
-    let listed = &settings["chat_template"];
-    templates.extend(listed.as_str().map(|template| (MAIN_TEMPLATE, template.to_owned())));
-    for one in listed.as_array().into_iter().flatten() {
-        templates.extend(one["name"].as_str().zip(one["template"].as_str().map(String::from)));
-    }
-    let mut files = Vec::new();
-    for (file, _) in source.files() {
-        let further = file
-            .strip_prefix("additional_chat_templates/")
-            .and_then(|rest| rest.strip_suffix(".jinja"));
-        let Some(name) = further.or((file == TEMPLATE_FILE).then_some(MAIN_TEMPLATE)) else {
-            continue;
-        };
-        let Some(bytes) = source.file(file)? else { continue };
-        let text = str::from_utf8(&bytes)
-            .map_err(|error| Error::invalid(format!("{file} is not text: {error}")))?;
-        // Jinja reads all line ends alike.
-        templates.insert(name, text.trim_start_matches('\u{FEFF}').replace("\r\n", "\n"));
-        files.push(file.to_owned());
-    }
-    if let Some(main) = templates.remove(MAIN_TEMPLATE) {
-        metadata.insert(TEMPLATE_KEY, main);
-    }
-    if !templates.is_empty() {
-        metadata.insert(
-            "tokenizer.chat_templates",
-            Vec::from_iter(templates.keys().map(|&name| name.to_owned())),
-        );
-    }
-    for (name, template) in templates {
-        metadata.insert(&format!("{TEMPLATE_KEY}.{name}"), template);
-    }
-    Ok(files)
 }
