@@ -51,3 +51,9 @@ pub fn on_one_thread<T: Send>(work: impl FnOnce() -> T + Send) -> T {
         LazyLock::new(|| rayon::ThreadPoolBuilder::new().num_threads(1).build().unwrap());
     POOL.install(work)
 }
+
+/// Makes the Rust code of the manual compile as part of the tests.
+#[cfg(doctest)]
+#[doc = include_str!("../../README.md")]
+#[doc = include_str!("../../docs/first-engine.md")]
+struct Manual;

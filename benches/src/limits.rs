@@ -55,14 +55,15 @@ impl Kernel for Chains {
 
     #[inline(always)]
     fn run<S: Simd>(self, s: S) {
-        /// Each step multiplies the result of the one before, so that no product can be reused.
+        /// Each step multiplies the result of the one before, so that no product can be reused. It also
+        /// adds to that, so that an instruction that overwrites its sum needs no copy.
         #[inline(always)]
         fn chains<V: Copy>(start: V, step: impl Fn(V, V, V) -> V) {
             let factor = black_box(start);
             let mut sums = black_box([start; CHAINS]);
             for _ in 0..STEPS {
                 for chain in 0..CHAINS {
-                    sums[chain] = step(factor, sums[chain], factor);
+                    sums[chain] = step(factor, sums[chain], sums[chain]);
                 }
             }
             black_box(sums);

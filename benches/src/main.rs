@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 
 const BUDGET: Duration = Duration::from_millis(8);
 /// Targets take turns, so that a slow moment of the machine does not single one out.
-const ROUNDS: usize = 16;
+const ROUNDS: usize = 8;
 
 fn main() -> ExitCode {
     let (flags, filters): (Vec<String>, Vec<String>) =

@@ -109,7 +109,7 @@ fn dense() {
             )
         };
         report(
-            format!("No cliff from M=1 to 64, {precision}"),
+            format!("M=1 to 64, {precision}: a batch's time over a smaller one's, at worst"),
             Codec::ALL.iter().copied().map(worst).fold(1.0, f64::min),
         );
     }
@@ -229,7 +229,7 @@ fn sparse() {
         );
     }
     report(
-        "No cliff from batch 1 to 32, sparse".into(),
+        "M=1 to 32, sparse: a batch's time over a smaller one's, at worst".into(),
         cliff(&Product::sparse(&floats), 32).min(cliff(&Product::sparse(&halves), 32)),
     );
 }
