@@ -2,11 +2,11 @@
 
 import json
 import re
-from typing import Any, TypeVar, Unpack
+from typing import Any, TypeVar
 
 import torch
 
-from .._flags import Path, Reading
+from .._flags import Path
 from .._model import Model, open
 from .._native import Error
 from .._tensor import Precision, Tensor
@@ -27,8 +27,8 @@ def load(
     path: Path,
     *,
     precision: Precision = "exact",
+    no_map: bool = False,
     progress: bool | None = None,
-    **reading: Unpack[Reading],
 ) -> AnyModule:
     """Makes `model` run on the file at `path`, for inference on the CPU, and returns it.
 
@@ -41,7 +41,7 @@ def load(
     It raises `Error` if a tensor is missing or does not fit, and leaves the model as it was.
     """
     with Watcher("load") as watcher:
-        store = open(path, **reading)._store
+        store = open(path, no_map=no_map)._store
         file = Model(store.as_transformers_has_it(torch.get_num_threads(), watcher))
     found: list[tuple[Part, Tensor]] = []
     absent: list[Part] = []
