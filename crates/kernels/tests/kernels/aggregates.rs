@@ -61,7 +61,8 @@ fn means_and_sums_take_every_kind_of_input_and_merge() {
                 .all(|&weight| matches!(mean.add(&entries[0], weight), Err(Error::Weight(_))))
         );
         assert!(mean.add(&entries[0].clone().reshaped([131, 9]).unwrap(), 1.0).is_err());
-        check(mean.finish().unwrap(), &|n| (n as f64 + 1.0) / 45.0);
+        let total_weight = (1..=entries.len()).sum::<usize>() as f64;
+        check(mean.finish().unwrap(), &|n| (n as f64 + 1.0) / total_weight);
         check(sum.finish().unwrap(), &|_| 1.0);
     }
     assert!(WeightedMean::new([1]).unwrap().finish().is_err());

@@ -1,5 +1,6 @@
 //! The bound of each precision, row by row, on inputs that are made to break it.
 
+use packmat_codecs::vector::{Decoder, StreamFormat, WithFormat};
 use packmat_kernels::{Precision, Product, Target};
 use packmat_tensor::{Codec, Matrix, Stream, Tensor};
 
@@ -212,11 +213,22 @@ fn infinities_give_what_they_give_exactly() {
     });
 }
 
+/// Whether a codec has a decoder to 8-bit integers.
+struct HasBytes;
+
+impl WithFormat for HasBytes {
+    type Output = bool;
+
+    fn call<F: StreamFormat>(self) -> bool {
+        F::Bytes::EXISTS
+    }
+}
+
 /// Otherwise the other tests would pass on exact products alone.
 #[test]
 fn integers_are_really_used() {
     for_each_codec(ROWS, 4096, 0.05, |weights| {
-        let has_integers = weights.codec().group_len() > 1;
+        let has_integers = weights.codec().with_format(HasBytes);
         for batch in [1, 64].into_iter().filter(|&batch| has_integers || batch > 1) {
             let x = gaussian(batch * 4096, 1.0, 29);
             let expected = plain_product(&x, &decoded(weights), 4096);
