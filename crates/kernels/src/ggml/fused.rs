@@ -68,7 +68,6 @@ impl Fused<'_, '_> {
         let scheme = const { Scheme::of(&T::LAYOUT) };
         let row_bytes = outputs.matrix.row_bytes();
         let terms = outputs.lists[0].all();
-        // The strip's share of the next one is asked for with each span, in the order of memory.
         let span_bytes = S::LANES * T::LAYOUT.block_bytes / T::LAYOUT.spans();
         let mut totals = [[s.splat(0.0); 1]; SLOTS];
         for (row, strip) in rows.step_by(S::LANES).zip(bytes.chunks_exact(S::LANES * row_bytes)) {
@@ -82,12 +81,7 @@ impl Fused<'_, '_> {
                     block,
                     #[inline(always)]
                     |index, span| {
-                        for line in 0..span_bytes.div_ceil(CACHE_LINE) {
-                            s.prefetch_far(
-                                strip,
-                                strip.len() + index * span_bytes + line * CACHE_LINE,
-                            );
-                        }
+                        prefetch_share(s, strip, index, span_bytes);
                         let mut term;
                         loop {
                             (term, rest) = rest.split_first().expect("each span has a last term");
@@ -100,6 +94,24 @@ impl Fused<'_, '_> {
                 );
             }
             outputs.write(s, 0, row, &totals);
+        }
+    }
+}
+
+/// Asks for as many bytes of the next strip as span `index` has in this one.
+///
+/// Memory is fastest when it is read in order, and in more than one place. So the bytes come from the
+/// two halves of that strip, and not from each of its rows.
+#[inline(always)]
+fn prefetch_share<S: Simd>(s: S, strip: &[u8], index: usize, span_bytes: usize) {
+    const STREAMS: usize = 2;
+    /// A strip's first span needs its last row, which would otherwise have only just been asked for.
+    const LEAD_BYTES: usize = 8192;
+    let share = span_bytes.div_ceil(STREAMS);
+    for stream in 0..STREAMS {
+        let start = strip.len() + LEAD_BYTES + stream * (strip.len() / STREAMS) + index * share;
+        for line in 0..share.div_ceil(CACHE_LINE) {
+            s.prefetch_far(strip, start + line * CACHE_LINE);
         }
     }
 }
