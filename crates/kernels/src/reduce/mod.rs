@@ -2,13 +2,14 @@
 //!
 //! An operand is a [`Stream`], or a slice of f32, f16 or bf16.
 
+mod bf16_sum;
 mod driver;
 mod sums;
 
 use driver::drive;
 pub use driver::{Reduction, reduce, reduce_pairs};
-use packmat_codecs::Stream;
 use packmat_codecs::vector::Order;
+use packmat_codecs::{Codec, Stream};
 pub use packmat_simd::Simd;
 use packmat_simd::Target;
 use sums::{Compensated, Narrow, Products, Squares, Term, Values, Wide};
@@ -33,7 +34,7 @@ pub enum Accumulation {
 
 /// The sum of the values.
 pub fn sum<'a>(target: Target, values: impl Into<Stream<'a>>, accumulation: Accumulation) -> f64 {
-    total_of_one::<Values>(target, values.into(), accumulation, 1)
+    sum_of_stream(target, values.into(), accumulation)
 }
 
 /// The sum of the values' squares.
@@ -65,6 +66,16 @@ fn for_f64(target: Target) -> Target {
 }
 
 // These are not generic over the caller's operands, so that they are compiled once, here.
+
+fn sum_of_stream(target: Target, values: Stream<'_>, accumulation: Accumulation) -> f64 {
+    if accumulation == Accumulation::F64
+        && let Some(bytes) = values.plain_bytes(Codec::Bf16)
+        && let Some(total) = bf16_sum::of_finite(for_f64(target), bytes)
+    {
+        return total;
+    }
+    total_of_one::<Values>(target, values, accumulation, 1)
+}
 
 #[inline(never)]
 fn total_of_one<T: Term>(

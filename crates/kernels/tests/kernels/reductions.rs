@@ -1,6 +1,6 @@
 use packmat_kernels::Target;
 use packmat_kernels::reduce::{Accumulation, dot, sum, sum_of_squares};
-use packmat_tensor::{Codec, Stream, Tensor};
+use packmat_tensor::{Codec, Stream, Tensor, bf16};
 use rand::{Rng, SeedableRng, rngs::SmallRng};
 
 use crate::{gaussian, plain_product, targets};
@@ -73,6 +73,39 @@ fn nan_and_infinity_come_through() {
         }
     }
     assert!(dot(Target::default(), &[1f32][..], &[1f32; 2][..], Accumulation::F64).is_err());
+}
+
+/// The f64 sum of `len` bf16 values that are `usual`, but for some at given places.
+fn sum_of_bf16(target: Target, len: usize, usual: f32, others: &[(usize, bf16)]) -> f64 {
+    let mut values = vec![bf16::from_f32(usual); len];
+    others.iter().for_each(|&(at, value)| values[at] = value);
+    sum(target, &values[..], Accumulation::F64)
+}
+
+#[test]
+fn every_bf16_is_widened_exactly_at_any_place() {
+    for target in targets() {
+        // Every exponent of both signs, with the least mantissa, the next and the greatest.
+        for bits in (0..=u16::MAX).filter(|bits| matches!(bits % 128, 0 | 1 | 127)) {
+            let value = bf16::from_bits(bits);
+            let expected = f64::from(f32::from_bits(u32::from(bits) << 16));
+            let at = usize::from(bits) % 71;
+            let got = sum_of_bf16(target, 71, 0.0, &[(at, value)]);
+            assert!(got == expected || got.is_nan() && expected.is_nan(), "{value} on {target}");
+        }
+    }
+}
+
+#[test]
+fn bf16_sums_have_the_range_and_the_digits_of_f64() {
+    for target in targets() {
+        let largest = bf16::MAX.to_f32();
+        assert_eq!(sum_of_bf16(target, 200, largest, &[]), 200.0 * f64::from(largest));
+        let huge = bf16::from_f32((1u64 << 40) as f32);
+        assert_eq!(sum_of_bf16(target, 200, 1.0, &[(0, huge), (129, -huge)]), 198.0);
+        let infinities = [(3, bf16::INFINITY), (100, bf16::NEG_INFINITY)];
+        assert!(sum_of_bf16(target, 200, 1.0, &infinities).is_nan());
+    }
 }
 
 /// Values are multiples of 2^-40, so sums of their products are exact in an i128 of 2^-80.
