@@ -32,15 +32,24 @@ impl MultiplyAdd {
         }
     }
 
-    /// Operations per second on registers, counting a multiplication and an addition as two.
+    /// Operations per second on registers.
     pub fn peak(self, target: Target) -> f64 {
+        self.operations(target) as f64 / best_seconds(BUDGET, || self.run(target))
+    }
+
+    /// Runs nothing but this instruction, for some tens of microseconds.
+    pub fn run(self, target: Target) {
+        target.run(Chains(self));
+    }
+
+    /// Those of one [`run`](Self::run), counting a multiplication and an addition as two.
+    pub fn operations(self, target: Target) -> usize {
         let per_lane = match self {
             Self::Floats => 2,
             Self::Shorts => 4,
             Self::Bytes => 8,
         };
-        let seconds = best_seconds(BUDGET, || target.run(Chains(self)));
-        (per_lane * STEPS * CHAINS * target.lanes()) as f64 / seconds
+        per_lane * STEPS * CHAINS * target.lanes()
     }
 }
 

@@ -184,7 +184,6 @@ fn encoders_and_opening(peak: f64) {
 fn sparse() {
     // Lyra's own code runs on AVX2.
     let target: Target = "avx2".parse().unwrap_or_default();
-    let peak = MultiplyAdd::Floats.peak(target);
     let [rows, cols] = GRU_SHAPE;
     let [floats, halves, fixed] = [DType::F32, DType::Bf16, DType::Fixed16(Fixed::new(4).unwrap())]
         .map(|dtype| gru_layer(dtype, 1.0 / 16.0));
@@ -202,22 +201,24 @@ fn sparse() {
         let mut y = vec![0.0; batch * rows];
         let raw = vec![1000; batch * cols];
         let mut raw_y = vec![0; batch * rows];
-        let seconds = in_turns(4, |index| match index {
+        let seconds = in_turns(5, |index| match index {
             0 => Product::sparse(&floats).target(target).apply(&x, &mut y).unwrap(),
             1 => Product::sparse(&halves).target(target).apply(&x, &mut y).unwrap(),
             2 => integers.apply(&raw, &mut raw_y).unwrap(),
+            3 => MultiplyAdd::Floats.run(target),
             _ => x
                 .chunks(cols)
                 .zip(y.chunks_mut(rows))
                 .for_each(|(x, y)| sprs::prod::mul_acc_mat_vec_csr(csr.view(), x, y)),
         });
+        let peak = MultiplyAdd::Floats.operations(target) as f64 / seconds[3];
         for (name, seconds) in ["f32", "bf16", "fixed16"].iter().zip(&seconds) {
             report(
                 format!("Sparse {name}, batch {batch}, of the FMA peak on {target}"),
                 (2 * batch * rows * cols / 16) as f64 / seconds / peak,
             );
         }
-        report(format!("Sparse f32, batch {batch}, against sprs"), seconds[3] / seconds[0]);
+        report(format!("Sparse f32, batch {batch}, against sprs"), seconds[4] / seconds[0]);
 
         let half_full = gru_layer(DType::Bf16, 0.5);
         let dense = Tensor::encode(Codec::Bf16, GRU_SHAPE, &values).unwrap();
