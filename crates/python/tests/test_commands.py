@@ -51,6 +51,12 @@ def test_a_path_without_a_suffix_is_a_folder(packed):
     assert Path("new/model.safetensors").is_file()
 
 
+def test_an_existing_file_without_a_suffix_is_no_folder(packed):
+    Path("weights").write_bytes(b"old")
+    packmat.unpack(packed, Path("weights"))
+    assert "layer.weight" in packmat.open("weights")
+
+
 def test_options_reach_the_file(arrays):
     packmat.pack(arrays, "turned.sbs", transpose="*.weight", codec="keep")
     turned = packmat.open("turned.sbs")["layer.weight"]

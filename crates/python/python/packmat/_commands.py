@@ -84,7 +84,7 @@ def unpack(
     ends in `/`, or a `Path` without a suffix. `packmat help unpack` describes all the options.
     """
     # `pathlib` drops the slash that would mark a folder.
-    if isinstance(output, PurePath) and not output.suffix:
+    if isinstance(output, PurePath) and not output.suffix and not os.path.exists(output):
         output = os.path.join(output, "")
     options = flags(
         reading,
