@@ -181,6 +181,25 @@ fn only_the_start_of_a_long_text_is_read() {
     }
 }
 
+#[test]
+fn a_text_is_the_same_however_its_lines_end() {
+    let folder = tempfile::tempdir().unwrap();
+    let folder = folder.path();
+    let (mut checkpoint, _) = tiny(1, &json!({}));
+    let tokenizer = json!({
+        "model": { "type": "BPE", "vocab": { "a": 2, "\n": 3, "\r": 4 }, "merges": [] },
+    });
+    checkpoint.insert_file("tokenizer.json", Bytes::new(tokenizer.to_string()));
+    write(folder, &checkpoint, &exact());
+    let eval = |line: &str| {
+        std::fs::write(folder.join("text"), line.repeat(10)).unwrap();
+        report(folder, &["eval", "model.sbs", "--text", "text"])
+    };
+    assert_ne!(eval("aaa"), eval("aa\n"));
+    assert_eq!(eval("aa\r\n"), eval("aa\n"));
+    assert_eq!(eval("aa\r"), eval("aa\n"));
+}
+
 fn smollm2_and_reference() -> (PathBuf, PathBuf) {
     let [models, reference] = ["PACKMAT_MODELS", "PACKMAT_REFERENCE"]
         .map(|name| PathBuf::from(std::env::var_os(name).expect(name)));

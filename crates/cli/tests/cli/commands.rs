@@ -215,6 +215,28 @@ fn unpack_writes_the_type_and_the_format_that_were_asked_for() {
 }
 
 #[test]
+fn bench_names_a_matrix_that_it_skips() {
+    let desk = Desk::new();
+    desk.save("w.safetensors", [waves("w", &[8, 64]), entry("ids", &[2, 2], vec![1i64; 4])]);
+    desk.notes_all("bench w.safetensors", &["skipped 1 matrix", "\"ids\" in i64"]);
+}
+
+#[test]
+fn an_extension_chooses_the_format_in_any_case() {
+    let desk = Desk::new();
+    desk.save("w.safetensors", [waves("w", &[8, 64])]);
+    desk.run("unpack w.safetensors -o W.NPY");
+    assert!(desk.read("W.NPY").starts_with(b"\x93NUMPY"));
+}
+
+#[test]
+fn an_old_file_of_no_known_model_asks_for_the_flag() {
+    let desk = Desk::new();
+    desk.write("old.sbs", include_bytes!("../../../formats/tests/data/gemma/sbs/v0.1.4_notoc.sbs"));
+    desk.fails("unpack old.sbs -o out/", &["the model must be named", "use --model"]);
+}
+
+#[test]
 fn nothing_is_clipped_or_skipped_unseen() {
     let desk = Desk::new();
     let wide = [entry("d", &[2], vec![0.5, 1e300]), entry("n", &[1], vec![16_777_217i64])];
