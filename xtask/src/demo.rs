@@ -16,9 +16,7 @@ pub(crate) fn run(model: &Path) -> Result<()> {
     pack.args([model, &packed]);
 
     if llm("generate --tokens 1 --prompt Hello").arg(model).read().is_err() {
-        println!(
-            "Without packmat-llm there is no calibration, so this model is packed into 8 bits."
-        );
+        println!("packmat-llm cannot run this model to calibrate it, so it is packed into 8 bits.");
         return pack.run();
     }
     println!("Calibrating on a few texts that the model writes itself.");

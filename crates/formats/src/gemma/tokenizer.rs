@@ -4,6 +4,7 @@ use packmat_tensor::{Bytes, Key, Store};
 
 use super::TOKENIZER_KEY;
 use crate::Error;
+use crate::recognize::is_lfs_pointer;
 use crate::side_files::SENTENCEPIECE_FILE;
 
 /// The blob of a model that runs on token ids.
@@ -33,9 +34,8 @@ pub(super) fn move_into_blob(store: &mut Store) -> Result<Option<&'static str>, 
 
 /// gemma.cpp aborts on a tokenizer that does not parse.
 fn checked(bytes: Bytes) -> Result<Bytes, Error> {
-    let text = String::from_utf8_lossy(&bytes[..bytes.len().min(32)]);
-    let mistakes = ["{", "\u{FEFF}", "<", "version https://git-lfs"];
-    if bytes.is_empty() || mistakes.iter().any(|start| text.starts_with(start)) {
+    let is_markup = ["{", "\u{FEFF}", "<"].iter().any(|start| bytes.starts_with(start.as_bytes()));
+    if bytes.is_empty() || is_markup || is_lfs_pointer(&bytes) {
         return Err(Error::unsupported(
             "the tokenizer is empty, JSON, HTML or a Git LFS pointer; gemma.cpp needs the SentencePiece tokenizer.model",
         ));

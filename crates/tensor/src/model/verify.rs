@@ -11,7 +11,7 @@ use crate::{DType, Entry, Error, Progress, Store};
 
 /// A tensor with values that are no finite numbers.
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
+#[doc(hidden)]
 pub struct NonFinite {
     /// The tensor.
     pub name: String,
@@ -55,6 +55,7 @@ impl Store {
     /// # Errors
     ///
     /// It fails as that does.
+    #[doc(hidden)]
     pub fn verify_and_list_non_finite(
         &self,
         progress: &dyn Progress,
