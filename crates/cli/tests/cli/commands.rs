@@ -218,7 +218,7 @@ fn unpack_writes_the_type_and_the_format_that_were_asked_for() {
 fn bench_names_a_matrix_that_it_skips() {
     let desk = Desk::new();
     desk.save("w.safetensors", [waves("w", &[8, 64]), entry("ids", &[2, 2], vec![1i64; 4])]);
-    desk.notes_all("bench w.safetensors", &["skipped 1 matrix", "\"ids\" in i64"]);
+    desk.notes_all("bench w.safetensors", &["skipped 1 matrix", "\"ids\" in int64"]);
 }
 
 #[test]
