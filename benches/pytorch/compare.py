@@ -79,7 +79,7 @@ def main() -> None:
         f"torch {torch.__version__}, Transformers {transformers.__version__}, "
         f"{torch.get_num_threads()} threads\n"
     )
-    print("| Model | Weights | File, MB | In a second | Against f32 | Divergence |")
+    print("| Model | Weights | File, MB | Speed, per second | Against f32 | Divergence |")
     print("|" + " --- |" * 6)
     for name in arguments.models or SUBJECTS:
         with tempfile.TemporaryDirectory() as folder:
