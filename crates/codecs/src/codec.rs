@@ -48,6 +48,7 @@ macro_rules! codec {
                 }
             }
 
+            #[inline]
             fn geometry(self) -> Geometry {
                 match self {
                     $(Self::$variant => crate::$module::$variant::GEOMETRY,)+
@@ -73,6 +74,7 @@ impl Codec {
     }
 
     /// The size of a stream of `values` values, or `usize::MAX` if that overflows.
+    #[inline]
     pub fn stream_bytes(self, values: usize) -> usize {
         self.geometry().stream_bytes(values)
     }

@@ -110,10 +110,13 @@ impl<'a> Stream<'a> {
 
     /// The bytes of the values, if they have no scale and are in `codec`, which has no groups.
     #[doc(hidden)]
+    // Inlined, the sizes of a known codec need no division, which short sums would feel.
+    #[inline(always)]
     pub fn plain_bytes(self, codec: Codec) -> Option<&'a [u8]> {
-        let is_plain = self.codec == codec && self.scale == 1.0;
-        is_plain
-            .then(|| &self.bytes[codec.stream_bytes(self.start)..][..codec.stream_bytes(self.len)])
+        if self.codec != codec || self.scale != 1.0 {
+            return None;
+        }
+        Some(&self.bytes[codec.stream_bytes(self.start)..][..codec.stream_bytes(self.len)])
     }
 
     /// The bytes of the whole stream that this is a slice of, and the position of this slice's

@@ -81,6 +81,7 @@ impl Geometry {
     }
 
     /// The size of a stream of `values` values, or `usize::MAX` if that overflows.
+    #[inline]
     pub fn stream_bytes(self, values: usize) -> usize {
         let rest = self.place_in_group(values);
         let last = match self.header_bytes {

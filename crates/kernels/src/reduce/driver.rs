@@ -102,7 +102,7 @@ impl<R: Reduction<N>, const N: usize> Kernel for Drive<'_, R, N> {
         let mut gain = 1.0;
         let mut done = 0;
         if N == 1 && order == Order::Any {
-            let blocks = bf16_for_registers(streams[0]).chunks_exact(2 * vector_bytes);
+            let blocks = bf16_for_registers(&streams[0]).chunks_exact(2 * vector_bytes);
             done = blocks.len() * 4 * S::LANES;
             for block in blocks {
                 let values = split_bf16(s, [s.load_int(block), s.load_int(&block[vector_bytes..])]);
@@ -111,12 +111,12 @@ impl<R: Reduction<N>, const N: usize> Kernel for Drive<'_, R, N> {
                 }
             }
         }
-        for part in parts(done..streams[0].len(), STAGE) {
+        for part in parts(done..streams[0].len(), part_len(&streams)) {
             let firsts;
-            (firsts, gain) = stage(target, streams[0], &part, order, R::PADDING, first_stage);
+            (firsts, gain) = stage(target, &streams[0], &part, order, R::PADDING, first_stage);
             let lasts = match N {
                 1 => firsts,
-                _ => stage(target, streams[N - 1], &part, Order::Kept, R::PADDING, last_stage).0,
+                _ => stage(target, &streams[N - 1], &part, Order::Kept, R::PADDING, last_stage).0,
             };
             for (firsts, lasts) in firsts
                 .chunks_exact(ways * vector_bytes)
@@ -133,10 +133,21 @@ impl<R: Reduction<N>, const N: usize> Kernel for Drive<'_, R, N> {
     }
 }
 
+/// How many values to take at a time. Whole blocks of f32 are read where they lie, so they need no
+/// stage, and one loop can take them all.
+#[inline(always)]
+fn part_len(streams: &[Stream<'_>]) -> usize {
+    let mut needs_decoding = false;
+    for stream in streams {
+        needs_decoding |= stream.plain_bytes(Codec::F32).is_none();
+    }
+    if needs_decoding { STAGE } else { (streams[0].len() / MAX_BLOCK).max(1) * MAX_BLOCK }
+}
+
 /// The bytes of a stream of bf16, or else none. Those take one instruction to decode, which on other
 /// cores than a Zen costs less than the way through the cache.
 #[inline(never)]
-fn bf16_for_registers(stream: Stream<'_>) -> &[u8] {
+fn bf16_for_registers<'a>(stream: &Stream<'a>) -> &'a [u8] {
     stream.plain_bytes(Codec::Bf16).filter(|_| Core::detect() == Core::Other).unwrap_or_default()
 }
 
@@ -144,7 +155,7 @@ fn bf16_for_registers(stream: Stream<'_>) -> &[u8] {
 #[inline(never)]
 fn stage<'a>(
     target: Target,
-    stream: Stream<'a>,
+    stream: &Stream<'a>,
     part: &Range<usize>,
     order: Order,
     padding: f32,

@@ -13,12 +13,13 @@ fn every_length_offset_and_pair_of_codecs() {
     let encode = |seed| {
         Codec::ALL
             .iter()
-            .map(move |&codec| Tensor::encode(codec, [1500], &gaussian(1500, 2.0, seed)).unwrap())
+            .map(move |&codec| Tensor::encode(codec, [4500], &gaussian(4500, 2.0, seed)).unwrap())
     };
     let firsts: Vec<_> = encode(1).collect();
     let seconds: Vec<_> = encode(2).collect();
     for target in targets() {
-        for len in (0..=5 * target.lanes()).chain([700, 1201]) {
+        // The longest are decoded in several parts, and 4200 pairs each codec with itself.
+        for len in (0..=5 * target.lanes()).chain([700, 1201, 4200, 4201]) {
             for (index, first) in firsts.iter().enumerate() {
                 let a =
                     first.stream().unwrap().slice(len * 37 % 299..len * 37 % 299 + len).unwrap();
@@ -83,7 +84,7 @@ fn sum_of_bf16(target: Target, len: usize, usual: f32, others: &[(usize, bf16)])
 }
 
 #[test]
-fn every_bf16_is_widened_exactly_at_any_place() {
+fn bf16_of_every_exponent_and_sign_is_widened_exactly() {
     for target in targets() {
         // Every exponent of both signs, with the least mantissa, the next and the greatest.
         for bits in (0..=u16::MAX).filter(|bits| matches!(bits % 128, 0 | 1 | 127)) {
