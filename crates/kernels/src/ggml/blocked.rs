@@ -9,10 +9,10 @@ use packmat_simd::{Extras, KernelFor, Simd};
 
 use super::bands::in_whole_bands;
 use super::outputs::Outputs;
+use super::prefetch::prefetch_share;
 use super::scheme::{Scheme, Totals};
 use super::term::{SLOTS, Term};
 use crate::scratch::with_scratch;
-use crate::slices::CACHE_LINE;
 
 /// The vectors of rows in a band. They share each broadcast word of a term.
 pub(super) const STRIPS: usize = 4;
@@ -99,7 +99,7 @@ impl Blocked<'_, '_> {
             for (terms, totals) in lists.iter().zip(&mut *totals) {
                 totals[..terms.slots()].fill([s.splat(0.0); STRIPS]);
             }
-            let mut upcoming = band_bytes;
+            let mut pass = 0;
             for first in (0..spans).step_by(PANEL_SPANS) {
                 let spans = first..spans.min(first + PANEL_SPANS);
                 fill_panel(outputs, band, spans.clone(), panel);
@@ -107,10 +107,8 @@ impl Blocked<'_, '_> {
                     for (span, stored) in
                         spans.clone().zip(panel.chunks_exact(STRIPS * StoredSpan::<S>::LEN))
                     {
-                        for line in 0..share.div_ceil(CACHE_LINE) {
-                            s.prefetch_far(band, upcoming + line * CACHE_LINE);
-                        }
-                        upcoming += share;
+                        prefetch_share(s, band, 0, pass, share);
+                        pass += 1;
                         multiply_span::<S, TERMS>(s, scheme, stored, terms.of_span(span), totals);
                     }
                 }

@@ -8,12 +8,14 @@ use packmat_simd::{Extras, KernelFor, Simd, Strided, Target};
 
 use super::bands::in_whole_bands;
 use super::outputs::Outputs;
+use super::prefetch::prefetch_share;
 use super::scheme::Scheme;
 use super::term::SLOTS;
 use crate::planes::has_room_to_fuse;
-use crate::slices::CACHE_LINE;
 
 const MOST_SLOTS: usize = 4;
+/// A strip's first span needs its last row, which would otherwise have only just been asked for.
+const LEAD_BYTES: usize = 8192;
 
 /// The types that most files have. Each is compiled for every target, so the others do without.
 const fn is_common(codec: Ggml) -> bool {
@@ -81,7 +83,7 @@ impl Fused<'_, '_> {
                     block,
                     #[inline(always)]
                     |index, span| {
-                        prefetch_share(s, strip, index, span_bytes);
+                        prefetch_share(s, strip, LEAD_BYTES, index, span_bytes);
                         let mut term;
                         loop {
                             (term, rest) = rest.split_first().expect("each span has a last term");
@@ -94,24 +96,6 @@ impl Fused<'_, '_> {
                 );
             }
             outputs.write(s, 0, row, &totals);
-        }
-    }
-}
-
-/// Asks for as many bytes of the next strip as span `index` has in this one.
-///
-/// Memory is fastest when it is read in order, and in more than one place. So the bytes come from the
-/// two halves of that strip, and not from each of its rows.
-#[inline(always)]
-fn prefetch_share<S: Simd>(s: S, strip: &[u8], index: usize, span_bytes: usize) {
-    const STREAMS: usize = 2;
-    /// A strip's first span needs its last row, which would otherwise have only just been asked for.
-    const LEAD_BYTES: usize = 8192;
-    let share = span_bytes.div_ceil(STREAMS);
-    for stream in 0..STREAMS {
-        let start = strip.len() + LEAD_BYTES + stream * (strip.len() / STREAMS) + index * share;
-        for line in 0..share.div_ceil(CACHE_LINE) {
-            s.prefetch_far(strip, start + line * CACHE_LINE);
         }
     }
 }

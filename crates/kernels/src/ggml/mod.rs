@@ -22,6 +22,7 @@ mod bands;
 mod blocked;
 mod fused;
 mod outputs;
+mod prefetch;
 mod rounding;
 mod scheme;
 mod term;
