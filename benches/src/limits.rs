@@ -65,30 +65,33 @@ impl Kernel for Chains {
     #[inline(always)]
     fn run<S: Simd>(self, s: S) {
         /// Each step multiplies the result of the one before, so that no product can be reused. It also
-        /// adds to that, so that an instruction that overwrites its sum needs no copy.
+        /// adds to that, so that an instruction that overwrites its sum needs no copy. Without such an
+        /// instruction the product overwrites it, and needing it again would spill registers.
         #[inline(always)]
-        fn chains<V: Copy>(start: V, step: impl Fn(V, V, V) -> V) {
+        fn chains<S: Simd, V: Copy>(start: V, step: impl Fn(V, V, V) -> V) {
             let factor = black_box(start);
             let mut sums = black_box([start; CHAINS]);
             for _ in 0..STEPS {
                 for chain in 0..CHAINS {
-                    sums[chain] = step(factor, sums[chain], sums[chain]);
+                    let sum = sums[chain];
+                    sums[chain] =
+                        if S::HAS_FMA { step(factor, sum, sum) } else { step(sum, factor, factor) };
                 }
             }
             black_box(sums);
         }
         match self.0 {
-            MultiplyAdd::Floats => chains(
+            MultiplyAdd::Floats => chains::<S, _>(
                 s.splat(0.0),
                 #[inline(always)]
                 |a, b, sum| s.mul_add(a, b, sum),
             ),
-            MultiplyAdd::Shorts => chains(
+            MultiplyAdd::Shorts => chains::<S, _>(
                 s.splat_u32(0),
                 #[inline(always)]
                 |a, b, sum| s.dot_i16(a, b, sum),
             ),
-            MultiplyAdd::Bytes => chains(
+            MultiplyAdd::Bytes => chains::<S, _>(
                 s.splat_u32(0),
                 #[inline(always)]
                 |a, b, sum| s.dot_i8(a, b, sum),
