@@ -15,7 +15,7 @@ pub(crate) struct Fuzz {
 
 impl Fuzz {
     pub(crate) fn run(self) -> Result<()> {
-        require("cargo-fuzz", "cargo install cargo-fuzz")?;
+        require("cargo-fuzz", "cargo install --locked cargo-fuzz")?;
         cargo("test --package packmat-formats --test formats mutated")
             .env("PACKMAT_FUZZ_CORPUS", root().join("fuzz/corpus"))
             .run()?;

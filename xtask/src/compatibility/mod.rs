@@ -41,7 +41,7 @@ impl Release {
 
 impl CheckCompatibility {
     pub(crate) fn run(self) -> Result<()> {
-        require("cargo-semver-checks", "cargo install cargo-semver-checks")?;
+        require("cargo-semver-checks", "cargo install --locked cargo-semver-checks")?;
         let source = self.check_out()?;
         check_api(&source)?;
 
