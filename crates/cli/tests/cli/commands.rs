@@ -1,4 +1,5 @@
-use packmat_tensor::{DType, Target};
+use packmat_blobstore::{BlobWriter, Key};
+use packmat_tensor::{Codec, DType, Target};
 use serde_json::json;
 
 use crate::{Desk, entry, waves};
@@ -234,6 +235,20 @@ fn an_old_file_of_no_known_model_asks_for_the_flag() {
     let desk = Desk::new();
     desk.write("old.sbs", include_bytes!("../../../formats/tests/data/gemma/sbs/v0.1.4_notoc.sbs"));
     desk.fails("unpack old.sbs -o out/", &["the model must be named", "use --model"]);
+}
+
+#[test]
+fn an_old_file_whose_nuq_layout_is_unclear_asks_for_the_flag() {
+    let desk = Desk::new();
+    // Zeros are a matrix of this model in both layouts.
+    let zeros = vec![0; Codec::Nuq.stream_bytes(640 * 2048)];
+    let mut file = BlobWriter::new(Vec::new()).unwrap();
+    file.add(Key::new("2linear_w_0").unwrap(), &zeros).unwrap();
+    desk.write("old.sbs", file.finish().unwrap());
+    let inspect = "inspect old.sbs --model gemma3-270m";
+    desk.fails(inspect, &["NUQ layout cannot be told", "use --nuq-layout"]);
+    let report = desk.json(&format!("{inspect} --nuq-layout tables-first"));
+    assert_eq!(report["tensors"][0]["shape"], json!([640, 2048]));
 }
 
 #[test]
