@@ -40,6 +40,11 @@ impl Scheme {
         Self { group_words, has_offsets: layout.has_offsets(), short_words, adds_in_order }
     }
 
+    #[inline(always)]
+    fn has_two_groups(self) -> bool {
+        self.group_words < SPAN_WORDS
+    }
+
     /// Whether the target adds products in 16 bits, which takes two instructions instead of three.
     #[inline(always)]
     fn adds_shorts<S: Simd>(self) -> bool {
@@ -78,7 +83,7 @@ impl Scheme {
         terms: &[Term; TERMS],
         totals: &mut Totals<S, STRIPS>,
     ) {
-        let has_two_groups = self.group_words < SPAN_WORDS;
+        let has_two_groups = self.has_two_groups();
         let mut sums = self.group_sums(s, spans, terms, 0);
         if has_two_groups {
             for term in 0..TERMS {
@@ -124,14 +129,20 @@ impl Scheme {
         let word = term.only_word();
         let group = word / self.group_words;
         let inputs = s.splat_u32(term.word(word));
+        let step = s.splat(term.step());
         for (span, total) in spans.iter().zip(&mut totals[term.slot()]) {
             let mut levels =
                 self.add_products(s, span.levels(word), inputs, self.start(s, term, group));
             if self.adds_shorts::<S>() {
                 levels = add_halves(s, levels, s.splat_u32(0));
             }
-            let scale = s.mul(span.scale(group), s.splat(term.step()));
-            let sum = s.mul_add(s.i32_to_f32(levels), scale, *total);
+            let levels = s.i32_to_f32(levels);
+            // In the order of `multiply`, so that both routes round alike.
+            let sum = if self.has_two_groups() {
+                s.mul_add(s.mul(levels, span.scale(group)), step, *total)
+            } else {
+                s.mul_add(levels, s.mul(span.scale(group), step), *total)
+            };
             *total = self.add_offsets(s, span, term, group, sum);
         }
     }
