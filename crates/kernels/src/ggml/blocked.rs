@@ -18,6 +18,9 @@ use crate::scratch::with_scratch;
 pub(super) const STRIPS: usize = 4;
 /// The spans in a panel: whole blocks of every type.
 const PANEL_SPANS: usize = 8;
+/// A share of the next band is asked for before each turn of so many terms, which are whole tiles on
+/// every target. Longer turns make bursts of requests that stall the core, and shorter ones cost time.
+const TERMS_PER_TURN: usize = 6;
 
 pub(super) fn multiply(mut outputs: Outputs<'_>) {
     let Outputs { target, matrix, lists, .. } = outputs;
@@ -83,7 +86,7 @@ impl Blocked<'_, '_> {
         }
     }
 
-    /// It takes `TERMS` terms at a time.
+    /// It takes a tile of `TERMS` terms at a time.
     #[inline(always)]
     fn multiply_bands<S: Simd, const TERMS: usize>(self, s: S, scheme: Scheme) {
         let Self { outputs, rows, bytes, panel, totals } = self;
@@ -92,14 +95,15 @@ impl Blocked<'_, '_> {
         let totals: &mut [[S::F32; STRIPS]] = bytemuck::cast_slice_mut(totals).as_chunks_mut().0;
         let totals: &mut [Totals<S, STRIPS>] = totals.as_chunks_mut().0;
         let band_bytes = STRIPS * S::LANES * matrix.row_bytes();
-        // Each pass over a span's terms asks for its share of the next band.
-        let share = band_bytes.div_ceil(spans * lists.len());
+        let turns_per_span: usize =
+            lists.iter().map(|terms| terms.slots().div_ceil(TERMS_PER_TURN)).sum();
+        let share = band_bytes.div_ceil(spans * turns_per_span);
 
         for (row, band) in rows.step_by(STRIPS * S::LANES).zip(bytes.chunks_exact(band_bytes)) {
             for (terms, totals) in lists.iter().zip(&mut *totals) {
                 totals[..terms.slots()].fill([s.splat(0.0); STRIPS]);
             }
-            let mut pass = 0;
+            let mut turn = 0;
             for first in (0..spans).step_by(PANEL_SPANS) {
                 let spans = first..spans.min(first + PANEL_SPANS);
                 fill_panel(outputs, band, spans.clone(), panel);
@@ -107,9 +111,18 @@ impl Blocked<'_, '_> {
                     for (span, stored) in
                         spans.clone().zip(panel.chunks_exact(STRIPS * StoredSpan::<S>::LEN))
                     {
-                        prefetch_share(s, band, 0, pass, share);
-                        pass += 1;
-                        multiply_span::<S, TERMS>(s, scheme, stored, terms.of_span(span), totals);
+                        multiply_span::<S, TERMS>(
+                            s,
+                            scheme,
+                            stored,
+                            terms.of_span(span),
+                            totals,
+                            #[inline(always)]
+                            || {
+                                prefetch_share(s, band, 0, turn, share);
+                                turn += 1;
+                            },
+                        );
                     }
                 }
             }
@@ -144,17 +157,21 @@ fn multiply_span<S: Simd, const TERMS: usize>(
     stored: &[f32],
     (terms, outliers): (&[Term], &[Term]),
     totals: &mut Totals<S, STRIPS>,
+    mut before_turn: impl FnMut(),
 ) {
     let strips = four(
         #[inline(always)]
         |strip| StoredSpan::new(s, &stored[strip * StoredSpan::<S>::LEN..]),
     );
-    let (tiles, rest) = terms.as_chunks::<TERMS>();
-    for terms in tiles {
-        scheme.multiply(s, &strips, terms, totals);
-    }
-    for term in rest {
-        scheme.multiply(s, &strips, std::array::from_ref(term), totals);
+    for turn in terms.chunks(TERMS_PER_TURN) {
+        before_turn();
+        let (tiles, rest) = turn.as_chunks::<TERMS>();
+        for terms in tiles {
+            scheme.multiply(s, &strips, terms, totals);
+        }
+        for term in rest {
+            scheme.multiply(s, &strips, std::array::from_ref(term), totals);
+        }
     }
     for term in outliers {
         scheme.multiply_outlier(s, &strips, term, totals);

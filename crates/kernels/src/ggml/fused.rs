@@ -13,7 +13,8 @@ use super::scheme::Scheme;
 use super::term::SLOTS;
 use crate::planes::has_room_to_fuse;
 
-const MOST_SLOTS: usize = 4;
+/// With more, storing a span pays: four strips then share each broadcast word of a term.
+const MOST_SLOTS: usize = 16;
 /// A strip's first span needs its last row, which would otherwise have only just been asked for.
 const LEAD_BYTES: usize = 8192;
 

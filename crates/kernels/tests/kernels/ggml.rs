@@ -8,6 +8,9 @@ use crate::{
     check_product, check_results, gaussian, in_pool, plain_product, relative_rms, results, targets,
 };
 
+/// The least batch that takes the blocked route in every precision.
+pub(crate) const BLOCKED_BATCH: usize = 17;
+
 pub(crate) fn readable() -> impl Iterator<Item = Ggml> {
     Ggml::ALL.iter().copied().filter(|codec| codec.layout().is_ok())
 }
@@ -42,7 +45,8 @@ pub(crate) fn random(codec: Ggml, shape: [usize; 2]) -> Entry {
 fn every_type_by_both_routes() {
     for codec in readable() {
         let weights = random(codec, [17, 256]);
-        for batch in [1, 5] {
+        // An exact input has three planes.
+        for batch in [1, BLOCKED_BATCH.div_ceil(3)] {
             check_product(&weights, &gaussian(batch * 256, 1.0, 1));
         }
     }
@@ -87,7 +91,8 @@ fn outliers_sparse_inputs_and_extreme_magnitudes() {
         x[100] = 1e5;
         x[256 + 117] = -300.0;
         x[512..760].fill(0.0);
-        check_product(&weights, &x);
+        // Twice, so that the exact product takes the blocked route.
+        check_product(&weights, &x.repeat(2));
     }
     let weights = random(Ggml::Q4_0, [16, 64]);
     for deviation in [0.0, 1e-33, 1e-20, 1e20, 1e33] {
@@ -193,11 +198,28 @@ fn ranges_of_scaled_rows_with_bias_and_relu() {
 }
 
 #[test]
-fn results_depend_neither_on_the_threads_nor_on_the_batch() {
+fn results_do_not_depend_on_the_threads() {
     let weights = random(Ggml::Q4_K, [1100, 256]);
     let product = Product::of(&weights).unwrap().precision(Precision::Int8);
-    let x = gaussian(7 * 256, 1.0, 9);
-    let together = in_pool(1, || results(product, &x));
-    assert_eq!(in_pool(3, || results(product, &x)), together);
-    assert_eq!(in_pool(3, || results(product, &x[..256])), together[..1100]);
+    for batch in [BLOCKED_BATCH - 1, BLOCKED_BATCH] {
+        let x = gaussian(batch * 256, 1.0, 9);
+        assert_eq!(in_pool(3, || results(product, &x)), in_pool(1, || results(product, &x)));
+    }
+}
+
+#[test]
+fn results_do_not_depend_on_the_batch_even_with_outliers() {
+    let rows = 16;
+    let cols = 256;
+    let mut x = gaussian(BLOCKED_BATCH * cols, 1.0, 10);
+    x[5] = 123.456;
+    x[60] = -98.765;
+    for codec in readable() {
+        let weights = random(codec, [rows, cols]);
+        for target in targets() {
+            let product = Product::of(&weights).unwrap().target(target).precision(Precision::Int8);
+            let alone = results(product, &x[..cols]);
+            assert_eq!(alone, results(product, &x)[..rows], "{codec} on {target}");
+        }
+    }
 }
