@@ -9,7 +9,7 @@ use crate::race_table::Product;
 
 /// A shared machine can be slow for longer than one type's race takes, so all are run several times.
 const ROUNDS: usize = 3;
-const BATCHES: [usize; 3] = [1, 4, 256];
+const BATCHES: [usize; 4] = [1, 4, 8, 256];
 const TYPES: [&str; 9] =
     ["q8_0", "q6_k", "q5_k", "q5_0", "q4_k", "q4_0", "iq4_nl", "iq4_xs", "mxfp4"];
 

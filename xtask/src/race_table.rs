@@ -57,7 +57,7 @@ impl Product {
 
     /// G weights/s for a small batch, and GOP/s for a large one.
     pub(crate) fn speed(&self) -> f64 {
-        self.weights_per_second / 1e9 * if self.batch <= 4 { 1.0 } else { 2.0 * self.batch as f64 }
+        self.weights_per_second / 1e9 * if self.batch <= 8 { 1.0 } else { 2.0 * self.batch as f64 }
     }
 }
 

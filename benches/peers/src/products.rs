@@ -81,7 +81,7 @@ fn take_turn(
 ) {
     let batch = x.len() / cols;
     // A small batch reads its weights from memory, as a model that generates text does.
-    let distinct = if batch <= 4 { contender.copies } else { 1 };
+    let distinct = if batch <= 8 { contender.copies } else { 1 };
     let products = distinct.max(100_000_000 / (batch * rows * cols));
     y.fill(f32::NAN);
     let start = Instant::now();

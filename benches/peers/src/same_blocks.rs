@@ -29,7 +29,7 @@ pub fn race(name: &str, shape @ [rows, cols]: [usize; 2]) {
             .filter_map(|layout| ggml_contenders::contender(layout, shape, &weights)),
     );
     products::keep_checked_rows(&mut all, cols);
-    for batch in [1, 4, 256] {
+    for batch in [1, 4, 8, 256] {
         products::heat(&all, shape, batch, || ());
     }
 }
