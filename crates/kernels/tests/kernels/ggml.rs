@@ -45,8 +45,7 @@ pub(crate) fn random(codec: Ggml, shape: [usize; 2]) -> Entry {
 fn every_type_by_both_routes() {
     for codec in readable() {
         let weights = random(codec, [17, 256]);
-        // An exact input has three planes.
-        for batch in [1, BLOCKED_BATCH.div_ceil(3)] {
+        for batch in [1, BLOCKED_BATCH] {
             check_product(&weights, &gaussian(batch * 256, 1.0, 1));
         }
     }
@@ -91,8 +90,8 @@ fn outliers_sparse_inputs_and_extreme_magnitudes() {
         x[100] = 1e5;
         x[256 + 117] = -300.0;
         x[512..760].fill(0.0);
-        // Twice, so that the exact product takes the blocked route.
-        check_product(&weights, &x.repeat(2));
+        check_product(&weights, &x);
+        check_product(&weights, &x.repeat(BLOCKED_BATCH.div_ceil(3)));
     }
     let weights = random(Ggml::Q4_0, [16, 64]);
     for deviation in [0.0, 1e-33, 1e-20, 1e20, 1e33] {
@@ -198,12 +197,14 @@ fn ranges_of_scaled_rows_with_bias_and_relu() {
 }
 
 #[test]
-fn results_do_not_depend_on_the_threads() {
+fn results_depend_neither_on_the_threads_nor_on_the_batch() {
     let weights = random(Ggml::Q4_K, [1100, 256]);
     let product = Product::of(&weights).unwrap().precision(Precision::Int8);
     for batch in [BLOCKED_BATCH - 1, BLOCKED_BATCH] {
         let x = gaussian(batch * 256, 1.0, 9);
-        assert_eq!(in_pool(3, || results(product, &x)), in_pool(1, || results(product, &x)));
+        let together = in_pool(1, || results(product, &x));
+        assert_eq!(in_pool(3, || results(product, &x)), together);
+        assert_eq!(in_pool(3, || results(product, &x[..256])), together[..1100]);
     }
 }
 
