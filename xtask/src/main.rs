@@ -65,8 +65,8 @@ enum Task {
     BenchCodecs(codecs::BenchCodecs),
     /// Install the command and the Python package, and use each library, from outside the checkout
     CheckInstall,
-    /// Compare the API, the flags, the JSON keys and the files with an earlier release; needs cargo-semver-checks
-    CheckCompatibility(compatibility::CheckCompatibility),
+    /// Check that the files which the earlier releases write open with the same values
+    CheckCompatibility,
     /// Type-check the crates for Windows and macOS
     CheckPlatforms,
     /// Have llama.cpp load, tokenize and run the GGUF files that packmat writes
@@ -105,7 +105,7 @@ fn main() -> anyhow::Result<()> {
         Task::BenchTorch(task) => task.run(),
         Task::BenchCodecs(task) => task.run(),
         Task::CheckInstall => install::check(),
-        Task::CheckCompatibility(task) => task.run(),
+        Task::CheckCompatibility => compatibility::check(),
         Task::CheckPlatforms => platforms::check(),
         Task::CheckLlamaCpp(task) => task.run(),
         Task::Fuzz(task) => task.run(),

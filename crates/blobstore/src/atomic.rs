@@ -55,7 +55,6 @@ pub struct SyncedFile {
 }
 
 /// What a user should know about a file that was replaced.
-// The causes are text, because an `io::Error` would keep `AtomicFile` from being unwind-safe.
 #[derive(Debug, thiserror::Error)]
 #[doc(hidden)]
 pub enum Caveat {
@@ -64,12 +63,12 @@ pub enum Caveat {
     ThroughLink(PathBuf),
     /// Only a privileged process can give a file away.
     #[error("it could not be given the owner and group of the file that it replaces: {0}")]
-    Owner(String),
+    Owner(io::Error),
     /// Some file systems cannot sync a folder.
     #[error(
         "it is written, but may not survive a power cut, since its folder cannot be synced: {0}"
     )]
-    FolderSync(String),
+    FolderSync(io::Error),
 }
 
 impl AtomicFile {
@@ -107,9 +106,7 @@ impl AtomicFile {
         let (file, temporary) = temporary.into_parts();
         let mut caveats = Vec::new();
         if let Some(old) = old {
-            caveats.extend(
-                copy_owner(&old, &file).err().map(|cause| Caveat::Owner(cause.to_string())),
-            );
+            caveats.extend(copy_owner(&old, &file).err().map(Caveat::Owner));
             file.set_permissions(old.permissions())?;
         }
         Ok(Self {
@@ -161,7 +158,7 @@ impl SyncedFile {
         if cfg!(unix) {
             // The new name survives a power cut only once its folder is on the disk too.
             let synced = fs::File::open(folder(&destination)).and_then(|folder| folder.sync_all());
-            caveats.extend(synced.err().map(|cause| Caveat::FolderSync(cause.to_string())));
+            caveats.extend(synced.err().map(Caveat::FolderSync));
         }
         Ok(caveats)
     }

@@ -1,6 +1,5 @@
 //! What a command needs from the program that runs it.
 
-use packmat_formats::Noted;
 use packmat_tensor::{Progress, Store};
 
 /// The way to the user, through a terminal or through Python.
@@ -17,8 +16,8 @@ pub trait Host: Sync {
     }
 
     /// Passes on the notes that come with a model.
-    fn pass_on(&self, noted: Noted) -> Store {
-        self.note_all(&noted.notes);
-        noted.store
+    fn pass_on(&self, store: Store) -> Store {
+        self.note_all(store.notes());
+        store
     }
 }

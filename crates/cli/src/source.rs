@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use clap::Parser;
 use packmat_formats::gemma::{Model, NuqLayout};
-use packmat_formats::{Format, Noted, OpenOptions, gguf, open_with_notes};
+use packmat_formats::{Format, OpenOptions, gguf};
 use packmat_tensor::{Error, Fixed, Store};
 
 use crate::Host;
@@ -51,14 +51,14 @@ impl ReadingFlags {
         let mut stores = Vec::new();
         let mut notes = Vec::new();
         for path in paths {
-            let opened = open_noted(path, &self.options())?;
-            notes.extend(opened.notes.iter().map(|text| format!("{}: {text}", path.display())));
-            stores.push(opened.store);
+            let opened = open_with_hints(path, &self.options())?;
+            notes.extend(opened.notes().iter().map(|text| format!("{}: {text}", path.display())));
+            stores.push(opened);
         }
         if stores.iter().any(|store| store.get("model.embed_tokens.weight").is_ok()) {
             for (store, path) in stores.iter_mut().zip(paths) {
                 if gguf::is_model(store) {
-                    *store = gguf::to_hugging_face(store)?.store;
+                    *store = gguf::to_hugging_face(store)?;
                     notes.push(format!(
                         "{}: its tensors are taken under Hugging Face's names",
                         path.display()
@@ -77,18 +77,18 @@ impl ReadingFlags {
 
     /// Opens a model, and tells the user what of it is left out.
     pub(crate) fn open(&self, path: &Path, host: &dyn Host) -> Result<Store, Error> {
-        Ok(host.pass_on(open_noted(path, &self.options())?))
+        Ok(host.pass_on(open_with_hints(path, &self.options())?))
     }
 
     /// For a command that takes only some tensors anyway.
     pub(crate) fn open_quietly(&self, path: &Path) -> Result<Store, Error> {
-        Ok(open_noted(path, &self.options())?.store)
+        open_with_hints(path, &self.options())
     }
 }
 
 /// Where an option would help, the error names its flag.
-pub(crate) fn open_noted(path: &Path, options: &OpenOptions) -> Result<Noted, Error> {
-    open_with_notes(path, options).map_err(|error| match error.missing_option() {
+pub(crate) fn open_with_hints(path: &Path, options: &OpenOptions) -> Result<Store, Error> {
+    packmat_formats::open(path, options).map_err(|error| match error.missing_option() {
         Some(option) => Error::invalid(format!("{error}; use --{}", option.replace('_', "-"))),
         None => error,
     })

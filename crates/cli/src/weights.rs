@@ -1,7 +1,7 @@
 //! From any tensor of a file to a product.
 
 use packmat_kernels::{Linear, View};
-use packmat_tensor::{DType, Entry, Error, Layout, Shape};
+use packmat_tensor::{DType, Entry, Error, Shape, TensorLayout};
 
 /// A tensor that has been checked, and is in a form that the kernels take.
 pub struct Weights(Entry);
@@ -14,10 +14,10 @@ impl Weights {
     /// It fails if the checksum does not match.
     pub fn new(entry: &Entry) -> Result<Self, Error> {
         entry.verify_checksum()?;
-        let has_no_kernel = entry.layout() == Layout::Sparse || entry.dtype() == DType::F64;
+        let has_no_kernel = entry.layout() == TensorLayout::Sparse || entry.dtype() == DType::F64;
         let entry = if has_no_kernel { entry.decoded(DType::F32)? } else { entry.clone() };
         // What is computed on demand is computed now, so that no product needs a pool for that.
-        if entry.layout() == Layout::Dense && entry.stored().is_none() {
+        if entry.layout() == TensorLayout::Dense && entry.stored().is_none() {
             entry.tensor()?;
         }
         Ok(Self(entry))

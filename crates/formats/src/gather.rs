@@ -1,6 +1,6 @@
 //! Tensors that are made of runs of other tensors, on demand.
 
-use packmat_tensor::{DType, Entry, Layout, Shape};
+use packmat_tensor::{DType, Entry, Shape, TensorLayout};
 
 use crate::Error;
 
@@ -26,7 +26,7 @@ pub(crate) fn gather(
         .all(|source| (source.dtype(), source.scale()) == (first.dtype(), first.scale()));
     let whole_groups = (runs == 1 || run.is_multiple_of(group))
         && (0..runs).all(|i| place(i).1.is_multiple_of(group));
-    let sources: Vec<Entry> = if alike && whole_groups && first.layout() == Layout::Dense {
+    let sources: Vec<Entry> = if alike && whole_groups && first.layout() == TensorLayout::Dense {
         sources.iter().map(|&source| source.clone()).collect()
     } else {
         sources.iter().map(|source| source.decoded(DType::F32)).collect::<Result<_, _>>()?

@@ -5,6 +5,7 @@
 pub mod chat;
 #[cfg(feature = "safetensors")]
 pub mod checkpoint;
+mod conversion;
 #[cfg(feature = "edgetpu")]
 pub mod edgetpu;
 #[cfg(feature = "fcp")]
@@ -20,7 +21,6 @@ pub mod gguf;
 pub mod json;
 #[cfg(feature = "lyra")]
 pub mod lyra;
-mod noted;
 #[cfg(feature = "npy")]
 pub mod npy;
 mod open;
@@ -33,8 +33,8 @@ pub mod side_files;
 #[doc(hidden)]
 pub mod transformer;
 
-pub use noted::{Conversion, Noted};
-pub use open::{OpenOptions, open, open_calibration, open_with_notes};
+pub use conversion::Conversion;
+pub use open::{OpenOptions, open, open_calibration};
 pub use packmat_tensor as tensor;
 pub use packmat_tensor::{Error, ErrorKind};
 pub use recognize::Format;

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use packmat_tensor::{Bytes, Calibration, Store};
 
-use crate::{Error, Format, Noted};
+use crate::{Error, Format};
 
 /// What some files do not say about themselves, and how to load them.
 #[derive(Clone, Debug, Default)]
@@ -33,6 +33,7 @@ impl OpenOptions {
 }
 
 /// Opens a file or a folder of any [`Format`] with tensors. The one in an `.npy` is named after its file.
+/// [`Store::notes`] tells what was left out or ignored.
 ///
 /// Files are mapped, so nothing may write to them meanwhile: see [`OpenOptions::copy`].
 ///
@@ -42,19 +43,9 @@ impl OpenOptions {
 /// past a limit. If a file leaves open what `options` does not say, the error is
 /// [`Ambiguous`](crate::ErrorKind::Ambiguous).
 pub fn open(path: impl AsRef<Path>, options: &OpenOptions) -> Result<Store, Error> {
-    Ok(open_with_notes(path, options)?.store)
-}
-
-/// Like [`open`], and tells what it left out or ignored.
-///
-/// # Errors
-///
-/// It fails as [`open`] does.
-pub fn open_with_notes(path: impl AsRef<Path>, options: &OpenOptions) -> Result<Noted, Error> {
     let path = path.as_ref();
-    let Noted { store, notes } =
-        read(Format::of(path)?, path, options).map_err(|error| error.in_file(path))?;
-    Ok(Noted { store: store.located(path), notes })
+    let store = read(Format::of(path)?, path, options).map_err(|error| error.in_file(path))?;
+    Ok(store.located(path))
 }
 
 /// Opens the statistics of a model's inputs: packmat's own, or one of llama.cpp's importance matrices.
@@ -81,12 +72,12 @@ pub fn open_calibration(
     opened.map(|store| Calibration::new(store.located(path)))
 }
 
-fn read(format: Format, path: &Path, options: &OpenOptions) -> Result<Noted, Error> {
+fn read(format: Format, path: &Path, options: &OpenOptions) -> Result<Store, Error> {
     Ok(match format {
         #[cfg(feature = "gemma")]
-        Format::Sbs => crate::gemma::read(options.load(path)?, &options.gemma)?.into(),
+        Format::Sbs => crate::gemma::read(options.load(path)?, &options.gemma)?,
         #[cfg(not(feature = "gemma"))]
-        Format::Sbs => Store::from_bytes(options.load(path)?)?.into(),
+        Format::Sbs => Store::from_bytes(options.load(path)?)?,
         #[cfg(feature = "safetensors")]
         Format::Safetensors => crate::safetensors::read_lone_file(path, options)?,
         #[cfg(feature = "safetensors")]
@@ -94,16 +85,16 @@ fn read(format: Format, path: &Path, options: &OpenOptions) -> Result<Noted, Err
         #[cfg(feature = "safetensors")]
         Format::ModelFolder => crate::safetensors::read_folder(path, options)?,
         #[cfg(feature = "gguf")]
-        Format::Gguf => crate::gguf::open(path, options)?.into(),
+        Format::Gguf => crate::gguf::open(path, options)?,
         #[cfg(feature = "npy")]
         Format::Npy => {
             let name = path.file_stem().unwrap_or_default().to_string_lossy();
-            Store::default().with_entries([crate::npy::read(&name, options.load(path)?)?])?.into()
+            Store::default().with_entries([crate::npy::read(&name, options.load(path)?)?])?
         }
         #[cfg(feature = "lyra")]
-        Format::LyraFolder => crate::lyra::read_folder(path, options.lyra_fixed16)?.into(),
+        Format::LyraFolder => crate::lyra::read_folder(path, options.lyra_fixed16)?,
         #[cfg(feature = "fcp")]
-        Format::FcCheckpoint => crate::fcp::read_with_notes(options.load(path)?)?,
+        Format::FcCheckpoint => crate::fcp::read_checkpoint(options.load(path)?)?,
         Format::Tflite => {
             let message = "it is a TensorFlow Lite model, of which packmat reads only the Edge TPU layers, and no tensors";
             return Err(Error::unsupported(message));

@@ -30,7 +30,7 @@ pub use packmat_simd as simd;
 pub use packmat_simd::Target;
 pub use packmat_tensor as tensor;
 pub use precision::Precision;
-pub use product::{Linear, Product, View, look_up_rows};
+pub use product::{Linear, Product, View};
 pub use rows::{Rows, RowsMut};
 pub use sparse::FixedProduct;
 #[doc(hidden)]

@@ -177,8 +177,9 @@ impl fmt::Debug for Model {
 /// The tensors under Hugging Face's names, their config, and the notes on both.
 fn under_usual_names(source: &Store) -> Result<(Store, Config, Vec<String>)> {
     if gguf::Metadata::of(source)?.is_some() {
-        let (noted, config) = gguf::in_place(source)?;
-        return Ok((noted.store, config, noted.notes));
+        let (store, config) = gguf::in_place(source)?;
+        let notes = store.notes().to_vec();
+        return Ok((store, config, notes));
     }
     source.verify_checksums()?;
     let store = match gemma::ModelConfig::of(source)? {

@@ -68,8 +68,7 @@ fn a_quantized_file_runs_as_its_unpacked_checkpoint_does() {
             &open(source),
             &PackOptions::default().codec(Ggml::Q4_0).calibration(calibration),
         );
-        let checkpoint: Store =
-            gguf::to_hugging_face(&open(folder.join("model.gguf"))).unwrap().store;
+        let checkpoint: Store = gguf::to_hugging_face(&open(folder.join("model.gguf"))).unwrap();
         write(folder, &checkpoint, &PackOptions::default().codec(Codec::F32));
 
         let (tokens, original) = tokens_and_logits(model);

@@ -161,12 +161,6 @@ pub trait Simd: Copy + sealed::Sealed {
         self.load(&lanes)
     }
 
-    /// `LANES` values.
-    #[inline(always)]
-    fn load_f64(self, from: &[f64]) -> Self::F64 {
-        read(from)
-    }
-
     /// `4 * LANES` bytes.
     #[inline(always)]
     fn load_int<T: Pod>(self, from: &[T]) -> Self::Int {

@@ -231,7 +231,7 @@ impl Kernel for Floats {
         assert!(lanes::<f64>(x).iter().zip(&values).all(|(&x, &v)| x == v.into()));
         let mut stored = [0.0; 16];
         s.store_f64(x, &mut stored);
-        assert_eq!(lanes::<f64>(s.load_f64(&stored)), lanes::<f64>(x));
+        assert_eq!(stored[..S::LANES], lanes::<f64>(x));
         lanewise(s.add_f64(x, y), x, y, |x: f64, y| x + y);
         lanewise(s.mul_add_f64(x, y, x), x, y, |x: f64, y| x * y + x);
         assert_eq!(s.sum_f64(x), s.sum(a).into());

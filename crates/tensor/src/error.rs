@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::{fmt, io};
 
-use crate::{DType, Layout, Shape, counted};
+use crate::{DType, Shape, TensorLayout, counted};
 
 /// A failure, with the file and the tensor that it concerns.
 pub struct Error(Box<Located>);
@@ -107,9 +107,9 @@ pub enum ErrorKind {
     #[error("it is {found}, not {expected}")]
     WrongLayout {
         /// The layout asked for.
-        expected: Layout,
+        expected: TensorLayout,
         /// The tensor's layout.
-        found: Layout,
+        found: TensorLayout,
     },
     /// A [`Progress`](crate::Progress) asked to stop.
     #[error("interrupted")]

@@ -20,7 +20,7 @@ pub use error::{Error, ErrorKind};
 pub use file::toc;
 pub use half::{bf16, f16};
 pub use model::average::average;
-pub use model::entry::{Entry, Layout};
+pub use model::entry::{Entry, TensorLayout};
 pub use model::store::Store;
 pub use model::weight_file::WeightFile;
 #[doc(hidden)]

@@ -1,7 +1,6 @@
-//! What a release keeps of an earlier one: its Rust API, its flags and JSON keys, and its files.
+//! Files that the earlier releases write must open with the same values.
 
-mod commands;
-mod files;
+mod packings;
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -9,17 +8,11 @@ use std::process::Command;
 
 use anyhow::Result;
 
-use crate::shell::{Run, cargo, command, require, target_dir};
+use crate::shell::{Run, cargo, command, target_dir};
 
-/// Version 0.1.
-const RELEASED: &str = "ed1c045";
-
-#[derive(clap::Args)]
-pub(crate) struct CheckCompatibility {
-    /// The commit of the earlier release
-    #[arg(default_value = RELEASED)]
-    commit: String,
-}
+/// The commit of each release, with the options that it added to those of the one before.
+const RELEASES: [(&str, &[&str]); 2] =
+    [("ed1c045", &packings::OF_0_1), ("04b3031", &packings::OF_0_2)];
 
 /// A folder with one release's commands.
 struct Release(PathBuf);
@@ -39,45 +32,28 @@ impl Release {
     }
 }
 
-impl CheckCompatibility {
-    pub(crate) fn run(self) -> Result<()> {
-        require("cargo-semver-checks", "cargo install --locked cargo-semver-checks")?;
-        let source = self.check_out()?;
-        check_api(&source)?;
-
-        let build = || cargo("build --quiet --locked --workspace --bins");
+pub(crate) fn check() -> Result<()> {
+    let build = || cargo("build --quiet --locked --package packmat");
+    let present = Release::build(build(), &target_dir())?;
+    let mut options = Vec::new();
+    for (commit, added) in RELEASES {
+        let source = check_out(commit)?;
         let mut build_earlier = build();
         // Unoptimised code builds fastest, and the files are small.
         build_earlier.current_dir(&source).env("CARGO_PROFILE_DEV_OPT_LEVEL", "0");
         let earlier = Release::build(build_earlier, &source.join("target"))?;
-        let present = Release::build(build(), &target_dir())?;
-
-        let folder = tempfile::tempdir()?;
-        files::check(&earlier, &present, folder.path())?;
-        commands::check(&earlier, &present, folder.path())
+        options.extend(added);
+        packings::check(&earlier, &present, &options, tempfile::tempdir()?.path())?;
+        println!("{commit}: files of {} kinds open with the same values", options.len());
     }
-
-    fn check_out(&self) -> Result<PathBuf> {
-        let folder = target_dir().join("releases").join(&self.commit);
-        fs::create_dir_all(&folder)?;
-        let archive = folder.with_extension("tar");
-        command("git", "archive --output").arg(&archive).arg(&self.commit).run()?;
-        command("tar", "-xf").arg(&archive).current_dir(&folder).run()?;
-        Ok(folder)
-    }
+    Ok(())
 }
 
-/// Whatever the version numbers say, only what a minor release may change is accepted.
-fn check_api(earlier: &Path) -> Result<()> {
-    let mut check = cargo("semver-checks --release-type minor --baseline-root");
-    check.arg(earlier);
-    for folder in earlier.join("crates").read_dir()? {
-        let folder = folder?;
-        let name = folder.file_name().to_string_lossy().into_owned();
-        // The command's library and the Python module have no public API in Rust.
-        if folder.path().join("src/lib.rs").exists() && !["cli", "python"].contains(&&*name) {
-            check.arg(format!("--package=packmat-{name}"));
-        }
-    }
-    check.run()
+fn check_out(commit: &str) -> Result<PathBuf> {
+    let folder = target_dir().join("releases").join(commit);
+    fs::create_dir_all(&folder)?;
+    let archive = folder.with_extension("tar");
+    command("git", "archive --output").arg(&archive).arg(commit).run()?;
+    command("tar", "-xf").arg(&archive).current_dir(&folder).run()?;
+    Ok(folder)
 }

@@ -3,12 +3,12 @@ use std::path::PathBuf;
 use packmat_console::output::StagedFile;
 use packmat_console::text::visible;
 use packmat_formats::{checkpoint, npy};
-use packmat_kernels::Target;
+use packmat_kernels::{Activation, Target};
 use packmat_tensor::{Buffer, DType, Entry, Shape, Store, Tensor};
 use serde_json::json;
 
 use crate::output::Output;
-use crate::precision::PrecisionFlags;
+use crate::precision::PrecisionFlag;
 use crate::report::Report;
 use crate::source::{ReadingFlags, read_file};
 use crate::{Host, Weights, names};
@@ -37,7 +37,7 @@ pub(crate) struct Apply {
     #[arg(long)]
     relu: bool,
     #[command(flatten)]
-    precision: PrecisionFlags,
+    precision: PrecisionFlag,
     #[command(flatten)]
     reading: ReadingFlags,
 }
@@ -52,7 +52,10 @@ impl Apply {
         let x = npy::read("input", read_file(&self.input)?)
             .map_err(|error| error.in_file(&self.input))?;
         let layer = weights.layer(&self.input.to_string_lossy(), x.shape(), self.untransposed)?;
-        let product = layer.product().relu(self.relu).precision(self.precision.chosen());
+        let product = layer
+            .product()
+            .activation(self.relu.then_some(Activation::Relu))
+            .precision(self.precision.chosen);
         self.note_a_wrong_way(&store, weights.entry(), host);
 
         let [batch, _] = x.shape().rows_and_cols();

@@ -1,12 +1,12 @@
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use packmat_kernels::{Precision, Product, Target, with_ready_threads};
-use packmat_tensor::{Buffer, Entry, Layout, counted};
+use packmat_kernels::{Product, Target, with_ready_threads};
+use packmat_tensor::{Buffer, Entry, TensorLayout, counted};
 use serde_json::json;
 
 use crate::Host;
-use crate::precision::PrecisionFlags;
+use crate::precision::PrecisionFlag;
 use crate::report::Report;
 use crate::source::ReadingFlags;
 
@@ -23,14 +23,14 @@ pub(crate) struct Bench {
     #[arg(long, value_name = "M", default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..=8192))]
     batch: u16,
     #[command(flatten)]
-    precision: PrecisionFlags,
+    precision: PrecisionFlag,
     #[command(flatten)]
     reading: ReadingFlags,
 }
 
 fn has_kernel(entry: &Entry) -> bool {
-    matches!(entry.layout(), Layout::BlockSparse | Layout::Trellis)
-        || entry.layout() == Layout::Dense && entry.dtype().codec().is_some()
+    matches!(entry.layout(), TensorLayout::BlockSparse | TensorLayout::Trellis)
+        || entry.layout() == TensorLayout::Dense && entry.dtype().codec().is_some()
         || matches!(entry.ggml(), Ok(Some(_)))
 }
 
@@ -85,7 +85,7 @@ impl Bench {
             ));
         }
         let product =
-            |entry| Product::of(entry).map(|product| product.precision(self.precision.chosen()));
+            |entry| Product::of(entry).map(|product| product.precision(self.precision.chosen));
         let products = matrices.iter().copied().map(product).collect::<Result<Vec<_>, _>>()?;
         let weights: usize = matrices.iter().copied().map(stored_weights).sum();
         let bytes: usize = matrices.iter().map(|entry| entry.stored_bytes()).sum();
@@ -108,8 +108,7 @@ impl Bench {
             "target": target.name(),
             "threads": threads,
             "batch": batch,
-            "precision": self.precision.chosen().name(),
-            "fast": self.precision.chosen() == Precision::Fast,
+            "precision": self.precision.chosen.name(),
             "matrices": products.len(),
             "weights": weights,
             "seconds": seconds,

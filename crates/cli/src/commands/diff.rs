@@ -2,9 +2,7 @@ use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use packmat_formats::checkpoint;
-use packmat_tensor::{
-    Comparison, Difference, Distortion, Entry, Store, counted, diff, mean_snr_db,
-};
+use packmat_tensor::{Comparison, Difference, Distortion, Store, counted, diff, mean_snr_db};
 use serde_json::json;
 
 use crate::Host;
@@ -69,14 +67,6 @@ fn error(difference: &Difference) -> Option<Distortion> {
     if let Comparison::Values(error) = difference.comparison { Some(error) } else { None }
 }
 
-/// The error of all float values. One counter could outweigh them all, so integers count only in a
-/// model that has nothing else.
-fn together<'a>(measured: impl Iterator<Item = (&'a Entry, Distortion)>) -> Option<Distortion> {
-    let (floats, integers): (Vec<_>, Vec<_>) = measured.partition(|(entry, _)| entry.is_real());
-    let all = if floats.is_empty() { integers } else { floats };
-    all.into_iter().map(|(_, error)| error).reduce(Distortion::merge)
-}
-
 fn row(difference: &Difference) -> [String; 4] {
     let name = difference.name.clone();
     match &difference.comparison {
@@ -116,7 +106,7 @@ fn compare_files<'a>(a: &'a Store, b: &'a Store) -> anyhow::Result<Vec<(&'a str,
 /// The scales themselves are compared only if the `other` model has them too.
 fn with_real_values(store: &Store, other: &Store, host: &dyn Host) -> anyhow::Result<Store> {
     let mut decoded = match checkpoint::with_fp8_decoded(store) {
-        Ok(decoded) => decoded.store,
+        Ok(decoded) => decoded,
         Err(error) => {
             host.note(&format!("FP8 values are compared without their scales: {error}"));
             return Ok(store.clone());
@@ -149,7 +139,7 @@ impl Diff {
         let measured = differences
             .iter()
             .filter_map(|difference| Some((a.get(&difference.name).ok()?, error(difference)?)));
-        let mean = mean_snr_db(measured.clone());
+        let mean = mean_snr_db(measured);
 
         let unequal: Vec<_> = differences
             .iter()
@@ -184,7 +174,6 @@ impl Diff {
         let json = json!({
             "equal": unequal.is_empty(),
             "files_equal": (!self.only.is_given()).then_some(unequal_files.is_empty()),
-            "snr_db": together(measured).map(Distortion::snr_db),
             "mean_snr_db": mean,
             "files": files.iter().map(file_json).collect::<Vec<_>>(),
         });

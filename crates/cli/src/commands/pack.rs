@@ -2,7 +2,7 @@ use std::path::PathBuf;
 use std::str::FromStr;
 
 use packmat_formats::side_files::SENTENCEPIECE_FILE;
-use packmat_formats::{Conversion, Noted, checkpoint, gemma, gguf, open_calibration};
+use packmat_formats::{Conversion, checkpoint, gemma, gguf, open_calibration};
 use packmat_tensor::{BitsPerWeight, Density, Encoding, PackOptions, Store, counted};
 
 use super::packing::{Consumer, Packing};
@@ -11,7 +11,7 @@ use crate::arguments::wrong_usage;
 use crate::names;
 use crate::origin::Origin;
 use crate::report::Report;
-use crate::source::{ReadingFlags, is_array, open_noted, read_file};
+use crate::source::{ReadingFlags, is_array, open_with_hints, read_file};
 
 /// Compress weights into an .sbs or a GGUF file
 #[derive(clap::Args)]
@@ -70,7 +70,8 @@ fn rule<T: FromStr<Err = packmat_tensor::Error>>(text: &str) -> anyhow::Result<(
 
 impl Pack {
     pub(crate) fn run(self, host: &dyn Host) -> anyhow::Result<Report> {
-        let Noted { mut store, mut notes, .. } = self.open()?;
+        let mut store = self.open()?;
+        let mut notes = store.notes().to_vec();
         notes.extend(self.note_on_packed_calibration(&store));
         if let Some(path) = &self.tokenizer {
             store.insert_file(SENTENCEPIECE_FILE, read_file(path)?);
@@ -107,15 +108,15 @@ impl Pack {
         .run(host)
     }
 
-    fn open(&self) -> anyhow::Result<Noted> {
+    fn open(&self) -> anyhow::Result<Store> {
         if let Some(tensors) = &self.given {
-            return Ok(tensors.clone().into());
+            return Ok(tensors.clone().with_notes(Vec::new()));
         }
         let mut reading = self.reading.options();
         if let Some(Encoding::Fixed16(format)) = self.codec {
             reading.lyra_fixed16.get_or_insert(format);
         }
-        Ok(open_noted(&self.source, &reading)?)
+        Ok(open_with_hints(&self.source, &reading)?)
     }
 
     /// Every safetensors file in a folder counts as weights.

@@ -20,7 +20,7 @@ pub(crate) struct Verify {
 impl Verify {
     pub(crate) fn run(self, host: &dyn Host) -> anyhow::Result<Report> {
         let store = self.reading.open(&self.file, host)?;
-        let non_finite = store.verify_and_list_non_finite(&*host.watch(store.value_count()))?;
+        let non_finite = store.verify(&*host.watch(store.value_count()))?;
         packmat_formats::gemma::ModelConfig::of(&store)?;
         if let Some(error) = store.entries().iter().find_map(|entry| entry.expect_readable().err())
         {

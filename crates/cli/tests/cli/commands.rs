@@ -18,7 +18,7 @@ fn a_model_folder_is_packed_checked_multiplied_and_restored() {
     for (codec, least) in [("i8", 45.0), ("sfp", 30.0), ("nuq", 22.0), ("bf16", 50.0)] {
         let report = desk.json(&format!("pack model -o m.sbs --codec {codec}"));
         assert!(
-            report["snr_db"].as_f64().unwrap() > least
+            report["mean_snr_db"].as_f64().unwrap() > least
                 && report["file_bytes"] == desk.read("m.sbs").len(),
             "{report}"
         );
@@ -46,7 +46,8 @@ fn a_model_folder_is_packed_checked_multiplied_and_restored() {
     }
     assert_eq!(desk.json("inspect m.sbs")["config"], json!({ "name": "é" }));
     assert!(
-        desk.json("bench m.sbs --batch 2 --fast")["weights_per_second"].as_f64().unwrap() > 0.0
+        desk.json("bench m.sbs --batch 2 --precision fast")["weights_per_second"].as_f64().unwrap()
+            > 0.0
     );
     desk.run("unpack m.sbs -o back/");
     assert_eq!(
@@ -79,19 +80,15 @@ fn precisions_are_chosen_by_name() {
             / norm(&mut exact.iter().copied())
     };
     assert_eq!(results("--threads 1"), exact);
-    assert_eq!(results("--fast"), results("--precision fast"));
-    assert!(0.0 < error("--fast") && error("--fast") < 1e-3);
-    assert!(error("--fast") < error("--precision int8") && error("--precision int8") < 2e-2);
+    let fast = error("--precision fast");
+    assert!(0.0 < fast && fast < 1e-3);
+    assert!(fast < error("--precision int8") && error("--precision int8") < 2e-2);
 
     let report = desk.json("bench m.sbs --precision int8");
-    assert_eq!((&report["precision"], &report["fast"]), (&json!("int8"), &json!(false)));
-    for (flags, cause) in
-        [("--precision int4", "exact, fast and int8"), ("--fast --precision int8", "--fast")]
-    {
-        let output = desk.command(&format!("bench m.sbs {flags}")).output().unwrap();
-        assert_eq!(output.status.code(), Some(2));
-        assert!(String::from_utf8_lossy(&output.stderr).contains(cause));
-    }
+    assert_eq!(report["precision"], "int8");
+    let output = desk.command("bench m.sbs --precision int4").output().unwrap();
+    assert_eq!(output.status.code(), Some(2));
+    assert!(String::from_utf8_lossy(&output.stderr).contains("exact, fast and int8"));
 }
 
 #[test]

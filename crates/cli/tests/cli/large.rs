@@ -52,7 +52,7 @@ fn real_models_reach_their_snr_and_come_back_whole() {
             .iter()
             .find(|totals| totals["codec"] == codec)
             .unwrap();
-        assert!(matrices["snr_db"].as_f64().unwrap() >= least, "{matrices}");
+        assert!(matrices["mean_snr_db"].as_f64().unwrap() >= least, "{matrices}");
     }
     desk.within_256_mib(&format!("pack {smol} -o m.sbs --bits 3"));
     desk.within_256_mib("unpack m.sbs -o back/");

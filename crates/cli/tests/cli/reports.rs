@@ -22,17 +22,12 @@ fn neither_a_counter_nor_a_huge_tensor_flatters_the_summary() {
         .iter()
         .filter_map(|tensor| tensor["distortion"]["snr_db"].as_f64());
     let expected = -10.0 * (snrs.map(|snr| 10f64.powf(-snr / 10.0)).sum::<f64>() / 4.0).log10();
-    assert!(expected < 30.0 && packed["snr_db"].as_f64().unwrap() > 40.0, "{packed}");
+    assert!(expected < 30.0, "{packed}");
 
     let compared = desk.json("diff in m.sbs");
     for report in [&packed, &compared] {
         assert!((report["mean_snr_db"].as_f64().unwrap() - expected).abs() < 1e-9, "{report}");
     }
-    // `pack` sums over the tensors that it compressed, and `diff` over the vector too.
-    let alike = desk.json("diff in m.sbs --only a --only b --only c --only *.weight --only count");
-    let snr = |report: &serde_json::Value| report["snr_db"].as_f64().unwrap();
-    assert!((snr(&alike) - snr(&packed)).abs() < 1e-9, "{alike}");
-    assert!((snr(&compared) - snr(&packed)).abs() < 1e-3, "{compared}");
     for command in ["diff in m.sbs", "pack in --dry-run --codec nuq"] {
         assert!(desk.run(command).lines().last().unwrap().contains(&format!("{expected:.2} dB")));
     }

@@ -15,7 +15,7 @@ use packmat_tensor::{Codec, DType, Encoding, Entry, PackOptions, Store};
 
 use self::scheme::Scheme;
 use crate::safetensors::WeightSet;
-use crate::{Conversion, Error, Noted};
+use crate::{Conversion, Error};
 
 /// Prepares `source` for [`pack`](packmat_tensor::pack) with `options`.
 ///
@@ -46,7 +46,8 @@ pub fn for_packing(source: &Store, options: &PackOptions) -> Result<Conversion, 
             }
         }
     }
-    let Noted { store, mut notes } = changes.finish()?;
+    let store = changes.finish()?;
+    let mut notes = store.notes().to_vec();
     let was_fp8 = |entry: &&Entry| source.get(entry.name()).is_ok_and(fp8::holds_weights);
     let stored =
         || store.entries().iter().filter(was_fp8).flat_map(|entry| chosen.dtype_for(entry));
@@ -71,7 +72,7 @@ pub fn for_packing(source: &Store, options: &PackOptions) -> Result<Conversion, 
 /// # Errors
 ///
 /// It fails if a scale is missing or does not fit, or if a checksum does not match.
-pub fn with_fp8_decoded(source: &Store) -> Result<Noted, Error> {
+pub fn with_fp8_decoded(source: &Store) -> Result<Store, Error> {
     let mut changes = Changes::new(source);
     for set in WeightSet::all(source) {
         if Scheme::of(source, &set)? == Scheme::Fp8 {
@@ -87,8 +88,9 @@ pub fn with_fp8_decoded(source: &Store) -> Result<Noted, Error> {
 /// # Errors
 ///
 /// It fails as [`with_fp8_decoded`] and [`Store::unpacked`] do.
-pub fn in_dtype(source: &Store, dtype: DType) -> Result<Noted, Error> {
-    let Noted { store: decoded, mut notes } = with_fp8_decoded(source)?;
+pub fn in_dtype(source: &Store, dtype: DType) -> Result<Store, Error> {
+    let decoded = with_fp8_decoded(source)?;
+    let mut notes = decoded.notes().to_vec();
     let mut converted = Changes::new(&decoded.unpacked(Some(dtype))?);
     for set in WeightSet::all(&decoded).into_iter().filter(|set| !set.entries.is_empty()) {
         if let Scheme::Other(method) = Scheme::of(&decoded, &set)? {
@@ -100,7 +102,7 @@ pub fn in_dtype(source: &Store, dtype: DType) -> Result<Noted, Error> {
             notes.push(format!("the config keeps its old type: {error}"));
         }
     }
-    Ok(Noted { notes, ..converted.finish()? })
+    Ok(converted.finish()?.with_notes(notes))
 }
 
 /// [`Store::transposed`], for a checkpoint that may be quantized.
@@ -176,13 +178,13 @@ impl Changes {
         self.replacements.insert(name.into(), new);
     }
 
-    fn finish(self) -> Result<Noted, Error> {
+    fn finish(self) -> Result<Store, Error> {
         let Self { store, mut replacements, notes } = self;
         if replacements.is_empty() {
-            return Ok(Noted { store, notes });
+            return Ok(store.with_notes(notes));
         }
         let new =
             |old: &Entry| replacements.remove(old.name()).unwrap_or_else(|| Some(old.clone()));
-        Ok(Noted { store: store.with_entries(store.entries().iter().filter_map(new))?, notes })
+        Ok(store.with_entries(store.entries().iter().filter_map(new))?.with_notes(notes))
     }
 }

@@ -6,25 +6,20 @@ use packmat_tensor::{Bytes, Progress, Store};
 use prost::encoding::{decode_varint, encode_varint};
 
 use super::proto::{Prepared, read_named};
-use crate::{Error, ErrorKind, Format, Noted};
+use crate::{Error, ErrorKind, Format};
 
 const MAGIC: &[u8] = b"FCv1";
 const END: [u8; 4] = [0; 4];
 /// Federated Compute's own reader counts bytes in an i32.
 const MAX_BYTES: usize = i32::MAX as usize;
 
-/// Lists the tensors of a checkpoint. Like Federated Compute's reader, it accepts one without its
-/// end marker, which may have been cut between two tensors.
+/// Lists the tensors of a checkpoint.
 ///
 /// # Errors
 ///
-/// It fails if the file is damaged or ends inside a tensor, if a type is unknown, and if two
+/// It fails if the file is damaged or ends before its end marker, if a type is unknown, and if two
 /// tensors share a name.
 pub fn read_checkpoint(file: Bytes) -> Result<Store, Error> {
-    Ok(read_with_notes(file)?.store)
-}
-
-pub(crate) fn read_with_notes(file: Bytes) -> Result<Noted, Error> {
     Format::FcCheckpoint.expect(&file)?;
     let mut at = MAGIC.len();
     let mut next = || {
@@ -49,8 +44,11 @@ pub(crate) fn read_with_notes(file: Bytes) -> Result<Noted, Error> {
             .ok_or_else(|| ErrorKind::Truncated("its last tensor has only a name".into()))?;
         store.insert(read_named(message, Some(name)).map_err(|error| error.in_tensor(name))?)?;
     }
-    let note = "the checkpoint has no end marker, so it may be truncated after its last tensor";
-    Ok(Noted { store, notes: Vec::from_iter((at == file.len()).then(|| note.into())) })
+    // Any part of the marker shows that no tensor is missing.
+    if at == file.len() {
+        return Err(ErrorKind::Truncated("it ends without its end marker".into()).into());
+    }
+    Ok(store)
 }
 
 /// Streams the tensors of `store` to `out`, as [`Store::unpacked`] gives them. f16 and bf16 become f32.

@@ -16,6 +16,5 @@
 mod checkpoint;
 mod proto;
 
-pub(crate) use checkpoint::read_with_notes;
 pub use checkpoint::{read_checkpoint, write_checkpoint};
 pub use proto::{read_tensor, write_tensor};

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashSet};
 
-use packmat_tensor::{Entry, Layout, Store};
+use packmat_tensor::{Entry, Store, TensorLayout};
 
 use super::ModelConfig;
 use super::stock::{Family, Sizes, Stock};
@@ -235,7 +235,7 @@ impl Anatomy {
 fn weights<'a>(store: &'a Store, name: &str, dims: &[usize]) -> Result<&'a Entry, Error> {
     let entry = store.get(name)?.expect_shape(dims)?;
     entry.expect_untransposed()?;
-    if !(entry.is_real() && matches!(entry.layout(), Layout::Dense | Layout::Trellis)) {
+    if !(entry.is_real() && matches!(entry.layout(), TensorLayout::Dense | TensorLayout::Trellis)) {
         let message = format!(
             "it is {} {}: the checkpoint is already quantized; use the original weights",
             entry.layout(),

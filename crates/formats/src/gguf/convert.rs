@@ -2,12 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use packmat_tensor::{Codec, DType, Encoding, Entry, Ggml, Layout, PackOptions, Store};
+use packmat_tensor::{Codec, DType, Encoding, Entry, Ggml, PackOptions, Store, TensorLayout};
 
 use super::container::has_type;
 use super::model::{self, Architecture, Converted, EMBEDDING, OUTPUT};
 use super::{METADATA_FILE, Metadata};
-use crate::noted::listed;
+use crate::conversion::listed;
 use crate::side_files::CONFIG_FILE;
 use crate::transformer::Family;
 use crate::{Conversion, Error, json};
@@ -110,7 +110,7 @@ fn check_codec(codec: Encoding) -> Result<(), Error> {
 fn plain(source: &Store, options: PackOptions) -> Result<Conversion, Error> {
     let mut entries = Vec::new();
     for entry in source.entries() {
-        if matches!(entry.layout(), Layout::BlockSparse | Layout::Sparse) {
+        if matches!(entry.layout(), TensorLayout::BlockSparse | TensorLayout::Sparse) {
             entries.extend_from_slice(
                 Store::default().with_entries([entry.clone()])?.unpacked(None)?.entries(),
             );

@@ -9,21 +9,21 @@ use super::names::{Form, WeightName};
 use super::sets::{WeightSet, usual_weight_file};
 use super::shards::read_file;
 use super::survey::Survey;
-use crate::noted::listed;
+use crate::conversion::listed;
 use crate::recognize::{file_names, is_lfs_pointer};
-use crate::{Error, Noted, OpenOptions};
+use crate::{Error, OpenOptions};
 
-pub(crate) fn read_folder(folder: &Path, options: &OpenOptions) -> Result<Noted, Error> {
+pub(crate) fn read_folder(folder: &Path, options: &OpenOptions) -> Result<Store, Error> {
     read_surveyed(folder, &Survey::of_folder(folder, options)?, options)
 }
 
-pub(crate) fn read_index(path: &Path, options: &OpenOptions) -> Result<Noted, Error> {
+pub(crate) fn read_index(path: &Path, options: &OpenOptions) -> Result<Store, Error> {
     let folder = folder_of(path);
     read_surveyed(folder, &Survey::of_index(folder, &file_name(path), options)?, options)
 }
 
 /// One `.safetensors` file, with a note if it is only a part of its folder's model.
-pub(crate) fn read_lone_file(path: &Path, options: &OpenOptions) -> Result<Noted, Error> {
+pub(crate) fn read_lone_file(path: &Path, options: &OpenOptions) -> Result<Store, Error> {
     let store = read_file(path, options)?;
     let own = file_name(path);
     let name = WeightName::parse(&own);
@@ -45,7 +45,7 @@ pub(crate) fn read_lone_file(path: &Path, options: &OpenOptions) -> Result<Noted
             listed(&related)
         ));
     }
-    Ok(Noted { store, notes })
+    Ok(store.with_notes(notes))
 }
 
 fn folder_of(path: &Path) -> &Path {
@@ -56,7 +56,7 @@ fn file_name(path: &Path) -> String {
     path.file_name().unwrap_or_default().to_string_lossy().into_owned()
 }
 
-fn read_surveyed(root: &Path, survey: &Survey<'_>, options: &OpenOptions) -> Result<Noted, Error> {
+fn read_surveyed(root: &Path, survey: &Survey<'_>, options: &OpenOptions) -> Result<Store, Error> {
     let mut store = Store::default();
     let mut counts = Vec::new();
     for weights in &survey.weights {
@@ -91,7 +91,7 @@ fn read_surveyed(root: &Path, survey: &Survey<'_>, options: &OpenOptions) -> Res
             listed(&pointers)
         ));
     }
-    Ok(Noted { store, notes })
+    Ok(store.with_notes(notes))
 }
 
 fn add_weights(store: &mut Store, weights: &Weights, part: &Store) -> Result<(), Error> {

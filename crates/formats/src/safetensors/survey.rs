@@ -7,7 +7,7 @@ use std::{fs, io};
 use super::choice::{self, Weights, shards_of};
 use super::names::{self, Form, OtherFile, USUAL_BASES, WeightName};
 use super::shards::Index;
-use crate::noted::listed;
+use crate::conversion::listed;
 use crate::{Error, OpenOptions};
 
 /// A larger file beside the weights does not travel with them.

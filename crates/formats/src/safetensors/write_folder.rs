@@ -11,7 +11,7 @@ use super::names::{WeightName, is_plain};
 use super::sets::WeightSet;
 use super::{shards, write};
 use crate::Error;
-use crate::noted::listed;
+use crate::conversion::listed;
 use crate::recognize::file_names;
 
 /// Writes each file of weights and each side file into `folder`, which is created if need be. No

@@ -62,19 +62,14 @@ fn cuts_and_bad_names_are_refused() {
     let tensors = fcp::read_checkpoint(whole.clone()).unwrap().entries().len();
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("cut");
-    let mut unmarked = Vec::new();
     for len in 0..whole.len() {
         std::fs::write(&path, &whole[..len]).unwrap();
-        match packmat_formats::open_with_notes(&path, &Default::default()) {
-            Ok(opened) if opened.notes.concat().contains("truncated") => {
-                unmarked.push(opened.store.entries().len())
-            }
+        match packmat_formats::open(&path, &Default::default()) {
             // Any part of the end marker shows that nothing is missing.
-            Ok(opened) => assert!(len > whole.len() - 4 && opened.store.entries().len() == tensors),
+            Ok(opened) => assert!(len > whole.len() - 4 && opened.entries().len() == tensors),
             failure => assert_fails(failure, "truncated"),
         }
     }
-    assert!(unmarked.into_iter().eq(0..=tensors));
     let (body, end) = whole.split_at(whole.len() - 4);
     assert_fails(fcp::read_checkpoint(Bytes::new([body, &body[4..], end].concat())), "two tensors");
     assert_fails(

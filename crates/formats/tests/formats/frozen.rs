@@ -3,7 +3,7 @@
 
 use packmat_tensor::{
     BitsPerWeight, Block, BlockSparse, Bytes, Calibration, Codec, DType, Encoding, Entry, Fixed,
-    Key, Layout, Matrix, PackOptions, SparseTensor, Store, Tensor, Trellis,
+    Key, Matrix, PackOptions, SparseTensor, Store, Tensor, TensorLayout, Trellis,
 };
 
 use crate::fuzzing::EVERY_KIND;
@@ -148,9 +148,9 @@ fn a_file_of_transposed_matrices_from_several_weight_files_opens_whole() {
     stored.verify(&()).unwrap();
     let unpacked = stored.unpacked(None).unwrap();
     let matrices = [
-        ("dense", Layout::Dense, 0.0),
-        ("head/blocks", Layout::BlockSparse, 0.0),
-        ("head/trellis", Layout::Trellis, 0.1),
+        ("dense", TensorLayout::Dense, 0.0),
+        ("head/blocks", TensorLayout::BlockSparse, 0.0),
+        ("head/trellis", TensorLayout::Trellis, 0.1),
     ];
     assert_eq!(stored.entries().len(), matrices.len());
     for (name, layout, most_error) in matrices {

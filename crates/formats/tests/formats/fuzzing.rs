@@ -32,8 +32,7 @@ const SMALL: usize = 1 << 14;
 fn use_store(store: Store) {
     let _ = store.verify(&());
     let _ = gemma::to_hugging_face(&store);
-    let store = packmat_formats::checkpoint::with_fp8_decoded(&store)
-        .map_or(store, |decoded| decoded.store);
+    let store = packmat_formats::checkpoint::with_fp8_decoded(&store).unwrap_or(store);
     let small = |dims: &[usize]| dims.iter().map(|&dim| dim.max(1)).product::<usize>() <= SMALL;
     for entry in store.entries().iter().filter(|entry| small(entry.shape())) {
         let _ = entry.to_f32();
@@ -140,7 +139,7 @@ fn gguf(bytes: &[u8]) -> bool {
     let Ok(store) = gguf::read(Bytes::new(bytes.to_vec())) else { return false };
     let metadata = gguf::Metadata::of(&store).unwrap().unwrap();
     assert!(metadata.keys().all(|key| metadata.get(key).is_some()));
-    let checkpoint = gguf::to_hugging_face(&store).map(|noted| noted.store);
+    let checkpoint = gguf::to_hugging_face(&store);
     for source in checkpoint.iter().chain([&store]) {
         let mut file = Vec::new();
         let write = |converted: packmat_formats::Conversion| {

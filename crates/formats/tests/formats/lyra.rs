@@ -4,7 +4,7 @@ use std::io::Write;
 use bytemuck::Pod;
 use packmat_codecs::FixedInt;
 use packmat_formats::lyra::{Compression, read_layer, write_layer};
-use packmat_kernels::{FixedProduct, Product};
+use packmat_kernels::{Activation, FixedProduct, Product};
 use packmat_tensor::{Block, BlockSparse, DType, Fixed, Matrix, Target, bf16};
 use rand::{Rng, SeedableRng, rngs::SmallRng};
 use serde_json::Value;
@@ -66,7 +66,7 @@ impl Case<'_> {
         for target in Target::supported() {
             let mut y = vec![0.0; expected.len()];
             Product::sparse(self.layer)
-                .relu(self.case["relu"] == true)
+                .activation((self.case["relu"] == true).then_some(Activation::Relu))
                 .target(target)
                 .apply(&x, &mut y)
                 .unwrap();

@@ -3,7 +3,7 @@
 use multiversion::multiversion;
 use packmat_codecs::Stream;
 use packmat_simd::Target;
-use packmat_tensor::{Codec, DType, Entry, Layout, threads};
+use packmat_tensor::{Codec, DType, Entry, TensorLayout, threads};
 
 use crate::Error;
 use crate::scratch::try_zeros;
@@ -29,19 +29,19 @@ pub(super) fn add_entry(
     }
     // Whatever can fail does so before the first sum changes.
     match entry.layout() {
-        Layout::Dense if entry.dtype() == DType::F64 => {
+        TensorLayout::Dense if entry.dtype() == DType::F64 => {
             sums.iter_mut()
                 .zip(entry.tensor()?.values::<f64>()?)
                 .for_each(|(sum, value)| *sum += weight * value);
         }
-        Layout::Dense if entry.dtype().codec().is_some() => {
+        TensorLayout::Dense if entry.dtype().codec().is_some() => {
             let stream = entry.stream()?;
             let task_len = if sums.len() <= 2 * TASK { 2 * TASK } else { TASK };
             threads::for_each_chunk(sums, task_len, |start, sums| {
                 add_stream(target, sums, stream.slice(start..start + sums.len())?, weight)
             })?;
         }
-        Layout::Sparse => {
+        TensorLayout::Sparse => {
             let sparse = entry.sparse()?;
             let mut values = try_zeros(sparse.indices().len())?;
             add_entry(
@@ -56,7 +56,7 @@ pub(super) fn add_entry(
                 .zip(values)
                 .for_each(|(&index, value)| sums[index as usize] += value);
         }
-        Layout::BlockSparse => {
+        TensorLayout::BlockSparse => {
             let matrix = entry.block_sparse()?;
             for (row, sums) in sums.chunks_mut(matrix.cols().max(1)).enumerate() {
                 matrix.row(row).for_each(|(col, value)| sums[col] += weight * f64::from(value));

@@ -1,7 +1,7 @@
 //! The running sum.
 
 use packmat_simd::Target;
-use packmat_tensor::{Buffer, DType, Element, Entry, ErrorKind, Layout, Shape, Tensor};
+use packmat_tensor::{Buffer, DType, Element, Entry, ErrorKind, Shape, Tensor, TensorLayout};
 
 use super::floats;
 use crate::Error;
@@ -65,7 +65,7 @@ fn add_pairs<T: Integer, I: Iterator<Item = (usize, T)>>(
 }
 
 fn add_integers<T: Integer>(cells: &mut [u64], entry: &Entry) -> Result<(), Error> {
-    if entry.layout() == Layout::Sparse {
+    if entry.layout() == TensorLayout::Sparse {
         return add_pairs(cells, || {
             entry.sparse()?.pairs::<T>().map_err(|error| entry.locate(error))
         });

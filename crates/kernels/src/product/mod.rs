@@ -23,12 +23,12 @@ use crate::{Error, Precision, Rows, RowsMut};
 ///
 /// ```
 /// use packmat_kernels::tensor::{Codec, Entry, Tensor};
-/// use packmat_kernels::{Precision, Product};
+/// use packmat_kernels::{Activation, Precision, Product};
 ///
 /// let weights = Entry::new("up", Tensor::encode(Codec::I8, [2, 128], &[0.5; 256])?);
-/// let product = Product::of(&weights)?.bias(&[0.0, -100.0]).relu(true).precision(Precision::Int8);
+/// let product = Product::of(&weights)?.bias(&[0.0, -100.0]).activation(Activation::Relu);
 /// let mut y = [0.0; 2];
-/// product.apply(&[1.0; 128], &mut y)?;
+/// product.precision(Precision::Int8).apply(&[1.0; 128], &mut y)?;
 /// assert_eq!(y.map(f32::round), [64.0, 0.0]);
 /// # Ok::<(), packmat_kernels::Error>(())
 /// ```
@@ -103,12 +103,6 @@ impl<'a> Product<'a> {
         Self { finish: Finish { bias: Some(bias), ..self.finish }, ..self }
     }
 
-    /// Whether negative results become 0, after the bias. It takes the place of any other activation.
-    #[must_use]
-    pub fn relu(self, relu: bool) -> Self {
-        self.activation(relu.then_some(Activation::Relu))
-    }
-
     /// What is applied to each result after the bias. That is quicker than a pass of its own.
     #[must_use]
     pub fn activation(self, activation: impl Into<Option<Activation>>) -> Self {
@@ -141,8 +135,7 @@ impl<'a> Product<'a> {
         Ok(Self { weights, finish, ..self })
     }
 
-    /// Decodes the given rows of the weights, one after another, into `out`. Unlike the function
-    /// [`look_up_rows`], this serves an embedding in any layout.
+    /// Decodes the given rows of the weights, one after another, into `out`, as an embedding does.
     ///
     /// # Errors
     ///
@@ -218,18 +211,4 @@ impl<'a> Product<'a> {
         let [rows, _] = self.shape();
         Error::check_length("the bias", rows, self.finish.bias.map_or(rows, <[f32]>::len))
     }
-}
-
-/// Decodes the given rows of an embedding table, one after another, into `out`.
-///
-/// # Errors
-///
-/// It fails if a row does not exist, or if `out` has the wrong length.
-pub fn look_up_rows(
-    target: Target,
-    table: Matrix<'_>,
-    rows: &[u32],
-    out: &mut [f32],
-) -> Result<(), Error> {
-    Product::new(table).target(target).look_up_rows(rows, out)
 }

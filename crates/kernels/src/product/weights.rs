@@ -6,7 +6,7 @@ use std::ops::Range;
 use packmat_codecs::ggml::GgmlMatrix;
 use packmat_codecs::trellis::TrellisMatrix;
 use packmat_simd::{Core, Target};
-use packmat_tensor::{BlockSparse, Entry, Layout, Matrix};
+use packmat_tensor::{BlockSparse, Entry, Matrix, TensorLayout};
 
 use crate::finish::Finish;
 use crate::{Error, Precision, dense, sparse, trellis, untransposed};
@@ -29,8 +29,8 @@ pub(super) enum Weights<'a> {
 impl<'a> Weights<'a> {
     pub(super) fn of(entry: &'a Entry) -> Result<Self, Error> {
         Ok(match entry.layout() {
-            Layout::BlockSparse => Self::Sparse(entry.block_sparse()?),
-            Layout::Trellis => {
+            TensorLayout::BlockSparse => Self::Sparse(entry.block_sparse()?),
+            TensorLayout::Trellis => {
                 let matrix = entry.trellis()?;
                 Self::Trellis { matrix, first_row: 0, rows: matrix.geometry().rows }
             }

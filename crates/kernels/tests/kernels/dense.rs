@@ -1,4 +1,4 @@
-use packmat_kernels::{Error, Precision, Product, Target, look_up_rows, with_ready_threads};
+use packmat_kernels::{Activation, Error, Precision, Product, Target, with_ready_threads};
 use packmat_tensor::{Codec, Matrix, Tensor};
 
 use crate::{gaussian, in_pool, plain_product, relative_rms, targets};
@@ -147,8 +147,10 @@ fn results_do_not_depend_on_threads() {
             MODES.into_iter().flat_map(|mode| [(mode, 1), (mode, 17), (mode, 100)])
         {
             let x = gaussian(batch * 200, 1.0, 12);
-            let product =
-                Product::new(weights.matrix().unwrap()).precision(precision).bias(&bias).relu(true);
+            let product = Product::new(weights.matrix().unwrap())
+                .precision(precision)
+                .bias(&bias)
+                .activation(Activation::Relu);
             let [one, three] = [1, 3].map(|threads| {
                 let mut y = vec![0.0; batch * 1001];
                 in_pool(threads, || with_ready_threads(|| product.apply(&x, &mut y))).unwrap();
@@ -200,8 +202,8 @@ fn rows_are_looked_up() {
     for_each_codec(5, 99, 3.0, |table| {
         let all = decoded(table);
         let mut out = [0.0; 2 * 99];
-        look_up_rows(Target::default(), table, &[4, 1], &mut out).unwrap();
+        Product::new(table).look_up_rows(&[4, 1], &mut out).unwrap();
         assert_eq!(out[..], [&all[4 * 99..], &all[99..2 * 99]].concat());
-        assert!(look_up_rows(Target::default(), table, &[0, 5], &mut out).is_err());
+        assert!(Product::new(table).look_up_rows(&[0, 5], &mut out).is_err());
     });
 }

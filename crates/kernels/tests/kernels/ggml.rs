@@ -1,6 +1,6 @@
 //! Products with ggml's block types. The weights are random blocks, which cost no time to encode.
 
-use packmat_kernels::{Precision, Product};
+use packmat_kernels::{Activation, Precision, Product};
 use packmat_tensor::{Bytes, DType, Entry, Ggml, f16};
 use rand::{Rng, SeedableRng, rngs::SmallRng, seq::IndexedRandom};
 
@@ -181,7 +181,7 @@ fn ranges_of_scaled_rows_with_bias_and_relu() {
     let cols = 64;
     let weights = random(Ggml::MXFP4, [rows, cols]).with_scale(-3.0).unwrap();
     let bias = gaussian(rows, 1.0, 6);
-    let whole = Product::of(&weights).unwrap().bias(&bias).relu(true);
+    let whole = Product::of(&weights).unwrap().bias(&bias).activation(Activation::Relu);
     let decoded = weights.to_f32().unwrap();
     let x = gaussian(2 * cols, 1.0, 7);
     for range in [0..rows, 19..50] {

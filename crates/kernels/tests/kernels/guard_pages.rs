@@ -5,7 +5,7 @@ use packmat_kernels::aggregate::{RunningSum, WeightedMean};
 use packmat_kernels::attention::{Attention, Cache, CacheType, Pairs, Rotations};
 use packmat_kernels::reduce::{Accumulation, dot, sum, sum_of_squares};
 use packmat_kernels::{
-    Activation, FixedProduct, Precision, Product, Rows, RowsMut, Target, activation, look_up_rows,
+    Activation, FixedProduct, Precision, Product, Rows, RowsMut, Target, activation,
 };
 use packmat_relayout::{ElementSize, Layout, Quantization};
 use packmat_tensor::{
@@ -90,13 +90,10 @@ fn codecs_reductions_and_dense_products() {
             RunningSum::new(DType::F32, [rows, cols]).unwrap().add(&entry).unwrap();
 
             let matrix = Matrix::new(stream, rows, cols).unwrap();
-            look_up_rows(
-                target,
-                matrix,
-                &[0, rows as u32 - 1],
-                third.copy(&vec![0.0; 2 * cols], at_end),
-            )
-            .unwrap();
+            Product::new(matrix)
+                .target(target)
+                .look_up_rows(&[0, rows as u32 - 1], third.copy(&vec![0.0; 2 * cols], at_end))
+                .unwrap();
             for (batch, &precision) in [1, 4, 16]
                 .into_iter()
                 .flat_map(|batch| Precision::ALL.iter().map(move |precision| (batch, precision)))

@@ -49,7 +49,10 @@ fn each_activation_follows_the_bias_once() {
                     let got = in_pool(2, || results(product.activation(activation), &x));
                     assert!(got == expected, "{activation:?} after {weights:?}, {precision}");
                 }
-                assert_eq!(results(product.activation(Activation::Tanh).relu(false), &x), before);
+                assert_eq!(
+                    results(product.activation(Activation::Tanh).activation(None), &x),
+                    before
+                );
             }
         }
     }
@@ -59,7 +62,7 @@ fn each_activation_follows_the_bias_once() {
 fn strided_and_added_results_match_f64_and_spare_the_gaps() {
     const GAP: f32 = -7.0;
     for weights in every_layout() {
-        let product = Product::of(&weights).unwrap().relu(true);
+        let product = Product::of(&weights).unwrap().activation(Activation::Relu);
         for [batch, x_gap, y_gap] in
             [[0, 1, 1], [1, 2, 3], [5, 0, 0], [5, 3, 0], [5, 0, 1], [260, 1, 2]]
         {

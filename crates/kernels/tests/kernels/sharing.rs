@@ -2,7 +2,7 @@
 
 use std::cell::Cell;
 
-use packmat_kernels::{FixedProduct, Precision, Product, Team, on_this_thread};
+use packmat_kernels::{Activation, FixedProduct, Precision, Product, Team, on_this_thread};
 use packmat_tensor::{Block, Codec, DType, Fixed, Matrix, Tensor, Trellis};
 
 use crate::{gaussian, in_pool, results, sparse, trellis};
@@ -66,7 +66,7 @@ fn sparse_products_in_floats_and_in_fixed_point() {
     for (shape @ [rows, cols], block, batch) in cases {
         let weights = gaussian(rows * cols, 1.0, 1);
         let (layer, _) = sparse::layer(shape, &weights, block, DType::Fixed16(format));
-        check_product(Product::sparse(&layer).relu(true), &[batch]);
+        check_product(Product::sparse(&layer).activation(Activation::Relu), &[batch]);
 
         let x = Vec::from_iter(gaussian(batch * cols, 0.02, 2).iter().map(|&x| format.encode(x)));
         let product = FixedProduct::new(&layer, format, format).unwrap();

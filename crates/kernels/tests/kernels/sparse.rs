@@ -1,4 +1,4 @@
-use packmat_kernels::{FixedProduct, Product, activation};
+use packmat_kernels::{Activation, FixedProduct, Product, activation};
 use packmat_tensor::{Block, BlockSparse, DType, Density, Entry, Fixed, Matrix};
 
 use crate::{gaussian, plain_product, relative_rms, results, targets};
@@ -43,7 +43,10 @@ fn float_products_of_any_shape_and_batch() {
                     .zip(bias)
                     .map(|(y, &b)| (y + f64::from(b)).max(0.0))
                     .collect();
-                let y = results(Product::sparse(&layer).relu(true).target(target), &x);
+                let y = results(
+                    Product::sparse(&layer).activation(Activation::Relu).target(target),
+                    &x,
+                );
                 let error = relative_rms(&y, &expected);
                 assert!(error < 2e-6, "{shape:?} {block} {dtype} {batch} on {target}: {error:e}");
             }

@@ -1,7 +1,7 @@
 //! Products with trellis-coded weights. The weights are random bytes, which cost no time to encode.
 
 use packmat_codecs::trellis::TrellisGeometry;
-use packmat_kernels::{Precision, Product};
+use packmat_kernels::{Activation, Precision, Product};
 use packmat_tensor::{Bytes, Entry, Shape, Trellis, bf16, f16};
 use rand::{Rng, SeedableRng, rngs::SmallRng};
 
@@ -149,7 +149,7 @@ fn ranges_of_rows_with_bias_and_relu() {
     let cols = 64;
     let weights = random(Trellis::Tcq5, rows, cols);
     let bias = gaussian(rows, 1.0, 6);
-    let whole = Product::of(&weights).unwrap().bias(&bias).relu(true);
+    let whole = Product::of(&weights).unwrap().bias(&bias).activation(Activation::Relu);
     let decoded = weights.to_f32().unwrap();
     let x = gaussian(2 * cols, 1.0, 7);
     for range in [0..rows, 16..32, 19..30, 5..73] {

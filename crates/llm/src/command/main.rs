@@ -9,8 +9,7 @@ use std::io::{self, Write};
 use std::process::ExitCode;
 
 use anyhow::Context;
-use clap::error::ErrorKind::ArgumentConflict;
-use clap::{CommandFactory, Parser, Subcommand};
+use clap::{Parser, Subcommand};
 use packmat_console::{MOST_THREADS, text};
 use packmat_kernels::{Precision, Target, with_ready_threads};
 use packmat_llm::CacheType;
@@ -24,9 +23,6 @@ struct Arguments {
     /// exact; fast, which rounds to 16-bit integers; or int8, which rounds to 8-bit ones
     #[arg(long, global = true, value_name = "NAME", default_value_t)]
     precision: Precision,
-    /// The same as --precision fast
-    #[arg(long, global = true, conflicts_with = "precision")]
-    fast: bool,
     /// Print the result as JSON
     #[arg(long, global = true)]
     json: bool,
@@ -65,12 +61,7 @@ struct Report(String, serde_json::Value);
 
 fn run(arguments: Arguments) -> anyhow::Result<()> {
     Target::from_env().context("PACKMAT_TARGET")?;
-    let Arguments { command, precision, fast, json, threads } = arguments;
-    // clap sees no conflict between a flag before the command and one after it.
-    if fast && ![Precision::default(), Precision::Fast].contains(&precision) {
-        Arguments::command().error(ArgumentConflict, "--fast contradicts --precision").exit();
-    }
-    let precision = if fast { Precision::Fast } else { precision };
+    let Arguments { command, precision, json, threads } = arguments;
     let pool =
         rayon::ThreadPoolBuilder::new().num_threads(threads.map_or(0, usize::from)).build()?;
     let Report(text, value) = pool.install(|| {

@@ -11,7 +11,7 @@ use crate::model::entry::Content;
 use crate::pieces::{TASK, ranges};
 use crate::scratch::{with_bytes, with_values};
 use crate::types::fp8;
-use crate::{DType, Entry, Error, Layout, Stream, Target, threads};
+use crate::{DType, Entry, Error, Stream, Target, TensorLayout, threads};
 
 impl Entry {
     /// Whether [`read_f32`](Self::read_f32) works: not for strings, complex numbers, or floats of
@@ -136,8 +136,8 @@ impl Entry {
         let source = self.clone();
         let unchanged = dtype == self.dtype && self.scale == 1.0 && !dtype.is_compressed();
         let decoded = match self.layout() {
-            Layout::Dense if unchanged => Ok(Self { source_dtype: dtype, ..source }),
-            Layout::Sparse if unchanged => {
+            TensorLayout::Dense if unchanged => Ok(Self { source_dtype: dtype, ..source }),
+            TensorLayout::Sparse if unchanged => {
                 Self::computed(&self.name, dtype, self.shape.clone(), move |start, out| {
                     source.read_bytes(start, out)
                 })

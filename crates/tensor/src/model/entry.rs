@@ -11,7 +11,7 @@ use crate::{BlockSparse, Bytes, DType, Error, ErrorKind, Shape, SparseTensor, St
 /// Which of a tensor's values are stored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
-pub enum Layout {
+pub enum TensorLayout {
     /// All of them: a [`Tensor`].
     Dense,
     /// Some blocks: a [`BlockSparse`].
@@ -23,7 +23,7 @@ pub enum Layout {
     Trellis,
 }
 
-impl fmt::Display for Layout {
+impl fmt::Display for TensorLayout {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(match self {
             Self::Dense => "dense",
@@ -57,7 +57,7 @@ pub(crate) struct Unknown {
     what: String,
 }
 
-/// A named tensor in any [`Layout`]. A [`Tensor`] is only dense and lies in memory, while an entry may
+/// A named tensor in any [`TensorLayout`]. A [`Tensor`] is only dense and lies in memory, while an entry may
 /// also be computed on demand. Cloning one copies neither its values nor its name.
 ///
 /// ```
@@ -226,7 +226,7 @@ impl Entry {
     /// It fails if the tensor is not dense, if the number of values differs, or if rows would end
     /// inside one of ggml's blocks.
     pub fn reshaped(self, shape: impl AsRef<[usize]>) -> Result<Self, Error> {
-        self.expect_layout(Layout::Dense)?;
+        self.expect_layout(TensorLayout::Dense)?;
         let shape = Shape::new(shape)?;
         if shape.count() != self.shape.count() {
             return Err(
@@ -245,7 +245,7 @@ impl Entry {
     /// It fails if the scale is not finite, or is other than 1 for any other tensor.
     pub fn with_scale(self, scale: f32) -> Result<Self, Error> {
         if scale != 1.0 {
-            self.expect_layout(Layout::Dense)?;
+            self.expect_layout(TensorLayout::Dense)?;
         }
         check_scale(self.dtype, scale).map_err(|error| self.locate(error))?;
         Ok(Self { scale, ..self })
@@ -294,12 +294,12 @@ impl Entry {
     }
 
     /// Which values are stored.
-    pub fn layout(&self) -> Layout {
+    pub fn layout(&self) -> TensorLayout {
         match self.content {
-            Content::Stored(_) | Content::Computed(..) | Content::Unknown(_) => Layout::Dense,
-            Content::BlockSparse(_) => Layout::BlockSparse,
-            Content::Sparse(_) => Layout::Sparse,
-            Content::Trellis(_) => Layout::Trellis,
+            Content::Stored(_) | Content::Computed(..) | Content::Unknown(_) => TensorLayout::Dense,
+            Content::BlockSparse(_) => TensorLayout::BlockSparse,
+            Content::Sparse(_) => TensorLayout::Sparse,
+            Content::Trellis(_) => TensorLayout::Trellis,
         }
     }
 
@@ -343,12 +343,12 @@ impl Entry {
         self.dtype.is_float() || matches!(self.dtype, DType::Fixed16(_))
     }
 
-    fn expect_layout(&self, expected: Layout) -> Result<(), Error> {
+    fn expect_layout(&self, expected: TensorLayout) -> Result<(), Error> {
         self.expect_known()?;
         if self.layout() == expected { Ok(()) } else { Err(self.wrong_layout(expected)) }
     }
 
-    pub(super) fn wrong_layout(&self, expected: Layout) -> Error {
+    pub(super) fn wrong_layout(&self, expected: TensorLayout) -> Error {
         self.locate(ErrorKind::WrongLayout { expected, found: self.layout() })
     }
 

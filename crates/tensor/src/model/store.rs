@@ -38,6 +38,7 @@ pub struct Store {
     pub(crate) blobs: BTreeMap<Key, Attachment>,
     weight_files: Vec<WeightFile>,
     path: Option<Arc<Path>>,
+    notes: Vec<String>,
     pub(crate) has_checksums: bool,
 }
 
@@ -195,6 +196,19 @@ impl Store {
             entry.file.get_or_insert_with(|| Arc::clone(&path));
         }
         Self { path: Some(path), ..self }
+    }
+
+    /// Sentences about what was left out or ignored when this store was opened, or converted from
+    /// another. They may quote any text from the files.
+    pub fn notes(&self) -> &[String] {
+        &self.notes
+    }
+
+    /// The same with other [`notes`](Self::notes).
+    #[must_use]
+    #[doc(hidden)]
+    pub fn with_notes(self, notes: Vec<String>) -> Self {
+        Self { notes, ..self }
     }
 
     /// Whether it came from a file with checksums, which only packmat writes.

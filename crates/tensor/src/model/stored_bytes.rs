@@ -3,7 +3,7 @@
 use crate::model::entry::Content;
 use crate::pieces::{PIECE, ranges};
 use crate::progress::report;
-use crate::{Buffer, Entry, Error, ErrorKind, Layout, Progress, counted};
+use crate::{Buffer, Entry, Error, ErrorKind, Progress, TensorLayout, counted};
 
 impl Entry {
     /// Hands `write` the stored bytes piece by piece, and at the end checks the checksum if there is one.
@@ -92,7 +92,7 @@ impl Entry {
             }
             Content::Sparse(tensor) => tensor.read_dense(start, out),
             Content::BlockSparse(_) | Content::Trellis(_) | Content::Unknown(_) => {
-                return Err(self.wrong_layout(Layout::Dense));
+                return Err(self.wrong_layout(TensorLayout::Dense));
             }
         }
         Ok(())

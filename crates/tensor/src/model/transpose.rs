@@ -1,7 +1,7 @@
 //! Matrices that are stored the other way round than their model has them.
 
 use crate::scratch::with_bytes;
-use crate::{Entry, Error, Layout, Shape, Store};
+use crate::{Entry, Error, Shape, Store, TensorLayout};
 
 impl Store {
     /// The same, with the float matrices whose names match one of `globs` transposed on demand. That
@@ -26,7 +26,7 @@ impl Store {
             if entry.is_transposed || !is_matrix(entry) || named.get(entry.name()).is_err() {
                 return Ok(entry.clone());
             }
-            if entry.dtype.is_compressed() || entry.layout() != Layout::Dense {
+            if entry.dtype.is_compressed() || entry.layout() != TensorLayout::Dense {
                 let message =
                     "it is compressed or sparse, so transpose the original, or unpack it first";
                 return Err(entry.locate(Error::unsupported(message)));

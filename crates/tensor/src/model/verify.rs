@@ -11,7 +11,7 @@ use crate::{DType, Entry, Error, Progress, Store};
 
 /// A tensor with values that are no finite numbers.
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[doc(hidden)]
+#[non_exhaustive]
 pub struct NonFinite {
     /// The tensor.
     pub name: String,
@@ -40,26 +40,13 @@ impl Counts {
 
 impl Store {
     /// Reads everything. It checks the checksums, and that compressed streams hold only bytes
-    /// that an encoder may write.
+    /// that an encoder may write. It gives the tensors that hold NaN or infinity, which are no error
+    /// since a mask may hold them by design.
     ///
     /// # Errors
     ///
     /// It fails at the first damage, or if `progress` asks to stop.
-    pub fn verify(&self, progress: &dyn Progress) -> Result<(), Error> {
-        self.verify_and_list_non_finite(progress).map(drop)
-    }
-
-    /// Like [`verify`](Self::verify), and lists the tensors that hold NaN or infinity. Those are no
-    /// error, since a mask may hold them by design.
-    ///
-    /// # Errors
-    ///
-    /// It fails as that does.
-    #[doc(hidden)]
-    pub fn verify_and_list_non_finite(
-        &self,
-        progress: &dyn Progress,
-    ) -> Result<Vec<NonFinite>, Error> {
+    pub fn verify(&self, progress: &dyn Progress) -> Result<Vec<NonFinite>, Error> {
         let mut found = Vec::new();
         for entry in self.entries() {
             entry.verify_checksum()?;

@@ -6,8 +6,8 @@ use packmat_codecs::trellis::TrellisMatrix;
 use crate::model::entry::Content;
 use crate::types::dense::Dense;
 use crate::{
-    BlockSparse, Buffer, Bytes, DType, Element, Entry, Error, Layout, Matrix, SparseTensor, Stream,
-    Tensor,
+    BlockSparse, Buffer, Bytes, DType, Element, Entry, Error, Matrix, SparseTensor, Stream, Tensor,
+    TensorLayout,
 };
 
 impl Entry {
@@ -66,7 +66,7 @@ impl Entry {
         if let Content::BlockSparse(matrix) = &self.content {
             Ok(matrix)
         } else {
-            Err(self.wrong_layout(Layout::BlockSparse))
+            Err(self.wrong_layout(TensorLayout::BlockSparse))
         }
     }
 
@@ -79,7 +79,7 @@ impl Entry {
         if let Content::Sparse(tensor) = &self.content {
             Ok(tensor)
         } else {
-            Err(self.wrong_layout(Layout::Sparse))
+            Err(self.wrong_layout(TensorLayout::Sparse))
         }
     }
 
@@ -87,7 +87,7 @@ impl Entry {
     #[doc(hidden)]
     pub fn trellis(&self) -> Result<TrellisMatrix<'_>, Error> {
         let Content::Trellis(stored) = &self.content else {
-            return Err(self.wrong_layout(Layout::Trellis));
+            return Err(self.wrong_layout(TensorLayout::Trellis));
         };
         stored.matrix()
     }
@@ -118,7 +118,7 @@ impl Entry {
                     Ok(whole.get_or_init(|| buffer.into()))
                 }
             },
-            _ => Err(self.wrong_layout(Layout::Dense)),
+            _ => Err(self.wrong_layout(TensorLayout::Dense)),
         }
     }
 }

@@ -4,7 +4,7 @@ use wildmatch::WildMatch;
 
 use super::embedding::{self, holds_positions, is_embedding};
 use super::{Encoding, PackOptions, Sensitive, ggml, trellis};
-use crate::{BlockSparse, Codec, DType, Density, Entry, Error, Layout, Store, Trellis};
+use crate::{BlockSparse, Codec, DType, Density, Entry, Error, Store, TensorLayout, Trellis};
 
 /// Why a matrix's shape does not suit the type that was asked for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -139,7 +139,7 @@ impl PackOptions {
     }
 
     fn in_blocks(&self, entry: &Entry) -> bool {
-        entry.layout() == Layout::BlockSparse || self.density_for(entry).is_some()
+        entry.layout() == TensorLayout::BlockSparse || self.density_for(entry).is_some()
     }
 
     /// Whether the codec, named or default, decides for `entry`.
@@ -248,5 +248,5 @@ fn is_float_matrix(entry: &Entry) -> bool {
     entry.shape.len() >= 2
         && entry.is_real()
         && entry.dtype != DType::F64
-        && entry.layout() != Layout::Sparse
+        && entry.layout() != TensorLayout::Sparse
 }

@@ -19,7 +19,7 @@ macro_rules! dtypes {
             $($(#[$doc])+ $variant,)+
             /// 16-bit fixed point.
             Fixed16(Fixed<i16>),
-            /// A trellis codec. Such a tensor has the layout [`Trellis`](crate::Layout::Trellis).
+            /// A trellis codec. Such a tensor has the layout [`Trellis`](crate::TensorLayout::Trellis).
             Trellis(Trellis),
             /// One of ggml's block types. Such a tensor is dense, and its rows are whole blocks.
             Ggml(Ggml),

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use packmat_console::text::visible;
-use packmat_tensor::{Distortion, PackReport, Packed, mean_snr_db};
+use packmat_tensor::{PackReport, Packed, mean_snr_db};
 use serde_json::{Value, json};
 
 use crate::report::{Report, decibels, distortion_json, sections, size, table};
@@ -15,8 +15,7 @@ struct Totals {
     tensors: usize,
     values: u64,
     bytes: u64,
-    /// Of all values together, which the largest dominate.
-    snr_db: Option<f64>,
+    is_copied: bool,
     mean_snr_db: Option<f64>,
 }
 
@@ -29,10 +28,7 @@ impl Totals {
             tensors: tensors.len(),
             values: counts.fold(0, u64::saturating_add),
             bytes: tensors.iter().map(|tensor| tensor.bytes as u64).sum(),
-            snr_db: encoded()
-                .map(|(_, distortion)| distortion)
-                .reduce(Distortion::merge)
-                .map(Distortion::snr_db),
+            is_copied: encoded().next().is_none(),
             mean_snr_db: mean_snr_db(encoded()),
         }
     }
@@ -42,10 +38,10 @@ impl Totals {
     }
 
     fn mean_snr(&self) -> String {
-        match (self.mean_snr_db, self.snr_db) {
-            (Some(mean), _) => format!("{mean:.2} dB"),
-            (None, Some(_)) => "exact".into(),
-            (None, None) => "copied".into(),
+        match self.mean_snr_db {
+            Some(mean) => format!("{mean:.2} dB"),
+            None if self.is_copied => "copied".into(),
+            None => "exact".into(),
         }
     }
 }
@@ -82,7 +78,6 @@ fn codec_json((codec, totals): &(String, Totals)) -> Value {
         "codec": codec,
         "tensor_count": totals.tensors,
         "bytes": totals.bytes,
-        "snr_db": totals.snr_db,
         "mean_snr_db": totals.mean_snr_db,
     })
 }
@@ -123,7 +118,6 @@ pub(super) fn describe(
         "source_tensor_bytes": source_bytes,
         "ratio": ratio,
         "bits_per_weight": all.bits_per_weight(),
-        "snr_db": all.snr_db,
         "mean_snr_db": all.mean_snr_db,
         "codecs": codecs.iter().map(codec_json).collect::<Vec<_>>(),
         "notes": notes,

@@ -3,7 +3,8 @@
 use std::io::Write;
 
 use packmat_tensor::{
-    DType, Entry, Layout, MAX_METADATA_BYTES, PackOptions, PackPlan, PackReport, Progress, Store,
+    DType, Entry, MAX_METADATA_BYTES, PackOptions, PackPlan, PackReport, Progress, Store,
+    TensorLayout,
 };
 
 use super::cursor::put_string;
@@ -84,7 +85,7 @@ fn list_tensor(
 ) -> Result<(), Error> {
     let type_id = types::id_of(dtype)
         .ok_or_else(|| Error::unsupported(format!("GGUF has no type {dtype}")))?;
-    if entry.layout() != Layout::Dense && dtype == entry.dtype() || options.prunes(entry) {
+    if entry.layout() != TensorLayout::Dense && dtype == entry.dtype() || options.prunes(entry) {
         return Err(Error::unsupported("GGUF has no sparse tensors"));
     }
     if entry.scale() != 1.0 && dtype == entry.dtype() {

@@ -7,8 +7,8 @@ use packmat_tensor::{Entry, Store, Tensor};
 use super::anatomy::{GEMMA_NORM_BASE, Role, parts, shifted_vector, with_rows_for};
 use super::{Architecture, ROPE_DIVISORS, description, write_settings};
 use crate::Error;
+use crate::conversion::listed;
 use crate::gguf::tokenizer;
-use crate::noted::listed;
 use crate::side_files::{CONFIG_FILE, GENERATION_FILE};
 use crate::transformer::{self, Config, RopePairs, Scaling};
 

@@ -9,7 +9,7 @@ use super::{EMBEDDING, ROPE_DIVISORS, description, read_settings};
 use crate::gguf::{Metadata, tokenizer};
 use crate::side_files::CONFIG_FILE;
 use crate::transformer::{Config, Family, RopePairs};
-use crate::{Error, Noted, gather};
+use crate::{Error, gather};
 
 /// A llama, qwen2, qwen3 or gemma3 model from a GGUF file, as Hugging Face has it: with that world's
 /// names and order of rows, a `config.json`, and the tokenizer's files. The matrices stay quantized.
@@ -20,8 +20,8 @@ use crate::{Error, Noted, gather};
 ///
 /// It fails for any other model, if the keys or the tensors do not fit the architecture, and if a
 /// checksum does not match.
-pub fn to_hugging_face(store: &Store) -> Result<Noted, Error> {
-    convert(store, RopePairs::Halves).map(|(noted, _)| noted).map_err(|error| store.locate(error))
+pub fn to_hugging_face(store: &Store) -> Result<Store, Error> {
+    convert(store, RopePairs::Halves).map(|(store, _)| store).map_err(|error| store.locate(error))
 }
 
 /// The same for an engine. No matrix is copied, because the rows stay in the file's order, and the
@@ -30,12 +30,12 @@ pub fn to_hugging_face(store: &Store) -> Result<Noted, Error> {
 /// # Errors
 ///
 /// It fails as [`to_hugging_face`] does.
-pub fn in_place(store: &Store) -> Result<(Noted, Config), Error> {
+pub fn in_place(store: &Store) -> Result<(Store, Config), Error> {
     convert(store, RopePairs::Neighbours).map_err(|error| store.locate(error))
 }
 
 /// `pairs` is the order that a llama model's rows are to have.
-fn convert(source: &Store, pairs: RopePairs) -> Result<(Noted, Config), Error> {
+fn convert(source: &Store, pairs: RopePairs) -> Result<(Store, Config), Error> {
     source.entries().iter().try_for_each(Entry::expect_untransposed)?;
     let metadata = Metadata::of(source)?
         .ok_or_else(|| Error::unsupported("it did not come from a GGUF file"))?;
@@ -79,7 +79,7 @@ fn convert(source: &Store, pairs: RopePairs) -> Result<(Noted, Config), Error> {
             "its architecture has no such tensor, so this is a variant that is not implemented";
         return Err(stray.locate(Error::unsupported(message)));
     }
-    Ok((Noted { store, notes }, config))
+    Ok((store.with_notes(notes), config))
 }
 
 /// Finds the parts of a model among a file's tensors.

@@ -172,7 +172,7 @@ pub(super) fn describe(
         beyond.dedup();
         notes.push(format!(
             "left out (tokens without a row in the embedding): {}",
-            crate::noted::listed(&beyond)
+            crate::conversion::listed(&beyond)
         ));
     }
     let vocabulary = Vocabulary { tokens, method };

@@ -72,19 +72,19 @@ fn the_reference_files_become_the_checkpoints() {
         // The folder has the expected logits too.
         let expected = sample(&format!("models/{model}")).only(&["model.*", "lm_head.*"]);
         let found = gguf::to_hugging_face(&sample(&format!("models/{model}/model.gguf"))).unwrap();
-        assert_eq!(found.notes, [""; 0]);
-        assert_close(&found.store, &expected);
+        assert_eq!(found.notes(), [""; 0]);
+        assert_close(&found, &expected);
 
-        let config = side_file(&found.store, "config.json");
+        let config = side_file(&found, "config.json");
         for (name, value) in side_file(&expected, "config.json").as_object().unwrap() {
             assert!(
                 config[name] == *value || name == "sliding_window_pattern",
                 "{name} of {model}: {config}"
             );
         }
-        assert_eq!(Config::of(&found.store).unwrap().layers, Config::of(&expected).unwrap().layers);
+        assert_eq!(Config::of(&found).unwrap().layers, Config::of(&expected).unwrap().layers);
         let [found_settings, settings] =
-            [&found.store, &expected].map(|store| side_file(store, "tokenizer_config.json"));
+            [&found, &expected].map(|store| side_file(store, "tokenizer_config.json"));
         for name in ["eos_token", "pad_token", "unk_token", "chat_template"] {
             assert_eq!(found_settings[name], settings[name], "{name} of {model}");
         }
@@ -99,7 +99,7 @@ fn a_description_travels_both_ways_and_other_metadata_is_named() {
     let (file, notes) = written(&checkpoint, &keep()).unwrap();
     assert!(notes.contains("trainer") && !notes.contains("general.license"), "{notes}");
     let back = gguf::to_hugging_face(&gguf::read(Bytes::new(file)).unwrap()).unwrap();
-    assert_eq!(back.store.metadata()["general.license"], "mit");
+    assert_eq!(back.metadata()["general.license"], "mit");
 }
 
 #[test]
@@ -114,7 +114,7 @@ fn an_engine_gets_the_matrices_where_they_are_mapped() {
     let (noted, _) = gguf::in_place(&file).unwrap();
     let address = |store: &Store, name: &str| store.get(name).unwrap().stored().unwrap().as_ptr();
     assert_eq!(
-        address(&noted.store, "model.layers.0.self_attn.q_proj.weight"),
+        address(&noted, "model.layers.0.self_attn.q_proj.weight"),
         address(&file, "blk.0.attn_q.weight")
     );
 }
@@ -261,7 +261,7 @@ fn a_sentencepiece_model_serves_without_a_tokenizer_json() {
 #[test]
 fn fused_matrices_scales_and_odd_rope_factors_are_understood() {
     let file = sample("models/llama/model.gguf");
-    let expected = gguf::to_hugging_face(&file).unwrap().store;
+    let expected = gguf::to_hugging_face(&file).unwrap();
     let values = |name: String| file.get(&name).unwrap().to_f32().unwrap();
     let fused = |ending: &str, shape: &[usize]| {
         let all =
@@ -287,7 +287,7 @@ fn fused_matrices_scales_and_odd_rope_factors_are_understood() {
         .iter()
         .filter(|entry| !replaced.iter().any(|start| entry.name().starts_with(start)));
     let found =
-        gguf::to_hugging_face(&file.with_entries(kept.cloned().chain(new)).unwrap()).unwrap().store;
+        gguf::to_hugging_face(&file.with_entries(kept.cloned().chain(new)).unwrap()).unwrap();
     assert_close(&found, &expected);
     assert_eq!(
         rewritten(&found, &keep()).get("rope_freqs.weight").unwrap().to_f32().unwrap(),
@@ -317,8 +317,7 @@ fn a_file_that_is_not_understood_says_why() {
     );
     let noted = gguf::to_hugging_face(&with_key(qwen(), "tokenizer.ggml.pre", "tekken")).unwrap();
     assert!(
-        noted.notes[0].contains("\"tekken\"")
-            && noted.store.file("tokenizer.json").unwrap().is_none()
+        noted.notes()[0].contains("\"tekken\"") && noted.file("tokenizer.json").unwrap().is_none()
     );
-    assert!(side_file(&noted.store, "tokenizer_config.json")["chat_template"].is_string());
+    assert!(side_file(&noted, "tokenizer_config.json")["chat_template"].is_string());
 }

@@ -1,22 +1,6 @@
-//! Results that come with something to tell the user.
+//! A model on its way into a file, with what to tell the user.
 
 use packmat_tensor::{PackOptions, Store};
-
-/// A model, and what the user should know about it.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct Noted {
-    /// The model.
-    pub store: Store,
-    /// Sentences about what was left out or ignored. They may quote any text from the files.
-    pub notes: Vec<String>,
-}
-
-impl From<Store> for Noted {
-    fn from(store: Store) -> Self {
-        Self { store, notes: Vec::new() }
-    }
-}
 
 /// A model that is ready for [`pack`](packmat_tensor::pack).
 #[derive(Clone, Debug)]

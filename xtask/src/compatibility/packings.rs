@@ -1,4 +1,4 @@
-//! Files that the earlier release writes must open with the same values.
+//! Packing a small model with one release, and unpacking it with another.
 
 use std::fs;
 use std::path::Path;
@@ -10,7 +10,7 @@ use super::Release;
 use crate::shell::Run;
 
 /// The folder of the model that is packed.
-pub(super) const MODEL: &str = "model";
+const MODEL: &str = "model";
 /// Rows that end inside a group, and a name that is too long for a key.
 const TENSORS: [(&str, &[usize]); 4] = [
     ("model.embed_tokens.weight", &[40, 96]),
@@ -18,7 +18,7 @@ const TENSORS: [(&str, &[usize]); 4] = [
     ("experts", &[2, 8, 128]),
     ("norm", &[96]),
 ];
-const PACKINGS: [&str; 10] = [
+pub(super) const OF_0_1: [&str; 10] = [
     "--codec f32",
     "--codec f16",
     "--codec bf16",
@@ -30,10 +30,22 @@ const PACKINGS: [&str; 10] = [
     "--prune up=0.5 --tensor up=bf16",
     "--prune up=0.25 --tensor up=fixed16:2",
 ];
+pub(super) const OF_0_2: [&str; 5] = [
+    "--tensor up=tcq2 --tensor experts=tcq3",
+    "--tensor up=tcq4 --tensor experts=tcq5",
+    "--codec q8_0",
+    "--codec iq4_nl",
+    "--transpose up",
+];
 
-pub(super) fn check(earlier: &Release, present: &Release, folder: &Path) -> Result<()> {
+pub(super) fn check(
+    earlier: &Release,
+    present: &Release,
+    packings: &[&str],
+    folder: &Path,
+) -> Result<()> {
     write_model(&folder.join(MODEL))?;
-    for packing in PACKINGS {
+    for packing in packings {
         let run = |release: &Release, line: &str| release.command(line, folder).read_json();
         run(earlier, &format!("packmat pack {MODEL} -o packed.sbs {packing} --json"))?;
         run(present, "packmat verify packed.sbs --json")?;
@@ -49,7 +61,6 @@ pub(super) fn check(earlier: &Release, present: &Release, folder: &Path) -> Resu
         let config = |model: &str| fs::read(folder.join(model).join("config.json"));
         ensure!(config("now")? == config(MODEL)?, "a file of `{packing}` lost its config");
     }
-    println!("files of {} kinds open with the same values", PACKINGS.len());
     Ok(())
 }
 
