@@ -198,7 +198,14 @@ impl<E: Element> Block<'_, E> {
                 adds: false,
             };
             product.run(s);
-            self.apply_scales(s, keys, first, places);
+            self.apply_scales(s, keys, first, places.clone());
+            if E::IS_COARSE && !keys.outliers.is_empty() {
+                for index in 0..self.seen.len() {
+                    let query = &self.queries[index * self.cache.padded_len()..];
+                    let scores = &mut self.scores[index * SCORES_STRIDE + first % SPAN_TOKENS..];
+                    keys.outliers.add_scores(query, places.clone(), scores);
+                }
+            }
         }
     }
 
@@ -235,6 +242,13 @@ impl<E: Element> Block<'_, E> {
         let padded_len = self.cache.padded_len();
         for (first, places) in by_tile(run.clone()) {
             let Tile { values, .. } = self.cache.tile(self.shared, first);
+            if E::IS_COARSE && !values.outliers.is_empty() {
+                for index in 0..self.seen.len() {
+                    let shares = &self.scores[index * SCORES_STRIDE + first % SPAN_TOKENS..];
+                    let gathered = &mut self.gathered[index * padded_len..];
+                    values.outliers.gather(shares, places.clone(), gathered);
+                }
+            }
             self.apply_scales(s, values, first, widened::<S>(&places));
             let numbers =
                 &values.numbers::<E>()[places.start * padded_len..places.end * padded_len];

@@ -16,6 +16,7 @@ use half::f16;
 use packmat_simd::{Extras, Kernel, Simd, Target};
 
 use super::element::Element;
+use super::outliers::Outliers;
 use crate::scratch::{Words, with_scratch};
 use crate::slices::{largest_magnitude_or_nan, prefetch_values};
 use crate::small_product::COLUMN_MULTIPLE;
@@ -39,6 +40,10 @@ pub enum CacheType {
     /// In half the memory. Each number is within 1/2,000 of the largest in its token's head.
     F16,
     /// In a quarter of the memory. Each number is within 1/250 of the largest in its token's head.
+    ///
+    /// A few numbers that are far above the rest of their head, such as the key biases of Qwen2, stay
+    /// in f32, so that the rest is rounded as finely as without them. That holds for up to a quarter of
+    /// the channels in each 64 tokens, and then takes as much memory again.
     I8,
 }
 
@@ -64,13 +69,14 @@ pub(super) struct TileSide {
     numbers: Words,
     /// What each token's numbers are multiplied by, if their type has scales.
     pub(super) scales: [f32; TILE_TOKENS],
+    pub(super) outliers: Outliers,
 }
 
 impl TileSide {
     fn new<E: Element>(len_per_token: usize) -> Self {
         let mut numbers = Words::default();
         numbers.resize(TILE_TOKENS * len_per_token * size_of::<E>() / size_of::<f32>());
-        Self { numbers, scales: [1.0; TILE_TOKENS] }
+        Self { numbers, scales: [1.0; TILE_TOKENS], outliers: Outliers::default() }
     }
 
     #[inline(always)]
@@ -80,6 +86,29 @@ impl TileSide {
 
     fn numbers_mut<E: Element>(&mut self) -> &mut [E] {
         bytemuck::cast_slice_mut(self.numbers.get_mut())
+    }
+
+    /// Gives the numbers for the token at `place`, and sets its scale. That is not finite if one of
+    /// the `values` is not.
+    #[inline(always)]
+    fn encode<'a, E: Element>(
+        &mut self,
+        place: usize,
+        values: &'a [f32],
+        scaled: &mut [f32],
+        room: &'a mut [E],
+    ) -> &'a [E] {
+        let Some(top) = E::LARGEST else { return bytemuck::cast_slice(values) };
+        scaled.copy_from_slice(values);
+        if E::IS_COARSE {
+            self.outliers.take_from(scaled, place);
+        }
+        let largest = largest_magnitude_or_nan(scaled).clamp(LEAST_MAGNITUDE, f32::INFINITY);
+        let factor = top / largest;
+        scaled.iter_mut().for_each(|value| *value *= factor);
+        E::round(scaled, room);
+        self.scales[place] = largest / top;
+        room
     }
 }
 
@@ -172,21 +201,6 @@ impl Cache {
     }
 }
 
-/// Gives the scale, which is not finite if one of the values is not.
-#[inline(always)]
-fn encode<'a, E: Element>(
-    values: &'a [f32],
-    scaled: &mut [f32],
-    room: &'a mut [E],
-) -> (&'a [E], f32) {
-    let Some(top) = E::LARGEST else { return (bytemuck::cast_slice(values), 1.0) };
-    let largest = largest_magnitude_or_nan(values).clamp(LEAST_MAGNITUDE, f32::INFINITY);
-    let factor = top / largest;
-    scaled.iter_mut().zip(values).for_each(|(scaled, value)| *scaled = value * factor);
-    E::round(scaled, room);
-    (room, largest / top)
-}
-
 /// Writes the tokens from `first` on into tiles that exist.
 struct Push<'a, E> {
     cache: &'a mut Cache,
@@ -220,13 +234,12 @@ impl<E: Element> Kernel for Push<'_, E> {
                     let tile = &mut cache.tiles[token / TILE_TOKENS * heads + head];
                     let place = token % TILE_TOKENS;
 
-                    let (key, scale) = encode(&keys.row(row)[own.clone()], scaled, rounded);
-                    tile.keys.scales[place] = scale;
+                    let key = tile.keys.encode(place, &keys.row(row)[own.clone()], scaled, rounded);
                     let lines = tile.keys.numbers_mut::<E>().as_chunks_mut::<TILE_TOKENS>().0;
                     lines.iter_mut().zip(key).for_each(|(line, &number)| line[place] = number);
 
-                    let (value, scale) = encode(&values.row(row)[own.clone()], scaled, rounded);
-                    tile.values.scales[place] = scale;
+                    let value =
+                        tile.values.encode(place, &values.row(row)[own.clone()], scaled, rounded);
                     tile.values.numbers_mut()[place * padded_len..][..head_len]
                         .copy_from_slice(value);
                 }

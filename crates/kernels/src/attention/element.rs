@@ -10,6 +10,8 @@ use crate::small_product::Number;
 pub(super) trait Element: Number + Pod {
     /// What a head's largest magnitude is scaled to, if the type has scales.
     const LARGEST: Option<f32>;
+    /// Whether it has so few digits that a head's [outliers](super::outliers) are kept apart.
+    const IS_COARSE: bool = false;
 
     fn round(values: &[f32], out: &mut [Self]);
 }
@@ -34,6 +36,7 @@ impl Element for f16 {
 
 impl Element for i8 {
     const LARGEST: Option<f32> = Some(127.0);
+    const IS_COARSE: bool = true;
 
     #[inline(always)]
     fn round(values: &[f32], out: &mut [Self]) {

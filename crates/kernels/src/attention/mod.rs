@@ -21,6 +21,7 @@ mod block;
 mod cache;
 mod element;
 mod mask;
+mod outliers;
 mod rotations;
 mod shares;
 

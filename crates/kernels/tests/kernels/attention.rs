@@ -1,7 +1,7 @@
 use packmat_kernels::attention::{Attention, Cache, CacheType, Pairs, Rotations};
 use packmat_kernels::{Error, Rows, RowsMut, Target};
 
-use crate::{gaussian, in_pool, targets};
+use crate::{gaussian, in_pool, relative_rms, targets};
 
 const KINDS: [CacheType; 3] = [CacheType::F32, CacheType::F16, CacheType::I8];
 
@@ -221,6 +221,43 @@ fn narrow_caches_lose_what_they_say_at_any_magnitude() {
                 );
             }
         }
+    }
+}
+
+#[test]
+fn large_biases_leave_a_cache_of_bytes_its_usual_error() {
+    let case = Case { tokens: 150, head_len: 32, scale: 0.1, ..SMALL };
+    let error_on = |target, operands: &Operands, cache: &Cache| {
+        let expected = case.expected(operands).into_iter().map(|[value, _]| value);
+        // The biased channel of the values would hide the others' error.
+        let pairs = case.results(target, &operands.queries, cache).into_iter().zip(expected);
+        let ordinary = pairs.enumerate().filter(|(index, _)| index % 32 != 9).map(|(_, pair)| pair);
+        let (got, expected): (Vec<f32>, Vec<f64>) = ordinary.unzip();
+        relative_rms(&got, &expected)
+    };
+    let plain = case.operands();
+    let mut biased = case.operands();
+    for (token, (key, value)) in
+        biased.keys.chunks_mut(32).zip(biased.values.chunks_mut(32)).enumerate()
+    {
+        // One bias stays, and one turns between two channels as under RoPE.
+        let (sine, cosine) = (token as f32 / 3000.0).sin_cos();
+        key[7] += 200.0;
+        key[2] += 400.0 * cosine;
+        key[18] += 400.0 * sine;
+        value[9] -= 300.0;
+    }
+    // The cache has held other outliers before.
+    let mut cache = case.cache(CacheType::I8, &plain);
+    let others = Vec::from_iter((0..150 * 32).map(|index| if index % 33 == 0 { 1e4 } else { 1.0 }));
+    for (keys, values) in [(&others, &others), (&biased.keys, &biased.values)] {
+        cache.truncate(0);
+        cache.push(Rows::new(keys, 32).unwrap(), Rows::new(values, 32).unwrap()).unwrap();
+    }
+    for target in targets() {
+        let usual = error_on(target, &plain, &case.cache(CacheType::I8, &plain));
+        let error = error_on(target, &biased, &cache);
+        assert!(usual < 0.02 && error < 2.0 * usual, "{target}: {error} against {usual}");
     }
 }
 

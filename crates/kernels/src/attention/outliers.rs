@@ -1,0 +1,90 @@
+//! The few numbers of a head that are far above the rest, which a cache of bytes keeps in f32.
+//!
+//! The keys of some models, such as Qwen2, have biases of hundreds in a few channels. Rounded with its
+//! head, such a number would set the step and wipe the others out. So it goes into a *line* of its tile,
+//! which has that channel for all the tile's tokens, and a zero takes its place among the bytes.
+
+use std::ops::Range;
+
+use super::cache::TILE_TOKENS;
+use crate::slices::largest_magnitude_or_nan;
+
+/// At most one channel in this many has a line, so the lines take no more memory than the bytes do.
+const CHANNELS_PER_LINE: usize = size_of::<f32>();
+/// A head has outliers if only so few of its numbers are above this share of its largest. Of numbers
+/// that are spread like a bell curve, two thirds are.
+const LOUD: f32 = 1.0 / 8.0;
+/// Those above this share of the largest are then set aside, and the rest is looked at again.
+const SET_ASIDE: f32 = 1.0 / 2.0;
+
+/// The lines of one side of a tile, in the order in which they were first needed.
+#[derive(Clone, Default)]
+pub(super) struct Outliers(Vec<Line>);
+
+#[derive(Clone)]
+struct Line {
+    channel: usize,
+    /// The place of the token that first needed it.
+    first_place: usize,
+    /// It is 0 for the tokens that have this channel among their bytes.
+    numbers: [f32; TILE_TOKENS],
+}
+
+impl Outliers {
+    /// Takes the outliers of the token at `place` out of its `head`. Later tokens are forgotten.
+    #[inline(always)]
+    pub(super) fn take_from(&mut self, head: &mut [f32], place: usize) {
+        self.0.retain(|line| line.first_place < place);
+        self.0.iter_mut().for_each(|line| line.numbers[place] = 0.0);
+        let most_lines = head.len() / CHANNELS_PER_LINE;
+        let mut room = most_lines;
+        loop {
+            let largest = largest_magnitude_or_nan(head);
+            let loud = head.iter().filter(|number| number.abs() > LOUD * largest).count();
+            if loud == 0 || loud > room {
+                return;
+            }
+            for (channel, number) in head.iter_mut().enumerate() {
+                if number.abs() > SET_ASIDE * largest {
+                    let Some(line) = self.line(channel, place, most_lines) else { return };
+                    line.numbers[place] = std::mem::take(number);
+                    room -= 1;
+                }
+            }
+        }
+    }
+
+    /// The channel's line, which is new if there is room for one.
+    fn line(&mut self, channel: usize, place: usize, most_lines: usize) -> Option<&mut Line> {
+        let position = self.0.iter().position(|line| line.channel == channel);
+        if position.is_none() && self.0.len() < most_lines {
+            self.0.push(Line { channel, first_place: place, numbers: [0.0; TILE_TOKENS] });
+            return self.0.last_mut();
+        }
+        self.0.get_mut(position?)
+    }
+
+    #[inline(always)]
+    pub(super) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// For keys: adds their products with `query` to the `scores` of some `places`.
+    #[inline(always)]
+    pub(super) fn add_scores(&self, query: &[f32], places: Range<usize>, scores: &mut [f32]) {
+        for Line { channel, numbers, .. } in &self.0 {
+            for (score, number) in scores[places.clone()].iter_mut().zip(&numbers[places.clone()]) {
+                *score += query[*channel] * number;
+            }
+        }
+    }
+
+    /// For values: adds those of some `places`, times their `shares`, to `gathered`.
+    #[inline(always)]
+    pub(super) fn gather(&self, shares: &[f32], places: Range<usize>, gathered: &mut [f32]) {
+        for Line { channel, numbers, .. } in &self.0 {
+            let terms = shares[places.clone()].iter().zip(&numbers[places.clone()]);
+            gathered[*channel] += terms.map(|(share, number)| share * number).sum::<f32>();
+        }
+    }
+}
