@@ -8,14 +8,13 @@
 
 use packmat_simd::Target;
 
-use super::{Feedback, NEAR_BLOCKS, SIDE, Square};
+use super::{Feedback, NEAR_BLOCKS, SIDE, Square, Triangle};
 use crate::Error;
 
 /// A symmetric matrix on its way to becoming a [`Feedback`].
 pub struct Factorisation {
     target: Target,
-    /// For each block of rows, its squares up to the diagonal.
-    triangle: Vec<Vec<Square>>,
+    triangle: Triangle,
     /// The blocks of rows from this one on hold `U`.
     first_done: usize,
 }
@@ -23,15 +22,15 @@ pub struct Factorisation {
 /// One square of a stage.
 pub struct Task<'a> {
     target: Target,
-    square: &'a mut Square,
+    square: &'a mut Option<Box<Square>>,
     /// Its block of rows and its block of columns.
     place: [usize; 2],
     diagonal: &'a Square,
-    later_rows: &'a [Vec<Square>],
+    later_rows: &'a [Vec<Option<Box<Square>>>],
 }
 
 impl Factorisation {
-    pub(crate) fn new(target: Target, triangle: Vec<Vec<Square>>) -> Self {
+    pub(crate) fn new(target: Target, triangle: Triangle) -> Self {
         Self { target, first_done: triangle.len(), triangle }
     }
 
@@ -54,8 +53,9 @@ impl Factorisation {
         let block_row = self.first_done;
         let (others, diagonal) = remaining[block_row].split_at_mut(block_row);
         take_away_later_rows(target, &mut diagonal[0], [block_row; 2], later_rows);
-        factor_diagonal(&mut diagonal[0])?;
-        let diagonal = &diagonal[0];
+        let diagonal = diagonal[0].as_deref_mut().ok_or(Error::Statistics)?;
+        factor_diagonal(diagonal)?;
+        let diagonal = &*diagonal;
         let later_rows = &*later_rows;
         let task = |(block_col, square)| Task {
             target,
@@ -69,10 +69,12 @@ impl Factorisation {
 
     fn into_feedback(mut self) -> Feedback {
         let mut costs = Vec::new();
-        for (block, squares) in self.triangle.iter_mut().enumerate() {
-            let pivots: [f32; SIDE] = std::array::from_fn(|k| squares[block][k][k]);
+        for squares in &mut self.triangle {
+            let diagonal = squares.last().and_then(Option::as_ref).expect("it was factorised");
+            let pivots: [f32; SIDE] = std::array::from_fn(|k| diagonal[k][k]);
             costs.extend(pivots.map(|pivot| pivot * pivot));
             for (distance, square) in squares.iter_mut().rev().enumerate() {
+                let Some(square) = square else { continue };
                 for (row, pivot) in square.iter_mut().zip(pivots) {
                     row.iter_mut().for_each(|share| *share /= pivot);
                 }
@@ -90,6 +92,7 @@ impl Task<'_> {
     pub fn run(self) {
         let Self { target, square, place, diagonal, later_rows } = self;
         take_away_later_rows(target, square, place, later_rows);
+        let Some(square) = square else { return };
         for k in (0..SIDE).rev() {
             square[k] = rest_of_row(square, k, diagonal).map(|value| value / diagonal[k][k]);
         }
@@ -99,17 +102,22 @@ impl Task<'_> {
 /// Subtracts the terms that come from the later blocks of rows.
 fn take_away_later_rows(
     target: Target,
-    square: &mut Square,
+    square: &mut Option<Box<Square>>,
     [block_row, block_col]: [usize; 2],
-    later_rows: &[Vec<Square>],
+    later_rows: &[Vec<Option<Box<Square>>>],
 ) {
-    let mut terms = Square::ZERO;
+    let mut terms = None;
     for later in later_rows {
-        terms.add_products(target, &later[block_row], &later[block_col]);
+        if let (Some(left), Some(right)) = (&later[block_row], &later[block_col]) {
+            terms.get_or_insert(Square::ZERO).add_products(target, left, right);
+        }
     }
-    for (value, term) in square.as_flattened_mut().iter_mut().zip(terms.as_flattened()) {
+    let Some(terms) = terms else { return };
+    let mut rest = square.take().map_or(Square::ZERO, |square| *square);
+    for (value, term) in rest.as_flattened_mut().iter_mut().zip(terms.as_flattened()) {
         *value -= term;
     }
+    *square = rest.unless_zero();
 }
 
 /// Row `k`, less the terms from the later rows of its own square.

@@ -17,12 +17,13 @@ mod factorisation;
 mod rounding;
 mod square;
 mod statistics;
+mod sweeps;
 
-pub(crate) use damping::damped;
+pub(crate) use damping::{FLOOR, damped, median};
 pub use factorisation::{Factorisation, Task};
 use packmat_simd::Target;
 pub(crate) use rounding::LevelChooser;
-pub(crate) use square::{SIDE, Square};
+pub(crate) use square::{SIDE, Square, Triangle};
 pub use statistics::InputStatistics;
 
 /// The blocks whose errors an encoder adds up itself: a column's own, and the one before.
@@ -33,7 +34,7 @@ pub struct Feedback {
     costs: Vec<f32>,
     /// For each block, a square for each block up to it. In the near ones, `[k][j]` is the share
     /// of column `j` in column `k`. The others are transposed, as [`Square::add_products`] wants.
-    shares: Vec<Vec<Square>>,
+    shares: Triangle,
 }
 
 /// What an error in one column costs, and its shares of the errors nearby.
@@ -48,16 +49,22 @@ impl Feedback {
     #[inline(always)]
     pub(crate) fn column(&self, col: usize) -> Column<'_> {
         let mut squares = self.shares[col / SIDE].iter().rev();
-        let mut next = || squares.next().map_or(&[0.0; SIDE], |square| &square[col % SIDE]);
+        let mut next = || match squares.next() {
+            Some(Some(square)) => &square[col % SIDE],
+            _ => &[0.0; SIDE],
+        };
         Column { cost: self.costs[col], own_block: next(), block_before: next() }
     }
 
     /// All the squares as [`Square::add_products`] wants them.
-    fn into_transposed_shares(mut self) -> Vec<Vec<Square>> {
-        for squares in &mut self.shares {
+    fn into_transposed_shares(self) -> Vec<Vec<Square>> {
+        let transposed = |row: Vec<Option<Box<Square>>>| {
+            let whole = row.into_iter().map(|square| square.map_or(Square::ZERO, |square| *square));
+            let mut squares: Vec<Square> = whole.collect();
             squares.iter_mut().rev().take(NEAR_BLOCKS).for_each(Square::transpose);
-        }
-        self.shares
+            squares
+        };
+        self.shares.into_iter().map(transposed).collect()
     }
 
     /// The shares that the columns of `block` take of all errors but those nearby. `errors` has a
@@ -66,7 +73,9 @@ impl Feedback {
         let distant = &self.shares[block][..(block + 1).saturating_sub(NEAR_BLOCKS)];
         let mut sums = Square::ZERO;
         for (shares, errors) in distant.iter().zip(errors) {
-            sums.add_products(target, shares, errors);
+            if let Some(shares) = shares {
+                sums.add_products(target, shares, errors);
+            }
         }
         sums
     }

@@ -3,14 +3,13 @@
 //! ```text
 //! for each band of 64 rows, which lie side by side in the lanes:
 //!     for each column: round its weights plus their shares of the errors in the earlier columns
-//!     twice more:      round them again, plus their shares of the errors in all other columns
+//!     in `sweeps`:     round them again, plus their shares of the errors in all other columns
 //! ```
 
 use packmat_simd::{Extras, Kernel, Simd, Target};
 
+use super::sweeps::Band;
 use super::{SIDE, Square};
-
-const FURTHER_SWEEPS: usize = 2;
 
 /// Some weights, the levels that each may take, and a record of those that they took.
 pub(crate) trait LevelChooser {
@@ -41,24 +40,23 @@ impl Shares {
             let row_starts: Vec<usize> = (first..len).step_by(cols).take(SIDE).collect();
             // A column in each row of a square, and the band's rows side by side.
             let mut errors = vec![Square::ZERO; self.all.len()];
-            for shares in [&self.earlier].into_iter().chain([&self.all; FURTHER_SWEEPS]) {
-                for (block, (shares, cols)) in
-                    shares.iter().zip(self.order.chunks(SIDE)).enumerate()
-                {
-                    let mut offsets = Square::ZERO;
-                    for (shares, errors) in shares.iter().zip(&errors) {
-                        offsets.add_products(target, shares, errors);
-                    }
-                    target.run(RoundBlock {
-                        chooser: &mut *chooser,
-                        row_starts: &row_starts,
-                        cols,
-                        shares: &shares[block],
-                        offsets: &mut offsets,
-                        errors: &mut errors[block],
-                    });
+            let blocks = self.earlier.iter().zip(self.order.chunks(SIDE));
+            for (block, (shares, cols)) in blocks.enumerate() {
+                let mut offsets = Square::ZERO;
+                for (shares, errors) in shares.iter().zip(&errors[..block]) {
+                    offsets.add_products(target, shares, errors);
                 }
+                target.run(RoundBlock {
+                    chooser: &mut *chooser,
+                    row_starts: &row_starts,
+                    cols,
+                    shares: &shares[block],
+                    offsets: &mut offsets,
+                    errors: &mut errors[block],
+                });
             }
+            let band = Band { row_starts: &row_starts, order: &self.order, errors };
+            band.sweep(target, &self.all, chooser);
         }
     }
 }
@@ -70,7 +68,7 @@ struct RoundBlock<'a, R> {
     cols: &'a [usize],
     /// Those within the block.
     shares: &'a Square,
-    /// The shares of the errors as they were before.
+    /// The shares of the errors in the earlier blocks.
     offsets: &'a mut Square,
     errors: &'a mut Square,
 }
@@ -83,15 +81,12 @@ impl<R: LevelChooser> Kernel for RoundBlock<'_, R> {
     fn run<S: Simd>(self, _: S) {
         let Self { chooser, row_starts, cols, shares, offsets, errors } = self;
         for (k, col) in cols.iter().enumerate() {
-            let mut changes = [0.0; SIDE];
             for (row, start) in row_starts.iter().enumerate() {
-                let error = chooser.round(start + col, offsets[k][row]);
-                changes[row] = error - errors[k][row];
-                errors[k][row] = error;
+                errors[k][row] = chooser.round(start + col, offsets[k][row]);
             }
             for later in k + 1..SIDE {
                 for row in 0..SIDE {
-                    offsets[later][row] += shares[k][later] * changes[row];
+                    offsets[later][row] += shares[k][later] * errors[k][row];
                 }
             }
         }

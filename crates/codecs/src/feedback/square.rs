@@ -7,6 +7,10 @@ use packmat_simd::{Extras, Kernel, Simd, Target};
 /// The rows and the columns of a square.
 pub(crate) const SIDE: usize = 64;
 
+/// The lower triangle of a large matrix: for each block of rows, its squares up to the diagonal.
+/// Those that hold only zeros are left out.
+pub(crate) type Triangle = Vec<Vec<Option<Box<Square>>>>;
+
 #[derive(Clone, Debug)]
 #[repr(align(64))]
 pub(crate) struct Square([[f32; SIDE]; SIDE]);
@@ -16,6 +20,11 @@ impl Square {
 
     pub(crate) fn from_fn(value: impl Fn(usize, usize) -> f32) -> Self {
         Self(std::array::from_fn(|row| std::array::from_fn(|col| value(row, col))))
+    }
+
+    /// As a part of a [`Triangle`].
+    pub(crate) fn unless_zero(self) -> Option<Box<Self>> {
+        self.as_flattened().iter().any(|&value| value != 0.0).then(|| Box::new(self))
     }
 
     pub(crate) fn transpose(&mut self) {

@@ -3,11 +3,13 @@
 use packmat_simd::Target;
 
 use super::rounding::{LevelChooser, Shares};
-use super::{Factorisation, SIDE, Square, Task, damped};
+use super::{Factorisation, SIDE, Square, Task, damped, median};
 use crate::{Error, largest_magnitude};
 
-/// This share of the mean is added to each column's term too, for columns that were never active.
-const FLOOR: f64 = 0.002;
+/// No column counts for more than this many median ones. A few tokens of real models have activations
+/// thousands of times the rest, and making up for one weight's error there would spoil its whole row
+/// for all other tokens. With a lower limit, the feedback would miss the columns that are always large.
+const MOST_IMPORTANCE: f64 = 3000.0;
 /// The longest group or block of any flat codec.
 const LONGEST_GROUP: usize = 256;
 
@@ -26,7 +28,7 @@ impl InputStatistics {
     ///
     /// It fails if one is negative or not finite.
     pub fn from_mean_squares(mean_squares: &[f32]) -> Result<Self, Error> {
-        Ok(Self { importance: near_one(&damped_diagonal(mean_squares)?), shares: None })
+        Ok(Self { importance: near_one(&capped(&damped(mean_squares)?)), shares: None })
     }
 
     /// From the mean of `x·xᵀ`, row-major `[cols, cols]`. It takes `cols³ / 3` steps and
@@ -57,7 +59,10 @@ impl InputStatistics {
         Error::check_length(cols.saturating_mul(cols), moments.len())?;
         largest_magnitude(target, moments).map_err(|_| Error::Statistics)?;
         let mean_squares: Vec<f32> = moments.iter().copied().step_by(cols + 1).collect();
-        let diagonal = damped_diagonal(&mean_squares)?;
+        let uncapped = damped(&mean_squares)?;
+        let diagonal = capped(&uncapped);
+        // The moments become those of inputs that are so much smaller.
+        let shrinking = Vec::from_iter(diagonal.iter().zip(&uncapped).map(|(a, b)| (a / b).sqrt()));
         // The columns that matter most come first, so that the most others can make up for them.
         let mut order: Vec<usize> = (0..cols).collect();
         order.sort_by(|&a, &b| diagonal[b].total_cmp(&diagonal[a]));
@@ -66,13 +71,16 @@ impl InputStatistics {
         let unit = mean(&diagonal);
         let moment = |a: usize, b: usize| match (order.get(a), order.get(b)) {
             (Some(&a), Some(&b)) if a == b => (diagonal[a] / unit) as f32,
-            (Some(&a), Some(&b)) => (f64::from(moments[a * cols + b]) / unit) as f32,
+            (Some(&a), Some(&b)) => {
+                (f64::from(moments[a * cols + b]) * (shrinking[a] * shrinking[b]) / unit) as f32
+            }
             _ => f32::from(a == b),
         };
         let blocks = cols.div_ceil(SIDE);
         let square =
             |row: usize, col: usize| Square::from_fn(|k, j| moment(row * SIDE + k, col * SIDE + j));
-        let triangle = (0..blocks).map(|row| (0..=row).map(|col| square(row, col)).collect());
+        let triangle =
+            (0..blocks).map(|row| (0..=row).map(|col| square(row, col).unless_zero()).collect());
         let feedback = Factorisation::new(target, triangle.collect()).finish(run)?;
 
         let mut left_over = vec![0.0; cols];
@@ -125,8 +133,9 @@ fn mean(values: &[f64]) -> f64 {
     values.iter().sum::<f64>() / values.len() as f64
 }
 
-fn damped_diagonal(mean_squares: &[f32]) -> Result<Vec<f64>, Error> {
-    damped(mean_squares, |squares| (FLOOR * mean(squares)).max(1e-100))
+fn capped(diagonal: &[f64]) -> Vec<f64> {
+    let most = MOST_IMPORTANCE * median(diagonal).unwrap_or(1.0);
+    diagonal.iter().map(|term| term.min(most)).collect()
 }
 
 fn near_one(costs: &[f64]) -> Vec<f32> {

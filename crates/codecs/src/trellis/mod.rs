@@ -24,7 +24,7 @@ mod transform;
 
 use std::fmt;
 
-pub use encode::{BandEncoder, Columns, EncodedBand, Survey};
+pub use encode::{BandEncoder, Columns, EncodedBand, LARGEST_WEIGHT, Survey};
 pub use layout::{
     BLOCK_COLS, GROUP_STEPS, LINE_BYTES, Line, MOST_COLS, SEQUENCES, TILE_ROWS, TrellisGeometry,
 };

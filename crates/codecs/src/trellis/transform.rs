@@ -11,10 +11,10 @@ use packmat_simd::{MAX_LANES, Simd, unrolled};
 use super::BLOCK_COLS;
 
 /// The second stage mixes these parts of a row.
-const QUARTERS: usize = 4;
+pub(super) const QUARTERS: usize = 4;
 /// In a shorter row, two quarters would share a block, and the second stage would undo a part of
 /// the first. So it has only the first.
-const TWO_STAGES_FROM: usize = QUARTERS * BLOCK_COLS;
+pub(super) const TWO_STAGES_FROM: usize = QUARTERS * BLOCK_COLS;
 
 /// What [`forward`] and then [`backward`] multiply a row of `len` values by.
 pub(super) fn gain(len: usize) -> f32 {

@@ -1,6 +1,7 @@
 //! Encoding with statistics of the inputs.
 
 use packmat_codecs::ggml::GgmlMatrix;
+use packmat_codecs::trellis::Columns;
 use packmat_codecs::{Codec, Error, Ggml, InputStatistics, Target, Trellis};
 
 use crate::trellis::Coded;
@@ -67,7 +68,7 @@ fn every_target_writes_the_same_bytes() {
         7074294351148893069,
         2994496992916559442,
         11621702684680274174,
-        13996015958109479632,
+        4260946432833355095,
     ];
     let weights = values(ROWS * COLS, 2);
     let moments = moments(COLS);
@@ -90,7 +91,7 @@ fn every_target_writes_the_same_bytes() {
 
 #[test]
 fn feedback_helps_ggmls_types_and_every_target_writes_the_same_blocks() {
-    const FINGERPRINT: u64 = 10097543060468977273;
+    const FINGERPRINT: u64 = 7014188236587667647;
     const COLS: usize = 256;
     let weights = values(3 * COLS, 4);
     let moments = moments(COLS);
@@ -130,5 +131,59 @@ fn statistics_that_no_inputs_could_have_are_refused() {
         moments[index / COLS] = bad;
         let outcome = Coded::new(Target::default(), Trellis::Tcq4, &weights, COLS, Some(&moments));
         assert!(matches!(outcome, Err(Error::Statistics)), "{bad}");
+    }
+}
+
+#[test]
+fn a_massive_activation_leaves_the_other_tokens_no_worse_off() {
+    const COLS: usize = 256;
+    let target = Target::default();
+    let weights = values(16 * COLS, 5);
+    let mut ordinary = vec![0.0; COLS * COLS];
+    ordinary.iter_mut().step_by(COLS + 1).for_each(|square| *square = 1.0);
+    // One token in 512 has 100,000 in one column.
+    let mut token = Vec::from_iter(values(COLS, 6).iter().map(|value| 32.0 * value));
+    token[7] = 1e5;
+    let with_token =
+        |(index, moment): (usize, &f32)| moment + token[index / COLS] * token[index % COLS] / 512.0;
+    let seen = Vec::from_iter(ordinary.iter().enumerate().map(with_token));
+    let statistics = InputStatistics::from_second_moments(target, &seen, COLS).unwrap();
+    for &codec in Ggml::WRITTEN {
+        let [without, with] = [None, Some(&statistics)].map(|known| {
+            let mut bytes = vec![0; codec.bytes_for(weights.len())];
+            codec.encode(target, known, &weights, &mut bytes).unwrap();
+            let mut decoded = vec![0.0; weights.len()];
+            GgmlMatrix::new(codec, &bytes, [16, COLS], 1.0)
+                .unwrap()
+                .decode(target, 0, &mut decoded)
+                .unwrap();
+            output_error(&weights, &decoded, &ordinary).sqrt()
+        });
+        assert!(with < 1.1 * without, "{codec}: {with} against {without}");
+    }
+}
+
+#[test]
+fn the_feedback_of_a_diagonal_is_nearly_as_good_as_that_of_a_whole_matrix_of_it() {
+    // One stage of the transform, quarters of whole blocks, a chain, and a chain that is cut.
+    for cols in [100, 512, 576, 2112] {
+        let target = Target::default();
+        let weights = values(16 * cols, 7);
+        let squares = Vec::from_iter(values(cols, 8).iter().map(|value| (60.0 * value).exp2()));
+        let mut moments = vec![0.0; cols * cols];
+        moments.iter_mut().step_by(cols + 1).zip(&squares).for_each(|(to, &square)| *to = square);
+        let error = |coded: Coded| output_error(&weights, &coded.decoded(), &moments);
+        let whole =
+            error(Coded::new(target, Trellis::Tcq3, &weights, cols, Some(&moments)).unwrap());
+        let [sparse, none] = [true, false].map(|has_feedback| {
+            let factorise = |columns: &Columns| {
+                Ok(has_feedback.then(|| columns.factorisation_of_diagonal(target)))
+            };
+            error(
+                Coded::with(target, Trellis::Tcq3, &weights, cols, Some(&squares), factorise)
+                    .unwrap(),
+            )
+        });
+        assert!(sparse < 1.04 * whole && sparse < 0.97 * none, "{cols}: {sparse}, {whole}, {none}");
     }
 }

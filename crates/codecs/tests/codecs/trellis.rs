@@ -1,7 +1,7 @@
 //! The trellis codecs, against their specification and against brute force.
 
 use half::{bf16, f16};
-use packmat_codecs::feedback::Task;
+use packmat_codecs::feedback::{Factorisation, Task};
 use packmat_codecs::trellis::{BandEncoder, Columns, Survey, TrellisGeometry, TrellisMatrix};
 use packmat_codecs::{Error, Target, Trellis};
 use rand::{Rng, SeedableRng, rngs::SmallRng};
@@ -24,23 +24,36 @@ impl Coded {
         cols: usize,
         moments: Option<&[f32]>,
     ) -> Result<Self, Error> {
-        let mut survey = Survey::new(cols);
-        survey.add_rows(weights)?;
         let diagonal = moments.map(|all| Vec::from_iter(all.iter().copied().step_by(cols + 1)));
-        let columns = Columns::new(&survey, diagonal.as_deref())?;
-        let factor = |moments: &[f32]| {
+        let factorise = |columns: &Columns| {
+            let Some(moments) = moments else { return Ok(None) };
             let read = |row: usize, out: &mut [f32]| {
                 out.copy_from_slice(&moments[row * cols..][..cols]);
                 Ok::<_, Error>(())
             };
-            // Backwards, since the tasks of a stage may run in any order.
-            let run = |tasks: Vec<Task<'_>>| {
-                tasks.into_iter().rev().for_each(Task::run);
-                Ok::<_, Error>(())
-            };
-            columns.factorisation(target, read)?.finish(run)
+            columns.factorisation(target, read).map(Some)
         };
-        let feedback = moments.map(factor).transpose()?;
+        Self::with(target, codec, weights, cols, diagonal.as_deref(), factorise)
+    }
+
+    pub(crate) fn with(
+        target: Target,
+        codec: Trellis,
+        weights: &[f32],
+        cols: usize,
+        mean_squares: Option<&[f32]>,
+        factorise: impl FnOnce(&Columns) -> Result<Option<Factorisation>, Error>,
+    ) -> Result<Self, Error> {
+        let mut survey = Survey::new(cols);
+        survey.add_rows(weights)?;
+        let columns = Columns::new(&survey, mean_squares)?;
+        // Backwards, since the tasks of a stage may run in any order.
+        let run = |tasks: Vec<Task<'_>>| {
+            tasks.into_iter().rev().for_each(Task::run);
+            Ok::<_, Error>(())
+        };
+        let feedback =
+            factorise(&columns)?.map(|factorisation| factorisation.finish(run)).transpose()?;
         let encoder = BandEncoder { codec, columns: &columns, feedback: feedback.as_ref() };
         let mut numbers = Vec::new();
         let mut row_data = Vec::new();

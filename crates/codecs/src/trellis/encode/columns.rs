@@ -3,11 +3,11 @@
 use half::bf16;
 
 use crate::Error;
-use crate::feedback;
+use crate::feedback::{damped, median};
 use crate::trellis::{BLOCK_COLS, Trellis, TrellisGeometry};
 
 /// Larger weights could overflow in the transform.
-const LARGEST_WEIGHT: f32 = 1e30;
+pub const LARGEST_WEIGHT: f32 = 1e30;
 /// A column is kept if it adds this many times as much to the outputs as the median one. About
 /// there, its 16 bits save as much error as they would if they were spread over the row.
 const KEPT_FROM: f64 = 64.0;
@@ -16,8 +16,9 @@ const MOST_KEPT: usize = 32;
 const COLS_PER_KEPT: usize = 32;
 /// The largest weight of a kept column becomes this, which is high in the range of f16.
 const LARGEST_HALF: f32 = 16384.0;
-/// This share of the median is added to each column's term, for columns that the statistics never saw active.
-pub(super) const FLOOR: f64 = 0.02;
+/// A row has one scale, which its largest weights set. So a column is also kept if one of its weights
+/// has this many times the squares of all the ordinary weights in its row.
+const DOMINATES_FROM: f64 = 4.0;
 
 /// The sizes of a matrix's columns.
 pub struct Survey {
@@ -27,12 +28,25 @@ pub struct Survey {
     largest: Vec<f32>,
     /// The sum of all squares.
     squares: f64,
+    /// The columns to keep whatever their inputs are.
+    needs_keeping: Vec<bool>,
 }
 
 impl Survey {
     /// For rows of `cols` weights.
     pub fn new(cols: usize) -> Self {
-        Self { rows: 0, relative_squares: vec![0.0; cols], largest: vec![0.0; cols], squares: 0.0 }
+        Self {
+            rows: 0,
+            relative_squares: vec![0.0; cols],
+            largest: vec![0.0; cols],
+            squares: 0.0,
+            needs_keeping: vec![false; cols],
+        }
+    }
+
+    /// Asks for a column to be kept in 16 bits.
+    pub fn keep(&mut self, col: usize) {
+        self.needs_keeping[col] = true;
     }
 
     /// Reads the next whole rows. It fails at a weight that the codecs cannot hold.
@@ -40,7 +54,6 @@ impl Survey {
         let cols = self.largest.len();
         Error::check_each(rows, |weight| weight.abs() <= LARGEST_WEIGHT)
             .map_err(|error| error.offset_by(self.rows * cols))?;
-        let square = |weight: f32| f64::from(weight) * f64::from(weight);
         for row in rows.chunks(cols) {
             let squares: f64 = row.iter().copied().map(square).sum();
             let factor = if squares > 0.0 { cols as f64 / squares } else { 0.0 };
@@ -48,11 +61,30 @@ impl Survey {
                 self.relative_squares[col] += factor * square(weight);
                 self.largest[col] = self.largest[col].max(weight.abs());
             }
+            self.keep_dominating(row, squares);
             self.squares += squares;
             self.rows += 1;
         }
         Ok(())
     }
+
+    /// `squares` is the sum of those of `row`.
+    fn keep_dominating(&mut self, row: &[f32], squares: f64) {
+        let most_ordinary = (squares / MOST_KEPT as f64).sqrt() as f32;
+        let is_ordinary = |weight: &f32| weight.abs() <= most_ordinary;
+        // Without an early exit, the common case is vectorised.
+        if row.iter().fold(true, |all, weight| all & is_ordinary(weight)) {
+            return;
+        }
+        let ordinary: f64 = row.iter().copied().filter(is_ordinary).map(square).sum();
+        for (needs_keeping, &weight) in self.needs_keeping.iter_mut().zip(row) {
+            *needs_keeping |= ordinary > 0.0 && square(weight) > DOMINATES_FROM * ordinary;
+        }
+    }
+}
+
+fn square(weight: f32) -> f64 {
+    f64::from(weight) * f64::from(weight)
 }
 
 /// A column that is stored as f16 values times a factor.
@@ -85,7 +117,7 @@ impl Columns {
         let mut energies: Vec<f64> = inputs.iter().zip(&weights).map(|(x, w)| x * w).collect();
 
         let mut kept = Vec::new();
-        for col in outstanding(&energies) {
+        for col in columns_to_keep(survey, &energies) {
             let factor = (survey.largest[col] / LARGEST_HALF).max(f32::MIN_POSITIVE);
             kept.push(Kept { col, factor });
             weights[col] = 0.0;
@@ -146,24 +178,20 @@ impl Columns {
     }
 }
 
-/// The median of those that are not 0.
-pub(super) fn median(values: &[f64]) -> Option<f64> {
-    let mut positive: Vec<f64> = values.iter().copied().filter(|&value| value > 0.0).collect();
-    positive.sort_by(f64::total_cmp);
-    positive.get(positive.len() / 2).copied()
-}
-
-fn damped(mean_squares: &[f32]) -> Result<Vec<f64>, Error> {
-    feedback::damped(mean_squares, |squares| FLOOR * median(squares).unwrap_or(1.0))
-}
-
 /// The columns to keep, in order. Mixed with its neighbours, such a column would drown them: some
 /// inputs of real models are a thousand times the usual size.
-fn outstanding(energies: &[f64]) -> Vec<usize> {
+fn columns_to_keep(survey: &Survey, energies: &[f64]) -> Vec<usize> {
+    let room = MOST_KEPT.min(energies.len().div_ceil(COLS_PER_KEPT));
+    // Where there is no room for all of those, as in a sparse matrix, a few would not help.
+    let needed = survey.needs_keeping.iter().filter(|&&needs| needs).count();
+    let is_needed = |col: usize| needed <= room && survey.needs_keeping[col];
     let least = KEPT_FROM * median(energies).unwrap_or(0.0);
-    let mut cols: Vec<usize> = (0..energies.len()).filter(|&col| energies[col] > least).collect();
-    cols.sort_by(|&a, &b| energies[b].total_cmp(&energies[a]));
-    cols.truncate(MOST_KEPT.min(energies.len().div_ceil(COLS_PER_KEPT)));
+    let mut cols =
+        Vec::from_iter((0..energies.len()).filter(|&col| is_needed(col) || energies[col] > least));
+    cols.sort_by(|&a, &b| {
+        is_needed(b).cmp(&is_needed(a)).then(energies[b].total_cmp(&energies[a]))
+    });
+    cols.truncate(room);
     cols.sort();
     cols
 }

@@ -9,6 +9,7 @@
 
 mod band;
 mod columns;
+mod diagonal;
 mod moments;
 mod paths;
 mod search;
@@ -16,7 +17,7 @@ mod search;
 use half::{bf16, f16};
 use packmat_simd::Target;
 
-pub use self::columns::{Columns, Survey};
+pub use self::columns::{Columns, LARGEST_WEIGHT, Survey};
 use super::levels::{self, Levels};
 use super::{LINE_BYTES, Line, SEQUENCES, TILE_ROWS, Trellis, TrellisGeometry, transform};
 use crate::feedback::{Feedback, SIDE, Square};

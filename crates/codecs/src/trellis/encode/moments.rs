@@ -2,9 +2,9 @@
 
 use packmat_simd::Target;
 
-use super::columns::{FLOOR, median};
+use super::diagonal::TransformedDiagonal;
 use super::{Columns, band};
-use crate::feedback::{Factorisation, SIDE, Square};
+use crate::feedback::{FLOOR, Factorisation, SIDE, Square, median};
 use crate::{Error, largest_magnitude};
 
 /// This share of the mean is added to the diagonal. It outweighs the rounding errors of f32, which
@@ -32,9 +32,17 @@ impl Columns {
             }
             let mut squares = band::transformed(target, &rows, len, &ones)[..=block].to_vec();
             squares.iter_mut().for_each(Square::transpose);
-            triangle.push(squares);
+            triangle.push(squares.into_iter().map(Square::unless_zero).collect());
         }
         Ok(Factorisation::new(target, triangle))
+    }
+
+    /// The same for inputs of which only the mean squares are known. The transform correlates them,
+    /// and the feedback then saves 7% of the error. This takes memory in proportion to the columns.
+    pub fn factorisation_of_diagonal(&self, target: Target) -> Factorisation {
+        let scales: Vec<f64> = self.scales().into_iter().map(f64::from).collect();
+        let (diagonal, _) = self.normalised_diagonal(&scales);
+        Factorisation::new(target, TransformedDiagonal::new(&diagonal).triangle())
     }
 
     /// The scaled statistics with each row transformed, in bands.
@@ -45,8 +53,7 @@ impl Columns {
     ) -> Result<Vec<Vec<Square>>, E> {
         let scales: Vec<f64> = self.scales().into_iter().map(f64::from).collect();
         let len = scales.len();
-        let diagonal = self.scaled_diagonal(&scales);
-        let mean = diagonal.iter().sum::<f64>() / len as f64;
+        let (diagonal, mean) = self.normalised_diagonal(&scales);
         let ones = vec![1.0; len];
         let mut rows = vec![0.0; SIDE * len];
         let mut bands = Vec::new();
@@ -60,12 +67,19 @@ impl Columns {
                 for (moment, scale) in row.iter_mut().zip(&scales) {
                     *moment = (f64::from(*moment) * factor * scale) as f32;
                 }
-                row[i] = (diagonal[i] / mean + RIDGE) as f32;
+                row[i] = diagonal[i] as f32;
             }
             largest_magnitude(target, &rows).map_err(|_| Error::Statistics)?;
             bands.push(band::transformed(target, &rows, len, &ones));
         }
         Ok(bands)
+    }
+
+    /// The scaled diagonal over its mean, with the ridge; and that mean.
+    fn normalised_diagonal(&self, scales: &[f64]) -> (Vec<f64>, f64) {
+        let diagonal = self.scaled_diagonal(scales);
+        let mean = diagonal.iter().sum::<f64>() / diagonal.len() as f64;
+        (diagonal.iter().map(|term| term / mean + RIDGE).collect(), mean)
     }
 
     /// Errors in a column without a scale do no harm. They still get a small cost, or the feedback
