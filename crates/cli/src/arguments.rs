@@ -47,9 +47,18 @@ enum Command {
     },
 }
 
+/// Tensors that a program has in memory.
+#[derive(Clone)]
+pub enum GivenTensors {
+    /// A model as it was opened, which may be packed onto its own file.
+    Model(Store),
+    /// A choice of tensors. The store's sources are the files that hold more than those.
+    Choice(Store),
+}
+
 impl Arguments {
     /// Has `pack` take `tensors`. Its source is then only their name in messages.
-    pub fn give_tensors(&mut self, tensors: Store) {
+    pub fn give_tensors(&mut self, tensors: GivenTensors) {
         if let Command::Pack(pack) = &mut self.command {
             pack.given = Some(tensors);
         }

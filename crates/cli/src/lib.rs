@@ -16,6 +16,12 @@ mod weights;
 
 #[doc(hidden)]
 pub use {
-    arguments::Arguments, host::Host, names::get as find_tensor, origin::in_hugging_face_form,
-    report::Report, source::open, terminal::run_in_terminal, weights::Weights,
+    arguments::{Arguments, GivenTensors},
+    host::Host,
+    names::get as find_tensor,
+    origin::in_hugging_face_form,
+    report::Report,
+    source::open,
+    terminal::run_in_terminal,
+    weights::Weights,
 };

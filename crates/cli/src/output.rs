@@ -2,10 +2,11 @@
 
 use std::path::Path;
 
-use packmat_console::output::StagedFile;
+use packmat_console::output::{StagedFile, is_same_place};
 use packmat_console::signals::Deferral;
+use packmat_formats::Format;
 use packmat_formats::safetensors::StagedFolder;
-use packmat_tensor::Error;
+use packmat_tensor::{Error, Store};
 
 /// It is committed after the command has returned and so closed its inputs: Windows cannot replace
 /// a file that is mapped.
@@ -33,4 +34,12 @@ impl Output {
 /// The extension of an output's name, in lower case. It chooses the format.
 pub(crate) fn extension(path: &Path) -> Option<String> {
     Some(path.extension()?.to_str()?.to_ascii_lowercase())
+}
+
+/// Whether the file at `path` stands for all of `model`, and so may be replaced by another form of it.
+/// Any part of a split GGUF file does.
+pub(crate) fn is_whole_model(path: &Path, model: &Store) -> bool {
+    let mut sources = model.sources().iter();
+    sources.clone().all(|source| is_same_place(source, path))
+        || sources.all(|source| matches!(Format::of(source), Ok(Format::Gguf)))
 }

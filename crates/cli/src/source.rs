@@ -58,7 +58,9 @@ impl ReadingFlags {
         if stores.iter().any(|store| store.get("model.embed_tokens.weight").is_ok()) {
             for (store, path) in stores.iter_mut().zip(paths) {
                 if gguf::is_model(store) {
+                    let sources = store.sources().to_vec();
                     *store = gguf::to_hugging_face(store)?;
+                    store.add_sources(sources);
                     notes.push(format!(
                         "{}: its tensors are taken under Hugging Face's names",
                         path.display()

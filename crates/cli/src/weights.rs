@@ -23,9 +23,10 @@ impl Weights {
         Ok(Self(entry))
     }
 
-    /// The tensor.
-    pub fn entry(&self) -> &Entry {
-        &self.0
+    /// The same as the matrix that is stored, whichever way round its model has it.
+    #[must_use]
+    pub fn unoriented(&self) -> Self {
+        Self(self.0.clone().unoriented())
     }
 
     /// The layer for inputs of the shape `x`, whose width tells a convolution from a stack.
@@ -48,7 +49,9 @@ impl Weights {
             return Ok(layer);
         }
         let hint = match shape.len() {
-            2 if width == rows && !untransposed && !self.0.is_transposed() => {
+            2 if width == rows
+                && !(untransposed || self.0.is_transposed() || self.0.has_inputs_first()) =>
+            {
                 "; if it is [in, out], add --untransposed".into()
             }
             3.. if filter_len != cols => format!(", or as a convolution [batch, {filter_len}]"),

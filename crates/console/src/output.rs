@@ -1,10 +1,37 @@
-//! Output files, which a signal does not leave behind.
+//! Output files, which neither replace an input nor are left behind by a signal.
 
 use std::path::{Path, PathBuf};
 
-use packmat_tensor::{AtomicFile, Error, ErrorKind, SyncedFile};
+use packmat_tensor::{AtomicFile, Error, ErrorKind, Store, SyncedFile};
 
 use crate::signals::Deferral;
+
+/// Whether both exist, and lead to the same file or folder.
+pub fn is_same_place(first: &Path, second: &Path) -> bool {
+    first
+        .canonicalize()
+        .is_ok_and(|first| second.canonicalize().is_ok_and(|second| first == second))
+}
+
+/// Refuses an output that would replace one of `inputs`.
+pub fn spare_inputs(
+    output: &Path,
+    inputs: impl IntoIterator<Item = impl AsRef<Path>>,
+) -> Result<(), Error> {
+    if output.exists() && inputs.into_iter().any(|input| is_same_place(output, input.as_ref())) {
+        let message = "it is one of the inputs, and would be lost; write to another place";
+        return Err(Error::invalid(message).in_file(output));
+    }
+    Ok(())
+}
+
+/// The files of `model` that an array of results must not replace. An array that lies in its folder
+/// is no part of it, and may be the last run's.
+pub fn without_side_arrays(model: &Store) -> impl Iterator<Item = &PathBuf> {
+    let is_side_array =
+        |path: &Path| model.files().any(|(name, _)| name.ends_with(".npy") && path.ends_with(name));
+    model.sources().iter().filter(move |path| !is_side_array(path))
+}
 
 /// A file that is whole on the disk, under a temporary name.
 pub struct StagedFile {

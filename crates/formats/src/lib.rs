@@ -29,9 +29,14 @@ mod recognize;
 pub mod safetensors;
 #[doc(hidden)]
 pub mod side_files;
+#[cfg(any(feature = "gemma", feature = "gguf"))]
+#[doc(hidden)]
+pub mod text_model;
 #[cfg(feature = "gguf")]
 #[doc(hidden)]
 pub mod transformer;
+#[doc(hidden)]
+pub mod tying;
 
 pub use conversion::Conversion;
 pub use open::{OpenOptions, open, open_calibration};

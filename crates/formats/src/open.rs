@@ -44,7 +44,12 @@ impl OpenOptions {
 /// [`Ambiguous`](crate::ErrorKind::Ambiguous).
 pub fn open(path: impl AsRef<Path>, options: &OpenOptions) -> Result<Store, Error> {
     let path = path.as_ref();
-    let store = read(Format::of(path)?, path, options).map_err(|error| error.in_file(path))?;
+    let mut store = read(Format::of(path)?, path, options).map_err(|error| error.in_file(path))?;
+    store.add_sources(path.is_file().then(|| path.into()));
+    #[cfg(feature = "safetensors")]
+    let store = crate::checkpoint::with_inputs_first_marked(store);
+    #[cfg(not(feature = "safetensors"))]
+    let store = store.with_inputs_first_marked(|_| false);
     Ok(store.located(path))
 }
 

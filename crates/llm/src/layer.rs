@@ -7,9 +7,9 @@ use packmat_formats::transformer::{Config, Reach};
 use packmat_kernels::attention::{Cache, CacheType};
 use packmat_kernels::{Activation, Linear, Target, activation, side_by_side};
 
-use crate::Result;
 use crate::attention::{self, Caches, Positions};
 use crate::parts::{Loader, Norm, multiply};
+use crate::{Result, finite};
 
 /// The activations of a layer that calibration needs to see, in the order that they are made.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -52,6 +52,7 @@ pub(crate) struct Workspace {
 }
 
 pub(crate) struct Layer {
+    index: usize,
     pub(crate) config: Arc<Config>,
     pub(crate) reach: Reach,
     pub(crate) before_attention: Norm,
@@ -83,6 +84,7 @@ impl Layer {
         let head_norm = |name| family.has_head_norms().then(|| norm(name, head_dim)).transpose();
         let gemma_norm = |name| is_gemma.then(|| norm(name, dim)).transpose();
         Ok(Self {
+            index,
             config: Arc::clone(config),
             reach: config.layers[index].clone(),
             before_attention: norm("input_layernorm", dim)?,
@@ -135,7 +137,8 @@ impl Layer {
             normalize_if_any(&self.query_norm, queries)?;
             rotations.apply(queries, config.heads)?;
             observe(Stage::Queries, queries);
-            Ok(())
+            // A softmax could hide a score that is not finite.
+            self.check(queries, "queries", [&self.query])
         };
         let for_cache = || {
             multiply(&self.key, input, keys)?;
@@ -143,6 +146,7 @@ impl Layer {
             normalize_if_any(&self.key_norm, keys)?;
             rotations.apply(keys, config.kv_heads)?;
             observe(Stage::Keys, keys);
+            self.check(keys, "keys", [&self.key])?;
             multiply(&self.value, input, values)?;
             observe(Stage::Values, values);
             attention::remember(config, caches, keys, values)
@@ -155,7 +159,8 @@ impl Layer {
         multiply(&self.mix, attended, output)?;
         observe(Stage::Mixed, output);
         normalize_if_any(&self.after_attention, output)?;
-        activation::scaled_add(Target::default(), x, 1.0, output)
+        activation::scaled_add(Target::default(), x, 1.0, output)?;
+        self.check(x, "attention", [&self.value, &self.mix])
     }
 
     /// Adds the results of the feed-forward network to `x`.
@@ -187,7 +192,19 @@ impl Layer {
         multiply(&self.down, gate, output)?;
         observe(Stage::Down, output);
         normalize_if_any(&self.after_feed_forward, output)?;
-        activation::scaled_add(Target::default(), x, 1.0, output)
+        activation::scaled_add(Target::default(), x, 1.0, output)?;
+        self.check(x, "feed-forward network", [&self.gate, &self.up, &self.down])
+    }
+
+    /// Fails unless `values`, which `matrices` made in one `part` of this layer, are finite.
+    fn check<const N: usize>(
+        &self,
+        values: &[f32],
+        part: &str,
+        matrices: [&Linear; N],
+    ) -> Result<()> {
+        let step = format_args!("the {part} of layer {}", self.index);
+        finite::check(values, step, matrices.map(Linear::weights))
     }
 
     /// Both halves, for whole sequences of `len` tokens and without a cache. It gives a copy of each

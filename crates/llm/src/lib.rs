@@ -2,7 +2,9 @@
 
 mod attention;
 mod calibrate;
+mod decoder;
 mod eval;
+mod finite;
 mod layer;
 mod model;
 mod parts;
@@ -11,13 +13,14 @@ mod sequence;
 mod tokenizer;
 
 pub use calibrate::{Detail, Statistics, write_samples};
+pub use decoder::Decoder;
 pub use eval::{Evaluation, evaluate};
 pub use model::Model;
 pub use packmat_kernels::attention::CacheType;
 pub use packmat_kernels::{Error, Precision};
 pub use sample::Sampler;
 pub use sequence::Sequence;
-pub use tokenizer::{Decoder, Tokenizer};
+pub use tokenizer::Tokenizer;
 
 type Result<T, E = Error> = std::result::Result<T, E>;
 

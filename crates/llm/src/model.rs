@@ -5,6 +5,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use packmat_formats::side_files::TOKENIZER_FILE;
+use packmat_formats::text_model::Tables;
 use packmat_formats::transformer::Config;
 use packmat_formats::{gemma, gguf};
 use packmat_kernels::{Linear, Precision};
@@ -13,7 +14,7 @@ use packmat_tensor::Store;
 use crate::attention::{self, Caches, Positions};
 use crate::layer::{Layer, Workspace};
 use crate::parts::{Loader, Norm, multiply};
-use crate::{Result, Tokenizer, invalid};
+use crate::{Result, Tokenizer, finite, invalid};
 
 /// The most tokens that are read at a time.
 const WINDOW: usize = 512;
@@ -22,7 +23,6 @@ const WINDOW: usize = 512;
 /// [`Sequence`](crate::Sequence) runs it.
 pub struct Model {
     store: Store,
-    notes: Vec<String>,
     pub(crate) config: Arc<Config>,
     embedding: Linear,
     pub(crate) layers: Vec<Layer>,
@@ -54,30 +54,25 @@ impl Model {
     /// It fails if a checksum does not match, if the config is missing or of an unknown family, and if
     /// the tensors do not fit it.
     pub fn new(source: &Store, precision: Precision) -> Result<Self> {
-        const EMBEDDING: &str = "model.embed_tokens";
-        let (store, config, notes) = under_usual_names(source)?;
+        let (store, config) = under_usual_names(source)?;
         let config = Arc::new(config);
         let loader = Loader { store: &store, config: &config, precision };
         let table = [config.vocabulary, config.model_dim];
+        let tables = Tables::of(&store, config.tied_output)?;
         let layers = (0..config.layers.len()).map(|index| Layer::new(&loader, index));
         Ok(Self {
-            embedding: loader.linear(EMBEDDING, table, false)?,
+            embedding: loader.matrix(tables.embedding, table)?,
             layers: layers.collect::<Result<_>>()?,
             final_norm: loader.norm("model.norm", config.model_dim)?,
-            output: loader.linear(
-                if config.tied_output { EMBEDDING } else { "lm_head" },
-                table,
-                false,
-            )?,
+            output: loader.matrix(tables.output, table)?,
             store,
-            notes,
             config,
         })
     }
 
-    /// What a user should know, such as the settings that are ignored.
+    /// What a user should know, such as why it has no tokenizer.
     pub fn notes(&self) -> &[String] {
-        &self.notes
+        self.store.notes()
     }
 
     /// The tokenizer that is stored with the model, if there is one.
@@ -145,6 +140,7 @@ impl Model {
             layer.feed_forward(&mut x, work, unobserved)?;
         }
         self.final_norm.apply(&mut x)?;
+        finite::check(&x, "the last norm", [])?;
         Ok(x)
     }
 
@@ -156,6 +152,7 @@ impl Model {
         if family.is_gemma() {
             x.iter_mut().for_each(|value| *value *= (model_dim as f32).sqrt());
         }
+        finite::check(&x, "the embedding", [self.embedding.weights()])?;
         Ok(x)
     }
 
@@ -163,6 +160,7 @@ impl Model {
     pub(crate) fn logits(&self, hidden: &[f32]) -> Result<Vec<f32>> {
         let mut logits = Vec::new();
         multiply(&self.output, hidden, &mut logits)?;
+        finite::check(&logits, "the logits", [self.output.weights()])?;
         attention::soft_cap(&mut logits, self.config.logit_cap);
         Ok(logits)
     }
@@ -174,12 +172,10 @@ impl fmt::Debug for Model {
     }
 }
 
-/// The tensors under Hugging Face's names, their config, and the notes on both.
-fn under_usual_names(source: &Store) -> Result<(Store, Config, Vec<String>)> {
-    if gguf::Metadata::of(source)?.is_some() {
-        let (store, config) = gguf::in_place(source)?;
-        let notes = store.notes().to_vec();
-        return Ok((store, config, notes));
+/// The tensors under Hugging Face's names, and their config.
+fn under_usual_names(source: &Store) -> Result<(Store, Config)> {
+    if gguf::describes_tensors(source) {
+        return Ok(gguf::in_place(source)?);
     }
     source.verify_checksums()?;
     let store = match gemma::ModelConfig::of(source)? {
@@ -187,6 +183,6 @@ fn under_usual_names(source: &Store) -> Result<(Store, Config, Vec<String>)> {
         None => source.clone(),
     };
     let config = Config::of(&store).map_err(|error| source.locate(error))?;
-    let notes = config.notes.clone();
-    Ok((store, config, notes))
+    // Those of its opening are about files that a model has no use for.
+    Ok((store.with_notes(Vec::new()), config))
 }

@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 
-use packmat_formats::transformer::{self, Config};
+use packmat_formats::text_model;
+use packmat_formats::transformer::Config;
 use packmat_kernels::{Linear, Precision, Target, activation};
-use packmat_tensor::Store;
+use packmat_tensor::{Entry, Store};
 
-use crate::Result;
+use crate::{Result, finite};
 
 /// Makes `y` the results of `linear` for the tokens of `x`, in the memory that it has.
 pub(crate) fn multiply(linear: &Linear, x: &[f32], y: &mut Vec<f32>) -> Result<()> {
@@ -48,18 +49,25 @@ pub(crate) struct Loader<'a> {
 }
 
 impl Loader<'_> {
-    pub(crate) fn linear(&self, name: &str, shape: [usize; 2], has_bias: bool) -> Result<Linear> {
-        let weights = transformer::tensor(self.store, &format!("{name}.weight"))?;
-        let linear = Linear::new(weights.expect_shape(shape)?)?.precision(self.precision);
-        if has_bias {
-            linear.bias(self.vector(&format!("{name}.bias"), shape[0])?)
-        } else {
-            Ok(linear)
-        }
+    pub(crate) fn matrix(&self, weights: &Entry, shape: [usize; 2]) -> Result<Linear> {
+        Ok(Linear::new(weights.expect_shape(shape)?)?.precision(self.precision))
     }
 
+    pub(crate) fn linear(&self, name: &str, shape: [usize; 2], has_bias: bool) -> Result<Linear> {
+        let linear =
+            self.matrix(text_model::tensor(self.store, &format!("{name}.weight"))?, shape)?;
+        if !has_bias {
+            return Ok(linear);
+        }
+        linear.bias(self.vector(&format!("{name}.bias"), shape[0])?)
+    }
+
+    /// Vectors are small, so one that is not finite is refused at once.
     fn vector(&self, name: &str, len: usize) -> Result<Vec<f32>> {
-        Ok(transformer::tensor(self.store, name)?.expect_shape([len])?.to_f32()?)
+        let stored = text_model::tensor(self.store, name)?.expect_shape([len])?;
+        let values = stored.to_f32()?;
+        finite::check(&values, "the model", [stored])?;
+        Ok(values)
     }
 
     pub(crate) fn norm(&self, name: &str, len: usize) -> Result<Norm> {

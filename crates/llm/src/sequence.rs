@@ -46,11 +46,13 @@ impl<'a> Sequence<'a> {
     ///
     /// # Errors
     ///
-    /// It fails, and reads none, if there are none, if one is not in the vocabulary, or if the context
-    /// does not hold them.
+    /// It fails, and reads none, if there are none, if one is not in the vocabulary, if the context
+    /// does not hold them, or if NaN or infinity arises.
     pub fn read(&mut self, tokens: &[u32]) -> Result<Vec<f32>> {
-        let hidden = self.hidden_states(tokens, Wanted::Last)?;
-        self.model.logits(&hidden[hidden.len() - self.model.config.model_dim..])
+        self.all_or_none(|sequence| {
+            let hidden = sequence.hidden_states(tokens, Wanted::Last)?;
+            sequence.model.logits(&hidden[hidden.len() - sequence.model.config.model_dim..])
+        })
     }
 
     /// The same, but it gives a row of logits for each token.
@@ -59,7 +61,17 @@ impl<'a> Sequence<'a> {
     ///
     /// It fails as [`read`](Self::read) does.
     pub fn read_each(&mut self, tokens: &[u32]) -> Result<Vec<f32>> {
-        self.model.logits(&self.hidden_states(tokens, Wanted::All)?)
+        self.all_or_none(|sequence| {
+            sequence.model.logits(&sequence.hidden_states(tokens, Wanted::All)?)
+        })
+    }
+
+    fn all_or_none(
+        &mut self,
+        read: impl FnOnce(&mut Self) -> Result<Vec<f32>>,
+    ) -> Result<Vec<f32>> {
+        let earlier = self.caches.len();
+        read(self).inspect_err(|_| self.truncate(earlier))
     }
 
     /// Forgets all but the first `len` tokens, and keeps the memory.

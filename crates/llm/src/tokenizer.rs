@@ -12,7 +12,7 @@ use tokenizers::{
     DecoderWrapper, NormalizerWrapper, PostProcessorWrapper, PreTokenizerWrapper, TokenizerImpl,
 };
 
-use crate::{Model, Result, invalid};
+use crate::{Decoder, Model, Result, invalid};
 
 /// A `tokenizer.json` of Hugging Face, without its padding and truncation.
 pub struct Tokenizer(tokenizers::Tokenizer);
@@ -74,8 +74,7 @@ impl Tokenizer {
 
     /// Starts to turn a text's tokens back into text.
     pub fn decoder(&self) -> Decoder<'_> {
-        let mut stream = self.0.decode_stream(true);
-        Decoder(Box::new(move |token| stream.step(token)))
+        Decoder::new(&self.0)
     }
 
     /// At least the first `count` tokens of a file, if it has so many. A tokenizer takes a hundred times
@@ -103,20 +102,6 @@ impl fmt::Debug for Tokenizer {
     }
 }
 
-/// Spells tokens one by one. A token's text can depend on those before it, so give it the prompt too.
-pub struct Decoder<'a>(Box<dyn FnMut(u32) -> tokenizers::Result<Option<String>> + Send + 'a>);
-
-impl Decoder<'_> {
-    /// The text that `token` adds. That is empty for a special token, and inside a character.
-    ///
-    /// # Errors
-    ///
-    /// It fails if the tokenizer's decoder does.
-    pub fn spell(&mut self, token: u32) -> Result<String> {
-        Ok(without_panic(|| (self.0)(token)).map_err(invalid)?.unwrap_or_default())
-    }
-}
-
 /// A tokenizer of any kind is parsed through two copies of its vocabulary, which take more memory
 /// than a small model does. So the usual kind is tried first.
 fn parse(json: &str) -> tokenizers::Result<tokenizers::Tokenizer> {
@@ -135,7 +120,9 @@ fn parse(json: &str) -> tokenizers::Result<tokenizers::Tokenizer> {
 }
 
 /// The library trusts a `tokenizer.json` to be consistent, and panics where it is not.
-fn without_panic<T>(work: impl FnOnce() -> tokenizers::Result<T>) -> tokenizers::Result<T> {
+pub(crate) fn without_panic<T>(
+    work: impl FnOnce() -> tokenizers::Result<T>,
+) -> tokenizers::Result<T> {
     panic::catch_unwind(AssertUnwindSafe(work))
         .unwrap_or_else(|_| Err("the tokenizer contradicts itself".into()))
 }

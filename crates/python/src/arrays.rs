@@ -2,14 +2,16 @@
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
+use std::sync::Arc;
 
-use packmat_console::output::StagedFile;
+use packmat_console::output::{StagedFile, spare_inputs};
 use packmat_formats::safetensors;
 use packmat_tensor::{Bytes, DType, Entry, Error, Store};
 use pyo3::prelude::*;
 
 use crate::buffers::Lent;
 use crate::errors::to_python;
+use crate::store::Contents;
 use crate::threads::in_pool;
 use crate::watching::watch;
 
@@ -61,13 +63,25 @@ impl Given {
     }
 }
 
-/// Nothing is copied.
+/// Nothing is copied. The store's sources are those of the models that it holds only a part of.
 pub(crate) fn to_store(arrays: Vec<Given>) -> Result<Store, Error> {
     let mut store = Store::default();
+    let mut models: Vec<Arc<Contents>> = Vec::new();
     for given in arrays {
+        if let Given::Stored { entry, .. } = &given
+            && !models.iter().any(|model| Arc::ptr_eq(model, &entry.get().model))
+        {
+            models.push(Arc::clone(&entry.get().model));
+        }
         store.insert(given.into_entry()?)?;
     }
-    Ok(store)
+    for model in models.iter().map(|model| &model.stored) {
+        let has_all = model.entries().iter().all(|entry| store.get(entry.name()).is_ok());
+        if !has_all || model.files().next().is_some() || model.blobs().next().is_some() {
+            store.add_sources(model.sources().to_vec());
+        }
+    }
+    Ok(store.with_inputs_first_marked(|_| false))
 }
 
 #[pyfunction]
@@ -92,6 +106,7 @@ pub(crate) fn write_safetensors(
 }
 
 #[pyfunction]
-pub(crate) fn check_writable(path: PathBuf) -> PyResult<()> {
+pub(crate) fn check_writable(path: PathBuf, inputs: Vec<PathBuf>) -> PyResult<()> {
+    spare_inputs(&path, inputs).map_err(to_python)?;
     StagedFile::write(&path, |_| Ok(())).map(drop).map_err(to_python)
 }

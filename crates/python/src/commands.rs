@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 
 use clap::Parser;
-use packmat::Arguments;
+use packmat::{Arguments, GivenTensors};
 use pyo3::prelude::*;
 
 use crate::arrays::{Given, to_store};
@@ -26,8 +26,8 @@ pub(crate) fn run(
     let mut arguments = Arguments::try_parse_from(arguments).map_err(to_python)?;
     if let Some(tensors) = tensors {
         arguments.give_tensors(match tensors {
-            Tensors::Model(model) => model.get().stored().clone(),
-            Tensors::Arrays(arrays) => to_store(arrays).map_err(to_python)?,
+            Tensors::Model(model) => GivenTensors::Model(model.get().stored().clone()),
+            Tensors::Arrays(arrays) => GivenTensors::Choice(to_store(arrays).map_err(to_python)?),
         });
     }
     // In two steps, so that an exception during the first leaves an old output as it was.

@@ -1,5 +1,6 @@
 //! A tensor of an open model.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use packmat_kernels::{Activation, Precision};
@@ -82,6 +83,20 @@ impl Entry {
         self.plain_type().unwrap_or("float32")
     }
 
+    #[getter]
+    fn sources(&self) -> &[PathBuf] {
+        self.model.stored.sources()
+    }
+
+    fn to_file<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyBytes>> {
+        let file = self.with_real(py, |real| {
+            let mut writer = tensor::StoreWriter::new(Vec::new(), &())?;
+            writer.add(real)?;
+            writer.finish()
+        })?;
+        Ok(PyBytes::new(py, &file))
+    }
+
     fn verify_checksum(&self, py: Python<'_>) -> PyResult<()> {
         self.with_real(py, |_| self.stored.verify_checksum())
     }
@@ -126,6 +141,10 @@ pub(crate) struct Weights(packmat::Weights);
 
 #[pymethods]
 impl Weights {
+    fn unoriented(&self) -> Self {
+        Self(self.0.unoriented())
+    }
+
     fn layer(
         &self,
         width: usize,

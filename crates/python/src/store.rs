@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use anyhow::Context;
 use packmat_console::text::visible;
-use packmat_formats::checkpoint;
+use packmat_formats::{checkpoint, tying};
 use packmat_tensor::{self as tensor, Target};
 use pyo3::exceptions::PyKeyError;
 use pyo3::prelude::*;
@@ -24,7 +24,7 @@ use crate::watching::watch;
 pub(crate) struct Store(Arc<Contents>);
 
 pub(crate) struct Contents {
-    stored: tensor::Store,
+    pub(crate) stored: tensor::Store,
     /// An error waits until an FP8 tensor is read, so that a file with damaged scales still opens.
     with_fp8_decoded: Result<tensor::Store, String>,
     /// Those that read its tensors. Without a number, there is one for each core.
@@ -84,10 +84,34 @@ impl Store {
             if self.stored().entries().iter().any(is_decoded) {
                 host.note("FP8 weights are decoded into memory; `pack` with a codec avoids that");
             }
-            let stored = in_pool(threads, || packmat::in_hugging_face_form(source, host))??;
+            let mut stored = in_pool(threads, || packmat::in_hugging_face_form(source, host))??;
+            stored.add_sources(self.stored().sources().to_vec());
             let with_fp8_decoded = Ok(stored.clone());
             Ok(Self(Arc::new(Contents { stored, with_fp8_decoded, threads })))
         })
+    }
+
+    #[staticmethod]
+    fn from_bytes(file: Vec<u8>) -> PyResult<Self> {
+        let stored = tensor::Store::from_bytes(tensor::Bytes::new(file)).map_err(to_python)?;
+        let with_fp8_decoded = Ok(stored.clone());
+        Ok(Self(Arc::new(Contents { stored, with_fp8_decoded, threads: None })))
+    }
+
+    fn tensors_of_tied_places(
+        &self,
+        py: Python<'_>,
+        names: Vec<Option<String>>,
+    ) -> PyResult<Option<Vec<&str>>> {
+        let stored =
+            names.iter().map(|name| name.as_ref().map(|name| self.stored().get(name)).transpose());
+        let stored = stored.collect::<Result<Vec<_>, _>>().map_err(to_python)?;
+        let found = py.detach(|| tying::tensors_of_places(&stored)).map_err(to_python)?;
+        Ok(found.map(|entries| entries.into_iter().map(tensor::Entry::name).collect()))
+    }
+
+    fn file<'py>(&self, py: Python<'py>, name: &str) -> PyResult<Option<Bound<'py, PyBytes>>> {
+        Ok(self.stored().file(name).map_err(to_python)?.map(|bytes| PyBytes::new(py, &bytes)))
     }
 
     fn names(&self) -> Vec<&str> {
@@ -108,8 +132,7 @@ impl Store {
     fn files<'py>(&self, py: Python<'py>) -> PyResult<BTreeMap<&str, Bound<'py, PyBytes>>> {
         let mut files = BTreeMap::new();
         for (name, _) in self.0.stored.files() {
-            let bytes = self.0.stored.file(name).map_err(to_python)?;
-            files.extend(bytes.map(|bytes| (name, PyBytes::new(py, &bytes))));
+            files.extend(self.file(py, name)?.map(|bytes| (name, bytes)));
         }
         Ok(files)
     }

@@ -101,7 +101,7 @@ def test_any_file_name_works(name, arrays):
         ({"codec": "i7"}, "invalid value 'i7'"),
         ({"codec": "i8", "bits": 3}, "cannot be used with"),
         ({"tensor": {"layer.wieght": "f16"}}, 'did you mean "layer.weight"'),
-        ({"output": "x.gguf", "transpose": "*"}, "a GGUF file cannot record"),
+        ({"output": "x.gguf", "gemma": True}, "not a GGUF file"),
         ({"output": None}, "--output"),
     ],
 )

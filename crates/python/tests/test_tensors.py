@@ -49,8 +49,11 @@ def test_a_folder_has_its_metadata_and_side_files():
 
 def test_a_view_is_read_only_and_keeps_its_map(packed, arrays):
     tensor = packmat.open(packed)["layer.bias"]
-    view = tensor.numpy()
-    assert np.shares_memory(view, np.asarray(tensor))
+    view = tensor.numpy(copy=False)
+    assert np.shares_memory(view, tensor.__array__(copy=False))
+    assert not np.shares_memory(view, np.asarray(tensor))
+    with pytest.raises(packmat.Error, match="i8 values cannot be viewed"):
+        packmat.open(packed)["layer.weight"].numpy(copy=False)
     with pytest.raises(ValueError):
         view.flags.writeable = True
     del tensor
@@ -59,11 +62,36 @@ def test_a_view_is_read_only_and_keeps_its_map(packed, arrays):
     np.testing.assert_array_equal(view, arrays["layer.bias"])
 
 
-def test_a_copy_survives_overwriting():
-    np.save("w.npy", np.arange(5000.0))
-    view = packmat.open("w.npy", no_map=True)["w"].numpy()
-    np.save("w.npy", np.zeros(1))
-    np.testing.assert_array_equal(view, np.arange(5000.0))
+def test_values_survive_the_overwriting_of_their_file():
+    values = np.arange(5000.0)
+    for read in (
+        lambda: packmat.open("w.npy", no_map=False)["w"].numpy(),
+        lambda: packmat.open("w.npy")["w"],
+    ):
+        np.save("w.npy", values)
+        np.save("w.npy", read())
+        np.testing.assert_array_equal(np.load("w.npy"), values)
+
+
+def test_a_part_of_a_model_does_not_replace_it(packed):
+    model = packmat.open(packed)
+    with pytest.raises(packmat.Error, match="one of the inputs"):
+        packmat.pack({"steps": model["steps"]}, packed)
+    for whole in model, dict(model):
+        packmat.pack(whole, packed)
+        assert packmat.open(packed).keys() == model.keys()
+
+
+def test_gpt2s_matrices_give_the_models_product(random):
+    shapes = {"attn.c_attn.weight": (64, 192), "attn.c_proj.weight": (64, 64)}
+    arrays = {name: random.standard_normal(shape, np.float32) for name, shape in shapes.items()}
+    packmat.pack(arrays, "model.sbs")
+    x = random.standard_normal(64)
+    for name, tensor in packmat.open("model.sbs").items():
+        assert tensor.transposed
+        for untransposed in False, True:
+            y = tensor.apply(x, untransposed=untransposed)
+            assert relative_error(y, x @ arrays[name]) < 0.02
 
 
 @pytest.mark.parametrize(

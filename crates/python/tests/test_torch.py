@@ -1,6 +1,7 @@
 import copy
 import io
 import os
+import pickle
 import subprocess
 import sys
 import tracemalloc
@@ -11,9 +12,13 @@ import numpy as np
 import pytest
 import torch
 import transformers as hf
+from torch.autograd import forward_ad
+from torch.fx.experimental.proxy_tensor import make_fx
 
 import packmat
 import packmat.torch
+
+pytestmark = pytest.mark.filterwarnings("ignore:a calibration on only")
 
 TOKENS = torch.arange(3, 13).reshape(2, 5)
 SIZES = {"vocab_size": 96, "hidden_size": 64, "num_attention_heads": 2, "num_hidden_layers": 1}
@@ -77,7 +82,6 @@ def pack_quietly(*arguments, **options):
 
 def pack_model(name, **options):
     make(name).save_pretrained("folder")
-    options.setdefault("transpose", CONV1D if name == "gpt2" else ())
     return pack_quietly("folder", "model.sbs", **options)
 
 
@@ -145,13 +149,64 @@ def test_much_decoding_draws_a_note():
 
 
 def test_conv1d_layers_that_were_not_transposed():
-    pack_model("gpt2", transpose=())
+    make("gpt2").save_pretrained("unpacked")
     with pytest.warns(packmat.Note, match="slower and always exact"):
-        model = packmat.torch.load(make("gpt2", "meta"), "model.sbs")
-    assert_close(model(TOKENS).logits, unpacked("gpt2")(TOKENS).logits)
-    pack_model("gpt2", transpose=(), codec="tcq4")
-    with pytest.raises(packmat.Error, match="transpose it before it is packed"):
-        packmat.torch.load(make("gpt2", "meta"), "model.sbs")
+        model = packmat.torch.load(make("gpt2", "meta"), "unpacked")
+    expected = hf.AutoModelForCausalLM.from_pretrained("unpacked")
+    assert_close(model(TOKENS).logits, expected(TOKENS).logits)
+
+
+@pytest.mark.parametrize("name", ["gpt2", "t5"])
+@pytest.mark.parametrize("stored", ["both alike", "both different", "only the head"])
+def test_tables_are_tied_as_transformers_ties_them(name, stored):
+    original = make(name)
+    table = original.get_input_embeddings().weight
+    tensors = {key: value.detach() for key, value in original.named_parameters()}
+    if stored == "only the head":
+        tensors = {key: value for key, value in tensors.items() if not value.equal(table)}
+    tensors["lm_head.weight"] = table.detach() * (-2 if stored == "both different" else 1)
+    packmat.pack(tensors, "model.sbs", codec="f32")
+    packmat.unpack("model.sbs", "unpacked/")
+    original.config.save_pretrained("unpacked")
+
+    model = packmat.torch.load(make(name, "meta"), "model.sbs")
+    expected = MODELS[name][0].from_pretrained("unpacked")
+    assert_close(model(**inputs_of(name)).logits, expected(**inputs_of(name)).logits)
+    is_tied = model.lm_head.weight is model.get_input_embeddings().weight
+    assert is_tied == (stored != "both different")
+
+
+@pytest.mark.parametrize("device", ["meta", "cpu"])
+def test_what_marian_computes_is_not_missed(device):
+    sizes = {"layers": 1, "attention_heads": 2, "ffn_dim": 64}
+    stacks = {f"{side}_{key}": n for side in ["encoder", "decoder"] for key, n in sizes.items()}
+    config = hf.MarianConfig(vocab_size=96, d_model=64, decoder_start_token_id=0, **IDS, **stacks)
+    expected = hf.MarianMTModel(config).eval()
+    expected.save_pretrained("folder")
+    with torch.device(device):
+        model = packmat.torch.load(hf.MarianMTModel(config), "folder")
+    inputs = {"input_ids": TOKENS, "decoder_input_ids": TOKENS}
+    assert_close(model(**inputs).logits, expected(**inputs).logits)
+
+
+def test_a_weight_that_may_be_missing_does_not_get_random_values():
+    tensors = make("llama").state_dict()
+    del tensors["lm_head.weight"]
+    packmat.pack(tensors, "model.sbs")
+    model = make("llama", "meta")
+    model._keys_to_ignore_on_load_missing = ["lm_head"]
+    with pytest.raises(packmat.Error, match="'lm_head.weight', which would get random values"):
+        packmat.torch.load(model, "model.sbs")
+
+
+def test_a_batch_norm_needs_no_counter():
+    norm = torch.nn.BatchNorm1d(4)
+    norm(torch.randn(8, 4))
+    tensors = {key: value for key, value in norm.state_dict().items() if "tracked" not in key}
+    packmat.pack(tensors, "model.sbs")
+    x = torch.randn(2, 4)
+    model = packmat.torch.load(torch.nn.BatchNorm1d(4, device="meta"), "model.sbs")
+    assert_close(model(x), norm.eval()(x))
 
 
 def test_a_file_fits_the_model_with_a_head_and_without():
@@ -252,6 +307,42 @@ def test_products_take_torchs_threads(layer):
     assert program.stdout.split() == [b"0", b"6"]
 
 
+RECORDERS = {
+    "trace": torch.jit.trace,
+    "make_fx": lambda model, x: make_fx(model)(x),
+    "make_fx before dispatch": lambda model, x: make_fx(model, pre_dispatch=True)(x),
+    "functionalize": lambda model, x: torch.func.functionalize(model)(x),
+}
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("recorder", RECORDERS)
+def test_a_recording_is_refused(layer, recorder):
+    table = packmat.torch.load(torch.nn.Embedding(1024, 512), "layer.sbs")
+    for model, x in (layer, torch.ones(2, 512)), (table, torch.tensor([3])):
+        with torch.no_grad(), pytest.raises(RuntimeError, match="cannot be traced"):
+            RECORDERS[recorder](model, x)
+
+
+def test_sharing_and_lending_a_weight_give_its_values(layer):
+    x = torch.randn(512)
+    expected = layer(x)
+    assert layer.share_memory()(x).equal(expected)
+    assert torch.from_dlpack(layer.weight.detach()).equal(decoded_weight())
+    assert torch.from_dlpack(layer.weight.detach()[1][2:]).equal(decoded_weight()[1][2:])
+    with pytest.raises(RuntimeError):
+        torch.utils.dlpack.to_dlpack(layer.weight)
+
+
+def test_a_pickled_model_stays_packed_and_gives_the_same_results():
+    pack_model("gpt2", codec="tcq4")
+    model = packmat.torch.load(make("gpt2", "meta"), "model.sbs", precision="int8")
+    twin = pickle.loads(pickle.dumps(model))
+    assert repr(twin.lm_head.weight) == repr(model.lm_head.weight)
+    assert twin.lm_head.weight is twin.transformer.wte.weight
+    assert twin(TOKENS).logits.equal(model(TOKENS).logits)
+
+
 def test_a_gradient_is_refused(layer):
     for y in layer(torch.ones(512)), torch.ones(512) @ layer.weight.T:
         with pytest.raises(RuntimeError, match="is for inference"):
@@ -259,6 +350,8 @@ def test_a_gradient_is_refused(layer):
     layer.requires_grad_(False)
     with pytest.raises(RuntimeError, match="is for inference"):
         layer(torch.ones(512, requires_grad=True)).sum().backward()
+    with torch.no_grad(), forward_ad.dual_level(), pytest.raises(RuntimeError, match="inference"):
+        layer(forward_ad.make_dual(torch.ones(512), torch.ones(512)))
 
 
 def test_a_weight_can_be_read_but_not_changed(layer):
@@ -390,7 +483,7 @@ def test_a_calibration_covers_the_checkpoint_and_helps(name):
     packmat.torch.calibrate(exact, [inputs], "stats.safetensors")
     # Without its head, as GPT-2's real checkpoint is.
     tensors = dict(exact.base_model.named_parameters())
-    options = {"codec": "tcq3", "transpose": CONV1D if name == "gpt2" else ()}
+    options = {"codec": "tcq3"}
     errors = []
     for calibration in None, "stats.safetensors":
         report = pack_quietly(tensors, "model.sbs", calibration=calibration, **options)
@@ -408,3 +501,30 @@ def test_a_calibration_of_nothing_is_refused():
     with pytest.raises(FileNotFoundError):
         packmat.torch.calibrate(torch.nn.Linear(2, 2), [None], "nowhere/stats.safetensors")
     assert os.listdir() == []
+
+
+def test_a_calibration_of_a_few_inputs_draws_a_note():
+    model = torch.nn.Linear(2, 2)
+    with pytest.warns(packmat.Note, match="on only 5 tokens"):
+        packmat.torch.calibrate(model, [torch.randn(5, 2)], "stats.safetensors")
+    with warnings.catch_warnings(action="error"):
+        packmat.torch.calibrate(model, [torch.randn(300, 2)], "stats.safetensors")
+
+
+def test_an_overflow_in_a_calibration_names_its_layer():
+    model = torch.nn.Sequential(torch.nn.Linear(64, 64), torch.nn.Linear(64, 64)).half()
+    model[0].weight.data[5] = 2000
+    with pytest.raises(packmat.Error, match="inputs of '1.weight' overflow"):
+        packmat.torch.calibrate(model, [torch.ones(1, 64).half()], "stats.safetensors")
+    assert os.listdir() == []
+
+
+def test_a_calibration_does_not_replace_its_model(layer):
+    make("llama").save_pretrained("folder")
+    llama = hf.AutoModelForCausalLM.from_pretrained("folder")
+    for model, batch, path in [
+        (layer, torch.ones(512), "layer.sbs"),
+        (llama, TOKENS, "folder/model.safetensors"),
+    ]:
+        with pytest.raises(packmat.Error, match="one of the inputs"):
+            packmat.torch.calibrate(model, [batch], path)

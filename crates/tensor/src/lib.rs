@@ -48,8 +48,8 @@ pub use {
     model::diff::{Comparison, Difference, diff},
     model::verify::NonFinite,
     pack::{
-        BitsPerWeight, Calibration, Encoding, Misfit, PackOptions, PackReport, Packed, Sensitive,
-        pack,
+        BitsPerWeight, Calibration, Encoding, Harm, Misfit, PackOptions, PackReport, Packed,
+        Sensitive, Widened, pack,
     },
     packmat_blobstore::AtomicFile,
 };
@@ -57,7 +57,7 @@ pub use {
 #[doc(hidden)]
 pub use {
     model::diff::mean_snr_db,
-    pack::PackPlan,
+    pack::{Choice, PackPlan},
     packmat_blobstore::{Caveat, SyncedFile},
 };
 

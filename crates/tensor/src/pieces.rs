@@ -13,6 +13,14 @@ pub(crate) fn ranges(count: usize, len: usize) -> impl Iterator<Item = Range<usi
     (0..count).step_by(len).map(move |start| start..count.min(start + len))
 }
 
+/// Up to `most` numbers from all over `0..count`, in order.
+pub(crate) fn spread(count: usize, most: usize) -> impl Iterator<Item = usize> {
+    let taken = count.min(most);
+    let start = move |index: usize| (index as u128 * count as u128 / taken as u128) as usize;
+    // The places within the strides vary, so that no period of the data is met in step.
+    (0..taken).map(move |index| start(index) + index % (count / taken))
+}
+
 /// Runs `task` on all threads for each [`TASK`] of `count` values, and merges the results in order. So
 /// neither the total nor the choice among several errors depends on the threads.
 #[cfg(feature = "files")]

@@ -1,10 +1,10 @@
 use std::path::PathBuf;
 
-use packmat_console::output::StagedFile;
+use packmat_console::output::{StagedFile, spare_inputs, without_side_arrays};
 use packmat_console::text::visible;
 use packmat_formats::{checkpoint, npy};
 use packmat_kernels::{Activation, Target};
-use packmat_tensor::{Buffer, DType, Entry, Shape, Store, Tensor};
+use packmat_tensor::{Buffer, DType, Entry, Shape, Tensor};
 use serde_json::json;
 
 use crate::output::Output;
@@ -30,7 +30,7 @@ pub(crate) struct Apply {
     /// Y, as f32 [batch, rows]
     #[arg(short, long, value_name = "Y.npy")]
     output: PathBuf,
-    /// Y = X·W, for a matrix that is stored as [in, out]
+    /// Y = X·W, for a matrix that its model has as [in, out]; those of GPT-2 are recognised without this
     #[arg(long)]
     untransposed: bool,
     /// Replace negative results with 0
@@ -45,6 +45,7 @@ pub(crate) struct Apply {
 impl Apply {
     pub(crate) fn run(self, host: &dyn Host) -> anyhow::Result<Report> {
         let mut store = self.reading.open_quietly(&self.file)?;
+        spare_inputs(&self.output, without_side_arrays(&store).chain([&self.input]))?;
         if !names::get(&store, &self.tensor)?.is_real() {
             store = host.pass_on(checkpoint::with_fp8_decoded(&store)?);
         }
@@ -56,7 +57,6 @@ impl Apply {
             .product()
             .activation(self.relu.then_some(Activation::Relu))
             .precision(self.precision.chosen);
-        self.note_a_wrong_way(&store, weights.entry(), host);
 
         let [batch, _] = x.shape().rows_and_cols();
         let [rows, _] = product.shape();
@@ -73,20 +73,5 @@ impl Apply {
         let json =
             json!({ "output": output, "shape": shape[..], "target": Target::default().name() });
         Ok(Report::new(text, &json)?.with_output(Output::File(file)))
-    }
-
-    /// A square matrix multiplies either way without an error.
-    fn note_a_wrong_way(&self, store: &Store, weights: &Entry, host: &dyn Host) {
-        // A damaged config is no reason to refuse the product.
-        let inputs_first = checkpoint::matrices_with_inputs_first(store).unwrap_or_default();
-        if !self.untransposed && inputs_first.iter().any(|entry| entry.name() == weights.name()) {
-            host.note(
-                "the config shows that this matrix is [in, out]; the model's own product needs --untransposed",
-            );
-        } else if self.untransposed && weights.is_transposed() {
-            host.note(
-                "this matrix was transposed when it was packed, so --untransposed may not be what you want",
-            );
-        }
     }
 }

@@ -1,7 +1,8 @@
 use std::path::PathBuf;
 
+use packmat_console::output::spare_inputs;
 use packmat_formats::{Conversion, gguf};
-use packmat_tensor::{Codec, Encoding, PackOptions, average, counted};
+use packmat_tensor::{Codec, Encoding, PackOptions, Store, average, counted};
 
 use super::packing::{Consumer, Packing};
 use crate::Host;
@@ -51,6 +52,7 @@ impl Average {
             )));
         }
         let (models, mut notes) = self.reading.open_alike(&self.models)?;
+        spare_inputs(&self.output, models.iter().flat_map(Store::sources))?;
         let mut mean = average(&models.iter().zip(weights).collect::<Vec<_>>())?;
         // With very many tensors, the models' lists of them are worth freeing.
         drop(models);
@@ -63,6 +65,8 @@ impl Average {
             let more;
             Conversion { store: mean, options, notes: more, .. } = gguf::convert(&mean, &options)?;
             notes.extend(more);
+        } else {
+            gguf::spare_unquantized(&mean, &mut options)?;
         }
         Packing {
             store: &mean,

@@ -2,7 +2,7 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use packmat_kernels::{Product, Target, with_ready_threads};
-use packmat_tensor::{Buffer, Entry, TensorLayout, counted};
+use packmat_tensor::{Buffer, Entry, counted};
 use serde_json::json;
 
 use crate::Host;
@@ -26,12 +26,6 @@ pub(crate) struct Bench {
     precision: PrecisionFlag,
     #[command(flatten)]
     reading: ReadingFlags,
-}
-
-fn has_kernel(entry: &Entry) -> bool {
-    matches!(entry.layout(), TensorLayout::BlockSparse | TensorLayout::Trellis)
-        || entry.layout() == TensorLayout::Dense && entry.dtype().codec().is_some()
-        || matches!(entry.ggml(), Ok(Some(_)))
 }
 
 fn stored_weights(entry: &Entry) -> usize {
@@ -74,7 +68,7 @@ impl Bench {
         let batch = usize::from(self.batch);
         let is_matrix = |entry: &&Entry| entry.shape().len() >= 2 && entry.shape().count() > 0;
         let (matrices, skipped): (Vec<&Entry>, Vec<&Entry>) =
-            store.entries().iter().filter(is_matrix).partition(|entry| has_kernel(entry));
+            store.entries().iter().filter(is_matrix).partition(|entry| Product::of(entry).is_ok());
         anyhow::ensure!(!matrices.is_empty(), "{}: it holds no float matrix", self.file.display());
         if let Some(first) = skipped.first() {
             host.note(&format!(

@@ -2,7 +2,9 @@ use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use packmat_formats::checkpoint;
-use packmat_tensor::{Comparison, Difference, Distortion, Store, counted, diff, mean_snr_db};
+use packmat_tensor::{
+    Comparison, Difference, Distortion, Entry, Store, counted, diff, mean_snr_db,
+};
 use serde_json::json;
 
 use crate::Host;
@@ -104,13 +106,15 @@ fn compare_files<'a>(a: &'a Store, b: &'a Store) -> anyhow::Result<Vec<(&'a str,
 
 /// FP8 weights mean nothing without their scales, so they are compared by their real values.
 /// The scales themselves are compared only if the `other` model has them too.
-fn with_real_values(store: &Store, other: &Store, host: &dyn Host) -> anyhow::Result<Store> {
+fn with_real_values(store: &Store, other: &Store) -> anyhow::Result<Store> {
+    let is_stored_alike = |entry: &Entry| {
+        entry.is_real() || other.get(entry.name()).is_ok_and(|twin| twin.dtype() == entry.dtype())
+    };
     let mut decoded = match checkpoint::with_fp8_decoded(store) {
         Ok(decoded) => decoded,
-        Err(error) => {
-            host.note(&format!("FP8 values are compared without their scales: {error}"));
-            return Ok(store.clone());
-        }
+        // Two models that store their weights in the same way can be compared as they are.
+        Err(_) if store.entries().iter().all(is_stored_alike) => return Ok(store.clone()),
+        Err(error) => return Err(error.into()),
     };
     for entry in store.entries() {
         if decoded.get(entry.name()).is_err() && other.get(entry.name()).is_ok() {
@@ -132,8 +136,8 @@ impl Diff {
         let files =
             if self.only.is_given() { Vec::new() } else { compare_files(&models[0], &models[1])? };
         let [a, b] = self.only.select([
-            with_real_values(&models[0], &models[1], host)?,
-            with_real_values(&models[1], &models[0], host)?,
+            with_real_values(&models[0], &models[1])?,
+            with_real_values(&models[1], &models[0])?,
         ])?;
         let differences = diff(&a, &b, &*host.watch(a.value_count()))?;
         let measured = differences

@@ -1,15 +1,17 @@
 use std::path::PathBuf;
 use std::str::FromStr;
 
+use packmat_console::output::{is_same_place, spare_inputs};
 use packmat_formats::side_files::SENTENCEPIECE_FILE;
 use packmat_formats::{Conversion, checkpoint, gemma, gguf, open_calibration};
-use packmat_tensor::{BitsPerWeight, Density, Encoding, PackOptions, Store, counted};
+use packmat_tensor::{BitsPerWeight, Density, Encoding, PackOptions, Store, WeightFile};
 
 use super::packing::{Consumer, Packing};
 use crate::Host;
-use crate::arguments::wrong_usage;
+use crate::arguments::{GivenTensors, wrong_usage};
 use crate::names;
 use crate::origin::Origin;
+use crate::output::is_whole_model;
 use crate::report::Report;
 use crate::source::{ReadingFlags, is_array, open_with_hints, read_file};
 
@@ -24,7 +26,7 @@ pub(crate) struct Pack {
     source: PathBuf,
     /// The tensors, if a program has them in memory.
     #[arg(skip)]
-    pub(crate) given: Option<Store>,
+    pub(crate) given: Option<GivenTensors>,
     /// The file to write: a GGUF file if its name ends in .gguf, and otherwise an .sbs file
     #[arg(short, long, value_name = "OUT", required_unless_present = "dry_run")]
     output: Option<PathBuf>,
@@ -36,14 +38,15 @@ pub(crate) struct Pack {
     /// Mix tcq2 to tcq5 so that the weight matrices average at most this many bits, embeddings aside
     #[arg(long, value_name = "B", conflicts_with = "codec")]
     bits: Option<BitsPerWeight>,
-    /// The codec of the tensors whose names match, with * and ?; the last match wins. In a model
-    /// for gemma.cpp or llama.cpp, the names are that program's
+    /// The codec of the tensors whose names match, with * and ?; the last match wins. Only this
+    /// insists on a type that harms a tensor. In a model for gemma.cpp or llama.cpp, the names are that program's
     #[arg(long, value_name = "GLOB=C", value_parser = rule::<Encoding>)]
     tensor: Vec<(String, Encoding)>,
     /// Make the matrices whose names match block-sparse, keeping this share of their 4x4 blocks
     #[arg(long, value_name = "GLOB=DENSITY", value_parser = rule::<Density>, conflicts_with = "gemma")]
     prune: Vec<(String, Density)>,
-    /// Store the matrices whose names match transposed, such as GPT-2's [in, out]; unpack turns them back
+    /// Store the matrices whose names match transposed, since they are [in, out]; those of GPT-2 are
+    /// recognised without this, and unpack turns them back
     #[arg(long, value_name = "GLOB", conflicts_with = "gemma")]
     transpose: Vec<String>,
     /// Input statistics that make nuq, the tcq codecs and ggml's types more accurate: those of
@@ -72,18 +75,14 @@ impl Pack {
     pub(crate) fn run(self, host: &dyn Host) -> anyhow::Result<Report> {
         let mut store = self.open()?;
         let mut notes = store.notes().to_vec();
-        notes.extend(self.note_on_packed_calibration(&store));
+        self.spare_inputs(&store)?;
+        store = self.without_calibration(store)?;
         if let Some(path) = &self.tokenizer {
             store.insert_file(SENTENCEPIECE_FILE, read_file(path)?);
         }
         let consumer = match Consumer::of(self.output.as_deref()) {
             Consumer::LlamaCpp if self.gemma => {
                 return Err(wrong_usage("--gemma writes an .sbs file, not a GGUF file"));
-            }
-            Consumer::LlamaCpp if !self.transpose.is_empty() => {
-                return Err(wrong_usage(
-                    "a GGUF file cannot record --transpose; write an .sbs file",
-                ));
             }
             _ if self.gemma => Consumer::GemmaCpp,
             consumer => consumer,
@@ -93,9 +92,6 @@ impl Pack {
         let Conversion { store, options, .. } = &converted;
         self.check_globs(store, consumer)?;
         let store = &self.transposed(store)?;
-        if consumer == Consumer::Packmat {
-            notes.extend(note_on_inputs_first(store)?);
-        }
         let output = self.output.as_deref().filter(|_| !self.dry_run);
         Packing {
             store,
@@ -109,7 +105,7 @@ impl Pack {
     }
 
     fn open(&self) -> anyhow::Result<Store> {
-        if let Some(tensors) = &self.given {
+        if let Some(GivenTensors::Model(tensors) | GivenTensors::Choice(tensors)) = &self.given {
             return Ok(tensors.clone().with_notes(Vec::new()));
         }
         let mut reading = self.reading.options();
@@ -119,15 +115,28 @@ impl Pack {
         Ok(open_with_hints(&self.source, &reading)?)
     }
 
-    /// Every safetensors file in a folder counts as weights.
-    fn note_on_packed_calibration(&self, store: &Store) -> Option<String> {
-        let calibration = self.calibration.as_ref()?.canonicalize().ok()?;
-        let mut paths = store.weight_files().iter().map(|file| self.source.join(&file.path));
-        let path = paths.find(|path| path.canonicalize().is_ok_and(|path| path == calibration))?;
-        Some(format!(
-            "{}: the calibration is packed with the weights; move it out of the model's folder",
-            path.display()
-        ))
+    /// A file may be packed onto itself, but no other input may be replaced.
+    fn spare_inputs(&self, store: &Store) -> anyhow::Result<()> {
+        let Some(output) = self.output.as_deref().filter(|_| !self.dry_run) else { return Ok(()) };
+        spare_inputs(output, self.calibration.iter().chain(&self.tokenizer))?;
+        if matches!(self.given, Some(GivenTensors::Choice(_))) || !is_whole_model(output, store) {
+            spare_inputs(output, store.sources())?;
+        }
+        Ok(())
+    }
+
+    /// Every safetensors file in a folder counts as weights, but the calibration is none.
+    fn without_calibration(&self, mut store: Store) -> anyhow::Result<Store> {
+        let is_calibration = |file: &WeightFile| {
+            let path = self.source.join(&file.path);
+            self.calibration.as_ref().is_some_and(|calibration| is_same_place(calibration, &path))
+        };
+        let Some(position) = store.weight_files().iter().position(is_calibration) else {
+            return Ok(store);
+        };
+        let WeightFile { prefix, .. } = store.weight_files_mut().remove(position);
+        let weights = store.entries().iter().filter(|entry| !entry.name().starts_with(&prefix));
+        Ok(store.with_entries(weights.cloned())?)
     }
 
     fn convert(
@@ -210,16 +219,4 @@ impl Pack {
             None => Ok(()),
         }
     }
-}
-
-fn note_on_inputs_first(store: &Store) -> anyhow::Result<Option<String>> {
-    let matrices = checkpoint::matrices_with_inputs_first(store)?;
-    Ok(matrices.first().map(|first| {
-        format!(
-            "the config shows the layout [in, out] for {}, such as {:?}; products take [out, in] unless \
-             they are told otherwise, so consider packing the original with --transpose '*.c_*.weight'",
-            counted(matrices.len(), "tensor"),
-            first.name()
-        )
-    }))
 }

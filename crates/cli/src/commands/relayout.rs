@@ -1,7 +1,7 @@
 use std::path::PathBuf;
 
 use anyhow::Context;
-use packmat_console::output::StagedFile;
+use packmat_console::output::{StagedFile, spare_inputs};
 use packmat_console::text::visible;
 use packmat_formats::{edgetpu, npy};
 use packmat_tensor::Entry;
@@ -39,6 +39,7 @@ pub(crate) struct Relayout {
 
 impl Relayout {
     pub(crate) fn run(self) -> anyhow::Result<Report> {
+        spare_inputs(&self.output, [&self.model, &self.input])?;
         let operators =
             edgetpu::read(&read_file(&self.model)?).map_err(|error| error.in_file(&self.model))?;
         let missing = |what, number, count| {

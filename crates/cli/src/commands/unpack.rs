@@ -1,7 +1,7 @@
 use std::num::NonZeroU64;
 use std::path::{Path, PathBuf};
 
-use packmat_console::output::StagedFile;
+use packmat_console::output::{StagedFile, is_same_place, spare_inputs};
 use packmat_console::signals::Deferral;
 use packmat_console::text::visible;
 use packmat_formats::{checkpoint, fcp, gemma, gguf, npy, safetensors};
@@ -12,7 +12,7 @@ use crate::Host;
 use crate::arguments::wrong_usage;
 use crate::names::Only;
 use crate::origin::Origin;
-use crate::output::{Output, extension};
+use crate::output::{Output, extension, is_whole_model};
 use crate::report::{Report, sections, size, table};
 use crate::source::ReadingFlags;
 
@@ -88,7 +88,11 @@ impl Unpack {
         if self.shard_size.is_some() && destination != Destination::Folder {
             return Err(wrong_usage("--shard-size needs a folder to write to: -o DIR/"));
         }
-        let store = self.decoded(destination, host)?;
+        let source = self.reading.open(&self.file, host)?;
+        let store = self.decoded(source.clone(), destination, host)?;
+        if destination != Destination::Folder && !self.replaces_it_whole(&source, &store) {
+            spare_inputs(&self.output, source.sources())?;
+        }
         let output = self.write(&store, destination, host)?;
 
         let side_files: Vec<&str> = store.files().map(|(name, _)| name).collect();
@@ -96,6 +100,10 @@ impl Unpack {
             Output::Folder(folder, _) => folder.files().collect(),
             Output::File(_) => Vec::new(),
         };
+        if self.only.is_given() || !self.writes_into_own_folder() {
+            let mut paths = written.iter().map(|(name, _)| self.output.join(name));
+            paths.try_for_each(|path| spare_inputs(&path, source.sources()))?;
+        }
         if written.is_empty() && !side_files.is_empty() {
             host.note(&format!(
                 "to restore {} too, unpack into a folder: -o DIR/",
@@ -121,10 +129,27 @@ impl Unpack {
         Ok(Report::new(text, &json)?.with_output(output))
     }
 
+    /// Whether the output is the source's one file, and gets all that that held.
+    fn replaces_it_whole(&self, source: &Store, decoded: &Store) -> bool {
+        let has_only_tensors = decoded.files().next().is_none() && decoded.blobs().next().is_none();
+        has_only_tensors && !self.only.is_given() && is_whole_model(&self.output, source)
+    }
+
+    /// Whether each file that is read comes back in its own place.
+    fn writes_into_own_folder(&self) -> bool {
+        let file = std::path::absolute(&self.file).unwrap_or_default();
+        let folder = if file.is_dir() { Some(&*file) } else { file.parent() };
+        folder.is_some_and(|folder| is_same_place(folder, &self.output))
+    }
+
     /// The tensors and side files as they are to be written.
-    fn decoded(&self, destination: Destination, host: &dyn Host) -> anyhow::Result<Store> {
-        let mut store = self.reading.open(&self.file, host)?;
-        let is_gguf = gguf::Metadata::of(&store)?.is_some();
+    fn decoded(
+        &self,
+        mut store: Store,
+        destination: Destination,
+        host: &dyn Host,
+    ) -> anyhow::Result<Store> {
+        let is_gguf = gguf::describes_tensors(&store);
         if self.hf && is_gguf {
             store = host.pass_on(gguf::to_hugging_face(&store)?);
         } else if self.hf {

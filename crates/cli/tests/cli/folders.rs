@@ -124,14 +124,13 @@ fn what_is_left_out_is_named() {
 }
 
 #[test]
-fn training_checkpoints_and_large_pickles_are_left_out_with_their_reasons() {
+fn training_checkpoints_are_left_out_but_a_large_pickle_that_the_model_needs_travels() {
     let desk = Desk::new();
     desk.fill(&["model.safetensors", "checkpoint-500/model.safetensors", "vae/pytorch_model.bin"]);
     let large = std::fs::File::create(desk.path("model/vae/pytorch_model.bin")).unwrap();
     large.set_len(packmat_formats::safetensors::MAX_SIDE_FILE_BYTES + 1).unwrap();
-    let notes = desk.round_trip("", &["model.safetensors"]);
+    let notes = desk.round_trip("", &["model.safetensors", "vae/pytorch_model.bin"]);
     assert!(notes.contains("training): checkpoint-500/"), "{notes}");
-    assert!(notes.contains("not load without them): vae/pytorch_model.bin"), "{notes}");
 }
 
 #[test]

@@ -104,3 +104,58 @@ fn pack_says_which_rows_got_another_type() {
     desk.notes_all("pack w.safetensors -o w.gguf", &["llama.cpp will not run them"]);
     assert_eq!(desk.json("inspect w.gguf")["tensors"][0]["codec"], "q8_0");
 }
+
+#[test]
+fn a_second_unpack_with_hf_leaves_a_checkpoint() {
+    let desk = with_checkpoint();
+    desk.run("pack models/llama -o m.gguf --codec bf16");
+    desk.run("unpack m.gguf -o twice/");
+    let keys = desk.read("twice/gguf.metadata");
+    desk.run("unpack m.gguf --hf -o twice/");
+    desk.run("unpack m.gguf --hf -o once/");
+    assert_eq!(desk.tree("twice"), desk.tree("once"));
+    desk.fails("unpack m.gguf -o twice/", &["config.json", "another model"]);
+
+    // Release 0.2 left the keys there.
+    desk.write("twice/gguf.metadata", keys);
+    desk.run("pack twice -o again.gguf --codec keep");
+    desk.assert_same_tensors("m.gguf", "again.gguf");
+}
+
+#[test]
+fn a_type_that_leaves_a_gap_is_damage() {
+    let desk = Desk::new();
+    desk.save("in", ["first", "later"].map(|name| waves(name, &[4, 256])));
+    desk.run("pack in -o m.gguf");
+    let intact = desk.read("m.gguf");
+    for name in ["first", "later"] {
+        let mut bytes = intact.clone();
+        let start = bytes.windows(5).position(|text| text == name.as_bytes()).unwrap();
+        // After the name, the rank and two dimensions. It becomes q4_0.
+        bytes[start + 5 + 4 + 16] = 2;
+        desk.write("changed.gguf", bytes);
+        desk.fails("verify changed.gguf", &[name, "damaged"]);
+    }
+    desk.write("longer.gguf", [&intact[..], &[7; 100]].concat());
+    desk.run("verify longer.gguf");
+}
+
+#[test]
+fn an_older_importance_matrix_has_a_vector_for_each_expert() {
+    let desk = Desk::new();
+    let name = "blk.0.ffn_down_exps.weight";
+    desk.save("in", [waves(name, &[2, 16, 256])]);
+    let packed = |importance: &[f32]| {
+        let head = [1, name.len() as u32].map(u32::to_le_bytes).concat();
+        let counts = [1, importance.len() as u32].map(u32::to_le_bytes).concat();
+        desk.write(
+            "old.dat",
+            [&head, name.as_bytes(), &counts, bytemuck::cast_slice(importance)].concat(),
+        );
+        desk.run("pack in -o m.gguf --codec q4_k --calibration old.dat");
+        desk.read("m.gguf")
+    };
+    let of_experts = Vec::from_iter((0..512).map(|at| (at % 7 * 2) as f32));
+    let mean = Vec::from_iter((0..256).map(|col| (of_experts[col] + of_experts[256 + col]) / 2.0));
+    assert!(packed(&of_experts) == packed(&mean) && packed(&mean) != packed(&[1.0; 256]));
+}

@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use rand::{Rng, SeedableRng, rngs::SmallRng};
 
-use crate::{Desk, waves};
+use crate::{Desk, entry, waves};
 
 impl Desk {
     #[track_caller]
@@ -70,18 +70,28 @@ fn real_models_reach_their_snr_and_come_back_whole() {
 
 #[test]
 #[ignore = "needs PACKMAT_MODELS"]
-fn only_the_embedding_of_gpt2_needs_advice() {
+fn only_the_embedding_of_gpt2_needs_a_wider_type() {
     let models =
         std::path::PathBuf::from(std::env::var_os("PACKMAT_MODELS").expect("PACKMAT_MODELS"));
     let desk = Desk::new();
     std::os::unix::fs::symlink(models, desk.path("models")).unwrap();
     desk.notes_all(
         "pack models/openai-community/gpt2 --dry-run",
-        &["3 columns", "'wte.weight=keep'"],
+        &["f16 for \"wte.weight\"", "hardly vary"],
     );
     for model in ["HuggingFaceTB/SmolLM2-135M-Instruct", "sentence-transformers/all-MiniLM-L6-v2"] {
         assert_eq!(desk.notes(&format!("pack models/{model} --dry-run")), "");
     }
+}
+
+#[test]
+fn a_diagonal_calibration_takes_memory_in_proportion_to_its_length() {
+    const COLS: usize = 16_384;
+    let desk = Desk::new();
+    desk.save("in", [waves("w", &[4, COLS])]);
+    let mean_squares = (0..COLS).map(|col| 1.0 + (col % 7) as f32);
+    desk.save("stats", [entry("w", &[COLS], mean_squares.collect())]);
+    desk.within_256_mib("pack in -o m.sbs --codec tcq2 --calibration stats");
 }
 
 #[test]

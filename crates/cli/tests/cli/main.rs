@@ -4,6 +4,8 @@ mod awkward;
 mod commands;
 mod folders;
 mod gguf;
+mod harm;
+mod inputs;
 #[cfg(unix)]
 mod large;
 mod quantized;

@@ -186,3 +186,62 @@ fn fp8_is_transposed_only_once_it_is_decoded() {
     desk.run("unpack in -o expected --dtype f32");
     desk.assert_same_tensors("back", "expected");
 }
+
+#[test]
+fn fp8_is_not_decoded_without_a_part_of_its_scheme() {
+    let desk = Desk::new();
+    let tensors = || [fp8("l.weight", &[4, 8]), counting("l.weight_scale", &[4, 1])];
+    let config = |locations: &[&str]| {
+        let uses = Vec::from_iter(locations.iter().map(|location| json!({ "location": location })));
+        let transforms = json!({ "config_groups": { "v": { "type": "hadamard", "apply": uses } } });
+        json!({ "quantization_config": { "quant_method": "compressed-tensors", "transform_config": transforms } })
+    };
+    desk.save("model/model.safetensors", tensors());
+    desk.write("model/config.json", config(&["weight_output", "weight_input"]).to_string());
+    desk.run("unpack model --dtype f32 -o plain/");
+
+    desk.write("model/config.json", config(&["input", "weight_input"]).to_string());
+    for command in
+        ["unpack model --dtype bf16 -o out/", "pack model --dry-run --codec i8", "diff model plain"]
+    {
+        desk.fails(command, &["transform_config"]);
+    }
+    desk.run("pack model -o kept.sbs");
+    assert_eq!(desk.json("diff model kept.sbs")["equal"], true);
+
+    for leaf in ["weight_zero_point", "pre_quant_scale", "weight_scale_2"] {
+        desk.save("in", tensors().into_iter().chain([counting(&format!("l.{leaf}"), &[4, 1])]));
+        desk.fails("unpack in --dtype f32 -o out", &[leaf, "does not know"]);
+    }
+}
+
+#[test]
+fn fbgemm_scales_a_down_projection_along_its_outputs() {
+    let desk = Desk::new();
+    desk.write("model/config.json", r#"{"quantization_config": {"quant_method": "fbgemm_fp8"}}"#);
+    for inputs in [4, 8] {
+        let scales = counting("experts.down_proj_scale", &[2, 4, 1]);
+        desk.save("model/model.safetensors", [fp8("experts.down_proj", &[2, inputs, 4]), scales]);
+        desk.run("unpack model --dtype f32 -o out");
+        let value = |at: usize| E4M3[at % 7].1 * (at / (inputs * 4) * 4 + at % 4 + 1) as f32;
+        assert_eq!(desk.floats("out"), Vec::from_iter((0..2 * inputs * 4).map(value)));
+    }
+}
+
+#[test]
+fn modelopts_own_file_goes_with_the_fp8() {
+    let desk = Desk::new();
+    desk.save("model/model.safetensors", [fp8("l.weight", &[4, 8])]);
+    desk.write("model/config.json", "{}");
+    desk.write("model/hf_quant_config.json", r#"{"quantization": {"quant_algo": "FP8"}}"#);
+    desk.fails("unpack model --dtype bf16 -o out/", &["modelopt", "scales are not there"]);
+
+    desk.save(
+        "model/model.safetensors",
+        [fp8("l.weight", &[4, 8]), counting("l.weight_scale", &[])],
+    );
+    for folder in ["out", "model"] {
+        desk.run(&format!("unpack model --dtype bf16 -o {folder}/"));
+        assert_eq!(desk.tree(folder), ["config.json", "model.safetensors"]);
+    }
+}

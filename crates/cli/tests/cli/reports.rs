@@ -40,13 +40,9 @@ fn wiping_out_and_requantizing_are_warned_of() {
     values[5] = 3e9;
     desk.save("in", [entry("spiky", &[16, 256], values), waves("plain", &[16, 256])]);
     for codec in ["sfp", "nuq"] {
-        let notes = desk.notes(&format!("pack in -o m.sbs --codec {codec}"));
-        assert!(
-            notes.contains("wiped out")
-                && notes.contains("--tensor 'spiky=keep'")
-                && !notes.contains("plain"),
-            "{notes}"
-        );
+        let notes = desk.notes(&format!("pack in -o m.sbs --tensor *={codec}"));
+        assert!(notes.contains("\"spiky\" is wiped out") && !notes.contains("plain"), "{notes}");
+        desk.notes_all(&format!("pack in -o m.sbs --codec {codec}"), &["bf16 for \"spiky\""]);
     }
     assert_eq!(desk.notes("pack in --dry-run --prune *=0.1"), "");
     assert_eq!(desk.notes("pack in -o m.sbs --tensor spiky=keep"), "");

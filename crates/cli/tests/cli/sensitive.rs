@@ -1,7 +1,7 @@
 //! Which tensors are compressed.
 
 use packmat_tensor::{DType, Entry};
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::{Desk, entry, waves};
 
@@ -88,22 +88,4 @@ fn a_lone_array_gets_what_was_asked() {
             "{name}"
         );
     }
-}
-
-#[test]
-fn an_embedding_whose_quiet_columns_drown_gets_advice() {
-    let desk = Desk::new();
-    let quiet = |index: usize, x: f32| if index % 100 == 7 { 1.0 + x / 300.0 } else { x };
-    let notes = |entry: Entry, flags: &str| -> Value {
-        desk.save("in", [entry]);
-        desk.json(&format!("pack in --dry-run{flags}"))["notes"].clone()
-    };
-    let advice = notes(mapped("wte.weight", &[300, 100], quiet), "").to_string();
-    assert!(advice.contains("1 column ") && advice.contains("'wte.weight=keep'"), "{advice}");
-    assert_eq!(
-        notes(mapped("wte.weight", &[300, 100], quiet), " --tensor wte.weight=f16"),
-        json!([])
-    );
-    assert_eq!(notes(mapped("up.weight", &[300, 100], quiet), ""), json!([]));
-    assert_eq!(notes(waves("wte.weight", &[300, 100]), ""), json!([]));
 }

@@ -1,6 +1,6 @@
 //! Weights that are not `[out, in]`.
 
-use packmat_tensor::bf16;
+use packmat_tensor::{Bytes, Encoding, PackOptions, bf16, pack};
 
 use crate::{Desk, entry, waves};
 
@@ -38,46 +38,63 @@ fn assert_results(desk: &Desk, expected: impl Iterator<Item = f64>) {
     }
 }
 
+/// A copy as release 0.2 packed it, which did not turn the matrices by itself.
+fn pack_unturned(desk: &Desk, output: &str, flags: &str) {
+    desk.run(&format!("pack gpt2/model.safetensors -o bare.sbs {flags}"));
+    let mut store = desk.open("bare.sbs");
+    store.insert_file("config.json", Bytes::new(desk.read("gpt2/config.json")));
+    let mut file = Vec::new();
+    pack(&store, &mut file, &PackOptions::default().codec(Encoding::Keep), &()).unwrap();
+    desk.write(output, file);
+}
+
 #[test]
-fn both_ways_give_the_models_own_product() {
+fn every_form_gives_the_models_own_product_with_a_flag_and_without() {
     let desk = gpt2();
-    desk.run("pack gpt2 -o turned.sbs --codec keep --transpose *.c_*");
+    desk.run("pack gpt2 -o named.sbs --codec keep --transpose *.c_*");
+    desk.run("pack gpt2 -o turned.sbs --codec keep");
+    assert!(desk.read("named.sbs") == desk.read("turned.sbs"));
+    desk.run("pack gpt2 -o turned.gguf --codec f32");
+    pack_unturned(&desk, "unturned.sbs", "--codec keep");
     let x = save_input(&desk, 128);
     for (name, cols) in [(SQUARE, 128), (WIDE, 320)] {
         let weights = desk.open("gpt2").get(name).unwrap().to_f32().unwrap();
         let dot = |col: usize| {
             (0..128).map(|row| f64::from(x[row]) * f64::from(weights[row * cols + col])).sum()
         };
-        for way in [format!("gpt2 {name} --untransposed"), format!("turned.sbs {name}")] {
-            assert_eq!(desk.notes(&format!("apply {way} --input x.npy -o y.npy")), "");
-            assert_results(&desk, (0..cols).map(dot));
+        for model in ["gpt2", "turned.sbs", "turned.gguf", "unturned.sbs"] {
+            for flag in ["", " --untransposed"] {
+                assert_eq!(
+                    desk.notes(&format!("apply {model} {name} --input x.npy -o y.npy{flag}")),
+                    ""
+                );
+                assert_results(&desk, (0..cols).map(dot));
+            }
         }
     }
 }
 
 #[test]
-fn the_wrong_way_gets_a_note_or_an_error() {
+fn a_compressed_matrix_that_was_not_turned_is_refused_until_it_is_packed_again() {
     let desk = gpt2();
     save_input(&desk, 128);
-    desk.notes_all("pack gpt2 -o plain.sbs", &["[in, out] for 3 tensors", "--transpose"]);
-    assert!(!desk.notes("pack gpt2 -o turned.sbs --transpose *.c_*").contains("--transpose"));
-    desk.notes_all(
-        &format!("apply plain.sbs {SQUARE} --input x.npy -o y.npy"),
-        &["--untransposed"],
-    );
-    desk.fails(
-        &format!("apply plain.sbs {WIDE} --input x.npy -o y.npy"),
-        &["[128, 320]", "--untransposed"],
-    );
+    pack_unturned(&desk, "blocks.sbs", "--codec q8_0");
+    let apply = |model: &str| format!("apply {model} {SQUARE} --input x.npy -o y.npy");
+    desk.fails(&apply("blocks.sbs"), &["q8_0", "transpose it"]);
+    desk.fails("pack blocks.sbs -o again.sbs --transpose *.c_*", &["compressed"]);
+    desk.notes_all("pack blocks.sbs -o again.sbs --codec i8", &["requantized"]);
+    assert!(desk.open("again.sbs").get(SQUARE).unwrap().is_transposed());
+    assert!(desk.json("diff gpt2 again.sbs")["mean_snr_db"].as_f64().unwrap() > 40.0);
+    desk.run(&apply("again.sbs"));
+}
 
-    desk.run("pack gpt2 -o blocks.sbs --codec q8_0");
-    desk.fails(
-        &format!("apply blocks.sbs {SQUARE} --untransposed --input x.npy -o y.npy"),
-        &["q8_0", "transpose it"],
-    );
-    desk.fails("pack plain.sbs -o again.sbs --transpose *.c_*", &["compressed"]);
+#[test]
+fn without_a_sign_of_the_layout_a_misfit_gets_a_hint() {
+    let desk = gpt2();
+    save_input(&desk, 128);
+    let apply = format!("apply gpt2/model.safetensors {WIDE} --input x.npy -o y.npy");
+    desk.fails(&apply, &["[128, 320]", "--untransposed"]);
     desk.fails("pack gpt2 -o again.sbs --transpose *.bias", &["no float matrix matches"]);
-    desk.fails("pack turned.sbs -o again.gguf", &["was transposed"]);
 }
 
 #[test]
@@ -86,7 +103,8 @@ fn unpacking_turns_them_back_after_any_steps() {
     desk.run("pack gpt2 -o turned.sbs --codec keep --transpose *.c_*");
     desk.run("pack turned.sbs -o again.sbs --codec f32 --transpose *.c_*");
     desk.run("average again.sbs gpt2 --codec keep -o mean.sbs");
-    for file in ["turned.sbs", "again.sbs", "mean.sbs"] {
+    desk.run("pack turned.sbs -o turned.gguf --codec keep");
+    for file in ["turned.sbs", "again.sbs", "mean.sbs", "turned.gguf"] {
         let packed = desk.open(file);
         let wide = packed.get(WIDE).unwrap();
         assert!(wide.is_transposed() && wide.shape()[..] == [320, 128], "{file}");

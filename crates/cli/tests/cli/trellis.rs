@@ -232,7 +232,7 @@ fn tables_of_positions_get_8_bits() {
 }
 
 #[test]
-fn statistics_save_an_embeddings_quiet_columns() {
+fn an_embeddings_quiet_columns_are_kept_with_statistics_and_without() {
     let desk = Desk::new();
     let mut values = noise("", &[256, 64]).to_f32().unwrap();
     values.iter_mut().skip(7).step_by(64).for_each(|value| *value = 1.0 + *value / 300.0);
@@ -240,18 +240,9 @@ fn statistics_save_an_embeddings_quiet_columns() {
     let mean_squares = (0..64).map(|col| if col == 7 { 1e4f32 } else { 1.0 });
     desk.save("stats", [entry("wte.weight", &[64], mean_squares.collect())]);
 
-    desk.notes_all("pack in -o m.sbs --codec tcq4", &["hardly any variation"]);
-    assert_eq!(desk.notes("pack in -o m.sbs --codec tcq4 --calibration stats"), "");
-    let mut quiet = desk.floats("m.sbs").into_iter().zip(values).skip(7).step_by(64);
-    assert!(quiet.all(|(got, original)| (got - original).abs() < 1e-3));
-}
-
-#[test]
-fn statistics_in_the_models_folder_draw_a_note() {
-    let desk = Desk::new();
-    std::fs::create_dir(desk.path("model")).unwrap();
-    desk.save("model/model.safetensors", [noise("w", &[16, 64])]);
-    desk.save("model/stats.safetensors", [entry("w", &[64], vec![1f32; 64])]);
-    let command = "pack model -o m.sbs --codec tcq4 --calibration ./model/stats.safetensors";
-    desk.notes_all(command, &["the calibration is packed with the weights"]);
+    for flags in ["", " --calibration stats"] {
+        desk.run(&format!("pack in -o m.sbs --codec tcq4{flags}"));
+        let mut quiet = desk.floats("m.sbs").into_iter().zip(&values).skip(7).step_by(64);
+        assert!(quiet.all(|(got, original)| (got - original).abs() < 1e-3), "{flags}");
+    }
 }

@@ -1,11 +1,12 @@
 //! What a `config.json` says about the types of its tensors.
 
 use packmat_tensor::{Bytes, DType, Store};
-use serde_json::Value;
+use serde_json::{Value, json};
 
-use crate::Error;
 use crate::json::{self, Edit};
 use crate::safetensors::WeightSet;
+use crate::side_files::{CONFIG_FILE, MODELOPT_FILE};
+use crate::{Error, ErrorKind};
 
 const QUANTIZATION_KEYS: [&str; 3] = ["quantization_config", "compression_config", "quantization"];
 /// Transformers has used both.
@@ -16,15 +17,33 @@ const DTYPES: [(DType, &str); 4] = [
     (DType::F32, "float32"),
     (DType::F64, "float64"),
 ];
-const CONV1D_MODELS: [&str; 4] = ["gpt2", "openai-gpt", "imagegpt", "decision_transformer"];
+const CONV1D_MODELS: [&str; 5] =
+    ["gpt2", "openai-gpt", "imagegpt", "decision_transformer", "clvp_decoder"];
 
 /// The config of one set of weights. It is null if there is none, or none that can be understood.
 pub(super) struct TypeSettings(Value);
 
 impl TypeSettings {
     pub(super) fn of(store: &Store, set: &WeightSet<'_>) -> Result<Self, Error> {
-        let file = file_of(store, set)?;
-        Ok(Self(file.and_then(|(name, bytes)| json::parse(&name, &bytes).ok()).unwrap_or_default()))
+        match Self::strictly(store, set) {
+            Err(error) if matches!(error.kind(), ErrorKind::Invalid(_)) => Ok(Self(Value::Null)),
+            settings => settings,
+        }
+    }
+
+    /// The same, but it fails for a config that cannot be understood.
+    pub(super) fn strictly(store: &Store, set: &WeightSet<'_>) -> Result<Self, Error> {
+        let parse = |file: Option<(String, Bytes)>| {
+            file.map_or(Ok(Value::Null), |(name, bytes)| json::parse(&name, &bytes))
+        };
+        let config = Self(parse(file_of(store, set, CONFIG_FILE)?)?);
+        let of_modelopt = parse(file_of(store, set, MODELOPT_FILE)?)?;
+        if config.quantization().is_some() || of_modelopt["quantization"]["quant_algo"].is_null() {
+            return Ok(config);
+        }
+        let mut all = config.0.as_object().cloned().unwrap_or_default();
+        all.insert(QUANTIZATION_KEYS[0].into(), json!({ "quant_method": "modelopt" }));
+        Ok(Self(all.into()))
     }
 
     fn quantization(&self) -> Option<&Value> {
@@ -49,9 +68,24 @@ impl TypeSettings {
         places.find_map(|block| serde_json::from_value(block.clone()).ok())
     }
 
+    /// Whether compressed-tensors transforms the inputs or the outputs of some layers as they run.
+    pub(super) fn has_online_transforms(&self) -> bool {
+        let transforms = [self.quantization(), Some(&self.0)].into_iter().flatten();
+        let groups = transforms
+            .filter_map(|settings| settings["transform_config"]["config_groups"].as_object());
+        let mut uses = groups
+            .flat_map(|groups| groups.values())
+            .filter_map(|group| group["apply"].as_array())
+            .flatten();
+        uses.any(|usage| {
+            !usage["location"].as_str().is_some_and(|location| location.starts_with("weight_"))
+        })
+    }
+
     /// Whether the model's layers are Transformers' `Conv1D`, whose weights are `[in, out]`.
     pub(super) fn has_conv1d_layers(&self) -> bool {
-        let parts = [&self.0, &self.0["decoder"], &self.0["text_config"]];
+        let parts =
+            [&self.0, &self.0["decoder"], &self.0["decoder_config"], &self.0["text_config"]];
         parts.iter().any(|part| CONV1D_MODELS.iter().any(|&name| part["model_type"] == name))
     }
 
@@ -63,8 +97,12 @@ impl TypeSettings {
     }
 }
 
-fn file_of(store: &Store, set: &WeightSet<'_>) -> Result<Option<(String, Bytes)>, Error> {
-    let Some(name) = set.config_name() else { return Ok(None) };
+fn file_of(
+    store: &Store,
+    set: &WeightSet<'_>,
+    name: &str,
+) -> Result<Option<(String, Bytes)>, Error> {
+    let Some(name) = set.own_side_file(name) else { return Ok(None) };
     Ok(store.file(&name)?.map(|bytes| (name, bytes)))
 }
 
@@ -73,7 +111,7 @@ fn edit(
     set: &WeightSet<'_>,
     decide: impl Fn(&str, &str) -> Edit,
 ) -> Result<(), Error> {
-    if let Some((name, old)) = file_of(store, set)? {
+    if let Some((name, old)) = file_of(store, set, CONFIG_FILE)? {
         let new = json::edit(&name, &old, decide)?;
         // Otherwise even a byte order mark stays.
         if !old.ends_with(new.as_bytes()) {
@@ -84,6 +122,9 @@ fn edit(
 }
 
 pub(super) fn remove_quantization(store: &mut Store, set: &WeightSet<'_>) -> Result<(), Error> {
+    if let Some(name) = set.own_side_file(MODELOPT_FILE) {
+        store.remove_file(&name)?;
+    }
     edit(
         store,
         set,

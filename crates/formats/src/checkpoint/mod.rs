@@ -9,7 +9,7 @@ mod fp8;
 mod scaled;
 mod scheme;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use packmat_tensor::{Codec, DType, Encoding, Entry, PackOptions, Store};
 
@@ -20,7 +20,8 @@ use crate::{Conversion, Error};
 /// Prepares `source` for [`pack`](packmat_tensor::pack) with `options`.
 ///
 /// FP8 weights are decoded if `options` names a codec for any of them. Weights of another scheme are
-/// kept, with all the tensors of their file that `options` does not pick out by name.
+/// kept, with all the tensors of their file that `options` does not pick out by name. So is what
+/// llama.cpp never quantizes, in one of its models.
 ///
 /// # Errors
 ///
@@ -31,6 +32,8 @@ pub fn for_packing(source: &Store, options: &PackOptions) -> Result<Conversion, 
         fp8::holds_weights(entry) && encoding.is_some_and(|encoding| encoding != Encoding::Keep)
     };
     let mut chosen = options.clone();
+    #[cfg(feature = "gguf")]
+    crate::gguf::spare_unquantized(source, &mut chosen)?;
     let mut changes = Changes::new(source);
     for set in WeightSet::all(source) {
         match Scheme::of(source, &set)? {
@@ -132,25 +135,20 @@ pub fn transposed(source: &Store, globs: &[impl AsRef<str>]) -> Result<Store, Er
     source.transposed(globs)
 }
 
-/// The matrices that are stored as `[in, out]`, as far as the config tells: those of GPT-2 and its
-/// relatives, unless they have been [transposed](Store::transposed).
-///
-/// # Errors
-///
-/// It fails if the config's checksum does not match.
-#[doc(hidden)]
-pub fn matrices_with_inputs_first(store: &Store) -> Result<Vec<&Entry>, Error> {
-    const ENDINGS: [&str; 4] =
-        [".c_attn.weight", ".q_attn.weight", ".c_proj.weight", ".c_fc.weight"];
-    let is_conv1d = |entry: &&Entry| ENDINGS.iter().any(|ending| entry.name().ends_with(ending));
-    let mut matrices = Vec::new();
-    for set in WeightSet::all(store) {
-        if config::TypeSettings::of(store, &set)?.has_conv1d_layers() {
-            let layers = set.entries.iter().copied().filter(is_conv1d);
-            matrices.extend(layers.filter(|entry| !entry.is_transposed()));
+/// `store`, with the weights of `[in, out]` known as such, as far as its tensors and its configs tell.
+pub(crate) fn with_inputs_first_marked(store: Store) -> Store {
+    let may_be_conv1d = |entry: &&Entry| entry.name().contains(".c_");
+    let mut by_config = HashSet::new();
+    for set in WeightSet::all(&store) {
+        // A damaged config is reported by whatever needs it.
+        let has_conv1d_layers = || {
+            config::TypeSettings::of(&store, &set).is_ok_and(|config| config.has_conv1d_layers())
+        };
+        if set.entries.iter().any(may_be_conv1d) && has_conv1d_layers() {
+            by_config.extend(set.entries.iter().map(|entry| entry.name().to_owned()));
         }
     }
-    Ok(matrices)
+    store.with_inputs_first_marked(|entry| by_config.contains(entry.name()))
 }
 
 fn copied_exactly(set: &WeightSet<'_>, method: &str, choice: &str) -> String {

@@ -8,7 +8,7 @@ use super::types::{self, Kept};
 use super::{CONFIG_KEY, ModelConfig, tokenizer};
 use crate::chat::Chat;
 use crate::side_files::CONFIG_FILE;
-use crate::{Conversion, Error};
+use crate::{Conversion, Error, text_model};
 
 /// Prepares a Gemma 2 or 3 text model for current gemma.cpp.
 ///
@@ -37,14 +37,15 @@ fn convert_unlocated(source: &Store, options: &PackOptions) -> Result<Conversion
     let (mut config, tensors, kept) = match ModelConfig::of(source)? {
         Some(old) => (modernized(&old)?, Anatomy::of(&old)?.split(source)?, Kept::All),
         None => {
-            let (config, tensors) = from_checkpoint(source, &mut notes)?;
+            let (config, tensors) = from_checkpoint(source)?;
             (config, tensors, Kept::Compressed)
         }
     };
-    notes.extend(left_out(source, &tensors)?);
+    notes.extend(left_out(source, &tensors));
 
     let mut options = options.clone();
     notes.extend(types::preset_codecs(&tensors, kept, &mut options));
+    types::limit_widening(&tensors, &mut options);
     for (key, hf_name) in Anatomy::of(&config)?.names() {
         options = options.calibrated_as(&key, &hf_name);
     }
@@ -64,21 +65,13 @@ fn convert_unlocated(source: &Store, options: &PackOptions) -> Result<Conversion
     Ok(Conversion { store, options, notes })
 }
 
-fn from_checkpoint<'a>(
-    source: &'a Store,
-    notes: &mut Vec<String>,
-) -> Result<(ModelConfig, Vec<Split<'a>>), Error> {
+fn from_checkpoint(source: &Store) -> Result<(ModelConfig, Vec<Split<'_>>), Error> {
     let file = source
         .file(CONFIG_FILE)?
         .ok_or_else(|| Error::unsupported("it has no config.json; give the model's folder"))?;
     let settings = Settings::parse(&file)?;
-    let Chat { end_tokens, is_instruction_tuned, notes: ignored } = Chat::of(source)?;
+    let Chat { end_tokens, is_instruction_tuned } = Chat::of(source)?;
     let config = settings.config(is_instruction_tuned, &end_tokens)?;
-    notes.extend(ignored);
-    notes.extend(settings.note_on_scaling());
-    if let Some(further @ [_, ..]) = end_tokens.get(2..) {
-        notes.push(format!("gemma.cpp has two end tokens, so it will not stop at {further:?}"));
-    }
     let tensors = Anatomy::of(&config)?.split_from_hf(source, settings.vocabulary()? as usize)?;
     Ok((config, tensors))
 }
@@ -103,20 +96,13 @@ fn modernized(old: &ModelConfig) -> Result<ModelConfig, Error> {
 }
 
 /// Notes what the split form does not carry over.
-fn left_out(source: &Store, tensors: &[Split<'_>]) -> Result<Vec<String>, Error> {
+fn left_out(source: &Store, tensors: &[Split<'_>]) -> Vec<String> {
     let embedding = &tensors[0].entry;
     let whole_embedding = tensors[0].sources[0];
     let mut notes = Vec::new();
-    let mut unused = Vec::new();
-    for entry in unused_by(source, tensors) {
-        if !entry.name().ends_with("lm_head.weight") {
-            unused.push(entry.name());
-        } else if !entry.same_bytes(whole_embedding)? {
-            return Err(entry.locate(Error::unsupported(
-                "it differs from the embedding, but gemma.cpp supports only tie_word_embeddings",
-            )));
-        }
-    }
+    let head = text_model::find(source, text_model::OUTPUT).map(Entry::name);
+    let unused = unused_by(source, tensors).into_iter().map(Entry::name);
+    let unused = Vec::from_iter(unused.filter(|&name| Some(name) != head));
     if let Some(first) = unused.first() {
         notes.push(format!(
             "left out {} that the text model does not use, such as {first:?}",
@@ -126,5 +112,5 @@ fn left_out(source: &Store, tensors: &[Split<'_>]) -> Result<Vec<String>, Error>
     if embedding.shape() != whole_embedding.shape() {
         notes.push(format!("the embedding was cut to gemma.cpp's {} rows", embedding.shape()[0]));
     }
-    Ok(notes)
+    notes
 }

@@ -83,17 +83,21 @@ impl Settings {
         )
     }
 
-    /// The settings of the RoPE scaling of the layers of one `kind`, if they have any.
-    fn rope_scalings(&self, kind: &str) -> impl Iterator<Item = (&'static str, &Value)> {
-        let is_scaling = |(_, rope): &(_, &Value)| {
-            rope_type(rope).map_or(rope.get("factor").is_some(), |kind| kind != "default")
+    /// Where the RoPE of the layers of one `kind` is more than a base, if anywhere.
+    fn rope_scaling(&self, kind: &str) -> Option<(&'static str, &Value)> {
+        let is_plain = |(name, value): (&String, &Value)| match name.as_str() {
+            "rope_theta" => true,
+            "rope_type" | "type" => value == "default",
+            "partial_rotary_factor" => value == 1.0,
+            _ => value.is_null(),
         };
-        [
+        let places = [
             ("rope_parameters", self.rope_parameters(kind)),
             ("rope_scaling", &self.text["rope_scaling"]),
-        ]
-        .into_iter()
-        .filter(is_scaling)
+        ];
+        places.into_iter().find(|(_, rope)| {
+            !rope.as_object().map_or(rope.is_null(), |rope| rope.iter().all(is_plain))
+        })
     }
 
     fn rope_parameters(&self, kind: &str) -> &Value {
@@ -102,32 +106,17 @@ impl Settings {
         if self.family == Family::Gemma3 { &all[kind] } else { all.get(kind).unwrap_or(all) }
     }
 
-    /// gemma.cpp runs the larger Gemma 3 models without their linear scaling.
-    fn is_dropped(&self, scaling: &Value) -> bool {
-        self.family == Family::Gemma3 && rope_type(scaling).is_some_and(|kind| kind == "linear")
-    }
-
-    /// The name and the settings of a RoPE scaling that the conversion drops.
-    pub(super) fn dropped_scaling(&self) -> Option<(&'static str, &Value)> {
-        let mut scalings = [GLOBAL, LOCAL].into_iter().flat_map(|kind| self.rope_scalings(kind));
-        scalings.find(|(_, scaling)| self.is_dropped(scaling))
-    }
-
-    pub(super) fn note_on_scaling(&self) -> Option<String> {
-        let (name, scaling) = self.dropped_scaling()?;
-        Some(format!(
-            "gemma.cpp runs the model without its linear RoPE scaling by {} ({name}), as it does its own \
-             files; its results will differ from those of Transformers, the more so in long contexts",
-            scaling["factor"]
-        ))
+    /// The factor of the linear RoPE scaling that the larger Gemma 3 models have, and gemma.cpp lacks.
+    pub(super) fn linear_scaling(&self) -> Option<&Value> {
+        let (_, scaling) = self.rope_scaling(GLOBAL)?;
+        rope_type(scaling).is_some_and(|kind| kind == "linear").then(|| &scaling["factor"])
     }
 
     /// The base of the layers of one `kind`, in either of the ways that Transformers has written it.
     fn rope_base(&self, kind: &str) -> Result<(&'static str, f64), Error> {
-        if let Some((name, scaling)) =
-            self.rope_scalings(kind).find(|(_, scaling)| !self.is_dropped(scaling))
-        {
-            return Err(inexpressible(name, scaling, "RoPE without scaling"));
+        if let Some((name, scaling)) = self.rope_scaling(kind) {
+            let supported = "RoPE without scaling; remove the setting to convert the model as gemma.cpp's own files are, with other results than those of Transformers";
+            return Err(inexpressible(name, scaling, supported));
         }
         let parameters = self.rope_parameters(kind);
         let (name, default) = match (self.family, kind) {
@@ -179,6 +168,8 @@ impl Settings {
         self.require("rms_norm_eps", 1e-6.into())?;
         self.require("bos_token_id", 2.into())?;
         self.require("attention_bias", false.into())?;
+        self.require("is_causal", true.into())?;
+        self.require("partial_rotary_factor", 1.0.into())?;
         self.require("use_bidirectional_attention", false.into())?;
         let sizes = Sizes {
             layers: self.get("num_hidden_layers", 26)?,
@@ -219,6 +210,12 @@ impl Settings {
             .find(|model| model.global_rope_base() == global_base);
         let model =
             model.ok_or_else(|| inexpressible(global_name, global_base, "10000 or 1000000"))?;
+
+        if let Some(further @ [_, ..]) = end_tokens.get(2..) {
+            return Err(Error::unsupported(format!(
+                "gemma.cpp has two end tokens, so it would not stop at {further:?}; list fewer in eos_token_id"
+            )));
+        }
 
         let window: u32 = self.get("sliding_window", 4096)?;
         let usual = stock.map_or_else(|| family.config(sizes, window), |stock| stock.config());
@@ -265,10 +262,9 @@ impl ModelConfig {
     ///
     /// # Errors
     ///
-    /// It names the setting that is invalid, or that gemma.cpp cannot express. The linear RoPE
-    /// scaling of Gemma 3 is no such setting: gemma.cpp does without it.
+    /// It names the setting that is invalid, or that gemma.cpp cannot express.
     pub fn from_hugging_face(config_json: &[u8]) -> Result<Self, Error> {
-        let end_tokens = chat::end_tokens_in(&json::parse(CONFIG_FILE, config_json)?);
+        let end_tokens = chat::end_tokens_in(CONFIG_FILE, &json::parse(CONFIG_FILE, config_json)?)?;
         Settings::parse(config_json)?.config(end_tokens.len() > 1, &end_tokens)
     }
 

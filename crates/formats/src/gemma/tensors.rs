@@ -8,6 +8,7 @@ use super::ModelConfig;
 use super::stock::{Family, Sizes, Stock};
 use crate::Error;
 use crate::gather::{gather, rows};
+use crate::text_model::{self, Tables};
 
 pub(super) const EMBEDDING: &str = "c_embedding";
 const QUERIES: &str = "qkv1_w";
@@ -49,13 +50,13 @@ impl Part {
         self.named(self.base)
     }
 
-    fn hf_name(&self, prefix: &str) -> String {
+    fn hf_name(&self) -> String {
         let layer = self.layer.map(|layer| format!("layers.{layer}.")).unwrap_or_default();
-        format!("{prefix}{layer}{}.weight", self.hf_base)
+        format!("model.{layer}{}.weight", self.hf_base)
     }
 
-    fn hf_values_name(&self, prefix: &str) -> String {
-        self.hf_name(prefix).replace("k_proj", "v_proj")
+    fn hf_values_name(&self) -> String {
+        self.hf_name().replace("k_proj", "v_proj")
     }
 }
 
@@ -130,7 +131,7 @@ impl Anatomy {
 
     /// Each tensor's name in the split form and at Hugging Face.
     pub(super) fn names(&self) -> impl Iterator<Item = (String, String)> {
-        self.parts.iter().map(|part| (part.key(), part.hf_name("model.")))
+        self.parts.iter().map(|part| (part.key(), part.hf_name()))
     }
 
     fn stacked(&self, part: &Part) -> Option<Stacked> {
@@ -178,23 +179,27 @@ impl Anatomy {
         store: &'a Store,
         vocabulary: usize,
     ) -> Result<Vec<Split<'a>>, Error> {
-        const PREFIXES: [&str; 4] =
-            ["model.", "language_model.model.", "model.language_model.", ""];
-        let has_embedding = |prefix: &&str| store.get(&self.parts[0].hf_name(prefix)).is_ok();
-        let prefix = PREFIXES.into_iter().find(has_embedding).unwrap_or(PREFIXES[0]);
+        let tables = Tables::of(store, true)?;
+        if !tables.are_tied() {
+            return Err(tables.output.locate(Error::unsupported(
+                "it differs from the embedding, but gemma.cpp supports only tie_word_embeddings",
+            )));
+        }
+        let stored_name =
+            |name: String| text_model::find(store, &name).map_or(name, |entry| entry.name().into());
         let Widths { model, head, keys, .. } = self.widths;
         let convert = |part: &Part| {
             let key = part.key();
-            let name = part.hf_name(prefix);
+            let name = stored_name(part.hf_name());
             Ok(match part.base {
                 EMBEDDING => {
-                    let source = weights(store, &name, &[vocabulary, model])?;
+                    let source = weights(store, tables.embedding.name(), &[vocabulary, model])?;
                     Split { entry: rows(&key, source, 0, part.dims[0])?, sources: vec![source] }
                 }
                 KEYS_AND_VALUES => {
                     let sources = vec![
                         weights(store, &name, &[keys, model])?,
-                        weights(store, &part.hf_values_name(prefix), &[keys, model])?,
+                        weights(store, &stored_name(part.hf_values_name()), &[keys, model])?,
                     ];
                     let per_head = head * model;
                     let place = move |run: usize| (run % 2, run / 2 * per_head);
@@ -217,12 +222,10 @@ impl Anatomy {
         let mut entries = Vec::new();
         for (part, Split { entry, .. }) in self.parts.iter().zip(split) {
             if part.base != KEYS_AND_VALUES {
-                entries.push(entry.renamed(part.hf_name("model.")));
+                entries.push(entry.renamed(part.hf_name()));
                 continue;
             }
-            for (first_run, name) in
-                [(0, part.hf_name("model.")), (1, part.hf_values_name("model."))]
-            {
+            for (first_run, name) in [(0, part.hf_name()), (1, part.hf_values_name())] {
                 let place = move |run: usize| (0, (first_run + 2 * run) * per_head);
                 entries.push(gather(&name, [keys, model], &[&entry], per_head, place)?);
             }

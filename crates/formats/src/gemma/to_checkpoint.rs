@@ -37,9 +37,8 @@ pub fn to_hugging_face(source: &Store) -> Result<Store, Error> {
     if !original.as_ref().is_some_and(describes_this) {
         let mut settings = config.hugging_face_settings()?;
         // The weights were trained with it, and Transformers can apply it.
-        if let Some((_, scaling)) = original.as_ref().and_then(Settings::dropped_scaling) {
-            settings["rope_scaling"] =
-                json!({ "rope_type": "linear", "factor": scaling["factor"] });
+        if let Some(factor) = original.as_ref().and_then(Settings::linear_scaling) {
+            settings["rope_scaling"] = json!({ "rope_type": "linear", "factor": factor });
         }
         store.insert_file(CONFIG_FILE, Bytes::new(format!("{settings:#}\n")));
     }

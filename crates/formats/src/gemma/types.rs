@@ -54,6 +54,18 @@ pub(super) fn preset_codecs(
     })
 }
 
+/// Keeps the matrices that need a wider type to gemma.cpp's types and rules.
+pub(super) fn limit_widening(tensors: &[Split<'_>], options: &mut PackOptions) {
+    options.widen_only_to(has_type);
+    for [gate, up] in tensors.array_windows().filter(|[_, up]| up.entry.name().starts_with(UP)) {
+        options.widen_together(gate.entry.name(), up.entry.name());
+    }
+}
+
+fn has_type(dtype: DType) -> bool {
+    WEIGHT_TYPES.iter().any(|&(known, _)| known == dtype)
+}
+
 /// gemma.cpp ignores the scale of a norm's weights, and has no f16.
 pub(super) fn with_plain_norm(entry: Entry) -> Result<Entry, Error> {
     if entry.shape().len() != 1 || entry.dtype() == DType::Bf16 && entry.scale() == 1.0 {
@@ -91,7 +103,7 @@ pub(super) fn check(
 
 /// `previous` is the type of the tensor before `entry`.
 fn broken_rule(entry: &Entry, dtype: DType, previous: Option<DType>) -> Option<&'static str> {
-    if !WEIGHT_TYPES.iter().any(|&(known, _)| known == dtype) {
+    if !has_type(dtype) {
         Some("has no such type")
     } else if entry.shape().len() == 1 && dtype.is_compressed() {
         Some("needs norms in bf16 or f32")

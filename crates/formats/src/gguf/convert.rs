@@ -6,9 +6,9 @@ use packmat_tensor::{Codec, DType, Encoding, Entry, Ggml, PackOptions, Store, Te
 
 use super::container::has_type;
 use super::model::{self, Architecture, Converted, EMBEDDING, OUTPUT};
-use super::{METADATA_FILE, Metadata};
+use super::{Metadata, describes_tensors, unquantized};
 use crate::conversion::listed;
-use crate::side_files::CONFIG_FILE;
+use crate::side_files::{CONFIG_FILE, GGUF_METADATA_FILE};
 use crate::transformer::Family;
 use crate::{Conversion, Error, json};
 
@@ -40,7 +40,6 @@ const FILE_TYPES: [(DType, u32); 11] = [
 ///
 /// It fails if GGUF lacks the codec, or cannot describe the model or its tokenizer.
 pub fn convert(source: &Store, options: &PackOptions) -> Result<Conversion, Error> {
-    source.entries().iter().try_for_each(Entry::expect_untransposed)?;
     convert_unlocated(source, options).map_err(|error| source.locate(error))
 }
 
@@ -61,7 +60,7 @@ fn convert_unlocated(source: &Store, given: &PackOptions) -> Result<Conversion, 
             store
         }
         None => {
-            notes.extend(left_out(&source, &[METADATA_FILE.to_owned()]));
+            notes.extend(left_out(&source, &[GGUF_METADATA_FILE.to_owned()]));
             source
         }
     };
@@ -75,11 +74,35 @@ fn convert_unlocated(source: &Store, given: &PackOptions) -> Result<Conversion, 
     if given.named_codec().is_some() && store.get(EMBEDDING).is_ok() && store.get(OUTPUT).is_ok() {
         options.preset(EMBEDDING, codec);
     }
+    if unquantized::architecture(&store)?.is_some() {
+        keep_unquantized(&store, &mut options)?;
+    }
     store = store.with_entries(without_scales(&store, &options)?)?;
     if let Some(metadata) = Metadata::of(&store)?.filter(|_| model::is_model(&store)) {
         finish_model(metadata, &mut store, &options)?;
     }
     Ok(Conversion { store, options, notes })
+}
+
+/// Keeps what llama.cpp never quantizes, and refuses the types that it aborts on.
+fn keep_unquantized(store: &Store, options: &mut PackOptions) -> Result<(), Error> {
+    unquantized::spare_unquantized(store, options)?;
+    for entry in store.entries() {
+        entry.expect_untransposed()?;
+        let is_filter = unquantized::is_filter(entry.name());
+        // Whatever packed the source may have rounded it.
+        if is_filter && entry.dtype() != DType::F32 || !has_type(options.dtype_for(entry)?) {
+            options.preset(entry.name(), Codec::F32.into());
+        }
+        let dtype = options.dtype_for(entry)?;
+        let is_changed_vector = entry.shape().len() == 1 && dtype != entry.dtype();
+        if (is_filter || is_changed_vector) && dtype != DType::F32 {
+            let message =
+                format!("it cannot be {dtype}: llama.cpp needs filters, norms and biases in f32");
+            return Err(entry.locate(Error::unsupported(message)));
+        }
+    }
+    Ok(())
 }
 
 fn check_codec(codec: Encoding) -> Result<(), Error> {
@@ -132,7 +155,7 @@ fn plain(source: &Store, options: PackOptions) -> Result<Conversion, Error> {
 
 /// That of a checkpoint which can become a model.
 fn architecture(source: &Store, notes: &mut Vec<String>) -> Result<Option<Architecture>, Error> {
-    if source.file(METADATA_FILE)?.is_some() {
+    if describes_tensors(source) {
         return Ok(None);
     }
     let config =
@@ -174,21 +197,17 @@ fn without_scales(store: &Store, options: &PackOptions) -> Result<Vec<Entry>, Er
     store.entries().iter().map(without).collect()
 }
 
-/// Checks the types that llama.cpp insists on, and labels the file if any matrix changes.
+/// Labels the file if any matrix changes.
 fn finish_model(
     mut metadata: Metadata,
     store: &mut Store,
     options: &PackOptions,
 ) -> Result<(), Error> {
     let mut values_by_label = BTreeMap::new();
-    let mut is_changed = false;
+    let mut is_changed = model::add_llama_cpps_bases(&mut metadata);
     for entry in store.entries() {
         let dtype = options.dtype_for(entry)?;
         is_changed |= dtype != entry.dtype();
-        if entry.shape().len() == 1 && dtype != entry.dtype() && dtype != DType::F32 {
-            let message = format!("it cannot be {dtype}: llama.cpp needs norms and biases in f32");
-            return Err(entry.locate(Error::unsupported(message)));
-        }
         let label = FILE_TYPES.iter().find(|&&(known, _)| known == dtype).map(|&(_, label)| label);
         if entry.name().starts_with("blk.") {
             *values_by_label.entry(label).or_insert(0) += entry.shape().count();

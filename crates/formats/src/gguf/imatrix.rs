@@ -5,7 +5,7 @@ use packmat_tensor::{Entry, Store, Tensor};
 use super::container::Cursor;
 use super::model::{gguf_name, hugging_face_name};
 use crate::Error;
-use crate::transformer::spellings;
+use crate::text_model::spellings;
 
 /// The statistics in `store`, which may be an importance matrix or packmat's own. Each is found both
 /// under llama.cpp's name for its matrix and under Hugging Face's.
@@ -18,8 +18,10 @@ pub(crate) fn statistics_under_all_names(mut store: Store) -> Result<Store, Erro
         store.entries().iter().map(|entry| (entry.name().to_owned(), entry.name().to_owned()));
     let described: Vec<(String, String)> = own.chain(store.metadata().clone()).collect();
     for (name, tensor) in described {
-        let hugging_face = hugging_face_name(&name).into_iter().flat_map(|name| spellings(&name));
-        for alias in hugging_face.chain(gguf_name(&name)) {
+        let in_gguf = gguf_name(&name).unwrap_or(name);
+        let hugging_face =
+            hugging_face_name(&in_gguf).into_iter().flat_map(|name| spellings(&name));
+        for alias in hugging_face.chain([in_gguf.clone()]) {
             store.metadata_mut().entry(alias).or_insert_with(|| tensor.clone());
         }
     }

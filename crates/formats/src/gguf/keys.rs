@@ -60,6 +60,20 @@ impl FromValue for u32 {
     }
 }
 
+impl FromValue for Vec<u32> {
+    const WANTED: &str = "an array of counts";
+
+    fn from_value(value: Value) -> Option<Self> {
+        match value {
+            Value::Array(Array::U32(counts)) => Some(counts),
+            Value::Array(Array::I32(counts)) => {
+                counts.into_iter().map(|count| count.try_into().ok()).collect()
+            }
+            _ => None,
+        }
+    }
+}
+
 /// The shortest decimal that gives the f32, which is what the model's config had.
 impl FromValue for f64 {
     const WANTED: &str = "a finite f32";

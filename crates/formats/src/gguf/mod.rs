@@ -30,13 +30,14 @@ mod imatrix;
 mod keys;
 mod model;
 mod tokenizer;
+mod unquantized;
 
-#[doc(hidden)]
-pub use container::METADATA_FILE;
 pub(crate) use container::open;
 pub use container::{Array, Metadata, Value, pack, read};
 pub use convert::convert;
 pub(crate) use imatrix::{read_legacy_imatrix, statistics_under_all_names};
 pub use model::to_hugging_face;
 #[doc(hidden)]
-pub use model::{in_place, is_model};
+pub use model::{describes_tensors, in_place, is_model};
+#[doc(hidden)]
+pub use unquantized::spare_unquantized;

@@ -101,6 +101,9 @@ pub(crate) fn read_folder(folder: &Path, fixed16: Option<Fixed<i16>>) -> Result<
         )));
     }
     let mut store = Store::default();
+    store.add_sources(
+        names.iter().filter(|name| prefix_of(name).is_some()).map(|name| folder.join(name)),
+    );
     for prefix in prefixes {
         let has_floats = Array::find(folder, &format!("{prefix}{WEIGHTS}")).exists();
         let dtype = fixed16.filter(|_| !has_floats).map_or(DType::F32, DType::Fixed16);

@@ -62,6 +62,8 @@ fn read_surveyed(root: &Path, survey: &Survey<'_>, options: &OpenOptions) -> Res
     for weights in &survey.weights {
         let folder = root.join(&weights.folder);
         let path = folder.join(&weights.file);
+        let shards = weights.index.iter().flat_map(|index| index.shards());
+        store.add_sources(shards.map(|shard| folder.join(shard)).chain([path.clone()]));
         let part = match &weights.index {
             Some(index) => index.read(&folder, options).map_err(|error| error.in_file(path))?,
             None => read_file(&path, options)?,
@@ -78,6 +80,7 @@ fn read_surveyed(root: &Path, survey: &Survey<'_>, options: &OpenOptions) -> Res
         store.weight_files_mut().clear();
     }
 
+    store.add_sources(survey.side_files.iter().map(|name| root.join(name)));
     let mut notes = survey.notes();
     let mut pointers = Vec::new();
     for name in &survey.side_files {

@@ -40,8 +40,8 @@ impl<'a> WeightSet<'a> {
         &self.file.path[..self.file.path.rfind('/').map_or(0, |slash| slash + 1)]
     }
 
-    /// The side file that describes these weights, unless it describes others beside them.
-    pub(crate) fn config_name(&self) -> Option<String> {
-        (self.file.prefix == self.folder()).then(|| format!("{}config.json", self.folder()))
+    /// The path of the side file `name` beside these weights, unless it describes others beside them.
+    pub(crate) fn own_side_file(&self, name: &str) -> Option<String> {
+        (self.file.prefix == self.folder()).then(|| format!("{}{name}", self.folder()))
     }
 }

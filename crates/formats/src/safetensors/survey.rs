@@ -10,7 +10,7 @@ use super::shards::Index;
 use crate::conversion::listed;
 use crate::{Error, OpenOptions};
 
-/// A larger file beside the weights does not travel with them.
+/// A larger file beside the weights does not travel with them, unless it holds further weights.
 pub const MAX_SIDE_FILE_BYTES: u64 = 100_000_000;
 /// A subfolder with more entries holds data, and no part of the model.
 const MAX_SUBFOLDER_ENTRIES: usize = 4096;
@@ -25,7 +25,6 @@ enum Omission {
     AnotherVariant,
     TrainingCheckpoint,
     Unlisted,
-    LargePickle,
     TooLarge,
     Crowded,
     OddName,
@@ -42,9 +41,6 @@ impl Omission {
             Self::AnotherVariant => "other variants of the weights".into(),
             Self::Unlisted => "weights that no shard index in use lists".into(),
             Self::TrainingCheckpoint => "checkpoints of the model's training".into(),
-            Self::LargePickle => {
-                "large weights that are not there as safetensors; the model may not load without them".into()
-            }
             Self::Unreadable => "broken links, or closed to this user".into(),
             Self::TooLarge => format!("larger than {} MB", MAX_SIDE_FILE_BYTES / 1_000_000),
             Self::Crowded => format!("folders of more than {MAX_SUBFOLDER_ENTRIES} files"),
@@ -237,8 +233,9 @@ impl<'a> Survey<'a> {
         match (kind, size) {
             (OtherFile::AnotherCopy, _) => self.leave_out(Omission::AnotherCopy, path),
             (_, Err(_)) => self.leave_out(Omission::Unreadable, path),
-            (_, Ok(..=MAX_SIDE_FILE_BYTES)) => self.side_files.push(path),
-            (OtherFile::OnlyCopy, _) => self.leave_out(Omission::LargePickle, path),
+            (OtherFile::OnlyCopy, _) | (_, Ok(..=MAX_SIDE_FILE_BYTES)) => {
+                self.side_files.push(path)
+            }
             (OtherFile::SideFile, _) => self.leave_out(Omission::TooLarge, path),
         }
     }

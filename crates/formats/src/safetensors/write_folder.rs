@@ -13,6 +13,26 @@ use super::{shards, write};
 use crate::Error;
 use crate::conversion::listed;
 use crate::recognize::file_names;
+use crate::side_files::{
+    ADAPTER_FILE, ADDED_TOKENS_FILE, CONFIG_FILE, GENERATION_FILE, GGUF_METADATA_FILE,
+    JSON_TEMPLATE_FILE, MODELOPT_FILE, SENTENCEPIECE_FILE, SPECIAL_TOKENS_FILE, TEMPLATE_FILE,
+    TOKENIZER_FILE, TOKENIZER_SETTINGS_FILE,
+};
+
+/// These say how the weights beside them are stored. An old one goes when a new config comes.
+const DESCRIPTIONS: [&str; 2] = [GGUF_METADATA_FILE, MODELOPT_FILE];
+/// A loader reads these with the config, so those of another model would change the results.
+const SETTINGS: [&str; 9] = [
+    ADAPTER_FILE,
+    ADDED_TOKENS_FILE,
+    GENERATION_FILE,
+    JSON_TEMPLATE_FILE,
+    SENTENCEPIECE_FILE,
+    SPECIAL_TOKENS_FILE,
+    TEMPLATE_FILE,
+    TOKENIZER_FILE,
+    TOKENIZER_SETTINGS_FILE,
+];
 
 /// Writes each file of weights and each side file into `folder`, which is created if need be. No
 /// file is replaced before all are on the disk.
@@ -20,7 +40,7 @@ use crate::recognize::file_names;
 /// # Errors
 ///
 /// Before it writes anything, it fails for a name that is hidden, leaves the folder or leads
-/// through a link, and if an old file would hide the new weights. After that, it fails as
+/// through a link, and if an old file would hide the new weights or change what they compute. After that, it fails as
 /// [`write`](super::write()) does.
 pub fn write_folder(
     store: &Store,
@@ -50,6 +70,7 @@ pub fn stage_folder(
         root: root.into(),
         files: Vec::new(),
         new_folders: Vec::new(),
+        outdated: plan.outdated(root),
         notes: Vec::new(),
     };
     staged.notes = plan.check_destination(root).map_err(|error| error.in_file(root))?;
@@ -160,6 +181,36 @@ impl Plan {
         Ok(())
     }
 
+    fn side_file(&self, name: &str) -> Option<&Bytes> {
+        self.files.iter().find_map(|(path, content)| match content {
+            Content::Bytes(bytes) if path == name => Some(bytes),
+            _ => None,
+        })
+    }
+
+    fn outdated(&self, root: &Path) -> Vec<PathBuf> {
+        let is_outdated =
+            |name: &&str| self.side_file(CONFIG_FILE).is_some() && self.side_file(name).is_none();
+        DESCRIPTIONS
+            .into_iter()
+            .filter(is_outdated)
+            .map(|name| root.join(name))
+            .filter(|path| path.is_file())
+            .collect()
+    }
+
+    /// An old file that a loader would take for a part of the new model.
+    fn strangers_settings(&self, root: &Path) -> Option<&'static str> {
+        let old_config = std::fs::read(root.join(CONFIG_FILE)).ok()?;
+        match self.side_file(CONFIG_FILE) {
+            Some(config) if **config != old_config => SETTINGS
+                .into_iter()
+                .find(|name| self.side_file(name).is_none() && root.join(name).is_file()),
+            Some(_) => None,
+            None => self.side_file(GGUF_METADATA_FILE).map(|_| CONFIG_FILE),
+        }
+    }
+
     /// Gives notes on what is in the folder already.
     fn check_destination(&self, root: &Path) -> Result<Vec<String>, Error> {
         let folders = self.folders();
@@ -173,7 +224,14 @@ impl Plan {
                 "its {rival} would hide the new weights; choose another folder"
             )));
         }
+        if let Some(name) = self.strangers_settings(root) {
+            return Err(Error::invalid(format!(
+                "its {name} belongs to another model, and would be loaded with this one; choose another folder"
+            )));
+        }
         let ours: HashSet<&str> = self.files.iter().map(|(name, _)| name.as_str()).collect();
+        let outdated = self.outdated(root);
+        let stays = |path: PathBuf| path.is_file() && !outdated.contains(&path);
         let mut others = Vec::new();
         for folder in
             [String::new()].into_iter().chain(folders.iter().map(|folder| format!("{folder}/")))
@@ -181,7 +239,7 @@ impl Plan {
             let present = file_names(&root.join(&folder)).unwrap_or_default();
             let paths = present.into_iter().map(|name| format!("{folder}{name}"));
             others.extend(
-                paths.filter(|path| !ours.contains(path.as_str()) && root.join(path).is_file()),
+                paths.filter(|path| !ours.contains(path.as_str()) && stays(root.join(path))),
             );
         }
         let verb = if others.len() == 1 { "was" } else { "were" };
@@ -215,6 +273,8 @@ pub struct StagedFolder {
     files: Vec<StagedFile>,
     /// The outermost first.
     new_folders: Vec<PathBuf>,
+    /// The old files that describe the weights which are replaced.
+    outdated: Vec<PathBuf>,
     notes: Vec<String>,
 }
 
@@ -235,6 +295,9 @@ impl StagedFolder {
             let path = self.root.join(name);
             let caveats = file.commit().map_err(|error| Error::from(error).in_file(&path))?;
             notes.extend(caveats.iter().map(|caveat| format!("{}: {caveat}", path.display())));
+        }
+        for path in &self.outdated {
+            std::fs::remove_file(path).map_err(|error| Error::from(error).in_file(path))?;
         }
         Ok(notes)
     }

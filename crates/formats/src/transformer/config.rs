@@ -1,12 +1,12 @@
 //! What `config.json` says about a model, read as Transformers reads it.
 
 use packmat_tensor::Store;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::settings::{Settings, not_implemented};
 use super::{Rope, RopePairs, Scaling};
 use crate::chat::Chat;
-use crate::side_files::CONFIG_FILE;
+use crate::side_files::{ADAPTER_FILE, CONFIG_FILE};
 use crate::{Error, json};
 
 const MOST_LAYERS: usize = 1000;
@@ -91,12 +91,11 @@ pub struct Config {
     pub query_scale: f32,
     pub attention_cap: Option<f32>,
     pub logit_cap: Option<f32>,
+    /// What the config says. [`Tables`](crate::text_model::Tables) has what holds.
     pub tied_output: bool,
     pub start_token: Option<u32>,
     pub end_tokens: Vec<u32>,
     pub padding_token: Option<u32>,
-    /// Sentences about side files that were ignored.
-    pub notes: Vec<String>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -171,6 +170,7 @@ impl Layers<'_> {
     fn rope(&self, kind: Attention) -> Result<Rope, Error> {
         let all = &self.settings.0["rope_parameters"];
         let scaling = &self.settings.0["rope_scaling"];
+        let is_by_kind = self.family == Family::Gemma3 || all.get(kind.name()).is_some();
         let (scaling, parameters, base_name, usual_base) = match (self.family, kind) {
             (Family::Gemma3, Attention::Full) => (scaling, &all[kind.name()], "rope_theta", 1e6),
             (Family::Gemma3, Attention::Sliding) => {
@@ -178,17 +178,32 @@ impl Layers<'_> {
             }
             _ => (scaling, all.get(kind.name()).unwrap_or(all), "rope_theta", 1e4),
         };
-        let (name, chosen) = if scaling.is_null() {
-            ("rope_parameters", parameters)
-        } else {
-            ("rope_scaling", scaling)
+        let is_scaled = !scaling.is_null() && *scaling != json!({});
+        let (name, chosen) =
+            if is_scaled { ("rope_scaling", scaling) } else { ("rope_parameters", parameters) };
+        let base_in = |name: &str, settings: &Value| match &settings["rope_theta"] {
+            Value::Null => Ok(None),
+            base => base.as_f64().map(Some).ok_or_else(|| not_implemented(name, settings)),
         };
-        let own_base = chosen["rope_theta"].as_f64().or(parameters["rope_theta"].as_f64());
-        let base = own_base.or(self.settings.optional(base_name)?).unwrap_or(usual_base);
+        let outer_base = self.settings.optional(base_name)?.unwrap_or(usual_base);
+        let base = match (base_in(name, chosen)?, base_in("rope_parameters", parameters)?) {
+            (None, Some(base)) if base != outer_base && self.family != Family::Gemma3 => {
+                return Err(Error::invalid(format!(
+                    "config.json has a rope_scaling, for which Transformers drops the rope_theta of its rope_parameters, {base}; put the scaling into those"
+                )));
+            }
+            (own, of_parameters) => own.or(of_parameters).unwrap_or(outer_base),
+        };
         if base <= 0.0 {
             return Err(Error::invalid(format!("config.json sets {base_name} to {base}")));
         }
-        let scaling = Scaling::parse(chosen, base, self.head_dim, self.context)
+        // As Phi-3 has it, this may stand outside, and then wins.
+        const ORIGINAL_CONTEXT: &str = "original_max_position_embeddings";
+        let mut settings = chosen.clone();
+        if settings.is_object() && !is_by_kind && !self.settings.0[ORIGINAL_CONTEXT].is_null() {
+            settings[ORIGINAL_CONTEXT] = self.settings.size(ORIGINAL_CONTEXT, None)?.into();
+        }
+        let scaling = Scaling::parse(&settings, base, self.head_dim, self.context)
             .ok_or_else(|| not_implemented(name, chosen))?;
         Ok(Rope { base, scaling })
     }
@@ -211,7 +226,9 @@ fn text_settings(mut all: Value) -> Result<(Family, Settings), Error> {
         settings.require("hidden_activation", "gelu_pytorch_tanh")?;
     } else {
         settings.require("hidden_act", "silu")?;
+        settings.require("final_logit_softcapping", Value::Null)?;
     }
+    settings.require("is_causal", true)?;
     settings.require("rope_interleaved", false)?;
     settings.require("use_bidirectional_attention", false)?;
     settings.require("partial_rotary_factor", 1.0)?;
@@ -238,6 +255,11 @@ impl Config {
         let file = store.file(CONFIG_FILE)?.ok_or_else(|| {
             Error::unsupported("it has no config.json; pack the model's whole folder")
         })?;
+        if store.file(ADAPTER_FILE)?.is_some() {
+            return Err(Error::unsupported(format!(
+                "it has an adapter ({ADAPTER_FILE}), which is not implemented; merge that into the weights"
+            )));
+        }
         let (family, settings) = text_settings(json::parse(CONFIG_FILE, &file)?)?;
         // The configs of Gemma 3 models that see images leave out what is usual.
         let in_gemma3 = |usual: usize| (family == Family::Gemma3).then_some(usual);
@@ -271,7 +293,7 @@ impl Config {
         if epsilon < 0.0 {
             return Err(Error::invalid(format!("config.json sets rms_norm_eps to {epsilon}")));
         }
-        let Chat { end_tokens, notes, .. } = Chat::of(store)?;
+        let Chat { end_tokens, .. } = Chat::of(store)?;
         Ok(Self {
             family,
             vocabulary: settings.size("vocab_size", in_gemma3(262_208))?,
@@ -297,7 +319,6 @@ impl Config {
             end_tokens,
             // Some configs have -1 here.
             padding_token: settings.optional("pad_token_id").unwrap_or_default(),
-            notes,
         })
     }
 }

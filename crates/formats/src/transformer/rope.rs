@@ -45,6 +45,27 @@ pub enum Scaling {
 /// YaRN's ramp lies between the pairs that make so many turns in the original context.
 const YARN_TURNS: [f64; 2] = [32.0, 1.0];
 
+/// The settings that [`Scaling::parse`] takes into account, and one that changes nothing.
+const KNOWN_SETTINGS: [&str; 17] = [
+    "rope_type",
+    "type",
+    "rope_theta",
+    "partial_rotary_factor",
+    "factor",
+    "original_max_position_embeddings",
+    "low_freq_factor",
+    "high_freq_factor",
+    "beta_fast",
+    "beta_slow",
+    "attention_factor",
+    "mscale",
+    "mscale_all_dim",
+    "truncate",
+    "short_factor",
+    "long_factor",
+    "finetuned",
+];
+
 impl Rope {
     /// The angle that each pair turns by from one position to the next.
     pub fn frequencies(&self, head_dim: usize) -> Vec<f64> {
@@ -81,17 +102,31 @@ fn plain_frequency(base: f64, head_dim: usize, pair: usize) -> f64 {
 }
 
 impl Scaling {
-    /// From the object `rope_scaling` or `rope_parameters`, if it is of an implemented kind.
+    /// From the object `rope_scaling` or `rope_parameters`, if all that it sets is implemented.
     pub(crate) fn parse(
         settings: &Value,
         base: f64,
         head_dim: usize,
         context: usize,
     ) -> Option<Self> {
-        let kind = settings.get("rope_type").or(settings.get("type")).and_then(Value::as_str);
+        if settings.is_null() {
+            return Some(Self::None);
+        }
+        let kind = match [&settings["rope_type"], &settings["type"]]
+            .into_iter()
+            .find(|kind| !kind.is_null())
+        {
+            Some(kind) => Some(kind.as_str()?),
+            None => None,
+        };
         let positive = |name: &str| settings[name].as_f64().filter(|&number| number > 0.0);
         let is_usual =
             |name: &str, usual: f64| settings[name].is_null() || positive(name) == Some(usual);
+        let is_known =
+            |(name, value): (&String, &Value)| value.is_null() || KNOWN_SETTINGS.contains(&&**name);
+        if !settings.as_object()?.iter().all(is_known) || !is_usual("partial_rotary_factor", 1.0) {
+            return None;
+        }
         let original_context =
             positive("original_max_position_embeddings").unwrap_or(context as f64);
         match kind {

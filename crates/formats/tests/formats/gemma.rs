@@ -371,17 +371,31 @@ fn gemma3_with(settings: &Value, files: &[(&str, &str)]) -> Store {
 }
 
 #[test]
-fn the_linear_rope_scaling_of_gemma_3_is_dropped_with_a_note() {
+fn what_gemma_cpp_would_compute_otherwise_is_refused() {
     let linear = json!({ "rope_type": "linear", "factor": 8.0 });
-    let (plain, _) = converted(&gemma3_with(&json!({}), &[]), &PackOptions::default());
-    for settings in [
-        json!({ "rope_scaling": linear }),
-        json!({ "rope_parameters": { "full_attention": linear } }),
+    for (settings, cause) in [
+        (json!({ "rope_scaling": linear }), "rope_scaling"),
+        (json!({ "rope_parameters": { "full_attention": linear } }), "rope_parameters"),
+        (json!({ "eos_token_id": [1, 50, 51] }), "would not stop at [51]"),
     ] {
-        let (scaled, notes) = converted(&gemma3_with(&settings, &[]), &PackOptions::default());
-        assert!(notes.concat().contains("RoPE scaling by 8"), "{notes:?}");
-        assert_eq!(ModelConfig::of(&scaled).unwrap(), ModelConfig::of(&plain).unwrap());
+        let source = gemma3_with(&settings, &[]);
+        assert_fails(gemma::convert(&source, &PackOptions::default()).map(drop), cause);
     }
+}
+
+#[test]
+fn the_gate_and_the_up_matrix_get_a_wider_type_together() {
+    let source = gemma3_with(&json!({}), &[]);
+    let gate = source.get("model.layers.0.mlp.gate_proj.weight").unwrap().clone();
+    let mut values = gate.to_f32().unwrap();
+    values.iter_mut().step_by(gate.shape()[1]).for_each(|weight| *weight *= 1e8);
+    let spiky = Entry::new(gate.name(), Tensor::from_values(gate.shape(), values).unwrap());
+    let others = source.entries().iter().filter(|entry| entry.name() != gate.name()).cloned();
+    let source = source.with_entries(others.chain([spiky])).unwrap();
+    let (packed, _) = converted(&source, &PackOptions::default().codec(Codec::Sfp));
+    let types =
+        ["gating1_w_0", "gating2_w_0", "gating2_w_1"].map(|name| packed.get(name).unwrap().dtype());
+    assert_eq!(types, [DType::Bf16, DType::Bf16, DType::Sfp]);
 }
 
 #[test]
@@ -390,10 +404,11 @@ fn the_text_part_of_a_larger_model_gets_its_rope_scaling_back() {
     let config_of = |store: &Store| -> Value {
         serde_json::from_slice(&store.file("config.json").unwrap().unwrap()).unwrap()
     };
-    let mut source = gemma3_with(&json!({ "rope_scaling": linear }), &[]);
-    let whole = json!({ "model_type": "gemma3", "text_config": config_of(&source) });
-    source.insert_file("config.json", Bytes::new(whole.to_string()));
-    let (packed, _) = converted(&source, &PackOptions::default());
+    let scaled = gemma3_with(&json!({ "rope_scaling": linear }), &[]);
+    let whole = json!({ "model_type": "gemma3", "text_config": config_of(&scaled) });
+    // Release 0.2 stored such files.
+    let (mut packed, _) = converted(&gemma3_with(&json!({}), &[]), &PackOptions::default());
+    packed.insert_file("config.json", Bytes::new(whole.to_string()));
     let back = config_of(&gemma::to_hugging_face(&packed).unwrap());
     assert_eq!([&back["model_type"], &back["rope_scaling"]], [&json!("gemma3_text"), &linear]);
 }
@@ -408,7 +423,7 @@ fn only_a_template_or_several_end_tokens_mean_instruction_tuned() {
         (json!(1), (tokenizer, r#"{"chat_template": "{{ x }}"}"#), true, 106),
         (json!(1), ("chat_template.jinja", "{{ x }}"), true, 106),
         (json!(1), (generation, r#"{"eos_token_id": [1, 50]}"#), false, 50),
-        (json!([1, 50]), (generation, "not JSON"), true, 50),
+        (json!([1, 50]), (generation, "{}"), true, 50),
     ] {
         let source = gemma3_with(&json!({ "eos_token_id": ends }), &[file]);
         let config =

@@ -64,13 +64,15 @@ impl<'a> Product<'a> {
     }
 
     /// A product with a tensor of a model, dense, trellis-coded, block-sparse or of one of ggml's types.
+    /// For a matrix that is [known](Entry::has_inputs_first) to be `[in, out]`, it is the model's own, Y = X·W.
     ///
     /// # Errors
     ///
     /// It fails for tensors that hold no real numbers, and for those of ggml's types that are only
     /// listed and copied. ggml's other types need the feature `gguf`, which is on by default.
+    /// Weights of `[in, out]` need a [`Codec`](packmat_tensor::Codec).
     pub fn of(entry: &'a Entry) -> Result<Self, Error> {
-        Weights::of(entry).map(Self::with)
+        View::Plain.of(entry).map(Self::with)
     }
 
     /// As [`of`](Self::of), for a tensor that is not simply `[out, in]`.
@@ -82,7 +84,7 @@ impl<'a> Product<'a> {
     /// operands then do not fit, the error names the tensor and its real shape.
     pub fn of_view(entry: &'a Entry, view: View) -> Result<Self, Error> {
         let product = Self::with(view.of(entry)?);
-        let is_plain = view == View::Plain && entry.shape().len() == 2;
+        let is_plain = view == View::Plain && entry.shape().len() == 2 && !entry.has_inputs_first();
         Ok(Self { viewed: (!is_plain).then_some(entry), ..product })
     }
 

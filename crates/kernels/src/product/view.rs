@@ -21,14 +21,16 @@ use crate::Error;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum View {
-    /// `[out, in]`, as `torch.nn.Linear` has it. Further dimensions in front count as outputs.
+    /// `[out, in]`, as `torch.nn.Linear` has it. Further dimensions in front count as outputs. A matrix
+    /// that is [known](Entry::has_inputs_first) to be `[in, out]` is taken as [`Untransposed`](Self::Untransposed).
     #[default]
     Plain,
-    /// `[in, out]`, as GPT-2 has it: see [`Product::untransposed`](crate::Product::untransposed).
+    /// `[in, out]`, as GPT-2 has it: see [`Product::untransposed`](crate::Product::untransposed). If it
+    /// was [transposed](Entry::is_transposed) when it was packed, this still gives the model's own product.
     Untransposed,
     /// `[out, in, k…]`. Each input is a patch of `in * k…` values, in that order.
     Convolution,
-    /// One matrix of a stack `[experts, out, in]`.
+    /// One matrix of a stack `[experts, out, in]`, or of one that is known to be `[experts, in, out]`.
     Expert(usize),
 }
 
@@ -46,15 +48,18 @@ impl View {
                 format!("it is {layout} {dtype} of {shape}, which cannot be multiplied as {view}");
             Err(entry.locate(packmat_tensor::Error::unsupported(message)).into())
         };
+        let untransposed = |weights| match weights {
+            Weights::Dense(matrix) => Ok(Weights::Untransposed(matrix)),
+            _ => unsupported("[in, out]; transpose it before it is packed"),
+        };
         let plain = Weights::of(entry)?;
         match (self, &shape[..]) {
-            (Self::Plain, _) => Ok(plain),
-            (Self::Untransposed, [_, _]) => match plain {
-                Weights::Dense(matrix) => Ok(Weights::Untransposed(matrix)),
-                _ => unsupported("[in, out]; transpose it before it is packed"),
-            },
+            (Self::Plain, _) if !entry.has_inputs_first() => Ok(plain),
+            (Self::Untransposed, [_, _]) if entry.is_transposed() => Ok(plain),
+            (Self::Plain | Self::Untransposed, [_, _]) => untransposed(plain),
+            (Self::Plain, _) => unsupported("one matrix, since its experts are [in, out]"),
             (Self::Untransposed, _) => wrong_shape("[in, out]"),
-            (Self::Convolution, [_, _]) => Ok(plain),
+            (Self::Convolution, [_, _]) => Self::Plain.of(entry),
             (Self::Convolution, &[rows, ref filter @ ..]) if !filter.is_empty() => {
                 let cols = filter.iter().product();
                 match plain {
@@ -67,10 +72,13 @@ impl View {
                 }
             }
             (Self::Convolution, _) => wrong_shape("[out, in, k…]"),
-            (Self::Expert(expert), &[experts, rows, _]) if expert < experts => match plain {
-                Weights::Sparse(_) => unsupported("a stack"),
-                _ => plain.slice_rows(expert * rows..(expert + 1) * rows),
-            },
+            (Self::Expert(expert), &[experts, rows, _]) if expert < experts => {
+                if let Weights::Sparse(_) = plain {
+                    return unsupported("a stack");
+                }
+                let own = plain.slice_rows(expert * rows..(expert + 1) * rows)?;
+                if entry.has_inputs_first() { untransposed(own) } else { Ok(own) }
+            }
             (Self::Expert(expert), _) => {
                 wrong_shape(&format!("[experts, out, in] with an expert {expert}"))
             }

@@ -1,7 +1,7 @@
 //! Weights of `[in, out]`, convolutions and stacks of experts.
 
 use packmat_kernels::{Activation, Linear, Product, View};
-use packmat_tensor::{Codec, Entry, Matrix, Tensor};
+use packmat_tensor::{Bytes, Codec, Entry, Matrix, Store, StoreWriter, Tensor};
 
 use crate::{check_results, gaussian, in_pool, plain_product, relative_rms, results, targets};
 
@@ -104,4 +104,38 @@ fn a_view_that_does_not_fit_shows_the_real_shape() {
     let layer = Linear::new(&encoded(Codec::F32, &[5, 7, 33])).unwrap();
     let error = layer.product().apply(&[0.0; 231], &mut [0.0; 5]).unwrap_err().to_string();
     assert!(error.contains("[5, 7, 33] is multiplied as [35, 33]"), "{error}");
+}
+
+#[test]
+fn weights_that_are_known_to_have_their_inputs_first_give_the_models_product() {
+    let named = |name: &str, shape: &[usize]| encoded(Codec::F32, shape).renamed(name);
+    let tensors = [
+        named("h.0.attn.c_attn.weight", &[8, 24]),
+        named("h.0.attn.c_proj.weight", &[8, 8]),
+        // GPTBigCode has the same names for `Linear` layers.
+        named("h.1.attn.c_attn.weight", &[24, 8]),
+        named("h.1.attn.c_proj.weight", &[8, 8]),
+        named("experts.gate_up_proj", &[2, 8, 16]),
+        named("experts.down_proj", &[2, 8, 8]),
+    ];
+    // As release 0.2 wrote such a model.
+    let mut writer = StoreWriter::new(Vec::new(), &()).unwrap();
+    tensors.iter().for_each(|entry| writer.add(entry).unwrap());
+    let model = Store::from_bytes(Bytes::new(writer.finish().unwrap())).unwrap();
+    let get = |name| model.get(name).unwrap();
+
+    let x = gaussian(8, 1.0, 5);
+    let square = get("h.0.attn.c_proj.weight").to_f32().unwrap();
+    let own = plain_product(&x, &transposed(&square, 8), 8);
+    check_results(Product::of(get("h.0.attn.c_proj.weight")).unwrap(), &x, &own);
+    check_results(
+        Product::of(get("h.1.attn.c_proj.weight")).unwrap(),
+        &x,
+        &plain_product(&x, &square, 8),
+    );
+
+    let stack = get("experts.down_proj");
+    let second = plain_product(&x, &transposed(&stack.to_f32().unwrap()[64..], 8), 8);
+    check_results(Product::of_view(stack, View::Expert(1)).unwrap(), &x, &second);
+    assert!(Product::of(stack).unwrap_err().to_string().contains("[in, out]"));
 }

@@ -18,11 +18,11 @@ pub use moments::Detail;
 use moments::Moments;
 use packmat_formats::safetensors;
 use packmat_kernels::Linear;
-use packmat_tensor::{DType, ErrorKind, Progress};
+use packmat_tensor::{DType, ErrorKind, Progress, counted};
 pub use samples::write_samples;
 
 use crate::layer::Layer;
-use crate::{Model, Result, invalid};
+use crate::{Model, Result, finite, invalid};
 
 /// Each matrix's sensitivity and the moments of its inputs, for a
 /// [`Calibration`](packmat_tensor::Calibration).
@@ -49,13 +49,32 @@ impl<'a> Statistics<'a> {
     ///
     /// # Errors
     ///
-    /// It fails if there is no text, or one that the model cannot read.
+    /// It fails if there is no text, or one that the model cannot read, and if NaN or infinity arises.
     pub fn new(model: &'a Model, texts: &'a [Vec<u32>], detail: Detail) -> Result<Self> {
         if texts.is_empty() {
             return Err(invalid("there is no text to calibrate on"));
         }
         texts.iter().try_for_each(|text| model.check_tokens(0, text))?;
-        Ok(Self { model, texts, detail, sensitivities: sensitivity::measure(model, texts)? })
+        let sensitivities = sensitivity::measure(model, texts)?;
+        for (name, &sensitivity) in &sensitivities {
+            finite::check(&[sensitivity], format_args!("the sensitivity of {name:?}"), [])?;
+        }
+        Ok(Self { model, texts, detail, sensitivities })
+    }
+
+    /// What a user should know: that the texts are too short for their statistics to be trusted.
+    pub fn notes(&self) -> Vec<String> {
+        /// In the smallest models, the variety of the text sets the limit, and not their width.
+        const LEAST_TOKENS: usize = 256;
+        let tokens: usize = self.texts.iter().map(Vec::len).sum();
+        let needed = self.model.config.model_dim.max(LEAST_TOKENS);
+        let note = || {
+            format!(
+                "a calibration on only {} fits those and little else; this model needs at least {needed}, and gains from several thousand",
+                counted(tokens, "token")
+            )
+        };
+        Vec::from_iter((tokens < needed).then(note))
     }
 
     /// How many matrices it describes.
@@ -68,7 +87,7 @@ impl<'a> Statistics<'a> {
     ///
     /// # Errors
     ///
-    /// It fails if writing does, or if `progress` asks to stop.
+    /// It fails if writing does, if NaN or infinity arises, or if `progress` asks to stop.
     pub fn write(&self, mut out: impl Write, progress: &dyn Progress) -> Result<()> {
         let model = self.model;
         self.write_header(&mut out)?;
@@ -80,8 +99,9 @@ impl<'a> Statistics<'a> {
         let mut streams =
             self.texts.iter().map(|text| model.embed(text)).collect::<Result<Vec<_>>>()?;
         for layer in &model.layers {
-            for moments in self.read_layer(layer, &mut streams, progress)? {
-                write(&moments.finish()?)?;
+            let all = self.read_layer(layer, &mut streams, progress)?;
+            for (moments, (_, matrices)) in all.into_iter().zip(layer.products()) {
+                write(&finished(moments, matrices[0])?)?;
             }
         }
         let mut moments = self.moments_for(&model.output);
@@ -89,7 +109,7 @@ impl<'a> Statistics<'a> {
             model.final_norm.apply(&mut x)?;
             moments.add(&x)?;
         }
-        Ok(write(&moments.finish()?)?)
+        Ok(write(&finished(moments, &model.output)?)?)
     }
 
     /// Lists the sensitivities, and then the moments in the order of the forward pass.
@@ -136,4 +156,10 @@ impl<'a> Statistics<'a> {
     fn moments_for(&self, matrix: &Linear) -> Moments {
         Moments::new(self.detail, matrix.product().shape()[1])
     }
+}
+
+fn finished(moments: Moments, matrix: &Linear) -> Result<Vec<f32>> {
+    let means = moments.finish()?;
+    finite::check(&means, format_args!("the statistics of {:?}", matrix.weights().name()), [])?;
+    Ok(means)
 }

@@ -3,31 +3,33 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-use packmat_console::output::StagedFile;
+use packmat_console::output::{StagedFile, spare_inputs};
 use packmat_console::signals::Signals;
 use packmat_console::text::{note, visible};
 use packmat_llm::{Detail, Precision, Statistics, write_samples};
+use packmat_tensor::Store;
 use serde_json::json;
 
 use crate::Report;
-use crate::source::{Source, needed};
+use crate::source::{Opened, Source, needed};
 
 /// Record each matrix's sensitivity and the statistics of its inputs, for `packmat pack --calibration`
 #[derive(clap::Args)]
 #[command(
+    group = clap::ArgGroup::new("reading").required(true).multiple(true),
     after_help = "Example:\n  packmat-llm calibrate exact.sbs --samples 64 -o stats.safetensors"
 )]
 pub(crate) struct Calibrate {
     #[command(flatten)]
     source: Source,
     /// A text to read; it can be given several times
-    #[arg(long, value_name = "FILE", required_unless_present = "samples")]
+    #[arg(long, value_name = "FILE", group = "reading")]
     text: Vec<PathBuf>,
     /// The most tokens to read of each text
     #[arg(long, value_name = "N", default_value_t = 8192)]
     tokens: usize,
     /// Also read this many texts of 256 tokens that the model writes itself
-    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..))]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..), group = "reading")]
     samples: Option<u16>,
     /// Record only each input's mean square, which makes a far smaller file
     #[arg(long)]
@@ -39,7 +41,8 @@ pub(crate) struct Calibrate {
 
 impl Calibrate {
     pub(crate) fn run(self, precision: Precision) -> Result<Report> {
-        let (model, tokenizer) = self.source.open(precision)?;
+        let Opened { store, model, tokenizer } = self.source.open(precision)?;
+        spare_inputs(&self.output, without_statistics(&store).chain(&self.text))?;
         let mut texts = Vec::new();
         for path in &self.text {
             texts.extend(needed(&tokenizer)?.windows(path, self.tokens, &model)?);
@@ -54,6 +57,7 @@ impl Calibrate {
 
         let detail = if self.diagonal { Detail::Diagonal } else { Detail::Full };
         let statistics = Statistics::new(&model, &texts, detail)?;
+        statistics.notes().iter().for_each(|text| note(text));
         let (file, outcome) =
             StagedFile::write(&self.output, |file| Ok(statistics.write(file, &Signals)))?;
         let output = self.output.to_string_lossy();
@@ -65,4 +69,14 @@ impl Calibrate {
         let json = json!({ "output": output, "matrices": matrices, "token_count": tokens });
         Ok(Report(format!("{}: {matrices} matrices, from {tokens} tokens", visible(&output)), json))
     }
+}
+
+/// The files of `model`. Statistics that lie in its folder are read as weights, but may be replaced.
+fn without_statistics(model: &Store) -> impl Iterator<Item = &PathBuf> {
+    let holds_statistics = |prefix: &str| {
+        !prefix.is_empty() && !model.only(&[format!("{prefix}*.sensitivity")]).entries().is_empty()
+    };
+    let files = model.weight_files().iter().filter(|file| holds_statistics(&file.prefix));
+    let statistics = Vec::from_iter(files.map(|file| &file.path));
+    model.sources().iter().filter(move |path| !statistics.iter().any(|file| path.ends_with(file)))
 }

@@ -7,7 +7,7 @@ use packmat_llm::{Evaluation, Precision, evaluate};
 use packmat_tensor::counted;
 use serde_json::json;
 
-use crate::source::{Source, needed, open_model};
+use crate::source::{Opened, Source, needed, open_model};
 use crate::{CacheChoice, Report};
 
 /// Measure perplexity on a text, and the divergence from a baseline
@@ -34,11 +34,11 @@ pub(crate) struct Eval {
 
 impl Eval {
     pub(crate) fn run(self, precision: Precision) -> Result<Report> {
-        let (model, tokenizer) = self.source.open(precision)?;
+        let Opened { model, tokenizer, .. } = self.source.open(precision)?;
         let baseline = self.baseline.map(|path| open_model(&path, Precision::Exact)).transpose()?;
         let texts = needed(&tokenizer)?.windows(&self.text, self.tokens, &model)?;
         let Evaluation { predictions, perplexity, kl, top1, .. } =
-            evaluate(&model, self.cache.into(), baseline.as_ref(), &texts)?;
+            evaluate(&model, self.cache.into(), baseline.as_ref().map(|(_, model)| model), &texts)?;
         let comparison = match kl.zip(top1) {
             Some((kl, top1)) => format!(", KL {kl:.5}, top-1 agreement {top1:.4}"),
             None => String::new(),

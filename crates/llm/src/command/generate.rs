@@ -5,14 +5,14 @@ use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 use anyhow::{Result, anyhow, ensure};
-use packmat_console::output::StagedFile;
+use packmat_console::output::{StagedFile, spare_inputs, without_side_arrays};
 use packmat_console::signals::Signals;
 use packmat_console::text::{note, visible_lines};
 use packmat_llm::{Decoder, Precision, Sampler, Sequence, Tokenizer};
 use packmat_tensor::{Entry, Tensor, counted};
 use serde_json::json;
 
-use crate::source::{Source, needed};
+use crate::source::{Opened, Source, needed};
 use crate::{CacheChoice, Report};
 
 /// Continue a prompt
@@ -58,7 +58,8 @@ fn temperature(text: &str) -> Result<f32, &'static str> {
 
 impl Generate {
     pub(crate) fn run(self, precision: Precision, is_shown: bool) -> Result<Report> {
-        let (model, tokenizer) = self.source.open(precision)?;
+        let Opened { store, model, tokenizer } = self.source.open(precision)?;
+        self.logits.iter().try_for_each(|path| spare_inputs(path, without_side_arrays(&store)))?;
         let prompt = match &self.prompt {
             Some(text) => needed(&tokenizer)
                 .map_err(|error| anyhow!("{error}, or give the prompt as --ids"))?
@@ -106,6 +107,7 @@ impl Generate {
             tokens.push(token);
         }
         let rate = f64::from(steps) / start.elapsed().as_secs_f64().max(1e-9);
+        text.push_str(&screen.finish()?);
         if tokens.len() == room && room < self.tokens {
             screen.show("\n")?;
             note(&format!("it stopped because the model's context of {context} tokens is full"));
@@ -147,6 +149,12 @@ impl Screen<'_> {
             None => Ok(format!("{token} ")),
         };
         let text = tokens.iter().map(piece).collect::<Result<String, _>>()?;
+        self.show(&text)?;
+        Ok(text)
+    }
+
+    fn finish(&mut self) -> Result<String> {
+        let text = self.decoder.take().map(Decoder::finish).transpose()?.unwrap_or_default();
         self.show(&text)?;
         Ok(text)
     }

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use packmat_console::text::note;
 use packmat_llm::{Model, Precision, Tokenizer};
+use packmat_tensor::Store;
 
 #[derive(clap::Args)]
 pub(crate) struct Source {
@@ -16,21 +17,30 @@ pub(crate) struct Source {
     tokenizer: Option<PathBuf>,
 }
 
+/// What those name.
+pub(crate) struct Opened {
+    pub(crate) store: Store,
+    pub(crate) model: Model,
+    pub(crate) tokenizer: Option<Tokenizer>,
+}
+
 impl Source {
-    pub(crate) fn open(&self, precision: Precision) -> Result<(Model, Option<Tokenizer>)> {
-        let model = open_model(&self.model, precision)?;
+    pub(crate) fn open(&self, precision: Precision) -> Result<Opened> {
+        let (mut store, model) = open_model(&self.model, precision)?;
+        store.add_sources(self.tokenizer.clone());
         let tokenizer = match &self.tokenizer {
             Some(path) => Some(Tokenizer::open(path)?),
             None => model.tokenizer()?,
         };
-        Ok((model, tokenizer))
+        Ok(Opened { store, model, tokenizer })
     }
 }
 
-pub(crate) fn open_model(path: &Path, precision: Precision) -> Result<Model> {
-    let model = Model::open(path, precision)?;
+pub(crate) fn open_model(path: &Path, precision: Precision) -> Result<(Store, Model)> {
+    let store = packmat_formats::open(path, &Default::default())?;
+    let model = Model::new(&store, precision)?;
     model.notes().iter().for_each(|text| note(text));
-    Ok(model)
+    Ok((store, model))
 }
 
 pub(crate) fn needed(tokenizer: &Option<Tokenizer>) -> Result<&Tokenizer> {

@@ -1,5 +1,6 @@
 """A file of tensors, as a mapping."""
 
+import os
 from collections.abc import Iterator, Mapping
 from functools import cached_property
 from typing import Unpack
@@ -50,11 +51,14 @@ class Model(Mapping[str, Tensor]):
 
 
 def open(path: Path, **reading: Unpack[Reading]) -> Model:
-    """Maps an `.sbs`, GGUF, safetensors or `.npy` file, a model's folder, or any other source.
+    """Maps an `.sbs`, GGUF or safetensors file, a model's folder, or any other source.
 
-    Nothing may truncate or overwrite the file while it is mapped, and that includes this process:
-    `numpy.save` or `open(path, "wb")` would change the values or crash the interpreter.
-    `no_map=True` reads a copy instead. `pack` and `unpack` are safe, since they replace a file.
+    Nothing may truncate or overwrite the file while its tensors are still to be read, and that
+    includes this process: `open(path, "wb")` would change the values or crash the interpreter.
+    `no_map=True` reads a copy instead, and is the default for an `.npy` file. `pack` and `unpack`
+    are safe, since they replace a file.
     """
+    # `numpy.save` empties its file before it asks a tensor for its values.
+    reading.setdefault("no_map", os.fsdecode(path).endswith(".npy"))
     with Watcher("open") as watcher:
         return Model(_native.Store(path, flags(reading), watcher))

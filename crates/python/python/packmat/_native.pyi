@@ -38,7 +38,9 @@ def run_in_terminal(arguments: list[str]) -> int:
 def write_safetensors(
     path: Path, arrays: list[Given], metadata: dict[str, str], watcher: Watcher
 ) -> None: ...
-def check_writable(path: Path) -> None: ...
+def check_writable(path: Path, inputs: list[Path]) -> None:
+    """It also raises `Error` if `path` is one of `inputs`."""
+
 def find_openmp(library: Path) -> bool:
     """Looks for an OpenMP runtime among the dependencies of a library that is loaded."""
 
@@ -48,6 +50,12 @@ class Store:
     def as_transformers_has_it(self, threads: int, watcher: Watcher) -> Store:
         """With Hugging Face's names and layout and FP8 decoded, to be read on so many threads."""
 
+    @staticmethod
+    def from_bytes(file: bytes) -> Store: ...
+    def tensors_of_tied_places(self, names: list[str | None]) -> list[str] | None:
+        """From each place's own tensor, if one is stored, to the one that Transformers gives it."""
+
+    def file(self, name: str) -> bytes | None: ...
     def names(self) -> list[str]: ...
     def entry(self, name: str) -> Entry: ...
     def metadata(self) -> dict[str, str]: ...
@@ -71,6 +79,13 @@ class Entry:
     def numpy_type(self) -> str:
         """The type of the values that `memory` lends and `decode` writes."""
 
+    @property
+    def sources(self) -> list[Path]:
+        """The files that its model was read from."""
+
+    def to_file(self) -> bytes:
+        """An `.sbs` file with only this tensor."""
+
     def verify_checksum(self) -> None: ...
     def memory(self) -> Any:
         """`None`, or a buffer with the values, if they need no decoding."""
@@ -82,6 +97,9 @@ class Entry:
 
 @final
 class Weights:
+    def unoriented(self) -> Weights:
+        """The matrix as it is stored, whichever way round its model has it."""
+
     def layer(self, width: int, untransposed: bool, relu: bool, precision: str) -> Linear:
         """The product with inputs of `width` values."""
 

@@ -50,18 +50,21 @@ class Tensor:
         bias = self._entry.bias
         return None if bias is None else np.array(bias, np.float32)
 
-    def numpy(self) -> NDArray[Any]:
-        """The values.
+    def numpy(self, *, copy: bool = True) -> NDArray[Any]:
+        """The values, in an array of their own. Compressed ones, bf16 and FP8 become float32.
 
-        Those that NumPy can use as they are come as a read-only view, which keeps the file mapped.
-        Compressed ones, bf16 and FP8 are decoded into a new array of float32.
+        With `copy=False` it is a read-only view of the file, which nothing may overwrite while the
+        view is alive. That raises `Error` for values that have to be decoded.
         """
         entry = self._entry
         if not self._is_checked:
             entry.verify_checksum()
             self._is_checked = True
         if (memory := entry.memory()) is not None:
-            return np.frombuffer(memory, entry.numpy_type).reshape(self.shape)
+            view = np.frombuffer(memory, entry.numpy_type).reshape(self.shape)
+            return view.copy() if copy else view
+        if not copy:
+            raise _native.Error(f"{self.codec} values cannot be viewed without decoding them")
         if (strings := entry.strings()) is not None:
             return np.array(strings, object).reshape(self.shape)
         values = np.empty(self.shape, entry.numpy_type)
@@ -79,7 +82,8 @@ class Tensor:
     ) -> NDArray[np.float32]:
         """Gives `x @ W.T` in float32, straight from the compressed weights `W`.
 
-        `x` is `[..., cols]`. With `untransposed` it gives `x @ W`. A sparse layer adds its bias,
+        `x` is `[..., cols]`. For a matrix that its model has as `[in, out]`, `untransposed` gives
+        the model's `x @ W`; those of GPT-2 are recognised without it. A sparse layer adds its bias,
         and `relu` then replaces negative results with 0. By default there is a thread for each
         core. It raises `Error` if the tensor holds no real numbers, or if `x` does not fit.
         """
@@ -97,9 +101,12 @@ class Tensor:
         return self._entry.weights()
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
-        if copy is False and self._entry.memory() is None:
-            raise ValueError(f"{self.codec} values cannot be viewed without decoding them")
-        return np.array(self.numpy(), dtype, copy=copy)
+        values = self.numpy(copy=copy is not False)
+        if dtype is None or values.dtype == dtype:
+            return values
+        if copy is False:
+            raise _native.Error(f"{self.codec} values cannot be viewed as {np.dtype(dtype)}")
+        return values.astype(dtype)
 
     def __repr__(self) -> str:
         return f"<packmat.Tensor {self.name!r}: {self.codec} {list(self.shape)}>"

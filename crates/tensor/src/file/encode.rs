@@ -1,5 +1,7 @@
 //! Encoding a tensor of any size in pieces, on all threads.
 
+use std::ops::Range;
+
 use packmat_codecs::ggml::GgmlMatrix;
 use packmat_codecs::{InputStatistics, largest_magnitude};
 use rayon::prelude::*;
@@ -54,30 +56,69 @@ pub(crate) struct FlatEncoder<'a> {
 }
 
 impl<'a> FlatEncoder<'a> {
-    /// Checks the source, and reads it once if the codec needs a scale.
+    /// Checks the source. If the codec needs a scale and the `largest` magnitude is not known, it reads
+    /// the source once for that.
     pub(crate) fn new(
         entry: &'a Entry,
         codec: Flat,
+        largest: Option<f32>,
         statistics: Option<InputStatistics>,
     ) -> Result<Self, Error> {
         entry.expect_encodable(codec.dtype())?;
-        let mut encoder = Self { entry, codec, scale: 1.0, statistics };
-        if let Flat::Stream(codec) = codec
-            && codec.is_scaled()
-        {
-            let tasks = (0..entry.shape.count().div_ceil(TASK)).into_par_iter();
-            let largest = tasks.map(|task| {
-                let start = task * TASK;
-                encoder.with_source(start, TASK, |values| {
-                    largest_magnitude(Target::default(), values)
-                        .map_err(|error| encoder.refusal(error, start))
-                })
-            });
-            // Not `try_reduce`, whose choice among several errors depends on the threads.
-            encoder.scale = codec
-                .scale_for(largest.reduce(|| Ok(0.0), |a: Result<f32, Error>, b| Ok(a?.max(b?)))?);
-        }
-        Ok(encoder)
+        let largest = match (largest, codec) {
+            (None, Flat::Stream(stream)) if stream.is_scaled() => {
+                Self::plain(entry, codec, 1.0).largest_magnitude()?
+            }
+            _ => largest.unwrap_or(1.0),
+        };
+        Ok(Self { statistics, ..Self::plain(entry, codec, largest) })
+    }
+
+    /// Without statistics, and without a check of the source.
+    pub(crate) fn plain(entry: &'a Entry, codec: Flat, largest: f32) -> Self {
+        let scale = match codec {
+            Flat::Stream(codec) => codec.scale_for(largest),
+            Flat::Ggml(_) => 1.0,
+        };
+        Self { entry, codec, scale, statistics: None }
+    }
+
+    fn largest_magnitude(&self) -> Result<f32, Error> {
+        let tasks = (0..self.entry.shape.count().div_ceil(TASK)).into_par_iter();
+        let largest = tasks.map(|task| {
+            let start = task * TASK;
+            self.with_source(start, TASK, |values| {
+                largest_magnitude(Target::default(), values)
+                    .map_err(|error| self.refusal(error, start))
+            })
+        });
+        // Not `try_reduce`, whose choice among several errors depends on the threads.
+        largest.reduce(|| Ok(0.0), |a: Result<f32, Error>, b| Ok(a?.max(b?)))
+    }
+
+    /// Whether a group may span from `-magnitude` to `magnitude`.
+    pub(crate) fn holds(&self, magnitude: f32) -> bool {
+        let dtype = self.codec.dtype();
+        let len = dtype.group_len();
+        let values = Vec::from_iter([magnitude, -magnitude].into_iter().cycle().take(len));
+        self.encode_and_decode(&values, &mut vec![0; dtype.size_of(len)], &mut vec![0.0; len])
+            .is_ok()
+    }
+
+    /// What some of the values would be decoded as.
+    pub(crate) fn round_trip(&self, range: Range<usize>) -> Result<Vec<f32>, Error> {
+        let dtype = self.codec.dtype();
+        let start = range.start / dtype.group_len() * dtype.group_len();
+        let len = (range.end - start).next_multiple_of(dtype.group_len());
+        self.with_source(start, len, |values| {
+            let mut decoded = vec![0.0; values.len()];
+            self.encode_and_decode(
+                values,
+                &mut vec![0; dtype.size_of(values.len())],
+                &mut decoded,
+            )?;
+            Ok(decoded[range.start - start..range.end - start].to_vec())
+        })
     }
 
     pub(crate) fn run(

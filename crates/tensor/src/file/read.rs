@@ -64,7 +64,7 @@ impl Store {
             }
         }
         blobs.0.into_iter().for_each(|(key, blob)| store.insert_blob(key, blob));
-        Ok(Some(store))
+        Ok(Some(store.with_inputs_first_marked(|_| false)))
     }
 }
 
@@ -175,8 +175,6 @@ fn read_entry(record: &TensorRecord, blob: Bytes) -> Result<Entry, Error> {
         }
         _ => return unknown(format!("layout {}", record.layout)),
     };
-    if is_transposed && !(entry.shape.len() == 2 && entry.is_real()) {
-        return Err(Error::invalid("it is marked as transposed, but is no float matrix"));
-    }
-    Entry { is_transposed, ..entry }.with_scale(record.scale)?.with_source_dtype(source_dtype)
+    let entry = if is_transposed { entry.marked_as_transposed()? } else { entry };
+    entry.with_scale(record.scale)?.with_source_dtype(source_dtype)
 }

@@ -104,7 +104,7 @@ impl<'a, W: Write> StoreWriter<'a, W> {
     /// It fails as [`add`](Self::add) does, if the tensor holds no real numbers or has a bias, or
     /// if the codec cannot hold a value.
     pub fn encode(&mut self, entry: &Entry, codec: Codec) -> Result<Distortion, Error> {
-        self.encode_with(FlatEncoder::new(entry, Flat::Stream(codec), None)?)
+        self.encode_with(FlatEncoder::new(entry, Flat::Stream(codec), None, None)?)
     }
 
     pub(crate) fn encode_with(&mut self, encoder: FlatEncoder<'_>) -> Result<Distortion, Error> {
@@ -183,7 +183,7 @@ impl<'a, W: Write> StoreWriter<'a, W> {
         };
         let (result, checksum) = self.blob(&key, fill)?;
         // The `toc` cannot say that a matrix is transposed.
-        if form.layout == manifest::DENSE && !entry.is_transposed {
+        if form.layout == manifest::DENSE && !entry.is_transposed() {
             toc::append(&mut self.toc, &key, &entry.shape, form.dtype, form.scale)?;
         }
         self.manifest.tensors.push(TensorRecord {
@@ -194,7 +194,7 @@ impl<'a, W: Write> StoreWriter<'a, W> {
             source_dtype: entry.source_dtype.number(),
             shape: entry.shape.iter().map(|&dim| dim as u64).collect(),
             scale: form.scale,
-            layout: form.layout | if entry.is_transposed { manifest::TRANSPOSED } else { 0 },
+            layout: form.layout | if entry.is_transposed() { manifest::TRANSPOSED } else { 0 },
             kept: form.kept as u64,
             block_height: form.block_side as u32,
             block_width: form.block_side as u32,

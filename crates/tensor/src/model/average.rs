@@ -71,7 +71,7 @@ fn mean_in_its_layout(original: &Entry, terms: &Arc<[Term]>) -> Result<Entry, Er
         }
         mean = Entry::from_block_sparse(name, blocks);
     }
-    mean.is_transposed = original.is_transposed;
+    mean.orientation = original.orientation;
     if mean.is_real() { mean.with_source_dtype(original.source_dtype()) } else { Ok(mean) }
 }
 

@@ -154,7 +154,7 @@ impl Entry {
                 self.dtype
             )))),
         };
-        Ok(Self { is_transposed: self.is_transposed, file: self.file.clone(), ..decoded? })
+        Ok(Self { orientation: self.orientation, file: self.file.clone(), ..decoded? })
     }
 
     /// Whether two dense tensors have the same type, shape, scale and bytes.
@@ -175,6 +175,33 @@ impl Entry {
             self.read_bytes(range.start, &mut a)?;
             other.read_bytes(range.start, &mut b)?;
             if a != b {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
+    /// Whether two tensors of one shape hold the same numbers, whatever their types.
+    ///
+    /// # Errors
+    ///
+    /// It fails if one of them cannot be read.
+    pub fn same_values(&self, other: &Self) -> Result<bool, Error> {
+        if (&self.shape, self.is_transposed()) != (&other.shape, other.is_transposed()) {
+            return Ok(false);
+        }
+        let is_stored_alike =
+            (self.dtype, self.scale, self.layout()) == (other.dtype, other.scale, other.layout());
+        if is_stored_alike && self.parts().is_some() && self.parts() == other.parts() {
+            return Ok(true);
+        }
+        if !self.is_numeric() || !other.is_numeric() {
+            return self.same_bytes(other);
+        }
+        for range in ranges(self.shape.count(), TASK) {
+            let mut pairs =
+                self.read_exactly(range.clone())?.into_iter().zip(other.read_exactly(range)?);
+            if !pairs.all(|(a, b)| a == b || a.0.is_nan() && b.0.is_nan()) {
                 return Ok(false);
             }
         }

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::pieces::{TASK, fold_tasks, ranges};
+use crate::pieces::fold_tasks;
 use crate::scratch::with_values;
 use crate::{DType, Distortion, Entry, Error, Progress, Shape, Store, Target};
 
@@ -97,7 +97,7 @@ fn compare(a: &Entry, b: &Entry, progress: &dyn Progress) -> Result<Comparison, 
         return Ok(Comparison::Shapes(shape_of_a, shape_of_b));
     }
     // A transposed matrix is usually compressed, and so is slow to read down its columns.
-    let is_transposed = (a.is_transposed || b.is_transposed) && a.is_real() && b.is_real();
+    let is_transposed = (a.is_transposed() || b.is_transposed()) && a.is_real() && b.is_real();
     let a = &a.oriented(is_transposed)?;
     let b = &b.oriented(is_transposed)?;
     if !a.is_numeric() || !b.is_numeric() {
@@ -105,18 +105,8 @@ fn compare(a: &Entry, b: &Entry, progress: &dyn Progress) -> Result<Comparison, 
     }
     let distortion = distortion(a, b, progress)?;
     let wide = [a, b].iter().any(|entry| entry.dtype != DType::F32);
-    let hidden = distortion.is_exact() && wide && !same_numbers(a, b)?;
+    let hidden = distortion.is_exact() && wide && !a.same_values(b)?;
     Ok(if hidden { Comparison::Bytes } else { Comparison::Values(distortion) })
-}
-
-fn same_numbers(a: &Entry, b: &Entry) -> Result<bool, Error> {
-    for range in ranges(a.shape.count(), TASK) {
-        let mut pairs = a.read_exactly(range.clone())?.into_iter().zip(b.read_exactly(range)?);
-        if !pairs.all(|(a, b)| a == b || a.0.is_nan() && b.0.is_nan()) {
-            return Ok(false);
-        }
-    }
-    Ok(true)
 }
 
 /// The error of `b` against `a`, which has the same shape.

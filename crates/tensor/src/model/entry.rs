@@ -4,6 +4,7 @@ use std::fmt;
 use std::path::Path;
 use std::sync::{Arc, OnceLock};
 
+use crate::model::transpose::Orientation;
 use crate::model::trellis::StoredTrellis;
 use crate::types::tensor::{check_rows, check_scale, check_size};
 use crate::{BlockSparse, Bytes, DType, Error, ErrorKind, Shape, SparseTensor, Storage, Tensor};
@@ -76,7 +77,7 @@ pub struct Entry {
     pub(crate) dtype: DType,
     pub(crate) source_dtype: DType,
     pub(crate) scale: f32,
-    pub(crate) is_transposed: bool,
+    pub(crate) orientation: Orientation,
     pub(crate) content: Content,
     pub(crate) checksum: Option<u32>,
     pub(crate) file: Option<Arc<Path>>,
@@ -96,7 +97,7 @@ impl Entry {
             dtype,
             source_dtype,
             scale: 1.0,
-            is_transposed: false,
+            orientation: Orientation::default(),
             content,
             checksum: None,
             file: None,
@@ -234,7 +235,9 @@ impl Entry {
             );
         }
         check_rows(self.dtype, &shape).map_err(|error| self.locate(error))?;
-        Ok(Self { is_transposed: self.is_transposed && shape == self.shape, shape, ..self })
+        let orientation =
+            if shape == self.shape { self.orientation } else { Orientation::default() };
+        Ok(Self { orientation, shape, ..self })
     }
 
     /// Sets what the decoded values are multiplied by. Only dense types with a codec, and ggml's,

@@ -5,9 +5,10 @@ mod convert;
 #[cfg(feature = "files")]
 pub(crate) mod diff;
 pub(crate) mod entry;
+mod inputs_first;
 pub(crate) mod store;
 mod stored_bytes;
-mod transpose;
+pub(crate) mod transpose;
 pub(crate) mod trellis;
 mod unpack;
 #[cfg(feature = "files")]

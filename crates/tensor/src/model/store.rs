@@ -1,7 +1,7 @@
 //! The contents of a model.
 
 use std::collections::{BTreeMap, HashMap};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use wildmatch::WildMatch;
@@ -38,6 +38,7 @@ pub struct Store {
     pub(crate) blobs: BTreeMap<Key, Attachment>,
     weight_files: Vec<WeightFile>,
     path: Option<Arc<Path>>,
+    sources: Arc<Vec<PathBuf>>,
     notes: Vec<String>,
     pub(crate) has_checksums: bool,
 }
@@ -76,6 +77,11 @@ impl Store {
         Ok(())
     }
 
+    /// The tensor at `position`, whose name must stay.
+    pub(crate) fn entry_mut(&mut self, position: usize) -> &mut Entry {
+        &mut Arc::make_mut(&mut self.entries)[position]
+    }
+
     /// The same metadata, side files, weight files and blobs around other tensors.
     ///
     /// # Errors
@@ -88,6 +94,7 @@ impl Store {
             blobs: self.blobs.clone(),
             weight_files: self.weight_files.clone(),
             path: self.path.clone(),
+            sources: self.sources.clone(),
             ..Self::default()
         };
         entries.into_iter().try_for_each(|entry| store.insert(entry))?;
@@ -196,6 +203,20 @@ impl Store {
             entry.file.get_or_insert_with(|| Arc::clone(&path));
         }
         Self { path: Some(path), ..self }
+    }
+
+    /// The files that it was read from, which an output must not replace.
+    #[doc(hidden)]
+    pub fn sources(&self) -> &[PathBuf] {
+        &self.sources
+    }
+
+    /// Adds to those.
+    #[doc(hidden)]
+    pub fn add_sources(&mut self, paths: impl IntoIterator<Item = PathBuf>) {
+        // A program may change its working directory before it writes.
+        let absolute = |path: PathBuf| std::path::absolute(&path).unwrap_or(path);
+        Arc::make_mut(&mut self.sources).extend(paths.into_iter().map(absolute));
     }
 
     /// Sentences about what was left out or ignored when this store was opened, or converted from

@@ -3,10 +3,21 @@
 use crate::scratch::with_bytes;
 use crate::{Entry, Error, Shape, Store, TensorLayout};
 
+/// Which way round a tensor's matrices lie.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Orientation {
+    /// It is stored as the transpose of the model's matrix.
+    pub(crate) is_transposed: bool,
+    /// The model's own matrix is known to be `[in, out]`.
+    pub(crate) model_has_inputs_first: bool,
+}
+
 impl Store {
     /// The same, with the float matrices whose names match one of `globs` transposed on demand. That
     /// turns weights of `[in, out]` into the `[out, in]` that the fastest products take. Packing
     /// records it, and [`unpacked`](Self::unpacked) turns them back. What is transposed already stays so.
+    ///
+    /// Packing does this by itself for the matrices that are [known to need it](Entry::has_inputs_first).
     ///
     /// # Errors
     ///
@@ -23,7 +34,7 @@ impl Store {
         }
         let named = self.only(globs);
         let entries = self.entries().iter().map(|entry| {
-            if entry.is_transposed || !is_matrix(entry) || named.get(entry.name()).is_err() {
+            if entry.is_transposed() || !is_matrix(entry) || named.get(entry.name()).is_err() {
                 return Ok(entry.clone());
             }
             if entry.dtype.is_compressed() || entry.layout() != TensorLayout::Dense {
@@ -42,14 +53,38 @@ impl Entry {
     /// Whether it is the transpose of the model's matrix, as [`Store::transposed`] makes it. Its
     /// shape and its values are those of the transpose.
     pub fn is_transposed(&self) -> bool {
-        self.is_transposed
+        self.orientation.is_transposed
+    }
+
+    /// For a file that records that this matrix was transposed.
+    #[doc(hidden)]
+    pub fn marked_as_transposed(mut self) -> Result<Self, Error> {
+        if self.shape.len() != 2 || !self.is_real() {
+            return Err(Error::invalid("it is marked as transposed, but is no float matrix"));
+        }
+        self.orientation.is_transposed = true;
+        Ok(self)
+    }
+
+    /// The stored values, without what is known of the way round that their model has them.
+    #[must_use]
+    #[doc(hidden)]
+    pub fn unoriented(self) -> Self {
+        Self { orientation: Orientation::default(), ..self }
+    }
+
+    /// For values that were computed from those of `source`, and lie the same way round.
+    #[must_use]
+    #[doc(hidden)]
+    pub fn oriented_like(self, source: &Self) -> Self {
+        Self { orientation: source.orientation, ..self }
     }
 
     /// For a reader that relies on the model's own layout.
     #[doc(hidden)]
     pub fn expect_untransposed(&self) -> Result<(), Error> {
         let message = "it was transposed when it was packed; unpack the model first";
-        if self.is_transposed { Err(self.locate(Error::unsupported(message))) } else { Ok(()) }
+        if self.is_transposed() { Err(self.locate(Error::unsupported(message))) } else { Ok(()) }
     }
 
     /// This dense, uncompressed tensor as its model has it.
@@ -60,7 +95,8 @@ impl Entry {
 
     /// This dense, uncompressed tensor, transposed or not as wanted. Only a real matrix can turn.
     pub(crate) fn oriented(&self, is_transposed: bool) -> Result<Self, Error> {
-        let turns = self.is_transposed != is_transposed && self.shape.len() == 2 && self.is_real();
+        let turns =
+            self.is_transposed() != is_transposed && self.shape.len() == 2 && self.is_real();
         if turns { self.flipped() } else { Ok(self.clone()) }
     }
 
@@ -80,7 +116,7 @@ impl Entry {
         Ok(Self {
             source_dtype: self.source_dtype,
             scale: self.scale,
-            is_transposed: !self.is_transposed,
+            orientation: Orientation { is_transposed: !self.is_transposed(), ..self.orientation },
             file: self.file.clone(),
             ..flipped
         })

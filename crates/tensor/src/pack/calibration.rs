@@ -11,8 +11,9 @@ use crate::{Entry, Error, ErrorKind, Progress, Store, Target};
 /// the matrices that they describe.
 ///
 /// For a matrix of `cols` columns, the tensor is the mean of `x·xᵀ` over its inputs, `[cols, cols]`,
-/// or only the diagonal of that, `[cols]`. A matrix with the same inputs as another may instead
-/// have a metadata entry whose value is the other's name.
+/// or only the diagonal of that, `[cols]`. A stack of experts may have a diagonal for each, one after
+/// another. A matrix with the same inputs as another may instead have a metadata entry whose value is
+/// the other's name.
 ///
 /// A matrix `NAME` may also have the scalar `NAME.sensitivity`, for
 /// [`PackOptions::bits`](crate::PackOptions::bits). It is the harm that a squared error of 1, spread
@@ -56,15 +57,14 @@ impl Calibration {
         progress: &dyn Progress,
     ) -> Result<Option<InputStatistics>, Error> {
         let Some(moments) = self.moments(matrix)? else { return Ok(None) };
-        let values = moments.0.to_f32()?;
         let statistics = if moments.is_diagonal() {
-            InputStatistics::from_mean_squares(&values).map_err(Error::from)
+            InputStatistics::from_mean_squares(&moments.diagonal()?).map_err(Error::from)
         } else {
             let run = |tasks: Vec<Task<'_>>| run_stage(tasks, progress);
             InputStatistics::from_second_moments_in_tasks(
                 Target::default(),
-                &values,
-                moments.cols(),
+                &moments.entry.to_f32()?,
+                moments.cols,
                 run,
             )
         };
@@ -74,11 +74,13 @@ impl Calibration {
     pub(crate) fn moments(&self, matrix: &Entry) -> Result<Option<Moments<'_>>, Error> {
         let [_, cols] = matrix.shape.rows_and_cols();
         let found = self.find(&matrix.name).filter(|_| matrix.shape.count() > 0);
-        let checked = found.map(|found| match found.shape.len() {
-            1 => found.expect_shape([cols]),
+        let experts = matrix.shape.iter().rev().skip(2).product::<usize>();
+        let checked = found.map(|found| match found.shape[..] {
+            [len] if len == experts * cols => Ok(found),
+            [_] => found.expect_shape([cols]),
             _ => found.expect_shape([cols, cols]),
         });
-        Ok(checked.transpose()?.map(Moments))
+        Ok(checked.transpose()?.map(|entry| Moments { entry, cols }))
     }
 
     pub(crate) fn sensitivity(&self, matrix: &Entry) -> Result<Option<f64>, Error> {
@@ -100,35 +102,42 @@ pub(crate) fn run_stage(tasks: Vec<Task<'_>>, progress: &dyn Progress) -> Result
 
 /// The mean of `x·xᵀ` over one matrix's inputs, or its diagonal, in the right shape.
 #[derive(Clone, Copy)]
-pub(crate) struct Moments<'a>(&'a Entry);
+pub(crate) struct Moments<'a> {
+    entry: &'a Entry,
+    cols: usize,
+}
 
 impl Moments<'_> {
-    fn cols(self) -> usize {
-        self.0.shape[0]
-    }
-
     pub(crate) fn is_diagonal(self) -> bool {
-        self.0.shape.len() == 1
+        self.entry.shape.len() == 1
     }
 
+    /// For a stack of experts that have one each, this is their mean.
     pub(crate) fn diagonal(self) -> Result<Vec<f32>, Error> {
-        let stride = if self.is_diagonal() { 1 } else { self.cols() + 1 };
-        let mut diagonal = vec![0.0; self.cols()];
-        for (col, term) in diagonal.chunks_mut(1).enumerate() {
-            self.0.read_f32(col * stride, term)?;
+        let mut diagonal = vec![0.0; self.cols];
+        if self.is_diagonal() {
+            let all = self.entry.to_f32()?;
+            let experts = (all.len() / self.cols) as f32;
+            for expert in all.chunks(self.cols) {
+                diagonal.iter_mut().zip(expert).for_each(|(mean, term)| *mean += term / experts);
+            }
+        } else {
+            for (col, term) in diagonal.chunks_mut(1).enumerate() {
+                self.entry.read_f32(col * (self.cols + 1), term)?;
+            }
         }
         Ok(diagonal)
     }
 
-    /// Fills in what is known of one row, besides its term on the diagonal.
+    /// One row of moments that are not only a diagonal.
     pub(crate) fn read_row(self, row: usize, out: &mut [f32]) -> Result<(), Error> {
-        if self.is_diagonal() { Ok(()) } else { self.0.read_f32(row * self.cols(), out) }
+        self.entry.read_f32(row * self.cols, out)
     }
 
     /// Not as a codec error of the matrix, which would send the user after the wrong file.
     pub(crate) fn blame(self, error: Error) -> Error {
         match error.kind() {
-            ErrorKind::Codec(cause) => self.0.locate(Error::invalid(cause)),
+            ErrorKind::Codec(cause) => self.entry.locate(Error::invalid(cause)),
             _ => error,
         }
     }

@@ -31,8 +31,8 @@ impl PackOptions {
         self.density_for(entry).is_some()
     }
 
-    /// The type that [`pack`](crate::pack) stores `entry` as. Under [`bits`](Self::bits), it may
-    /// choose another width.
+    /// The type that [`pack`](crate::pack) stores `entry` as, unless that would [harm](crate::Harm) it.
+    /// Under [`bits`](Self::bits), it may choose another width.
     ///
     /// # Errors
     ///
@@ -138,7 +138,7 @@ impl PackOptions {
         self.override_for(entry).or_else(|| self.presets.get(entry.name()).copied())
     }
 
-    fn in_blocks(&self, entry: &Entry) -> bool {
+    pub(super) fn in_blocks(&self, entry: &Entry) -> bool {
         entry.layout() == TensorLayout::BlockSparse || self.density_for(entry).is_some()
     }
 
@@ -164,7 +164,8 @@ impl PackOptions {
         let rounds = !matches!(self.codec, Some(Encoding::Keep | Encoding::Codec(Codec::F32)));
         let by_default =
             !self.lone_array && self.by_name(entry).is_none() && !self.in_blocks(entry);
-        (rounds && by_default && is_float_matrix(entry)).then(|| Sensitive::of(entry)).flatten()
+        let kind = || Sensitive::of(entry).or_else(|| self.spared.get(entry.name()).copied());
+        (rounds && by_default && is_float_matrix(entry)).then(kind).flatten()
     }
 
     pub(super) fn density_for(&self, entry: &Entry) -> Option<Density> {

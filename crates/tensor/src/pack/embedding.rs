@@ -1,15 +1,22 @@
 //! Embedding and output matrices, which bear less rounding than the others.
 
 use super::sensitive::own_name;
-use crate::{Distortion, Entry, Error, Ggml, Trellis};
+use crate::pieces::spread;
+use crate::{Entry, Error, Ggml, Trellis};
 
 /// Rows that are spread over the matrix, and enough to tell each column's variance.
 const SAMPLED_ROWS: usize = 256;
+const LEAST_ROWS: usize = 32;
 const MOST_SAMPLED_COLS: usize = 1 << 16;
 /// A column is quiet if the median one has this many times its variance.
 const QUIET: f64 = 400.0;
+/// From this ratio on, it is worth a wider type for the whole matrix. T5's columns reach 1,250 and add
+/// 0.0003 to the divergence in `i8`. Those of GPT-2 start at 5,000, and add 0.015.
+const WORTH_WIDENING: f64 = 2000.0;
+/// A column that varies still less than by this ratio, or not at all, bears as much error as one of it.
+const QUIETEST: f64 = 20_000.0;
 /// A quiet column survives if its variance is this many times the codec's squared error.
-const SURVIVES: f64 = 100.0;
+const SURVIVES: f64 = 50.0;
 
 fn parts(name: &str) -> impl Iterator<Item = &str> {
     own_name(name).split(['.', '/'])
@@ -41,39 +48,45 @@ pub(super) fn ggml_type(codec: Ggml) -> Ggml {
     if codec.bits_per_value() < 6.0 { Ggml::Q6_K } else { codec }
 }
 
-/// How many columns of a token embedding hardly vary, and drown in the error of `distortion`.
+/// A column of a token embedding that hardly varies.
 ///
 /// Such a matrix often gives the logits too. A column that is nearly the same in all rows adds the
 /// same to all logits, so nothing keeps a model from making its activations there huge. They then
 /// magnify the rounding error, which is not the same in all rows. GPT-2 has three such columns, and
 /// their activations are 180 to 490 times the median.
-pub(super) fn drowned_columns(entry: &Entry, distortion: Distortion) -> Result<usize, Error> {
-    let [rows, cols] = entry.shape.rows_and_cols();
-    if !is_embedding(&entry.name)
-        || holds_positions(&entry.name)
-        || rows < SAMPLED_ROWS
-        || !(1..=MOST_SAMPLED_COLS).contains(&cols)
-    {
-        return Ok(0);
+pub(super) struct QuietColumn {
+    pub(super) col: usize,
+    pub(super) bearable_squared_error: f64,
+}
+
+pub(super) fn quiet_columns(entry: &Entry) -> Result<Vec<QuietColumn>, Error> {
+    let holds_tokens = is_embedding(&entry.name) && !holds_positions(&entry.name);
+    if !(holds_tokens && matches!(entry.shape[..], [(LEAST_ROWS..), 1..=MOST_SAMPLED_COLS])) {
+        return Ok(Vec::new());
     }
-    let mut variances = column_variances(entry)?;
-    let median = *variances.select_nth_unstable_by(cols / 2, f64::total_cmp).1;
-    let error = distortion.squared_error() / distortion.count() as f64;
-    Ok(variances
-        .iter()
-        .filter(|&&variance| variance < (median / QUIET).min(SURVIVES * error))
-        .count())
+    let variances = column_variances(entry)?;
+    let median = *variances.clone().select_nth_unstable_by(variances.len() / 2, f64::total_cmp).1;
+    let quiet =
+        variances.into_iter().enumerate().filter(|&(_, variance)| variance < median / QUIET);
+    let bearable = |variance: f64| {
+        let is_worth_it = variance < median / WORTH_WIDENING;
+        if is_worth_it { variance.max(median / QUIETEST) / SURVIVES } else { f64::INFINITY }
+    };
+    Ok(quiet
+        .map(|(col, variance)| QuietColumn { col, bearable_squared_error: bearable(variance) })
+        .collect())
 }
 
 fn column_variances(entry: &Entry) -> Result<Vec<f64>, Error> {
     let [rows, cols] = entry.shape.rows_and_cols();
+    let samples = rows.min(SAMPLED_ROWS) as f64;
     let mut row = vec![0.0; cols];
     let mut moments = vec![[0f64; 2]; cols];
-    for sample in 0..SAMPLED_ROWS {
-        entry.read_f32(sample * (rows / SAMPLED_ROWS) * cols, &mut row)?;
+    for sampled in spread(rows, SAMPLED_ROWS) {
+        entry.read_f32(sampled * cols, &mut row)?;
         for ([mean, mean_square], &value) in moments.iter_mut().zip(&row) {
-            *mean += f64::from(value) / SAMPLED_ROWS as f64;
-            *mean_square += f64::from(value).powi(2) / SAMPLED_ROWS as f64;
+            *mean += f64::from(value) / samples;
+            *mean_square += f64::from(value).powi(2) / samples;
         }
     }
     Ok(moments.iter().map(|[mean, mean_square]| (mean_square - mean * mean).max(0.0)).collect())

@@ -5,6 +5,7 @@ mod choice;
 mod embedding;
 mod encoding;
 mod ggml;
+mod harm;
 mod options;
 mod plan;
 mod sensitive;
@@ -16,8 +17,9 @@ use std::io::{self, Write};
 pub use calibration::Calibration;
 pub use choice::Misfit;
 pub use encoding::Encoding;
+pub use harm::{Harm, Widened};
 pub use options::PackOptions;
-pub use plan::PackPlan;
+pub use plan::{Choice, PackPlan};
 pub use sensitive::Sensitive;
 use trellis::TrellisPlan;
 pub use widths::BitsPerWeight;
@@ -44,24 +46,22 @@ pub struct Packed {
     pub clipped: usize,
     /// Why it was kept, if it has two or more dimensions and the codec would have rounded it.
     pub spared: Option<Sensitive>,
-    /// For a token embedding: how many of its columns hardly vary, and are lost in the codec's
-    /// error. If it is also the output matrix, that can harm the model more than all else.
-    #[doc(hidden)]
-    pub drowned_columns: usize,
     /// Why its shape gave it another type than the one that was asked for.
     pub misfit: Option<Misfit>,
-    pruned: bool,
+    /// Why its values gave it a wider type.
+    pub widened: Option<Widened>,
+    is_insisted: bool,
 }
 
 impl Packed {
-    /// Whether the codec lost most of the values that it changed, as when a few are so large that
-    /// the others round to nothing. The SNR does not show that, since the large ones dominate it.
+    /// Whether the type that [`PackOptions::tensor`] insisted on lost most of the values that it changed,
+    /// as when a few are so large that the others round to nothing. The SNR does not show that.
     pub fn is_wiped_out(&self) -> bool {
         let wiped = |distortion: Distortion| {
             let changed = distortion.count() - distortion.exact();
             distortion.lost() > (changed / 2).max(distortion.count() / 8)
         };
-        !self.pruned && self.distortion.is_some_and(wiped)
+        self.is_insisted && self.distortion.is_some_and(wiped)
     }
 
     /// Whether it went from one of the compressed types to another, which adds their errors up.
@@ -89,6 +89,8 @@ pub struct PackReport {
 /// Writes `store` to `out` as an `.sbs` file, in pieces and in the caller's rayon pool. The bytes
 /// are the same on every CPU and thread count. For a file, pass an [`AtomicFile`](crate::AtomicFile).
 ///
+/// Matrices that are [known](Entry::has_inputs_first) to be `[in, out]` are stored transposed.
+///
 /// # Errors
 ///
 /// It fails before it writes if the options do not suit the model, as when a glob matches nothing.
@@ -104,12 +106,15 @@ pub fn pack(
     let plan = PackPlan::new(store, options, progress)?;
     let mut writer = StoreWriter::new(Counting { out, bytes: 0 }, progress)?;
     let mut tensors = Vec::with_capacity(store.entries().len());
-    for (entry, dtype) in plan.tensors() {
+    for choice in plan.choices() {
+        let choice = choice?;
+        let entry = choice.entry();
+        let dtype = choice.dtype();
         let blocks = in_new_blocks(entry, dtype, options.density_for(entry))?;
         let (bytes, distortion) = if let Some((sparse, _)) = &blocks {
             writer.add(sparse)?;
             (sparse.stored_bytes(), Some(distortion(entry, sparse, &())?))
-        } else if let Some(encoder) = plan.flat_encoder(entry, dtype)? {
+        } else if let Some(encoder) = plan.flat_encoder(&choice)? {
             (dtype.size_of(entry.shape.count()), Some(writer.encode_with(encoder)?))
         } else if let Some(codec) = dtype.trellis().filter(|_| dtype != entry.dtype) {
             let trellis = TrellisPlan::new(entry, codec, options.calibration.as_ref(), progress)?;
@@ -121,7 +126,7 @@ pub fn pack(
             (entry.stored_bytes(), None)
         };
         let clipped = blocks.map_or(0, |(_, clipped)| clipped);
-        tensors.push(Packed { clipped, ..plan.packed(entry, dtype, bytes, distortion)? });
+        tensors.push(Packed { clipped, ..plan.packed(&choice, bytes, distortion)? });
     }
     writer.add_attachments(store)?;
     Ok(plan.report(tensors, writer.finish()?.bytes))
@@ -156,8 +161,8 @@ fn in_new_blocks(
             _ => false,
         };
         let clipped = (0..source.rows()).flat_map(|row| source.row(row)).filter(outside).count();
-        let mut converted = Entry::from_block_sparse(entry.name(), source.convert(dtype)?);
-        converted.is_transposed = entry.is_transposed;
+        let converted =
+            Entry::from_block_sparse(entry.name(), source.convert(dtype)?).oriented_like(entry);
         Ok(Some((converted.with_source_dtype(entry.source_dtype)?, clipped)))
     };
     convert().map_err(|error| entry.locate(error))

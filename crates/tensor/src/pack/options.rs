@@ -4,8 +4,8 @@ use std::collections::HashMap;
 
 use wildmatch::WildMatch;
 
-use super::{BitsPerWeight, Encoding};
-use crate::{Calibration, Density};
+use super::{BitsPerWeight, Encoding, Sensitive};
+use crate::{Calibration, DType, Density};
 
 /// The choices of [`pack`](crate::pack). In a glob, `*` stands for any text and `?` for one character.
 ///
@@ -30,6 +30,12 @@ pub struct PackOptions {
     pub(super) overrides: Vec<(WildMatch, Encoding)>,
     /// By name, for the tensors that no override matches.
     pub(super) presets: HashMap<String, Encoding>,
+    /// By name, the tensors that a conversion keeps besides those that the usual rules do.
+    pub(super) spared: HashMap<String, Sensitive>,
+    /// By name, the tensor that must have the same type.
+    pub(super) partners: HashMap<String, String>,
+    /// The types that the file can hold, if that is not all of them.
+    pub(super) allowed: Option<fn(DType) -> bool>,
     pub(super) lone_array: bool,
     pub(super) pruning: Vec<(WildMatch, Density)>,
     pub(super) calibration: Option<Calibration>,
@@ -48,6 +54,8 @@ impl PackOptions {
     /// A matrix that has the trellis codec or ggml's type already is copied, whatever its role and shape.
     ///
     /// Without this, plain weight matrices get `i8`, and compressed or sparse ones are kept.
+    ///
+    /// Either way, a matrix that its type would [harm](crate::Harm) gets the smallest one that holds it.
     #[must_use]
     pub fn codec(self, encoding: impl Into<Encoding>) -> Self {
         Self { codec: Some(encoding.into()), bits: None, ..self }
@@ -61,7 +69,8 @@ impl PackOptions {
         Self { bits: Some(bits), ..self.codec(bits.nearest_codec()) }
     }
 
-    /// The encoding of the float tensors whose names match, whatever else applies. The last match wins.
+    /// The encoding of the float tensors whose names match, whatever else applies and whatever harm it
+    /// does. The last match wins.
     /// Rows that are not whole blocks of one of ggml's types still get the nearest type that holds them.
     #[must_use]
     pub fn tensor(mut self, glob: &str, encoding: impl Into<Encoding>) -> Self {
@@ -94,6 +103,28 @@ impl PackOptions {
     #[doc(hidden)]
     pub fn preset(&mut self, name: &str, encoding: Encoding) {
         self.presets.insert(name.into(), encoding);
+    }
+
+    /// For a conversion: keeps the tensor `name` as it is, unless [`tensor`](Self::tensor) names it.
+    #[doc(hidden)]
+    pub fn spare(&mut self, name: &str, kind: Sensitive) {
+        self.spared.insert(name.into(), kind);
+    }
+
+    /// For a conversion: if one of two tensors needs a wider type, the other gets it too.
+    #[doc(hidden)]
+    pub fn widen_together(&mut self, first: &str, second: &str) {
+        self.partners.extend([(first.into(), second.into()), (second.into(), first.into())]);
+    }
+
+    /// For a conversion: a tensor that needs a wider type gets f32, or one that is `allowed`.
+    #[doc(hidden)]
+    pub fn widen_only_to(&mut self, allowed: fn(DType) -> bool) {
+        self.allowed = Some(allowed);
+    }
+
+    pub(super) fn allows(&self, dtype: DType) -> bool {
+        self.allowed.is_none_or(|allowed| allowed(dtype))
     }
 
     /// The encoding that was given to [`codec`](Self::codec).

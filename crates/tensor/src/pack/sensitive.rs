@@ -31,6 +31,8 @@ pub enum Sensitive {
     StateSpace,
     /// Learned tokens or masks.
     Token,
+    /// It belongs to a model of llama.cpp, which never quantizes a tensor of its name.
+    KeptByLlamaCpp,
 }
 
 impl fmt::Display for Sensitive {
@@ -45,6 +47,7 @@ impl fmt::Display for Sensitive {
             Self::Scale => "scale",
             Self::StateSpace => "state-space",
             Self::Token => "token",
+            Self::KeptByLlamaCpp => "kept by llama.cpp",
         })
     }
 }

@@ -12,15 +12,12 @@ use rayon::prelude::*;
 use crate::file::Sink;
 use crate::model::trellis::check_cols;
 use crate::pack::calibration::{Moments, run_stage};
+use crate::pack::embedding::quiet_columns;
 use crate::pieces::{PIECE, ranges};
 use crate::progress::report;
 use crate::{
     Calibration, DType, Distortion, Entry, Error, Misfit, Progress, Shape, Target, Trellis,
 };
-
-/// The transform turns a diagonal of statistics into a full matrix, whose feedback saves 7% of the
-/// error. For longer rows than this, that is not worth its memory.
-const MOST_COLS_OF_A_DIAGONAL: usize = 1 << 14;
 
 /// A matrix that has been read once, which is enough to tell its size and error at each width.
 pub(super) struct TrellisPlan<'a> {
@@ -47,6 +44,7 @@ impl<'a> TrellisPlan<'a> {
             survey.add_rows(&read(entry, band)?).map_err(|error| entry.locate(error))?;
             report(progress, 0)?;
         }
+        quiet_columns(entry)?.iter().for_each(|quiet| survey.keep(quiet.col));
         let columns = match moments {
             Some(moments) => Columns::new(&survey, Some(&moments.diagonal()?))
                 .map_err(|error| moments.blame(error.into()))?,
@@ -92,15 +90,33 @@ impl<'a> TrellisPlan<'a> {
     }
 
     fn feedback(&self, progress: &dyn Progress) -> Result<Option<Feedback>, Error> {
-        let [_, cols] = self.entry.shape.rows_and_cols();
-        let is_worthwhile =
-            |moments: &Moments<'_>| !moments.is_diagonal() || cols <= MOST_COLS_OF_A_DIAGONAL;
-        let Some(moments) = self.moments.filter(is_worthwhile) else { return Ok(None) };
-        self.columns
-            .factorisation(Target::default(), |row, out| moments.read_row(row, out))
+        let Some(moments) = self.moments else { return Ok(None) };
+        let target = Target::default();
+        let factorisation = if moments.is_diagonal() {
+            Ok(self.columns.factorisation_of_diagonal(target))
+        } else {
+            self.columns.factorisation(target, |row, out| moments.read_row(row, out))
+        };
+        factorisation
             .and_then(|factorisation| factorisation.finish(|tasks| run_stage(tasks, progress)))
             .map(Some)
             .map_err(|error| moments.blame(error))
+    }
+
+    /// What some runs of whole rows would be decoded as, without feedback.
+    pub(super) fn round_trip(
+        &self,
+        codec: Trellis,
+        runs: &[Range<usize>],
+    ) -> Result<Vec<Vec<f32>>, Error> {
+        let [_, cols] = self.entry.shape.rows_and_cols();
+        let encoder = BandEncoder { codec, columns: &self.columns, feedback: None };
+        let weights = runs.iter().map(|run| read(self.entry, run.clone()));
+        let weights = weights.collect::<Result<Vec<_>, _>>()?.concat();
+        let tiles = weights.par_chunks(TILE_ROWS * cols);
+        let decoded = tiles.map(|tile| Ok(self.encode_and_decode(&encoder, tile)?.1));
+        let mut decoded = decoded.collect::<Result<Vec<_>, Error>>()?.into_iter().flatten();
+        Ok(runs.iter().map(|run| decoded.by_ref().take(run.len()).collect()).collect())
     }
 
     fn encode_band(
@@ -108,16 +124,24 @@ impl<'a> TrellisPlan<'a> {
         encoder: &BandEncoder<'_>,
         band: Range<usize>,
     ) -> Result<(EncodedBand, Distortion), Error> {
-        let target = Target::default();
         let weights = read(self.entry, band)?;
-        let encoded = encoder.encode(target, &weights);
+        let (encoded, decoded) = self.encode_and_decode(encoder, &weights)?;
+        Ok((encoded, Distortion::between(Target::default(), &weights, &decoded)?))
+    }
 
+    fn encode_and_decode(
+        &self,
+        encoder: &BandEncoder<'_>,
+        weights: &[f32],
+    ) -> Result<(EncodedBand, Vec<f32>), Error> {
+        let target = Target::default();
+        let encoded = encoder.encode(target, weights);
         let whole = self.geometry(encoder.codec);
         let geometry = TrellisGeometry { rows: weights.len() / whole.cols, ..whole };
         let bytes = [&encoded.numbers[..], &encoded.row_data, &self.columns.to_bytes()].concat();
         let mut decoded = vec![0.0; weights.len()];
         TrellisMatrix::new(geometry, &bytes)?.decode(target, 0, &mut decoded)?;
-        Ok((encoded, Distortion::between(target, &weights, &decoded)?))
+        Ok((encoded, decoded))
     }
 }
 

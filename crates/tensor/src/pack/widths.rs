@@ -7,6 +7,7 @@ use std::fmt;
 use std::str::FromStr;
 
 use super::PackOptions;
+use super::harm::Verdict;
 use crate::pack::trellis::TrellisPlan;
 use crate::{DType, Entry, Error, Progress, Store, Trellis};
 
@@ -103,12 +104,12 @@ struct Widening {
     saved_harm: f64,
 }
 
-/// Sets the widths in `dtypes`, and names the matrices that have no sensitivity.
+/// Sets the widths in `verdicts`, and names the matrices that have no sensitivity.
 pub(super) fn choose(
     store: &Store,
     options: &PackOptions,
     bits: BitsPerWeight,
-    dtypes: &mut [DType],
+    verdicts: &mut [Verdict],
     progress: &dyn Progress,
 ) -> Result<Vec<String>, Error> {
     let mut candidates = Vec::new();
@@ -120,14 +121,16 @@ pub(super) fn choose(
             continue;
         }
         weights += entry.shape.count() as f64;
-        let Some(codec) = dtypes[index].trellis() else {
-            bytes += dtypes[index].size_of(entry.shape.count()) as u64;
-            misfits.push(index);
+        let Verdict { dtype, widened, .. } = verdicts[index];
+        let Some(codec) = dtype.trellis() else {
+            bytes += dtype.size_of(entry.shape.count()) as u64;
+            misfits.extend(widened.is_none().then_some(index));
             continue;
         };
-        let candidate = Candidate::new(index, entry, codec, options, progress)?;
+        let mut candidate = Candidate::new(index, entry, codec, options, progress)?;
+        candidate.widths.retain(|width| widened.is_none() || width.codec >= codec);
         bytes += candidate.widths[0].bytes;
-        dtypes[index] = DType::Trellis(candidate.widths[0].codec);
+        verdicts[index].dtype = DType::Trellis(candidate.widths[0].codec);
         candidates.push(candidate);
     }
     if weights == 0.0 {
@@ -141,9 +144,9 @@ pub(super) fn choose(
     }
 
     for Widening { index, from, to, .. } in best_first(&candidates) {
-        let widened = bytes - from.bytes + to.bytes;
-        if dtypes[index] == DType::Trellis(from.codec) && widened <= budget {
-            dtypes[index] = DType::Trellis(to.codec);
+        let widened = bytes + to.bytes - from.bytes;
+        if verdicts[index].dtype == DType::Trellis(from.codec) && widened <= budget {
+            verdicts[index].dtype = DType::Trellis(to.codec);
             bytes = widened;
         }
     }
@@ -151,9 +154,9 @@ pub(super) fn choose(
     for index in misfits {
         let entry = &store.entries()[index];
         let size = |dtype: DType| dtype.size_of(entry.shape.count()) as u64;
-        let widened = bytes - size(dtypes[index]) + size(DType::I8);
-        if entry.dtype != dtypes[index] && widened <= budget {
-            dtypes[index] = DType::I8;
+        let widened = bytes - size(verdicts[index].dtype) + size(DType::I8);
+        if entry.dtype != verdicts[index].dtype && widened <= budget {
+            verdicts[index].dtype = DType::I8;
             bytes = widened;
         }
     }

@@ -4,7 +4,8 @@ mod tensors;
 
 use std::path::PathBuf;
 
-use packmat_formats::{Format, edgetpu, gguf};
+use packmat_formats::side_files::GGUF_METADATA_FILE;
+use packmat_formats::{Format, edgetpu};
 use packmat_tensor::{Store, WeightFile, counted};
 use serde_json::{Value, json};
 
@@ -54,7 +55,7 @@ fn describe(format: Format, store: &Store, host: &dyn Host) -> anyhow::Result<Re
     let settings = Settings::of(store, host)?;
     // In a GGUF file, that side file is only packmat's way to carry the keys.
     let files =
-        store.files().filter(|&(name, _)| format != Format::Gguf || name != gguf::METADATA_FILE);
+        store.files().filter(|&(name, _)| format != Format::Gguf || name != GGUF_METADATA_FILE);
     let files: Vec<Attachment> =
         files.map(|(name, bytes)| Attachment { name: name.into(), bytes }).collect();
     let blobs: Vec<Attachment> =

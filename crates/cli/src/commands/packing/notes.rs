@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use packmat_codecs::trellis::MOST_COLS;
-use packmat_tensor::{DType, Misfit, PackReport, Packed, counted};
+use packmat_tensor::{DType, Harm, Misfit, PackReport, Packed, Widened, counted};
 
 pub(super) fn about(packed: &PackReport, is_calibrated: bool) -> Vec<String> {
     let tensors = &packed.tensors;
@@ -15,12 +15,12 @@ pub(super) fn about(packed: &PackReport, is_calibrated: bool) -> Vec<String> {
     let for_all = [
         trellis_misfits(tensors),
         block_misfits(tensors),
+        widened(tensors),
         wide(tensors),
         spared(tensors),
         requantized(tensors),
     ];
-    let for_each =
-        tensors.iter().flat_map(|tensor| [clipped(tensor), wiped_out(tensor), drowned(tensor)]);
+    let for_each = tensors.iter().flat_map(|tensor| [clipped(tensor), wiped_out(tensor)]);
     on_calibration.into_iter().chain(for_all).chain(for_each).flatten().collect()
 }
 
@@ -96,6 +96,33 @@ fn trellis_misfits(tensors: &[Packed]) -> Option<String> {
     ))
 }
 
+fn widened(tensors: &[Packed]) -> Option<String> {
+    let mut by_cause = BTreeMap::<_, Vec<&str>>::new();
+    for tensor in tensors {
+        if let Some(Widened { from, harm, .. }) = tensor.widened {
+            let cause = (harm, from.to_string(), tensor.dtype.to_string());
+            by_cause.entry(cause).or_default().push(tensor.source.name());
+        }
+    }
+    let describe = |((harm, from, to), names): (&(Harm, String, String), &Vec<&str>)| {
+        format!("{to} for {}, of which {from} {harm}", first_and_more(names))
+    };
+    let causes: Vec<String> = by_cause.iter().map(describe).collect();
+    (!causes.is_empty()).then(|| {
+        format!(
+            "given the smallest type that holds them, unless --tensor names another: {}",
+            causes.join("; ")
+        )
+    })
+}
+
+fn first_and_more(names: &[&str]) -> String {
+    match names.len() - 1 {
+        0 => format!("{:?}", names[0]),
+        more => format!("{:?} and {more} more", names[0]),
+    }
+}
+
 fn wide(tensors: &[Packed]) -> Option<String> {
     let is_wide = |tensor: &&Packed| tensor.dtype == DType::F64 && tensor.source.shape().len() >= 2;
     let name = tensors.iter().find(is_wide)?.source.name();
@@ -109,10 +136,7 @@ fn spared(tensors: &[Packed]) -> Option<String> {
             by_kind.entry(kind).or_default().push(tensor.source.name());
         }
     }
-    let describe = |(kind, names): (&_, &Vec<&str>)| match names.len() - 1 {
-        0 => format!("{:?} ({kind})", names[0]),
-        more => format!("{:?} and {more} more ({kind})", names[0]),
-    };
+    let describe = |(kind, names): (&_, &Vec<&str>)| format!("{} ({kind})", first_and_more(names));
     let kinds: Vec<String> = by_kind.iter().map(describe).collect();
     (!kinds.is_empty()).then(|| {
         format!(
@@ -149,22 +173,8 @@ fn wiped_out(tensor: &Packed) -> Option<String> {
     let distortion = tensor.distortion.filter(|_| tensor.is_wiped_out())?;
     let name = tensor.source.name();
     Some(format!(
-        "{name:?} is wiped out: {} cannot hold {:.0}% of its values beside its largest; pack with --tensor '{name}=keep'",
+        "{name:?} is wiped out: {} cannot hold {:.0}% of its values beside its largest; without --tensor it would get a wider type",
         tensor.dtype,
         100.0 * distortion.lost() as f64 / distortion.count() as f64
     ))
-}
-
-fn drowned(tensor: &Packed) -> Option<String> {
-    let name = tensor.source.name();
-    let smaller =
-        if tensor.source.dtype() == DType::F32 { ", or =f16 for half that size" } else { "" };
-    (tensor.drowned_columns > 0).then(|| {
-        format!(
-            "{} loses {} with hardly any variation in the embedding {name:?}; if that is tied to the output, it \
-             can harm the model more than all other tensors do; pack with --tensor '{name}=keep'{smaller}",
-            tensor.dtype,
-            counted(tensor.drowned_columns, "column")
-        )
-    })
 }

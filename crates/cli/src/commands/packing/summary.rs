@@ -88,6 +88,7 @@ fn tensor_json(tensor: &Packed) -> Value {
         "codec": tensor.dtype.to_string(),
         "bytes": tensor.bytes,
         "distortion": tensor.distortion.map(distortion_json),
+        "widened_from": tensor.widened.map(|widened| widened.from.to_string()),
         "kept_as": tensor.spared.map(|kind| kind.to_string()),
     })
 }

@@ -8,9 +8,7 @@ use super::cursor::{Cursor, put_string};
 use super::value::{self, Value};
 use super::{MAGIC, VERSION};
 use crate::Error;
-
-/// The side file that holds a store's [`Metadata`]. It is a GGUF file without tensors.
-pub const METADATA_FILE: &str = "gguf.metadata";
+use crate::side_files::GGUF_METADATA_FILE;
 
 const MAX_KEYS: usize = 65_536;
 
@@ -31,7 +29,7 @@ impl Metadata {
     pub fn of(store: &Store) -> Result<Option<Self>, Error> {
         let parse = |file: Bytes| Ok(Self::parse(&file, &mut Cursor::new(&file))?.0);
         store
-            .file(METADATA_FILE)?
+            .file(GGUF_METADATA_FILE)?
             .map(parse)
             .transpose()
             .map_err(|error: Error| store.locate(error))
@@ -50,7 +48,7 @@ impl Metadata {
                     .extend(self.get(key).map(|text| (key.clone(), text.to_string())));
             }
         }
-        store.insert_file(METADATA_FILE, Bytes::new(self.header(0)));
+        store.insert_file(GGUF_METADATA_FILE, Bytes::new(self.header(0)));
     }
 
     /// The keys, in order.

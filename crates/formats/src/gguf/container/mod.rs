@@ -2,6 +2,7 @@
 
 mod cursor;
 mod metadata;
+mod origins;
 mod read;
 mod split;
 mod types;
@@ -9,7 +10,7 @@ mod value;
 mod write;
 
 pub(super) use cursor::Cursor;
-pub use metadata::{METADATA_FILE, Metadata};
+pub use metadata::Metadata;
 pub use read::read;
 pub(crate) use split::open;
 pub(super) use types::has_type;

@@ -4,7 +4,7 @@ use packmat_tensor::{Bytes, DType, Entry, MAX_RANK, Shape, Store};
 
 use super::cursor::Cursor;
 use super::split::SplitPart;
-use super::{ALIGNMENT_KEY, Metadata, USUAL_ALIGNMENT, Value, types};
+use super::{ALIGNMENT_KEY, Metadata, USUAL_ALIGNMENT, Value, origins, types};
 use crate::{Error, ErrorKind, Format};
 
 const MAX_TENSORS: usize = 1 << 20;
@@ -47,7 +47,8 @@ impl Contents {
         Error::check_limit("the number of tensors", count, MAX_TENSORS)?;
         let listed =
             (0..count).map(|_| Listed::read(&mut cursor)).collect::<Result<Vec<_>, _>>()?;
-        let data_start = cursor.position().next_multiple_of(alignment(&metadata)?) as u64;
+        let alignment = alignment(&metadata)?;
+        let data_start = cursor.position().next_multiple_of(alignment) as u64;
 
         // No bytes are given out twice, so that a small file cannot pose as a huge model.
         let holders = listed.iter().filter(|tensor| tensor.shape.count() > 0);
@@ -56,16 +57,44 @@ impl Contents {
         let entry = |tensor: &Listed<'_>| {
             let next = starts.get(starts.partition_point(|&start| start < tensor.offset) + 1);
             let room = next.map(|next| next - tensor.offset);
-            tensor.entry(file, data_start, room).map_err(|error| error.in_tensor(tensor.name))
+            let entry = tensor
+                .entry(file, data_start, room)
+                .map_err(|error| error.in_tensor(tensor.name))?;
+            let rest = (file.len() as u64).saturating_sub(data_start.saturating_add(tensor.offset));
+            check_gap(&entry, room, rest, alignment).map(|()| entry)
         };
         Ok(Self { entries: listed.iter().map(entry).collect::<Result<_, _>>()?, metadata })
     }
 
     pub(super) fn into_store(self) -> Result<Store, Error> {
-        let mut store = Store::default().with_entries(self.entries)?;
-        self.metadata.attach_to(&mut store);
-        Ok(store)
+        let (entries, metadata) = origins::restore(self.entries, &self.metadata)?;
+        let mut store = Store::default().with_entries(entries)?;
+        metadata.attach_to(&mut store);
+        Ok(store.with_inputs_first_marked(|_| false))
     }
+}
+
+/// Tensors follow one another without gaps, so one is the sign of a changed type or shape. `room` is
+/// the distance to the next tensor, and `rest` that to the end of the file.
+fn check_gap(entry: &Entry, room: Option<u64>, rest: u64, alignment: usize) -> Result<(), Error> {
+    let count = entry.shape().count();
+    let padded =
+        |dtype: DType| (dtype.size_of(count) as u64).checked_next_multiple_of(alignment as u64);
+    if count == 0 || entry.dtype() == DType::Unknown || padded(entry.dtype()) >= room.or(Some(rest))
+    {
+        return Ok(());
+    }
+    // Any bytes may follow the last tensor, unless they are just those that another type would take.
+    if room.is_none() && types::all().all(|other| padded(other) != Some(rest)) {
+        return Ok(());
+    }
+    Err(entry.locate(Error::invalid(format!(
+        "as {} {} it takes {} bytes, but it has {}: the file is damaged",
+        entry.dtype(),
+        entry.shape(),
+        entry.stored_bytes(),
+        room.unwrap_or(rest)
+    ))))
 }
 
 /// ggml wants a power of two, and the specification a multiple of 8.

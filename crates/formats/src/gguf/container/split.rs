@@ -80,7 +80,9 @@ pub(crate) fn open(path: &Path, options: &OpenOptions) -> Result<Store, Error> {
         let message = format!("its parts hold {found} tensors, but should hold {}", part.tensors);
         return Err(Error::invalid(message));
     }
-    whole.into_store()
+    let mut store = whole.into_store()?;
+    store.add_sources((0..part.count).flat_map(|index| part.sibling(path, index)));
+    Ok(store)
 }
 
 fn open_part(path: &Path, expected: SplitPart, options: &OpenOptions) -> Result<Contents, Error> {

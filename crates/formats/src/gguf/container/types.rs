@@ -14,6 +14,10 @@ const PLAIN: [(u32, DType); 8] = [
     (30, DType::Bf16),
 ];
 
+pub(super) fn all() -> impl Iterator<Item = DType> {
+    PLAIN.iter().map(|&(_, dtype)| dtype).chain(Ggml::ALL.iter().copied().map(DType::Ggml))
+}
+
 pub(super) fn dtype_of(id: u32) -> Option<DType> {
     let plain = PLAIN.iter().find(|&&(known, _)| known == id).map(|&(_, dtype)| dtype);
     plain.or_else(|| Ggml::from_id(id).map(DType::Ggml))

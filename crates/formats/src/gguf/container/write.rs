@@ -8,7 +8,7 @@ use packmat_tensor::{
 };
 
 use super::cursor::put_string;
-use super::{ALIGNMENT_KEY, Metadata, SPLIT_PREFIX, USUAL_ALIGNMENT, Value, types};
+use super::{ALIGNMENT_KEY, Metadata, SPLIT_PREFIX, USUAL_ALIGNMENT, Value, origins, types};
 use crate::Error;
 
 const MOST_NAME_BYTES: usize = 63;
@@ -28,11 +28,18 @@ pub fn pack(
     options: &PackOptions,
     progress: &dyn Progress,
 ) -> Result<PackReport, Error> {
-    let plan = PackPlan::new(store, options, progress)?;
-    let mut header = all_metadata(store)?.header(store.entries().len());
+    let mut options = options.clone();
+    options.widen_only_to(types::has_type);
+    let plan = PackPlan::new(store, &options, progress)?;
+    let choices = plan.choices().collect::<Result<Vec<_>, _>>()?;
+    let mut metadata = all_metadata(store)?;
+    origins::record(&choices, &mut metadata);
+    let mut header = metadata.header(choices.len());
     let mut data_bytes = 0;
-    for (entry, dtype) in plan.tensors() {
-        list_tensor(entry, dtype, options, data_bytes, &mut header)
+    for choice in &choices {
+        let entry = choice.entry();
+        let dtype = choice.dtype();
+        list_tensor(entry, dtype, &options, data_bytes, &mut header)
             .map_err(|error| entry.locate(error))?;
         data_bytes += dtype.size_of(entry.shape().count()).next_multiple_of(USUAL_ALIGNMENT) as u64;
     }
@@ -41,8 +48,8 @@ pub fn pack(
     out.write_all(&header)?;
 
     let mut tensors = Vec::new();
-    for (entry, dtype) in plan.tensors() {
-        let packed = plan.write_dense(entry, dtype, |piece| Ok(out.write_all(piece)?))?;
+    for choice in &choices {
+        let packed = plan.write_dense(choice, |piece| Ok(out.write_all(piece)?))?;
         out.write_all(padding(packed.bytes))?;
         tensors.push(packed);
     }

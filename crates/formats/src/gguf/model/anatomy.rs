@@ -2,9 +2,9 @@
 
 use packmat_tensor::{Entry, Tensor};
 
-use crate::Error;
 use crate::gather::gather;
 use crate::transformer::{Config, Family, RopePairs};
+use crate::{Error, text_model};
 
 pub(in crate::gguf) const EMBEDDING: &str = "token_embd.weight";
 pub(in crate::gguf) const OUTPUT: &str = "output.weight";
@@ -20,7 +20,7 @@ const MATRICES: [(&str, &str); 7] = [
     ("mlp.down_proj", "ffn_down"),
 ];
 const TABLES: [(&str, &str); 2] =
-    [("model.embed_tokens.weight", EMBEDDING), ("lm_head.weight", OUTPUT)];
+    [(text_model::EMBEDDING, EMBEDDING), (text_model::OUTPUT, OUTPUT)];
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Role {
@@ -122,11 +122,12 @@ fn layer_parts(config: &Config) -> impl Iterator<Item = Part> {
 /// llama.cpp's name for a matrix of any of the architectures.
 pub(in crate::gguf) fn gguf_name(name: &str) -> Option<String> {
     let name = name.replacen("language_model.", "", 1);
-    if let Some((_, gguf)) = TABLES.iter().find(|(hugging_face, _)| *hugging_face == name) {
+    let name = name.strip_prefix("model.").unwrap_or(&name);
+    let is_named = |hugging_face: &str| hugging_face.trim_start_matches("model.") == name;
+    if let Some((_, gguf)) = TABLES.iter().find(|(hugging_face, _)| is_named(hugging_face)) {
         return Some((*gguf).into());
     }
-    let (layer, module) =
-        name.strip_prefix("model.layers.")?.strip_suffix(".weight")?.split_once('.')?;
+    let (layer, module) = name.strip_prefix("layers.")?.strip_suffix(".weight")?.split_once('.')?;
     let (_, gguf) = MATRICES.iter().find(|(hugging_face, _)| *hugging_face == module)?;
     Some(format!("blk.{layer}.{gguf}.weight"))
 }

@@ -5,12 +5,14 @@ use std::collections::HashSet;
 use packmat_tensor::{Entry, Store, Tensor};
 
 use super::anatomy::{GEMMA_NORM_BASE, Role, parts, shifted_vector, with_rows_for};
-use super::{Architecture, ROPE_DIVISORS, description, write_settings};
+use super::pooling::Pooling;
+use super::{Architecture, EMBEDDING, OUTPUT, ROPE_DIVISORS, description, write_settings};
 use crate::Error;
 use crate::conversion::listed;
 use crate::gguf::tokenizer;
 use crate::side_files::{CONFIG_FILE, GENERATION_FILE};
-use crate::transformer::{self, Config, RopePairs, Scaling};
+use crate::text_model::{self, Tables};
+use crate::transformer::{Config, RopePairs, Scaling};
 
 pub(in crate::gguf) struct Converted {
     /// With its metadata, and without side files.
@@ -26,18 +28,30 @@ pub(in crate::gguf) fn from_checkpoint(
     architecture: Architecture,
     source: &Store,
 ) -> Result<Converted, Error> {
-    let config = Config::of(source)?;
-    let mut notes = config.notes.clone();
+    let mut config = Config::of(source)?;
+    let mut notes = Vec::new();
     let mut metadata = write_settings::metadata(architecture, &config, &mut notes)?;
     // A tensor that is gathered from another could not check that one's checksum.
     source.verify_checksums()?;
 
+    let pooling = Pooling::of_checkpoint(source)?;
+    // A model that embeds texts has no use for an output matrix, and is often saved without one.
+    let lacks_head = pooling.is_some() && text_model::find(source, text_model::OUTPUT).is_none();
+    let tables = Tables::of(source, config.tied_output || lacks_head)?;
+    config.tied_output = tables.are_tied();
+
     let mut store = Store::default();
     let mut renamed = Vec::new();
-    let mut used = HashSet::new();
+    let stored_tables =
+        [text_model::EMBEDDING, text_model::OUTPUT].map(|name| text_model::find(source, name));
+    let mut used: HashSet<&str> = stored_tables.into_iter().flatten().map(Entry::name).collect();
     for part in parts(&config) {
-        let original =
-            transformer::tensor(source, &part.hugging_face)?.expect_shape(&part.shape)?;
+        let original = match part.gguf.as_str() {
+            EMBEDDING => tables.embedding,
+            OUTPUT => tables.output,
+            _ => text_model::tensor(source, &part.hugging_face)?,
+        };
+        original.expect_shape(&part.shape)?;
         used.insert(original.name());
         if !original.is_real() {
             let message =
@@ -75,6 +89,10 @@ pub(in crate::gguf) fn from_checkpoint(
     }
     let mut absorbed = tokenizer::describe(source, &config, &mut metadata, &mut notes)?;
     absorbed.push(CONFIG_FILE.into());
+    if let Some((pooling, files)) = pooling {
+        pooling.write(architecture, &mut metadata);
+        absorbed.extend(files);
+    }
     if source.file(GENERATION_FILE)?.is_some() {
         notes.push(format!("of {GENERATION_FILE}, only the end tokens are kept"));
         absorbed.push(GENERATION_FILE.into());

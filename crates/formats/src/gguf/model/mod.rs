@@ -2,29 +2,39 @@
 
 mod anatomy;
 mod from_checkpoint;
+mod pooling;
 mod read_settings;
 mod to_checkpoint;
+mod unknown_keys;
 mod write_settings;
 
 pub(super) use anatomy::{EMBEDDING, OUTPUT, gguf_name, hugging_face_name};
 pub(super) use from_checkpoint::{Converted, from_checkpoint};
+pub(super) use read_settings::add_llama_cpps_bases;
 pub use to_checkpoint::{in_place, to_hugging_face};
 
 use std::collections::BTreeMap;
 
 use packmat_tensor::Store;
 
-use super::METADATA_FILE;
+use crate::side_files::{CONFIG_FILE, GGUF_METADATA_FILE};
 use crate::transformer::Family;
 
 const MOST_LAYERS: usize = 512;
-const ARCHITECTURE_KEY: &str = "general.architecture";
+pub(super) const ARCHITECTURE_KEY: &str = "general.architecture";
 /// The tensor that holds [`Scaling::Divisors`](crate::transformer::Scaling::Divisors).
 const ROPE_DIVISORS: &str = "rope_freqs.weight";
 
 /// Whether `store` came from a GGUF file, and holds a language model under llama.cpp's names.
 pub fn is_model(store: &Store) -> bool {
-    store.get(EMBEDDING).is_ok() && store.files().any(|(name, _)| name == METADATA_FILE)
+    store.get(EMBEDDING).is_ok() && store.files().any(|(name, _)| name == GGUF_METADATA_FILE)
+}
+
+/// Whether the tensors of `store` are those of a GGUF file. A folder that was unpacked from one may have
+/// kept its [`GGUF_METADATA_FILE`] when it got a checkpoint's weights.
+pub fn describes_tensors(store: &Store) -> bool {
+    let has = |file: &str| store.files().any(|(name, _)| name == file);
+    is_model(store) || has(GGUF_METADATA_FILE) && !has(CONFIG_FILE)
 }
 
 /// The strings that say what a model is, such as its name and its licence. Both forms keep them.

@@ -3,13 +3,19 @@
 use packmat_tensor::Store;
 use serde_json::{Value, json};
 
-use super::{ARCHITECTURES, Architecture, EMBEDDING, MOST_LAYERS, OUTPUT, ROPE_DIVISORS};
+use super::{
+    ARCHITECTURES, Architecture, EMBEDDING, MOST_LAYERS, OUTPUT, ROPE_DIVISORS, unknown_keys,
+};
 use crate::Error;
 use crate::gguf::Metadata;
 use crate::gguf::keys::Keys;
 use crate::transformer::{Attention, Family, Scaling};
 
 const USUAL_BASE: f64 = 10_000.0;
+/// llama.cpp's key for the base of the full layers, and ollama's.
+const BASE_KEYS: [&str; 2] = ["rope.freq_base", "rope.global.freq_base"];
+/// The same for the sliding layers.
+const SLIDING_BASE_KEYS: [&str; 2] = ["rope.freq_base_swa", "rope.local.freq_base"];
 
 pub(super) fn config(metadata: &Metadata, store: &Store) -> Result<Value, Error> {
     let name: String = Keys::new(metadata, "general").required("architecture")?;
@@ -42,7 +48,9 @@ pub(super) fn config(metadata: &Metadata, store: &Store) -> Result<Value, Error>
     let layers = size("block_count")?;
     Error::check_limit("its number of layers", layers as u64, MOST_LAYERS)?;
     let context = size("context_length")?;
-    let base = keys.optional("rope.freq_base")?.unwrap_or(USUAL_BASE);
+    let base = rope_base(&keys, BASE_KEYS)?;
+    let query_divisor = architecture.query_divisor(layers, model_dim, heads, head_dim);
+    unknown_keys::refuse(metadata, &name, head_dim, (query_divisor as f64).sqrt().recip())?;
 
     let mut config = json!({
         "architectures": [architecture.class],
@@ -73,13 +81,41 @@ pub(super) fn config(metadata: &Metadata, store: &Store) -> Result<Value, Error>
         config["mlp_bias"] = has_bias(".ffn_").into();
     }
     if architecture.family == Family::Gemma3 {
-        config["query_pre_attn_scalar"] =
-            architecture.query_divisor(layers, model_dim, heads, head_dim).into();
+        config["query_pre_attn_scalar"] = query_divisor.into();
         add_gemma_settings(&keys, layers, &mut config)?;
     } else {
         config["hidden_act"] = "silu".into();
+        // Programs disagree on whether such a model has a window, but not about shorter texts.
+        let window = size_or("attention.sliding_window", 0)?;
+        if (1..context).contains(&window) {
+            config["max_position_embeddings"] = window.into();
+        }
     }
     Ok(config)
+}
+
+fn rope_base(keys: &Keys<'_>, [first, second]: [&str; 2]) -> Result<f64, Error> {
+    match (keys.optional::<f64>(first)?, keys.optional(second)?) {
+        (Some(one), Some(other)) if one != other => {
+            Err(Error::invalid(format!("its {first} is {one}, but its {second} is {other}")))
+        }
+        (one, other) => Ok(one.or(other).unwrap_or(USUAL_BASE)),
+    }
+}
+
+/// Gives the bases that only ollama's keys hold llama.cpp's keys too, which would otherwise assume
+/// others. It tells whether there were any.
+pub(in crate::gguf) fn add_llama_cpps_bases(metadata: &mut Metadata) -> bool {
+    let mut added = false;
+    for [theirs, ollamas] in
+        [BASE_KEYS, SLIDING_BASE_KEYS].map(|keys| keys.map(|key| format!("gemma3.{key}")))
+    {
+        if let (None, Some(base)) = (metadata.get(&theirs), metadata.get(&ollamas)) {
+            metadata.insert(&theirs, base);
+            added = true;
+        }
+    }
+    added
 }
 
 fn add_gemma_settings(keys: &Keys<'_>, layers: usize, config: &mut Value) -> Result<(), Error> {
@@ -98,8 +134,7 @@ fn add_gemma_settings(keys: &Keys<'_>, layers: usize, config: &mut Value) -> Res
     let kind =
         |&is_sliding: &bool| if is_sliding { Attention::Sliding } else { Attention::Full }.name();
     config["layer_types"] = is_sliding.iter().map(kind).collect();
-    config["rope_local_base_freq"] =
-        keys.optional("rope.freq_base_swa")?.unwrap_or(USUAL_BASE).into();
+    config["rope_local_base_freq"] = rope_base(keys, SLIDING_BASE_KEYS)?.into();
     config["final_logit_softcapping"] =
         keys.optional::<f64>("final_logit_softcapping")?.filter(|&cap| cap > 0.0).into();
     config["hidden_activation"] = "gelu_pytorch_tanh".into();

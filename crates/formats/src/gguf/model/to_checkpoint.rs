@@ -5,9 +5,10 @@ use std::collections::HashSet;
 use packmat_tensor::{Bytes, DType, Entry, Store, Tensor};
 
 use super::anatomy::{GEMMA_NORM_BASE, Part, Role, parts, shifted_vector, with_rows_for};
+use super::pooling::Pooling;
 use super::{EMBEDDING, ROPE_DIVISORS, description, read_settings};
 use crate::gguf::{Metadata, tokenizer};
-use crate::side_files::CONFIG_FILE;
+use crate::side_files::{CONFIG_FILE, TOKENIZER_FILE};
 use crate::transformer::{Config, Family, RopePairs};
 use crate::{Error, gather};
 
@@ -51,7 +52,10 @@ fn convert(source: &Store, pairs: RopePairs) -> Result<(Store, Config), Error> {
     store.metadata_mut().insert("format".into(), "pt".into());
     let notes = tokenizer::restore(&metadata, &mut settings, &mut store)?;
     store.insert_file(CONFIG_FILE, Bytes::new(format!("{settings:#}\n")));
-    let mut config = Config::of(&store).map_err(|error| {
+    // The end tokens are all in the configs, so the tokenizer need not be parsed for them.
+    let mut configs = store.clone();
+    configs.remove_file(TOKENIZER_FILE)?;
+    let mut config = Config::of(&configs).map_err(|error| {
         Error::invalid(format!(
             "its keys do not describe a model; in Hugging Face's terms, {error}"
         ))
@@ -59,6 +63,7 @@ fn convert(source: &Store, pairs: RopePairs) -> Result<(Store, Config), Error> {
     if config.family == Family::Llama {
         config.pairs = pairs;
     }
+    Pooling::restore(&metadata, config.model_dim, &mut store)?;
 
     source.verify_checksums()?;
     let mut finder =
@@ -103,15 +108,13 @@ impl<'a> Finder<'a> {
                 (None, _) => return Err(missing),
             },
         };
-        // Matrices of 4-bit floats may have a scale beside them.
-        match part.gguf.strip_suffix(".weight").map(|module| self.take(&format!("{module}.scale")))
-        {
-            Some(Ok(scale)) => {
-                let scale = entry.scale() * scale.clone().reshaped([])?.to_f32()?[0];
-                entry.with_scale(scale)
-            }
-            _ => Ok(entry),
-        }
+        let Some(module) = part.gguf.strip_suffix(".weight") else { return Ok(entry) };
+        // Matrices of 4-bit floats may have two scales beside them. That of the inputs serves only an
+        // engine that rounds those to 4 bits too.
+        self.used.insert(format!("{module}.input_scale"));
+        let Ok(scale) = self.take(&format!("{module}.scale")) else { return Ok(entry) };
+        let scale = entry.scale() * scale.clone().reshaped([])?.to_f32()?[0];
+        entry.with_scale(scale)
     }
 
     fn take(&mut self, name: &str) -> Result<&'a Entry, Error> {

@@ -119,7 +119,6 @@ fn check(architecture: Architecture, config: &Config) -> Result<(), Error> {
             matches!(family, Family::Qwen3 | Family::Gemma3) && biases.attention_output,
             "it has attention_bias",
         ),
-        (!is_gemma && config.logit_cap.is_some(), "it has final_logit_softcapping"),
         (
             !is_gemma && any_layer(&|layer| layer.rope != layers[0].rope),
             "its layers differ in their rope",

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use serde_json::Value;
 
-use super::{Collector, Kind, Method, SPACE, Splitting, TOKENIZER_FILE, Token};
+use super::{Collector, Difference, Kind, Method, SPACE, Splitting, TOKENIZER_FILE, Token};
 use crate::Error;
 
 fn refusal(what: impl std::fmt::Display) -> Error {
@@ -20,7 +20,7 @@ fn damaged(part: &str) -> Error {
 pub(super) fn read(
     tokenizer: &Value,
     collector: &mut Collector,
-    notes: &mut Vec<String>,
+    differences: &mut Vec<Difference>,
 ) -> Result<Method, Error> {
     let model = &tokenizer["model"];
     if !model["merges"].is_array() {
@@ -50,12 +50,21 @@ pub(super) fn read(
         );
     }
 
+    let is_set = |name: &&&str| ![Value::Null, "".into(), 0.0.into()].contains(&model[**name]);
+    if let Some(name) =
+        ["continuing_subword_prefix", "end_of_word_suffix", "dropout"].iter().find(is_set)
+    {
+        return Err(refusal(format_args!("its model sets {name}")));
+    }
     let method = if has_bytes {
-        if !steps(&tokenizer["pre_tokenizer"], "pretokenizers").iter().all(only_marks_spaces) {
-            return Err(refusal("its pre_tokenizer does more than SentencePiece"));
+        differences.extend(check_spaces(tokenizer, &collector.tokens)?);
+        let pre_tokenizers = steps(&tokenizer["pre_tokenizer"], "pretokenizers");
+        if pre_tokenizers.iter().any(|step| step["prepend_scheme"] == "first") {
+            differences.push(Difference::SpaceOnlyAtTheStart);
         }
         Method::SentencePiece { adds_space: adds_space(tokenizer) }
     } else {
+        check_bytes(tokenizer)?;
         let splitting = Splitting::of(tokenizer).ok_or_else(|| {
             refusal("its pre_tokenizer is none of those that packmat knows llama.cpp's name for")
         })?;
@@ -67,25 +76,79 @@ pub(super) fn read(
     }
     let minds_its_neighbours =
         |added: &&Value| ["lstrip", "rstrip", "single_word"].iter().any(|flag| added[flag] == true);
-    if let Some(added) =
-        tokenizer["added_tokens"].as_array().into_iter().flatten().find(minds_its_neighbours)
-    {
-        notes.push(format!(
-            "GGUF cannot say that tokens such as {} strip spaces or match only whole words, so llama.cpp splits the text around them differently",
-            added["content"]
-        ));
+    let minding =
+        || tokenizer["added_tokens"].as_array().into_iter().flatten().filter(minds_its_neighbours);
+    // A word that was added to the vocabulary occurs in ordinary text, but a mark such as `<think>` does not.
+    let is_word = |added: &&Value| {
+        let text = added["content"].as_str().unwrap_or_default();
+        added["special"] != true && !text.starts_with(['<', '['])
+    };
+    if let Some(word) = minding().find(is_word) {
+        let text = &word["content"];
+        return Err(refusal(format_args!(
+            "its token {text} strips spaces or matches only whole words"
+        )));
     }
+    differences.extend(
+        minding().next().map(|added| Difference::StrippedSpaces(added["content"].to_string())),
+    );
     for step in steps(&tokenizer["normalizer"], "normalizers") {
         match step["type"].as_str() {
             None => {}
             Some(_) if has_bytes && only_marks_spaces(step) => {}
-            Some("NFC") => notes.push(
-                "llama.cpp does not normalize text to NFC, so it splits text with separate accents differently".into(),
-            ),
+            Some("NFC") => differences.push(Difference::ComposedAccents),
             Some(other) => return Err(refusal(format_args!("it has the normalizer {other}"))),
         }
     }
     Ok(method)
+}
+
+/// Fails unless a tokenizer with byte tokens treats spaces as SentencePiece does.
+fn check_spaces(tokenizer: &Value, tokens: &[Token]) -> Result<Option<Difference>, Error> {
+    let pre_tokenizers = steps(&tokenizer["pre_tokenizer"], "pretokenizers");
+    if !pre_tokenizers.iter().all(only_marks_spaces) {
+        return Err(refusal("its pre_tokenizer does more than SentencePiece"));
+    }
+    let mut all = steps(&tokenizer["normalizer"], "normalizers").iter().chain(pre_tokenizers);
+    if !all.any(|step| step["type"] == "Replace" || step["type"] == "Metaspace") {
+        if tokenizer["model"]["merges"].as_array().is_some_and(Vec::is_empty) {
+            return Ok(Some(Difference::Untrained));
+        }
+        return Err(refusal(format_args!(
+            "no normalizer or pre_tokenizer writes its spaces as {SPACE}"
+        )));
+    }
+    let splits =
+        pre_tokenizers.iter().any(|step| step["type"] == "Metaspace" && step["split"] != false);
+    let spans_a_space =
+        |token: &&Token| token.score > Collector::LAST_SCORE && token.text.rfind(SPACE) > Some(0);
+    match tokens.iter().filter(|_| splits).find(spans_a_space) {
+        Some(Token { text, .. }) => Err(refusal(format_args!(
+            "it splits a text at each space, where llama.cpp would make the token {text:?}"
+        ))),
+        None => Ok(None),
+    }
+}
+
+/// Fails unless a tokenizer without byte tokens spells a text in bytes itself.
+fn check_bytes(tokenizer: &Value) -> Result<(), Error> {
+    let pre_tokenizers = steps(&tokenizer["pre_tokenizer"], "pretokenizers");
+    if !pre_tokenizers.iter().any(|step| step["type"] == "ByteLevel") {
+        return Err(refusal(
+            "it has neither byte tokens nor a ByteLevel step in its pre_tokenizer",
+        ));
+    }
+    // Without a token for the unknown, both programs drop a byte that the vocabulary lacks. The 256
+    // bytes are spelled as the visible characters of Latin-1, and the 68 that follow those.
+    let model = &tokenizer["model"];
+    let spellings = ('!'..='~').chain('\u{A1}'..='\u{AC}').chain('\u{AE}'..='\u{143}');
+    let mut lacking = spellings.filter(|spelling| model["vocab"][spelling.to_string()].is_null());
+    match lacking.next().filter(|_| !model["unk_token"].is_null()) {
+        Some(spelling) => Err(refusal(format_args!(
+            "it lacks the byte {spelling:?}, which llama.cpp would drop in place of giving the unk_token"
+        ))),
+        None => Ok(()),
+    }
 }
 
 fn index(id: &Value) -> Option<usize> {

@@ -8,6 +8,8 @@
 //!
 //! `special_tokens` and `templates` add what lies in further files.
 
+mod difference;
+mod end_tokens;
 mod from_json;
 mod sentencepiece;
 mod special_tokens;
@@ -16,6 +18,7 @@ mod templates;
 mod to_json;
 mod vocabulary_keys;
 
+use difference::Difference;
 use packmat_tensor::{Bytes, Store};
 use serde_json::{Map, Value, json};
 use special_tokens::SpecialTokens;
@@ -23,15 +26,18 @@ use splitting::Splitting;
 
 use super::Metadata;
 use super::keys::Keys;
-use crate::side_files::{SENTENCEPIECE_FILE, TOKENIZER_FILE, TOKENIZER_SETTINGS_FILE};
+use crate::side_files::{
+    ADDED_TOKENS_FILE, SENTENCEPIECE_FILE, SPECIAL_TOKENS_FILE, TOKENIZER_FILE,
+    TOKENIZER_SETTINGS_FILE,
+};
 use crate::transformer::Config;
 use crate::{Error, ErrorKind, json};
 
-const SPECIAL_FILE: &str = "special_tokens_map.json";
-const ADDED_FILE: &str = "added_tokens.json";
 /// Files that say again what tokenizer.json says.
 const REDUNDANT_FILES: [&str; 2] = ["vocab.json", "merges.txt"];
 const PREFIX: &str = "tokenizer.ggml";
+/// Its key `json` holds a whole tokenizer.json, which llama.cpp ignores.
+const WHOLE_PREFIX: &str = "tokenizer.huggingface";
 /// What SentencePiece writes for a space.
 const SPACE: &str = "\u{2581}";
 
@@ -152,13 +158,17 @@ pub(super) fn describe(
     let parse = |name: &str| -> Result<Option<Value>, Error> {
         source.file(name)?.map(|file| json::parse(name, &file)).transpose()
     };
-    let [settings, special, added] = [TOKENIZER_SETTINGS_FILE, SPECIAL_FILE, ADDED_FILE].map(parse);
+    let [settings, special, added] =
+        [TOKENIZER_SETTINGS_FILE, SPECIAL_TOKENS_FILE, ADDED_TOKENS_FILE].map(parse);
     let settings = with_older_files(settings?, special?, added?);
     let tokenizer = parse(TOKENIZER_FILE)?;
     let mut collector = Collector::new(config.vocabulary);
+    let mut differences = Vec::new();
     let method = match (&tokenizer, source.file(SENTENCEPIECE_FILE)?) {
-        (Some(tokenizer), _) => from_json::read(tokenizer, &mut collector, notes)?,
-        (None, Some(file)) => sentencepiece::read(&file, &settings, &mut collector)?,
+        (Some(tokenizer), _) => from_json::read(tokenizer, &mut collector, &mut differences)?,
+        (None, Some(file)) => {
+            sentencepiece::read(&file, &settings, &mut collector, &mut differences)?
+        }
         (None, None) => {
             notes
                 .push(format!("it has no {TOKENIZER_FILE}, so llama.cpp will take only token ids"));
@@ -180,15 +190,26 @@ pub(super) fn describe(
         &vocabulary,
         config,
         &settings,
-        &tokenizer.unwrap_or_default(),
-    );
+        tokenizer.as_ref().unwrap_or(&Value::Null),
+    )?;
     vocabulary.write(metadata)?;
-    special.write(metadata, notes);
+    special.write(metadata);
+    if let Some(tokenizer) =
+        tokenizer.filter(|_| differences.iter().any(Difference::is_lost_in_the_keys))
+    {
+        metadata.insert(&format!("{WHOLE_PREFIX}.json"), tokenizer.to_string());
+    }
+    notes.extend(differences.iter().map(Difference::to_string));
     let mut absorbed = templates::write(source, &settings, metadata)?;
-    let files =
-        [TOKENIZER_FILE, SENTENCEPIECE_FILE, TOKENIZER_SETTINGS_FILE, SPECIAL_FILE, ADDED_FILE]
-            .into_iter()
-            .chain(REDUNDANT_FILES);
+    let files = [
+        TOKENIZER_FILE,
+        SENTENCEPIECE_FILE,
+        TOKENIZER_SETTINGS_FILE,
+        SPECIAL_TOKENS_FILE,
+        ADDED_TOKENS_FILE,
+    ]
+    .into_iter()
+    .chain(REDUNDANT_FILES);
     absorbed.extend(files.map(String::from));
     Ok(absorbed)
 }
@@ -200,7 +221,7 @@ pub(super) fn restore(
     store: &mut Store,
 ) -> Result<Vec<String>, Error> {
     let keys = Keys::new(metadata, PREFIX);
-    let whole: Option<String> = Keys::new(metadata, "tokenizer.huggingface").optional("json")?;
+    let whole: Option<String> = Keys::new(metadata, WHOLE_PREFIX).optional("json")?;
     let tokens = vocabulary_keys::read_tokens(&keys)?;
     let method = match vocabulary_keys::read_method(&keys) {
         Err(error) if !matches!(error.kind(), ErrorKind::Unsupported(_)) => return Err(error),

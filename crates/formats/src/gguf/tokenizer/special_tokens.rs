@@ -4,7 +4,7 @@ use packmat_tensor::{Bytes, Store};
 use serde_json::{Value, json};
 
 use super::from_json::steps;
-use super::{Kind, Method, PREFIX, Token, Vocabulary, templates};
+use super::{Kind, Method, PREFIX, Token, Vocabulary, end_tokens, templates};
 use crate::Error;
 use crate::gguf::Metadata;
 use crate::gguf::keys::Keys;
@@ -13,9 +13,8 @@ use crate::transformer::Config;
 
 /// The keys of the tokens that end a text, the main one first.
 const END_KEYS: [&str; 3] = ["eos_token_id", "eot_token_id", "eom_token_id"];
-/// llama.cpp also stops at these, whatever the keys say.
-const USUAL_ENDS: [&str; 5] =
-    ["<|im_end|>", "<|eot_id|>", "<|eom_id|>", "<|endoftext|>", "<end_of_turn>"];
+/// ollama lists them all under this key.
+const END_LIST_KEY: &str = "eos_token_ids";
 
 pub(super) struct SpecialTokens {
     start: Option<u32>,
@@ -34,7 +33,7 @@ impl SpecialTokens {
         config: &Config,
         settings: &Value,
         tokenizer: &Value,
-    ) -> Self {
+    ) -> Result<Self, Error> {
         let tokens = &vocabulary.tokens;
         let id_of = |text: &Value| {
             let text = text.get("content").unwrap_or(text).as_str()?;
@@ -49,6 +48,7 @@ impl SpecialTokens {
             .filter(|id| exists(id) && !ends.contains(id))
             .collect();
         ends.extend(further);
+        let ends = for_the_keys(ends, tokens)?;
 
         let processors = steps(&tokenizer["post_processor"], "processors");
         let template = processors.iter().find_map(|step| step["single"].as_array());
@@ -62,7 +62,7 @@ impl SpecialTokens {
         let adds_end = added_last.is_some() && added_last == ends.first().copied();
         let unknown =
             tokens.iter().position(|token| token.kind == Kind::Unknown).map(|id| id as u32);
-        Self {
+        Ok(Self {
             start,
             ends,
             unknown: id_of(&settings["unk_token"]).or(unknown),
@@ -70,10 +70,10 @@ impl SpecialTokens {
             adds_start: start.is_some()
                 && settings["add_bos_token"].as_bool().unwrap_or(adds_start),
             adds_end: settings["add_eos_token"].as_bool().unwrap_or(adds_end),
-        }
+        })
     }
 
-    pub(super) fn write(&self, metadata: &mut Metadata, notes: &mut Vec<String>) {
+    pub(super) fn write(&self, metadata: &mut Metadata) {
         let others = [
             // Without this key, llama.cpp would take some ordinary token for it.
             ("bos_token_id", self.start.or(self.ends.first().copied())),
@@ -86,17 +86,6 @@ impl SpecialTokens {
         }
         metadata.insert(&format!("{PREFIX}.add_bos_token"), self.adds_start);
         metadata.insert(&format!("{PREFIX}.add_eos_token"), self.adds_end);
-        match self.ends.get(END_KEYS.len()..) {
-            Some(further @ [_, ..]) => {
-                notes.push(format!(
-                    "GGUF has three end tokens, so llama.cpp may not stop at {further:?}"
-                ));
-            }
-            _ if self.ends.is_empty() => {
-                notes.push("it names no end token, so llama.cpp will guess one".into())
-            }
-            _ => {}
-        }
     }
 
     /// What the keys leave out is as llama.cpp assumes it for `method`.
@@ -110,6 +99,9 @@ impl SpecialTokens {
         let mut ends = Vec::from_iter(keys.optional(END_KEYS[0])?.or(usual(2)));
         for name in &END_KEYS[1..] {
             ends.extend(keys.optional(name)?.filter(|id| !ends.contains(id)));
+        }
+        for id in keys.optional::<Vec<u32>>(END_LIST_KEY)?.unwrap_or_default() {
+            ends.extend(Some(id).filter(|id| !ends.contains(id)));
         }
         Ok(Self {
             start: keys.optional("bos_token_id")?.or(usual(1)),
@@ -138,12 +130,8 @@ impl SpecialTokens {
         config["bos_token_id"] = self.start.into();
         config["eos_token_id"] = self.ends.first().copied().into();
         config["pad_token_id"] = self.padding.filter(|&id| (id as usize) < tokens.len()).into();
-        let is_end = |&(id, token): &(u32, &Token)| {
-            token.kind.is_added()
-                && USUAL_ENDS.contains(&token.text.as_str())
-                && !self.ends.contains(&id)
-        };
-        let usual = (0..).zip(tokens).filter(is_end).map(|(id, _)| id);
+        let usual =
+            end_tokens::by_spelling(tokens).into_iter().filter(|id| !self.ends.contains(id));
         let ends: Vec<u32> = self.ends.iter().copied().chain(usual).collect();
         if !ends.is_empty() {
             let generation = json!({ "bos_token_id": self.start, "eos_token_id": ends });
@@ -166,4 +154,25 @@ impl SpecialTokens {
             "chat_template": templates::read(metadata)?,
         }))
     }
+}
+
+/// Those of a checkpoint's end tokens that the keys must name, so that llama.cpp stops at all of them
+/// and at no ordinary token.
+fn for_the_keys(mut ends: Vec<u32>, tokens: &[Token]) -> Result<Vec<u32>, Error> {
+    let by_spelling = end_tokens::by_spelling(tokens);
+    ends.extend(by_spelling.first().filter(|_| ends.is_empty()));
+    let Some(&main) = ends.first() else {
+        return Err(Error::unsupported(
+            "it names no end token, so llama.cpp would stop at an ordinary one; set eos_token_id in config.json",
+        ));
+    };
+    if ends.len() > END_KEYS.len() {
+        ends.retain(|id| *id == main || !by_spelling.contains(id));
+    }
+    if let Some(further @ [_, ..]) = ends.get(END_KEYS.len()..) {
+        return Err(Error::unsupported(format!(
+            "GGUF has three end tokens, so llama.cpp would not stop at {further:?}; list fewer in eos_token_id"
+        )));
+    }
+    Ok(ends)
 }

@@ -5,10 +5,10 @@ use std::collections::BTreeMap;
 use packmat_tensor::Store;
 use serde_json::{Value, json};
 
-use crate::Error;
 use crate::gguf::Metadata;
 use crate::gguf::keys::Keys;
-use crate::side_files::TEMPLATE_FILE;
+use crate::side_files::{JSON_TEMPLATE_FILE, TEMPLATE_FILE};
+use crate::{Error, json};
 
 const TEMPLATE_KEY: &str = "tokenizer.chat_template";
 /// The name of the template under [`TEMPLATE_KEY`] itself.
@@ -41,12 +41,16 @@ pub(super) fn write(
     metadata: &mut Metadata,
 ) -> Result<Vec<String>, Error> {
     let mut templates = BTreeMap::new();
-    let listed = &settings["chat_template"];
+    let mut files = Vec::new();
+    let mut listed = settings["chat_template"].clone();
+    if let Some(file) = source.file(JSON_TEMPLATE_FILE)?.filter(|_| listed.is_null()) {
+        listed = json::parse::<Value>(JSON_TEMPLATE_FILE, &file)?["chat_template"].clone();
+        files.push(JSON_TEMPLATE_FILE.to_owned());
+    }
     templates.extend(listed.as_str().map(|template| (MAIN_TEMPLATE, template.to_owned())));
     for one in listed.as_array().into_iter().flatten() {
         templates.extend(one["name"].as_str().zip(one["template"].as_str().map(String::from)));
     }
-    let mut files = Vec::new();
     for (file, _) in source.files() {
         let further = file
             .strip_prefix("additional_chat_templates/")

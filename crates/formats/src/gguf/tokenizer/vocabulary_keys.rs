@@ -19,6 +19,9 @@ impl Vocabulary {
                 format!("its tokenizer has the token {text:?} twice, which llama.cpp refuses");
             return Err(Error::unsupported(message));
         }
+        if let Method::SentencePiece { .. } = method {
+            check_byte_tokens(&seen)?;
+        }
         let mut set =
             |name: &str, value: Value| metadata.insert(&format!("{PREFIX}.{name}"), value);
         match method {
@@ -37,6 +40,20 @@ impl Vocabulary {
         set("token_type", Vec::from_iter(tokens.iter().map(|token| token.kind as i32)).into());
         set("tokens", Vec::from_iter(tokens.into_iter().map(|token| token.text)).into());
         Ok(())
+    }
+}
+
+/// llama.cpp spells what a SentencePiece vocabulary lacks in bytes, and aborts at one without a token.
+fn check_byte_tokens(texts: &HashSet<&String>) -> Result<(), Error> {
+    let has_token = |byte: u8| {
+        let is_own_token = byte.is_ascii() && texts.contains(&char::from(byte).to_string());
+        is_own_token || texts.contains(&format!("<0x{byte:02X}>"))
+    };
+    match (0..=u8::MAX).find(|&byte| !has_token(byte)) {
+        Some(byte) => Err(Error::unsupported(format!(
+            "its tokenizer lacks byte tokens such as <0x{byte:02X}>, so llama.cpp would abort at the first character that is not in the vocabulary"
+        ))),
+        None => Ok(()),
     }
 }
 

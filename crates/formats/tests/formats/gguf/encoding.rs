@@ -132,7 +132,8 @@ fn what_cannot_be_written_is_refused_with_its_cause() {
     for (value, cause) in [(f32::NAN, "value 40 is NaN"), (1e8, "value 40 is 1e8")] {
         let mut values = wavy(64);
         values[40] = value;
-        assert_fails(written(&one("w", &[2, 32], values), &usual), cause);
+        let insisting = usual.clone().tensor("w", Ggml::Q8_0);
+        assert_fails(written(&one("w", &[2, 32], values), &insisting), cause);
     }
     assert_fails("Q4_K_M".parse::<Encoding>(), "one type, such as q4_k");
     assert_fails("iq2_s".parse::<Encoding>(), "iq2_s");

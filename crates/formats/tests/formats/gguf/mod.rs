@@ -4,7 +4,10 @@ mod container;
 mod decoding;
 mod encoding;
 mod models;
+mod settings;
 mod statistics;
+mod tensors;
+mod tokenizers;
 
 use packmat_formats::Error;
 use packmat_formats::gguf;

@@ -11,7 +11,7 @@ use crate::assert_fails;
 
 const MODELS: [&str; 4] = ["llama", "qwen2", "qwen3", "gemma3"];
 
-fn keep() -> PackOptions {
+pub(super) fn keep() -> PackOptions {
     PackOptions::default().codec(Encoding::Keep)
 }
 
@@ -26,18 +26,18 @@ fn assert_close(found: &Store, expected: &Store) {
     }
 }
 
-fn side_file(store: &Store, name: &str) -> serde_json::Value {
+pub(super) fn side_file(store: &Store, name: &str) -> serde_json::Value {
     serde_json::from_slice(&store.file(name).unwrap().unwrap()).unwrap()
 }
 
-fn edited(mut store: Store, file: &str, changes: serde_json::Value) -> Store {
+pub(super) fn edited(mut store: Store, file: &str, changes: serde_json::Value) -> Store {
     let mut settings = side_file(&store, file);
     settings.as_object_mut().unwrap().extend(changes.as_object().unwrap().clone());
     store.insert_file(file, Bytes::new(settings.to_string()));
     store
 }
 
-fn with_key(mut store: Store, key: &str, value: impl Into<Value>) -> Store {
+pub(super) fn with_key(mut store: Store, key: &str, value: impl Into<Value>) -> Store {
     let mut metadata = Metadata::of(&store).unwrap().unwrap();
     metadata.insert(key, value);
     metadata.attach_to(&mut store);
@@ -137,7 +137,7 @@ fn the_types_of_a_quantized_model() {
     assert_eq!(dtypes("models/qwen2", q4_0), "q8_0 none q4_0 f32 2");
     assert_fails(
         written(&sample("models/qwen2"), &keep().tensor("*norm*", Codec::F16)),
-        "norms and biases in f32",
+        "filters, norms and biases in f32",
     );
 }
 
@@ -232,8 +232,8 @@ fn a_sentencepiece_model_serves_without_a_tokenizer_json() {
     let get = |name: &str| json!(reference.get(&format!("tokenizer.ggml.{name}")).unwrap());
     let [texts, scores, kinds] = ["tokens", "scores", "token_type"].map(get);
     let field = |tag: u8, bytes: &[u8]| [&[tag << 3 | 2, bytes.len() as u8], bytes].concat();
-    // The method is BPE, and no space is added.
-    let mut model = [field(2, &[3 << 3, 2]), field(3, &[3 << 3, 0])].concat();
+    // The method is BPE, no space is added, and none is removed.
+    let mut model = [field(2, &[3 << 3, 2]), field(3, &[3 << 3, 0, 4 << 3, 0])].concat();
     for id in 0..352 {
         let score = (scores[id].as_f64().unwrap() as f32).to_le_bytes();
         let kind = [3 << 3, kinds[id].as_u64().unwrap() as u8];
@@ -245,6 +245,15 @@ fn a_sentencepiece_model_serves_without_a_tokenizer_json() {
     let mut store = sample("models/gemma3");
     store.remove_file("tokenizer.json").unwrap();
     assert!(written(&store, &keep()).unwrap().1.contains("only token ids"));
+    for (normalizer, cause) in
+        [(field(1, b"nmt_nfkc"), "nmt_nfkc"), (vec![4 << 3, 1], "extra spaces")]
+    {
+        store.insert_file(
+            "tokenizer.model",
+            Bytes::new([&model[..], &field(3, &normalizer)].concat()),
+        );
+        assert_fails(written(&store, &keep()), cause);
+    }
     store.insert_file("tokenizer.model", Bytes::new(model));
     let found = Metadata::of(&rewritten(&store, &keep())).unwrap().unwrap();
     for key in reference.keys().filter(|key| key.starts_with("tokenizer.")) {

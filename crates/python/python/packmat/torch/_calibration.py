@@ -1,5 +1,6 @@
 """Recording the statistics of each matrix's inputs."""
 
+import pathlib
 from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
 from typing import Any
@@ -9,10 +10,13 @@ import torch
 from .. import _native
 from .._arrays import lend
 from .._flags import Path
-from .._watching import Watcher, progress_bar
+from .._watching import Watcher, note, progress_bar
 from ._inputs import has_matrices, matrices_and_inputs
 from ._names import parts_of
 from ._padding import Padding
+from ._weight import PackedWeight
+
+_LEAST_ROWS = 256
 
 
 def calibrate(
@@ -30,13 +34,13 @@ def calibrate(
 
     It records the inputs of every `Linear`, `Conv1D` and `MultiheadAttention` layer, which takes
     `4 * inputs**2` bytes for each matrix. With `diagonal` it takes `4 * inputs`, and helps less.
-    It raises `Error` if no such layer was called.
+    It raises `Error` if no such layer was called, or if one got NaN or infinity.
     """
     if isinstance(batches, Mapping | torch.Tensor):
         raise TypeError("`batches` is a single batch; put it into a list")
     if any(parameter.is_meta for parameter in model.parameters()):
         raise _native.Error("the model is on the meta device, but a calibration needs its weights")
-    _native.check_writable(output)
+    _native.check_writable(output, _files_of(model))
     recorder = _Recorder(model, diagonal)
     with ExitStack() as undo, torch.no_grad():
         for module in model.modules():
@@ -49,8 +53,19 @@ def calibrate(
     tensors, aliases = _named(recorder.moments.values())
     if not tensors:
         raise _native.Error("no Linear or Conv1D layer got an input, so there is nothing to record")
+    _note_few_inputs(recorder.moments.values())
     with Watcher("write", progress) as watcher:
         _native.write_safetensors(output, lend(tensors), aliases, watcher)
+
+
+def _files_of(model: torch.nn.Module) -> list[Path]:
+    """Those that `load` or Transformers read it from."""
+    packed = (weight for weight in model.parameters() if isinstance(weight, PackedWeight))
+    files = {path for weight in packed for path in weight.matrix.stored._entry.sources}
+    if folder := getattr(model, "name_or_path", None):
+        for pattern in "*model*", "*.json":
+            files.update(pathlib.Path(folder).glob(pattern))
+    return list(files)
 
 
 class _Moments:
@@ -62,6 +77,8 @@ class _Moments:
         self.count = 0
 
     def add(self, x: torch.Tensor, diagonal: bool) -> None:
+        if not x.square().sum().isfinite():
+            raise _native.Error(f"the inputs of {self.names[0]!r} overflow, or hold NaN")
         if self.sums is None:
             self.sums = x.new_zeros(x.shape[1:] * (1 if diagonal else 2))
         if diagonal:
@@ -100,6 +117,16 @@ class _Recorder:
                 self.moments[weight].add(self._padding.real_rows(layer, x).float(), self._diagonal)
 
 
+def _note_few_inputs(all_moments: Iterable[_Moments]) -> None:
+    """Some layers, such as a classifier, see only one row of each text, so the busiest counts."""
+    rows = max(moments.count for moments in all_moments)
+    if rows < _LEAST_ROWS:
+        note(
+            f"a calibration on only {rows} tokens or other inputs fits those and little else; "
+            "it gains from several thousand"
+        )
+
+
 def _named(all_moments: Iterable[_Moments]) -> tuple[dict[str, torch.Tensor], dict[str, str]]:
     """The file's tensors, and its metadata: the other names under which each of them applies."""
     tensors: dict[str, torch.Tensor] = {}
@@ -111,6 +138,8 @@ def _named(all_moments: Iterable[_Moments]) -> tuple[dict[str, torch.Tensor], di
             continue
         mean = moments.sums.div_(moments.count)
         own_name = moments.names[0]
+        if not mean.isfinite().all():
+            raise _native.Error(f"the statistics of {own_name!r} overflow")
         name = name_by_total.setdefault(mean.sum().item(), own_name)
         if name == own_name or not torch.equal(tensors[name], mean):
             name = own_name

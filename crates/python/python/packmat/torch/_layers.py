@@ -9,8 +9,8 @@ from typing import Any
 
 import torch
 
-from ._matrix import Matrix
-from ._weight import PackedWeight, refuse_gradient
+from ._matrix import Matrix, refuse_gradient
+from ._weight import PackedWeight
 
 
 class PackedLinear(torch.nn.Linear):

@@ -12,9 +12,9 @@ from .._native import Error
 from .._tensor import Precision, Tensor
 from .._watching import Watcher, note, progress_bar
 from . import _layers
-from ._buffers import computed_buffers
 from ._matrix import Matrix, decode
-from ._names import Part, parts_of
+from ._names import Part, Place, parts_of
+from ._unsaved import may_be_unsaved, unsaved_values
 from ._weight import AttentionWeight, PackedWeight, as_parameter
 
 AnyModule = TypeVar("AnyModule", bound=torch.nn.Module)
@@ -34,8 +34,9 @@ def load(
 
     Its `Linear`, `Conv1D` and `Embedding` layers then compute on the mapped file, with torch's
     threads. Make the model under `torch.device("meta")`, and their float weights never exist. All
-    other tensors are decoded, and tied weights stay tied. As after `from_pretrained`, the model is
-    in evaluation mode and has the file's `generation_config.json`.
+    other tensors are decoded. As after `from_pretrained`, tied weights stay tied unless the file
+    has different values for them, and the model is in evaluation mode and has the file's
+    `generation_config.json`.
 
     Nothing may overwrite the file meanwhile, unless `no_map=True`: see `packmat.open`.
     It raises `Error` if a tensor is missing or does not fit, and leaves the model as it was.
@@ -46,20 +47,18 @@ def load(
     found: list[tuple[Part, Tensor]] = []
     absent: list[Part] = []
     for part in parts_of(model):
-        name = next((name for name in part.names if name in file), None)
-        if name is None:
-            absent.append(part)
+        if stored_parts := _stored_parts(part, file):
+            found += stored_parts
         else:
-            found.append((part, file[name]))
-    _check_none_is_needed(absent, path)
+            absent.append(part)
+    _check_none_is_needed(model, absent, path)
 
     # Tensors that are made under `inference_mode` could not be used outside of it.
     with torch.inference_mode(False), torch.device("cpu"):
         with progress_bar("load", progress, iterable=found, unit=" tensors") as each:
             new = [(part, _replacement(part, stored, precision)) for part, stored in each]
-        blank = [part for part in absent if part.tensor.is_meta]
-        new += zip(blank, computed_buffers(model, blank), strict=True)
-    _note_unused(model, file.keys() - {stored.name for _, stored in found})
+        new += unsaved_values(model, absent)
+    _note_unused(model, file.keys() - {name for part, _ in found for name in part.names})
     _note_turned(new)
     _note_decoded(new)
 
@@ -73,12 +72,19 @@ def load(
     return model.eval()
 
 
-def _check_none_is_needed(absent: list[Part], path: Path) -> None:
-    def is_saved(part: Part) -> bool:
-        place = part.places[0]
-        return place.attribute not in place.module._non_persistent_buffers_set
+def _stored_parts(part: Part, file: Model) -> list[tuple[Part, Tensor]]:
+    """The file's tensor for `part`, or several if the model ties what the file has apart."""
+    own = [next((name for name in place.names if name in file), None) for place in part.places]
+    places_by_name: dict[str, list[Place]] = {}
+    for name, place in zip(
+        file._store.tensors_of_tied_places(own) or (), part.places, strict=False
+    ):
+        places_by_name.setdefault(name, []).append(place)
+    return [(Part(part.tensor, places), file[name]) for name, places in places_by_name.items()]
 
-    if missing := [part.names[0] for part in absent if is_saved(part)]:
+
+def _check_none_is_needed(model: torch.nn.Module, absent: list[Part], path: Path) -> None:
+    if missing := [part.names[0] for part in absent if not may_be_unsaved(model, part)]:
         raise Error(
             f"{path}: it lacks {_some(missing)}; if the model has other names than its checkpoint, "
             "pack its `state_dict()` or what `save_pretrained(save_original_format=False)` writes"
@@ -113,10 +119,11 @@ def _generation_config(model: torch.nn.Module, file: Model, path: Path) -> Any:
     """It has the tokens that end a text, among others. A model's config need not know those."""
     name = "generation_config.json"
     old: Any = getattr(model, "generation_config", None)
-    if old is None or name not in file.files:
+    text = file._store.file(name)
+    if old is None or text is None:
         return None
     try:
-        return old.from_dict(json.loads(file.files[name]))
+        return old.from_dict(json.loads(text))
     except (ValueError, TypeError) as error:
         raise Error(f"{path}: {name}: {error}") from error
 
@@ -139,7 +146,7 @@ def _note_turned(new: list[tuple[Part, torch.Tensor]]) -> None:
     if names:
         note(
             f"products with {_some(names)} are slower and always exact, because the file has them "
-            "as [in, out]; `transpose` in `pack` changes that"
+            "as [in, out]; packing it again changes that"
         )
 
 

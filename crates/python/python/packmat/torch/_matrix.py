@@ -1,12 +1,17 @@
 """Products and look-ups between torch's tensors and a matrix in a file."""
 
+from typing import Any, NoReturn
+
 import torch
+from torch.autograd import forward_ad
 
 from .. import _native
 from .._tensor import Precision, Tensor
 
 # Without an OpenMP runtime to borrow from, products take as many threads of their own.
 _IN_OPENMP = _native.find_openmp(torch._C.__file__)
+# The mode that `make_fx` and `torch.export` run a model in.
+_RECORDING = torch._C._TorchDispatchModeKey.PROXY
 
 
 class Matrix:
@@ -28,12 +33,13 @@ class Matrix:
     def layer(self) -> _native.Linear:
         """It raises `Error` if the file's codec cannot be multiplied this way round."""
         if self._layer is None:
-            weights = self.stored._weights
+            weights = self.stored._weights.unoriented()
             self._layer = weights.layer(self.cols, self.is_turned, False, self.precision)
         return self._layer
 
     def linear(self, x: torch.Tensor, bias: torch.Tensor | None) -> torch.Tensor:
         """`x @ self.T + bias`, computed in float32 and given in the type of `x`."""
+        _refuse_recording()
         *batch, width = x.shape
         if width != self.cols:
             name = self.stored.name
@@ -51,6 +57,7 @@ class Matrix:
 
     def look_up(self, indices: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
         """`self[indices]`, for indices that are not negative."""
+        _refuse_recording()
         if indices.dtype not in (torch.int64, torch.int32):
             raise TypeError(f"the indices of an embedding must be integers, not {indices.dtype}")
         _check_device(indices)
@@ -61,16 +68,49 @@ class Matrix:
     def decode(self, dtype: torch.dtype) -> torch.Tensor:
         return decode(self.stored, dtype, is_turned=self.is_turned)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A pickle cannot refer to the map, so it gets the stored bytes."""
+        return _unpickle, (self.stored._entry.to_file(), self.precision, self.is_turned)
+
+
+def _unpickle(file: bytes, precision: Precision, is_turned: bool) -> Matrix:
+    store = _native.Store.from_bytes(file)
+    [name] = store.names()
+    return Matrix(Tensor(store.entry(name)), precision, is_turned=is_turned)
+
 
 def decode(stored: Tensor, dtype: torch.dtype, *, is_turned: bool) -> torch.Tensor:
     """An ordinary tensor, with memory of its own."""
-    array = stored.numpy()
-    values = torch.from_numpy(array if array.flags.writeable else array.copy())
+    values = torch.from_numpy(stored.numpy())
     return (values.T if is_turned else values).to(dtype).contiguous()
+
+
+def refuse_gradient(*_: object) -> NoReturn:
+    raise RuntimeError(
+        "a model that packmat has loaded is for inference, and has no gradients; "
+        "to train it, load what `packmat.unpack` writes"
+    )
+
+
+def _refuse_recording() -> None:
+    """torch does not see what packmat computes, so a recording would give uninitialized memory."""
+    if (
+        torch._C._get_tracing_state()
+        or torch._C._are_functorch_transforms_active()
+        or torch._C._get_dispatch_mode(_RECORDING)
+        or torch._ops._get_dispatch_mode_pre_dispatch(_RECORDING)  # type: ignore[no-untyped-call]
+    ):
+        raise RuntimeError(
+            "a model that packmat has loaded cannot be traced, exported or transformed; "
+            "for that, load what `packmat.unpack` writes"
+        )
 
 
 def _float32(tensor: torch.Tensor) -> torch.Tensor:
     _check_device(tensor)
+    # Forward-mode differentiation would take a result without a tangent for a constant.
+    if forward_ad._current_level >= 0:
+        refuse_gradient()
     if tensor.requires_grad:
         tensor = tensor.detach()
     if tensor.dtype is not torch.float32:

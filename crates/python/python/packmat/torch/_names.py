@@ -1,6 +1,6 @@
 """From a model's tensors to the names that its checkpoint may have for them."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import torch
@@ -20,6 +20,8 @@ class Place:
 
     module: torch.nn.Module
     attribute: str
+    names: tuple[str, ...]
+    """Its name in the model, and then those that a checkpoint may have instead."""
 
 
 @dataclass(frozen=True)
@@ -28,8 +30,12 @@ class Part:
 
     tensor: torch.Tensor
     places: list[Place]
-    names: list[str]
-    """Its names in the model, and then those that a checkpoint may have instead."""
+
+    @property
+    def names(self) -> list[str]:
+        """Its names in the model, and then those that a checkpoint may have instead."""
+        own = [place.names[0] for place in self.places]
+        return list(dict.fromkeys([*own, *(name for place in self.places for name in place.names)]))
 
 
 def parts_of(model: torch.nn.Module) -> list[Part]:
@@ -40,30 +46,24 @@ def parts_of(model: torch.nn.Module) -> list[Part]:
     ]:
         names_by_tensor.setdefault(tensor, []).append(name)
     return [
-        Part(
-            tensor,
-            [_place(model, name) for name in names],
-            list(dict.fromkeys([*names, *_other_names(model, names)])),
-        )
+        Part(tensor, [_place(model, name) for name in names])
         for tensor, names in names_by_tensor.items()
     ]
 
 
 def _place(model: torch.nn.Module, name: str) -> Place:
     module, _, attribute = name.rpartition(".")
-    return Place(model.get_submodule(module), attribute)
+    return Place(model.get_submodule(module), attribute, tuple(_spellings(model, name)))
 
 
-def _other_names(model: torch.nn.Module, names: Iterable[str]) -> Iterator[str]:
+def _spellings(model: torch.nn.Module, name: str) -> Iterator[str]:
+    spellings = [name]
     # A model with a head keeps the rest under this prefix, and either may load the other's file.
-    prefix = getattr(model, "base_model_prefix", "")
-    for name in names:
-        spellings = [name]
-        if prefix:
-            has_head = hasattr(model, prefix)
-            spellings.append(name.removeprefix(f"{prefix}.") if has_head else f"{prefix}.{name}")
-        for spelling in spellings:
-            yield spelling
-            for new, old in _OLDER_ENDINGS.items():
-                if spelling.endswith(new):
-                    yield spelling.removesuffix(new) + old
+    if prefix := getattr(model, "base_model_prefix", ""):
+        has_head = hasattr(model, prefix)
+        spellings.append(name.removeprefix(f"{prefix}.") if has_head else f"{prefix}.{name}")
+    for spelling in spellings:
+        yield spelling
+        for new, old in _OLDER_ENDINGS.items():
+            if spelling.endswith(new):
+                yield spelling.removesuffix(new) + old

@@ -70,6 +70,27 @@ class ReadOnly(torch.Tensor):
             "`packmat.unpack` writes a checkpoint"
         )
 
+    def untyped_storage(self) -> torch.UntypedStorage:
+        """That of a copy. The tensor's own has no memory, and torch crashes when it is shared."""
+        return self.decode().untyped_storage()
+
+    def is_shared(self) -> bool:
+        return True
+
+    def forbid_raw_access(self) -> None:
+        """Has whatever asks for the address of the values raise, in place of getting a null one."""
+        torch._C._set_throw_on_mutable_data_ptr(self)
+
+    def share_memory_(self) -> Self:
+        """Nothing can change the values, so another process needs no common copy of them."""
+        return self
+
+    def __dlpack__(self, *args: Any, **kwargs: Any) -> Any:
+        return self.decode().clone().__dlpack__(*args, **kwargs)
+
+    def is_pinned(self, device: Any = None) -> bool:
+        return False
+
     def numpy(self, *, force: bool = False) -> NDArray[Any]:
         values = self.decode().numpy()
         values.flags.writeable = False
@@ -80,10 +101,7 @@ class ReadOnly(torch.Tensor):
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         """A pickle cannot refer to the map, so it gets the values."""
-        values = self.decode()
-        if isinstance(self, torch.nn.Parameter):
-            values = torch.nn.Parameter(values, self.requires_grad)
-        return values.__reduce_ex__(protocol)  # type: ignore[no-untyped-call]
+        return self.decode().__reduce_ex__(protocol)  # type: ignore[no-untyped-call]
 
 
 class DecodedView(ReadOnly):
@@ -97,6 +115,7 @@ class DecodedView(ReadOnly):
             view = torch.Tensor._make_wrapper_subclass(
                 cls, values.shape, values.stride(), dtype=values.dtype, device=values.device
             )
+        view.forbid_raw_access()
         view._decoded = values
         view.name_in_file = name_in_file
         return view

@@ -6,13 +6,13 @@ the file. For an operation that it does not know, it decodes itself for the mome
 """
 
 from collections.abc import Callable
-from typing import Any, NoReturn, Self
+from typing import Any, Self
 
 import torch
 
 from .. import _native
 from .._watching import note
-from ._matrix import Matrix
+from ._matrix import Matrix, refuse_gradient
 from ._read_only import ReadOnly
 
 aten = torch.ops.aten
@@ -27,6 +27,7 @@ class PackedWeight(ReadOnly):
             weight = torch.Tensor._make_wrapper_subclass(
                 cls, (matrix.rows, matrix.cols), dtype=dtype, device=torch.device("cpu")
             )
+        weight.forbid_raw_access()
         weight.matrix = matrix
         weight.name_in_file = matrix.stored.name
         return weight
@@ -59,6 +60,12 @@ class PackedWeight(ReadOnly):
         is_parameter = isinstance(self, torch.nn.Parameter)
         return as_parameter(copy, self.requires_grad) if is_parameter else copy
 
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        """A pickled model stays packed. A `state_dict()` gets the values, so that torch can load it."""
+        if not isinstance(self, torch.nn.Parameter):
+            return super().__reduce_ex__(protocol)
+        return _unpickle, (type(self), self.matrix, self.dtype, self.requires_grad)
+
     def __repr__(self, *, tensor_contents: Any = None) -> Any:  # type: ignore[override]
         return f"PackedWeight({self.matrix.stored.codec}, {list(self.shape)})"
 
@@ -85,11 +92,10 @@ def as_parameter(weight: PackedWeight, requires_grad: bool) -> torch.nn.Paramete
     return parameter
 
 
-def refuse_gradient(*_: object) -> NoReturn:
-    raise RuntimeError(
-        "a model that packmat has loaded is for inference, and has no gradients; "
-        "to train it, load what `packmat.unpack` writes"
-    )
+def _unpickle(
+    kind: type[PackedWeight], matrix: Matrix, dtype: torch.dtype, requires_grad: bool
+) -> torch.nn.Parameter:
+    return as_parameter(kind(matrix, dtype), requires_grad)
 
 
 def _alias(weight: PackedWeight, **_: object) -> PackedWeight:
