@@ -40,9 +40,7 @@ def contenders(subject: Subject, statistics: Path, folder: Path) -> Iterator[Con
     for codec, precisions in CODECS.items():
         file = folder / f"{codec}.sbs"
         calibration = statistics if codec in CALIBRATED else None
-        packmat.pack(
-            subject.folder, file, codec=codec, transpose=subject.transpose, calibration=calibration
-        )
+        packmat.pack(subject.folder, file, codec=codec, calibration=calibration)
         for precision in precisions:
             yield Contender(f"`{codec}`, {precision}", packed(subject, file, precision), file)
 

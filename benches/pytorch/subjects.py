@@ -24,7 +24,6 @@ class Subject(ABC):
     repository: str
     model_class: Any
     unit = "tokens"
-    transpose: tuple[str, ...] = ()
     """The matrices that the checkpoint has as `[in, out]`."""
     calibration_batches: int
     judged_batches: int
@@ -68,7 +67,6 @@ def generate(model: Model, inputs: torch.Tensor, **options: Any) -> int:
 class Gpt2(Subject):
     repository = "openai-community/gpt2"
     model_class = transformers.AutoModelForCausalLM
-    transpose = ("*.c_*.weight",)
     calibration_batches = 16
     judged_batches = 8
 
