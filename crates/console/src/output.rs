@@ -13,12 +13,18 @@ pub fn is_same_place(first: &Path, second: &Path) -> bool {
         .is_ok_and(|first| second.canonicalize().is_ok_and(|second| first == second))
 }
 
-/// Refuses an output that would replace one of `inputs`.
+/// Refuses an output that would replace or hide one of `inputs`.
 pub fn spare_inputs(
     output: &Path,
     inputs: impl IntoIterator<Item = impl AsRef<Path>>,
 ) -> Result<(), Error> {
-    if output.exists() && inputs.into_iter().any(|input| is_same_place(output, input.as_ref())) {
+    // A whole file wins over the shard index beside it.
+    let mut index = output.as_os_str().to_owned();
+    index.push(".index.json");
+    let replaced =
+        Vec::from_iter([output, Path::new(&index)].into_iter().filter(|path| path.exists()));
+    let is_replaced = |input: &Path| replaced.iter().any(|path| is_same_place(path, input));
+    if inputs.into_iter().any(|input| is_replaced(input.as_ref())) {
         let message = "it is one of the inputs, and would be lost; write to another place";
         return Err(Error::invalid(message).in_file(output));
     }

@@ -104,6 +104,9 @@ impl Unpack {
             let mut paths = written.iter().map(|(name, _)| self.output.join(name));
             paths.try_for_each(|path| spare_inputs(&path, source.sources()))?;
         }
+        if self.only.is_given() && self.writes_into_own_folder() {
+            self.spare_larger_weights(&written)?;
+        }
         if written.is_empty() && !side_files.is_empty() {
             host.note(&format!(
                 "to restore {} too, unpack into a folder: -o DIR/",
@@ -133,6 +136,19 @@ impl Unpack {
     fn replaces_it_whole(&self, source: &Store, decoded: &Store) -> bool {
         let has_only_tensors = decoded.files().next().is_none() && decoded.blobs().next().is_none();
         has_only_tensors && !self.only.is_given() && is_whole_model(&self.output, source)
+    }
+
+    /// A packed file often lies beside its original, which a part of it must not replace.
+    fn spare_larger_weights(&self, written: &[(&str, u64)]) -> anyhow::Result<()> {
+        for &(name, bytes) in written.iter().filter(|(name, _)| name.ends_with(".safetensors")) {
+            let path = self.output.join(name);
+            anyhow::ensure!(
+                !path.metadata().is_ok_and(|old| old.len() > bytes),
+                "{}: it would be replaced by only a part of the model; write to another place",
+                path.display()
+            );
+        }
+        Ok(())
     }
 
     /// Whether each file that is read comes back in its own place.

@@ -155,6 +155,7 @@ fn the_quiet_columns_of_an_embedding_keep_their_variation() {
             ("-o m.sbs --codec tcq4", "tcq5", most_error),
         ],
     );
+    check(&table("tok_emb.weight"), |_, col| col == 7, &[("-o m.sbs", "f16", most_error)]);
     check(&table("up.weight"), |_, _| true, &[("-o m.sbs", "i8", 0.01)]);
 
     let desk = Desk::new();

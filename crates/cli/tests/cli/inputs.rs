@@ -32,6 +32,7 @@ fn an_output_that_would_lose_an_input_is_refused() {
         "unpack m -o m/model.safetensors",
         "unpack lone.safetensors --only norm -o lone.safetensors",
         "unpack shards -o shards/model-00001-of-00002.safetensors",
+        "unpack shards --only norm -o shards/model.safetensors",
         "unpack packed -o packed",
         "pack m -o m/config.json",
         "pack m --codec q4_0 --calibration stats -o stats",
@@ -41,6 +42,14 @@ fn an_output_that_would_lose_an_input_is_refused() {
         desk.fails(command, &["one of the inputs"]);
         assert!(everything() == before, "{command}");
     }
+}
+
+#[test]
+fn a_part_of_a_packed_file_does_not_replace_the_original_beside_it() {
+    let desk = with_inputs();
+    desk.run("pack m -o m/a.sbs");
+    desk.fails("unpack m/a.sbs --only norm -o m/", &["only a part"]);
+    assert_eq!(desk.open("m").entries().len(), 2);
 }
 
 #[cfg(unix)]

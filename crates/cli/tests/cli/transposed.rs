@@ -1,6 +1,6 @@
 //! Weights that are not `[out, in]`.
 
-use packmat_tensor::{Bytes, Encoding, PackOptions, bf16, pack};
+use packmat_tensor::{Encoding, Entry, Ggml, PackOptions, bf16, pack};
 
 use crate::{Desk, entry, waves};
 
@@ -39,12 +39,11 @@ fn assert_results(desk: &Desk, expected: impl Iterator<Item = f64>) {
 }
 
 /// A copy as release 0.2 packed it, which did not turn the matrices by itself.
-fn pack_unturned(desk: &Desk, output: &str, flags: &str) {
-    desk.run(&format!("pack gpt2/model.safetensors -o bare.sbs {flags}"));
-    let mut store = desk.open("bare.sbs");
-    store.insert_file("config.json", Bytes::new(desk.read("gpt2/config.json")));
+fn pack_unturned(desk: &Desk, output: &str, codec: impl Into<Encoding>) {
+    let store = desk.open("gpt2");
+    let store = store.with_entries(store.entries().iter().cloned().map(Entry::unoriented)).unwrap();
     let mut file = Vec::new();
-    pack(&store, &mut file, &PackOptions::default().codec(Encoding::Keep), &()).unwrap();
+    pack(&store, &mut file, &PackOptions::default().codec(codec), &()).unwrap();
     desk.write(output, file);
 }
 
@@ -55,7 +54,7 @@ fn every_form_gives_the_models_own_product_with_a_flag_and_without() {
     desk.run("pack gpt2 -o turned.sbs --codec keep");
     assert!(desk.read("named.sbs") == desk.read("turned.sbs"));
     desk.run("pack gpt2 -o turned.gguf --codec f32");
-    pack_unturned(&desk, "unturned.sbs", "--codec keep");
+    pack_unturned(&desk, "unturned.sbs", Encoding::Keep);
     let x = save_input(&desk, 128);
     for (name, cols) in [(SQUARE, 128), (WIDE, 320)] {
         let weights = desk.open("gpt2").get(name).unwrap().to_f32().unwrap();
@@ -78,7 +77,7 @@ fn every_form_gives_the_models_own_product_with_a_flag_and_without() {
 fn a_compressed_matrix_that_was_not_turned_is_refused_until_it_is_packed_again() {
     let desk = gpt2();
     save_input(&desk, 128);
-    pack_unturned(&desk, "blocks.sbs", "--codec q8_0");
+    pack_unturned(&desk, "blocks.sbs", Ggml::Q8_0);
     let apply = |model: &str| format!("apply {model} {SQUARE} --input x.npy -o y.npy");
     desk.fails(&apply("blocks.sbs"), &["q8_0", "transpose it"]);
     desk.fails("pack blocks.sbs -o again.sbs --transpose *.c_*", &["compressed"]);
@@ -89,10 +88,21 @@ fn a_compressed_matrix_that_was_not_turned_is_refused_until_it_is_packed_again()
 }
 
 #[test]
+fn a_part_of_a_model_shows_its_layout_by_a_neighbour_or_by_the_config_beside_it() {
+    let desk = gpt2();
+    desk.run("unpack gpt2 --only *c_proj* -o both.safetensors");
+    desk.run("unpack gpt2 --only *attn* -o gpt2/part.safetensors");
+    for part in ["both.safetensors", "gpt2/part.safetensors"] {
+        assert!(desk.open(part).get(SQUARE).unwrap().has_inputs_first(), "{part}");
+    }
+}
+
+#[test]
 fn without_a_sign_of_the_layout_a_misfit_gets_a_hint() {
     let desk = gpt2();
     save_input(&desk, 128);
-    let apply = format!("apply gpt2/model.safetensors {WIDE} --input x.npy -o y.npy");
+    desk.save("lone", [waves(WIDE, &[128, 320])]);
+    let apply = format!("apply lone {WIDE} --input x.npy -o y.npy");
     desk.fails(&apply, &["[128, 320]", "--untransposed"]);
     desk.fails("pack gpt2 -o again.sbs --transpose *.bias", &["no float matrix matches"]);
 }

@@ -36,8 +36,10 @@ impl TypeSettings {
         let parse = |file: Option<(String, Bytes)>| {
             file.map_or(Ok(Value::Null), |(name, bytes)| json::parse(&name, &bytes))
         };
-        let config = Self(parse(file_of(store, set, CONFIG_FILE)?)?);
-        let of_modelopt = parse(file_of(store, set, MODELOPT_FILE)?)?;
+        let find =
+            |name| Ok::<_, Error>(file_of(store, set, name)?.or_else(|| beside(store, name)));
+        let config = Self(parse(find(CONFIG_FILE)?)?);
+        let of_modelopt = parse(find(MODELOPT_FILE)?)?;
         if config.quantization().is_some() || of_modelopt["quantization"]["quant_algo"].is_null() {
             return Ok(config);
         }
@@ -104,6 +106,15 @@ fn file_of(
 ) -> Result<Option<(String, Bytes)>, Error> {
     let Some(name) = set.own_side_file(name) else { return Ok(None) };
     Ok(store.file(&name)?.map(|bytes| (name, bytes)))
+}
+
+/// A safetensors file that is read alone still means what the settings beside it say.
+fn beside(store: &Store, name: &str) -> Option<(String, Bytes)> {
+    let [file] = store.sources() else { return None };
+    let is_safetensors = file.extension().is_some_and(|extension| extension == "safetensors");
+    let settings =
+        Some(file.with_file_name(name)).filter(|path| is_safetensors && path.is_file())?;
+    Some((name.into(), Bytes::map(settings).ok()?))
 }
 
 fn edit(

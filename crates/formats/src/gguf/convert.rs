@@ -89,16 +89,16 @@ fn keep_unquantized(store: &Store, options: &mut PackOptions) -> Result<(), Erro
     unquantized::spare_unquantized(store, options)?;
     for entry in store.entries() {
         entry.expect_untransposed()?;
-        let is_filter = unquantized::is_filter(entry.name());
-        // Whatever packed the source may have rounded it.
-        if is_filter && entry.dtype() != DType::F32 || !has_type(options.dtype_for(entry)?) {
+        let needs_f32 = unquantized::needs_f32(entry);
+        // Whatever wrote the source may have rounded it.
+        if needs_f32 && entry.dtype() != DType::F32 || !has_type(options.dtype_for(entry)?) {
             options.preset(entry.name(), Codec::F32.into());
         }
         let dtype = options.dtype_for(entry)?;
-        let is_changed_vector = entry.shape().len() == 1 && dtype != entry.dtype();
-        if (is_filter || is_changed_vector) && dtype != DType::F32 {
-            let message =
-                format!("it cannot be {dtype}: llama.cpp needs filters, norms and biases in f32");
+        if needs_f32 && dtype != DType::F32 {
+            let message = format!(
+                "it cannot be {dtype}: llama.cpp needs filters, norms, biases and such parameters in f32"
+            );
             return Err(entry.locate(Error::unsupported(message)));
         }
     }

@@ -2,7 +2,7 @@
 //!
 //! Some are too sensitive, and for others it has only operations on f32, and aborts on any other type.
 
-use packmat_tensor::{PackOptions, Sensitive, Store};
+use packmat_tensor::{Entry, PackOptions, Sensitive, Store};
 
 use super::model::ARCHITECTURE_KEY;
 use super::{Metadata, describes_tensors};
@@ -84,8 +84,17 @@ pub(super) fn architecture(store: &Store) -> Result<Option<String>, Error> {
     Ok(metadata.and_then(|metadata| metadata.get(ARCHITECTURE_KEY)).map(|name| name.to_string()))
 }
 
-/// Whether it holds the filters of Mamba or LFM2, which llama.cpp takes only in f32.
-pub(super) fn is_filter(name: &str) -> bool {
+/// Whether llama.cpp uses it in an operation that takes only f32.
+pub(super) fn needs_f32(entry: &Entry) -> bool {
+    let name = entry.name();
+    let is_parameter = name.ends_with("_norm.weight")
+        || name.ends_with(".bias")
+        || name.starts_with("blk.") && !name.ends_with("weight");
+    entry.is_real() && (entry.shape().len() == 1 || is_parameter || is_filter(name))
+}
+
+/// Whether it holds the filters of Mamba or LFM2.
+fn is_filter(name: &str) -> bool {
     name.contains("ssm_conv1d") || name.contains("shortconv.conv.weight")
 }
 

@@ -139,6 +139,10 @@ impl Layers<'_> {
         if let name @ Value::String(_) = &settings.0["layer_types"][layer] {
             let kind =
                 [Attention::Full, Attention::Sliding].into_iter().find(|kind| name == kind.name());
+            // Transformers' Llama has no windows, whatever its config says.
+            let is_possible =
+                |kind: &Attention| *kind == Attention::Full || settings.0["model_type"] != "llama";
+            let kind = kind.filter(is_possible);
             return kind.ok_or_else(|| not_implemented("one of its layer_types", name));
         }
         let is_sliding = match self.family {
@@ -151,9 +155,9 @@ impl Layers<'_> {
                 settings.flag("use_sliding_window")?
                     && layer >= settings.optional("max_window_layers")?.unwrap_or(28)
             }
-            Family::Gemma2 | Family::Gemma3 => {
-                let usual = if self.family == Family::Gemma3 { 6 } else { 2 };
-                !(layer + 1).is_multiple_of(settings.size("sliding_window_pattern", Some(usual))?)
+            Family::Gemma2 => layer.is_multiple_of(2),
+            Family::Gemma3 => {
+                !(layer + 1).is_multiple_of(settings.size("sliding_window_pattern", Some(6))?)
             }
         };
         Ok(if is_sliding { Attention::Sliding } else { Attention::Full })

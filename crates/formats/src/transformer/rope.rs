@@ -139,7 +139,7 @@ impl Scaling {
                     && ["attention_factor", "mscale", "mscale_all_dim"]
                         .iter()
                         .all(|name| settings[name].is_null())
-                    && settings["truncate"] != false;
+                    && settings.get("truncate").is_none_or(|truncate| truncate == true);
                 let factor = positive("factor").filter(|_| is_plain)?;
                 Some(Self::Yarn { factor, original_context: original_context as usize })
             }

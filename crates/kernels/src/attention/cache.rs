@@ -41,9 +41,9 @@ pub enum CacheType {
     F16,
     /// In a quarter of the memory. Each number is within 1/250 of the largest in its token's head.
     ///
-    /// A few numbers that are far above the rest of their head, such as the key biases of Qwen2, stay
-    /// in f32, so that the rest is rounded as finely as without them. That holds for up to a quarter of
-    /// the channels in each 64 tokens, and then takes as much memory again.
+    /// Numbers that are far above the rest of their head, such as the key biases of Qwen2, stay in f32,
+    /// so that the rest is rounded as finely as without them. That holds if at least a quarter of the
+    /// head is ordinary. Each such channel takes its memory in f32 too.
     I8,
 }
 

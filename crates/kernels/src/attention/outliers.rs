@@ -9,11 +9,14 @@ use std::ops::Range;
 use super::cache::TILE_TOKENS;
 use crate::slices::largest_magnitude_or_nan;
 
-/// At most one channel in this many has a line, so the lines take no more memory than the bytes do.
+/// Up to one channel in this many, the lines take no more memory than the bytes do.
 const CHANNELS_PER_LINE: usize = size_of::<f32>();
 /// A head has outliers if only so few of its numbers are above this share of its largest. Of numbers
 /// that are spread like a bell curve, two thirds are.
 const LOUD: f32 = 1.0 / 8.0;
+/// A number below this share of the largest would keep two bits at most. If a quarter of a head would
+/// drown so, its outliers get lines however many they are.
+const DROWNED: f32 = 1.0 / 32.0;
 /// Those above this share of the largest are then set aside, and the rest is looked at again.
 const SET_ASIDE: f32 = 1.0 / 2.0;
 
@@ -36,19 +39,22 @@ impl Outliers {
     pub(super) fn take_from(&mut self, head: &mut [f32], place: usize) {
         self.0.retain(|line| line.first_place < place);
         self.0.iter_mut().for_each(|line| line.numbers[place] = 0.0);
-        let most_lines = head.len() / CHANNELS_PER_LINE;
-        let mut room = most_lines;
+        let cheap_lines = head.len() / CHANNELS_PER_LINE;
+        let mut room = cheap_lines;
         loop {
             let largest = largest_magnitude_or_nan(head);
             let loud = head.iter().filter(|number| number.abs() > LOUD * largest).count();
-            if loud == 0 || loud > room {
+            let drowns = |number: &&f32| (**number != 0.0) & (number.abs() < DROWNED * largest);
+            let is_drowning = 4 * head.iter().filter(drowns).count() >= head.len();
+            if loud == 0 || loud > room && !is_drowning {
                 return;
             }
+            let most_lines = if is_drowning { head.len() } else { cheap_lines };
             for (channel, number) in head.iter_mut().enumerate() {
                 if number.abs() > SET_ASIDE * largest {
                     let Some(line) = self.line(channel, place, most_lines) else { return };
                     line.numbers[place] = std::mem::take(number);
-                    room -= 1;
+                    room -= usize::from(!is_drowning);
                 }
             }
         }

@@ -246,6 +246,8 @@ fn large_biases_leave_a_cache_of_bytes_its_usual_error() {
         key[2] += 400.0 * cosine;
         key[18] += 400.0 * sine;
         value[9] -= 300.0;
+        // Half of all the channels have one.
+        key[19..].iter_mut().for_each(|number| *number -= 150.0);
     }
     // The cache has held other outliers before.
     let mut cache = case.cache(CacheType::I8, &plain);

@@ -26,13 +26,21 @@ impl Store {
         self
     }
 
-    /// The matrix that gives the queries, the keys and the values has more outputs than inputs.
+    /// The matrix that gives the queries, the keys and the values has more outputs than inputs, and the
+    /// second one of the MLP has fewer.
     fn has_conv1d_layers(&self, block: &str) -> Option<bool> {
-        let fused = self.get(&format!("{block}attn.c_attn.weight")).ok()?;
-        match fused.shape[..] {
-            [rows, cols] if rows != cols => Some((rows < cols) != fused.is_transposed()),
-            _ => None,
-        }
+        let is_wide = |layer: &str| {
+            let matrix = self.get(&format!("{block}{layer}.weight")).ok()?;
+            match matrix.shape[..] {
+                [rows, cols] if rows != cols => Some((rows < cols) != matrix.is_transposed()),
+                _ => None,
+            }
+        };
+        is_wide("attn.c_attn").or_else(|| {
+            // Other families have the MLP's names too, but not this one.
+            self.get(&format!("{block}attn.c_proj.weight")).ok()?;
+            is_wide("mlp.c_proj").map(|is_wide| !is_wide)
+        })
     }
 
     /// Llama 4 and gpt-oss have `[experts, in, out]`. The gate and the up projection together have

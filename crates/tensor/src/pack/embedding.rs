@@ -30,6 +30,14 @@ pub(super) fn is_embedding(name: &str) -> bool {
     parts(name).eq(["output", "weight"]) || parts(name).any(is_known)
 }
 
+/// By its name, or in a model with other names by a shape that only a vocabulary gives.
+pub(super) fn may_hold_tokens(entry: &Entry) -> bool {
+    let is_tall = matches!(entry.shape[..], [rows @ (16_384..), cols @ (64..)] if rows / 8 >= cols);
+    let is_short_name = |word: &str| ["emb", "head"].contains(&word);
+    let has_short_name = parts(&entry.name).flat_map(|part| part.split('_')).any(is_short_name);
+    (is_embedding(&entry.name) || has_short_name || is_tall) && !holds_positions(&entry.name)
+}
+
 /// Whether an embedding is one of positions, and not of tokens.
 pub(super) fn holds_positions(name: &str) -> bool {
     parts(name).flat_map(|part| part.split('_')).any(|word| {
@@ -60,8 +68,9 @@ pub(super) struct QuietColumn {
 }
 
 pub(super) fn quiet_columns(entry: &Entry) -> Result<Vec<QuietColumn>, Error> {
-    let holds_tokens = is_embedding(&entry.name) && !holds_positions(&entry.name);
-    if !(holds_tokens && matches!(entry.shape[..], [(LEAST_ROWS..), 1..=MOST_SAMPLED_COLS])) {
+    if !(may_hold_tokens(entry)
+        && matches!(entry.shape[..], [(LEAST_ROWS..), 1..=MOST_SAMPLED_COLS]))
+    {
         return Ok(Vec::new());
     }
     let variances = column_variances(entry)?;

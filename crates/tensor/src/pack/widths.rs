@@ -139,7 +139,14 @@ pub(super) fn choose(
     let budget = (bits.0 * weights / 8.0) as u64;
     if bytes > budget {
         let least = (800.0 * bytes as f64 / weights).ceil() / 100.0;
-        let message = format!("its matrices take at least {least} bits per weight, not {}", bits.0);
+        let mut message =
+            format!("its matrices take at least {least} bits per weight, not {}", bits.0);
+        let is_widened = |(entry, verdict): &(&Entry, &Verdict)| {
+            verdict.widened.is_some() && options.shares_bits(entry)
+        };
+        if let Some((entry, verdict)) = store.entries().iter().zip(&*verdicts).find(is_widened) {
+            message += &format!("; {:?} needs {} for its outliers", entry.name(), verdict.dtype);
+        }
         return Err(store.locate(Error::invalid(message)));
     }
 

@@ -8,6 +8,8 @@ pub(super) enum Difference {
     StrippedSpaces(String),
     /// Only the start of a text gets a space.
     SpaceOnlyAtTheStart,
+    /// A text that starts with a space gets no second one.
+    NoSecondSpace,
     /// Accents are composed first.
     ComposedAccents,
     /// It has no merges and no rule for spaces: a placeholder, beside weights that are run on ids.
@@ -30,6 +32,9 @@ impl fmt::Display for Difference {
             ),
             Self::SpaceOnlyAtTheStart => f.write_str(
                 "this tokenizer adds a space only at the start of a text, but llama.cpp adds one after each special token too",
+            ),
+            Self::NoSecondSpace => f.write_str(
+                "this tokenizer adds no space to a text that starts with one, but llama.cpp does",
             ),
             Self::Untrained => f.write_str(
                 "this tokenizer has no merges and no rule for spaces, so give llama.cpp token ids; it would write each space as \u{2581}",

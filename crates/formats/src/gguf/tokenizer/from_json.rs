@@ -4,7 +4,9 @@ use std::collections::HashMap;
 
 use serde_json::Value;
 
-use super::{Collector, Difference, Kind, Method, SPACE, Splitting, TOKENIZER_FILE, Token};
+use super::{
+    Collector, Difference, Kind, Method, SPACE, Splitting, TOKENIZER_FILE, Token, merge_order,
+};
 use crate::Error;
 
 fn refusal(what: impl std::fmt::Display) -> Error {
@@ -58,10 +60,19 @@ pub(super) fn read(
     }
     let method = if has_bytes {
         differences.extend(check_spaces(tokenizer, &collector.tokens)?);
-        let pre_tokenizers = steps(&tokenizer["pre_tokenizer"], "pretokenizers");
-        if pre_tokenizers.iter().any(|step| step["prepend_scheme"] == "first") {
-            differences.push(Difference::SpaceOnlyAtTheStart);
+        if let Some(token) = merge_order::unreached_token(&merges) {
+            return Err(refusal(format_args!(
+                "its merges leave {token:?} in two pieces, which llama.cpp would join"
+            )));
         }
+        let pre_tokenizers = steps(&tokenizer["pre_tokenizer"], "pretokenizers");
+        differences.extend(pre_tokenizers.iter().find(|step| prepends_space(step)).map(|step| {
+            if step["prepend_scheme"] == "first" {
+                Difference::SpaceOnlyAtTheStart
+            } else {
+                Difference::NoSecondSpace
+            }
+        }));
         Method::SentencePiece { adds_space: adds_space(tokenizer) }
     } else {
         check_bytes(tokenizer)?;
@@ -190,11 +201,12 @@ fn only_marks_spaces(step: &Value) -> bool {
 }
 
 fn adds_space(tokenizer: &Value) -> bool {
-    let prepends = |step: &Value| {
-        step["type"] == "Metaspace"
-            && step["prepend_scheme"] != "never"
-            && step["add_prefix_space"] != false
-    };
     steps(&tokenizer["normalizer"], "normalizers").iter().any(|step| step["type"] == "Prepend")
-        || steps(&tokenizer["pre_tokenizer"], "pretokenizers").iter().any(prepends)
+        || steps(&tokenizer["pre_tokenizer"], "pretokenizers").iter().any(prepends_space)
+}
+
+fn prepends_space(pre_tokenizer: &Value) -> bool {
+    pre_tokenizer["type"] == "Metaspace"
+        && pre_tokenizer["prepend_scheme"] != "never"
+        && pre_tokenizer["add_prefix_space"] != false
 }

@@ -11,6 +11,7 @@
 mod difference;
 mod end_tokens;
 mod from_json;
+mod merge_order;
 mod sentencepiece;
 mod special_tokens;
 mod splitting;

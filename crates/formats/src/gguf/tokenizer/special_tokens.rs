@@ -48,18 +48,32 @@ impl SpecialTokens {
             .filter(|id| exists(id) && !ends.contains(id))
             .collect();
         ends.extend(further);
-        let ends = for_the_keys(ends, tokens)?;
 
         let processors = steps(&tokenizer["post_processor"], "processors");
         let template = processors.iter().find_map(|step| step["single"].as_array());
         let added = |piece: Option<&Value>| id_of(&piece?["SpecialToken"]["id"]);
         let added_first = added(template.and_then(|pieces| pieces.first()));
         let added_last = added(template.and_then(|pieces| pieces.last()));
+        // llama.cpp appends the main end token, and models that embed texts may want another.
+        let is_end = |id: &u32| ends.contains(id) || end_tokens::by_spelling(tokens).contains(id);
+        if let Some(appended) = added_last.filter(is_end) {
+            ends.retain(|&id| id != appended);
+            ends.insert(0, appended);
+        }
+        let ends = for_the_keys(ends, tokens)?;
         let start =
             id_of(&settings["bos_token"]).or(added_first).or(config.start_token.filter(exists));
         // Without a tokenizer.json, it is a SentencePiece model.
         let adds_start = tokenizer.is_null() || added_first.is_some() && added_first == start;
         let adds_end = added_last.is_some() && added_last == ends.first().copied();
+        let pieces = template.into_iter().flatten();
+        let all_added = Vec::from_iter(pieces.filter_map(|piece| added(Some(piece))));
+        let expressible = [added_first.filter(|_| adds_start), added_last.filter(|_| adds_end)];
+        if all_added.len() > expressible.iter().flatten().count() {
+            return Err(Error::unsupported(format!(
+                "its post_processor adds the tokens {all_added:?} to each text, but llama.cpp can add only the start token and the end token"
+            )));
+        }
         let unknown =
             tokens.iter().position(|token| token.kind == Kind::Unknown).map(|id| id as u32);
         Ok(Self {

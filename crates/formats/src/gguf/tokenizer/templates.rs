@@ -10,6 +10,8 @@ use crate::gguf::keys::Keys;
 use crate::side_files::{JSON_TEMPLATE_FILE, TEMPLATE_FILE};
 use crate::{Error, json};
 
+/// Among the settings of a model that sees images, this may have a template.
+const PROCESSOR_FILE: &str = "processor_config.json";
 const TEMPLATE_KEY: &str = "tokenizer.chat_template";
 /// The name of the template under [`TEMPLATE_KEY`] itself.
 const MAIN_TEMPLATE: &str = "default";
@@ -43,9 +45,11 @@ pub(super) fn write(
     let mut templates = BTreeMap::new();
     let mut files = Vec::new();
     let mut listed = settings["chat_template"].clone();
-    if let Some(file) = source.file(JSON_TEMPLATE_FILE)?.filter(|_| listed.is_null()) {
-        listed = json::parse::<Value>(JSON_TEMPLATE_FILE, &file)?["chat_template"].clone();
-        files.push(JSON_TEMPLATE_FILE.to_owned());
+    for name in [JSON_TEMPLATE_FILE, PROCESSOR_FILE] {
+        if let Some(file) = source.file(name)?.filter(|_| listed.is_null()) {
+            listed = json::parse::<Value>(name, &file)?["chat_template"].clone();
+            files.extend((name == JSON_TEMPLATE_FILE).then(|| name.to_owned()));
+        }
     }
     templates.extend(listed.as_str().map(|template| (MAIN_TEMPLATE, template.to_owned())));
     for one in listed.as_array().into_iter().flatten() {

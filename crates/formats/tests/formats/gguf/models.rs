@@ -137,7 +137,7 @@ fn the_types_of_a_quantized_model() {
     assert_eq!(dtypes("models/qwen2", q4_0), "q8_0 none q4_0 f32 2");
     assert_fails(
         written(&sample("models/qwen2"), &keep().tensor("*norm*", Codec::F16)),
-        "filters, norms and biases in f32",
+        "such parameters in f32",
     );
 }
 

@@ -49,11 +49,14 @@ fn what_llama_cpp_never_quantizes_is_kept() {
 }
 
 #[test]
-fn a_filter_is_f32_or_refused() {
-    let model = model_of("mamba", &["blk.0.ssm_conv1d.weight"]);
-    assert_fails(written(&model, &PackOptions::default().tensor("*", Codec::F16)), "in f32");
-    let rounded = model.with_entries([model.entries()[0].decoded(DType::F16).unwrap()]).unwrap();
-    assert_eq!(rewritten(&rounded, &PackOptions::default()).entries()[0].dtype(), DType::F32);
+fn filters_norms_and_parameters_are_f32_or_refused() {
+    for name in ["blk.0.ssm_conv1d.weight", "blk.0.ssm_a", "blk.0.attn_norm.weight"] {
+        let model = model_of("mamba", &[name]);
+        assert_fails(written(&model, &PackOptions::default().tensor("*", Codec::F16)), "in f32");
+        let rounded =
+            model.with_entries([model.entries()[0].decoded(DType::Bf16).unwrap()]).unwrap();
+        assert_eq!(rewritten(&rounded, &PackOptions::default()).entries()[0].dtype(), DType::F32);
+    }
 }
 
 #[test]

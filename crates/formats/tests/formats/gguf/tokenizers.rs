@@ -26,7 +26,21 @@ fn a_tokenizer_that_llama_cpp_would_abort_on_or_misread_is_refused() {
     fn remove(tokenizer: &mut serde_json::Value, token: &str) {
         tokenizer["model"]["vocab"].as_object_mut().unwrap().remove(token).unwrap();
     }
-    let cases: [(&str, Change, &str); 6] = [
+    let cases: [(&str, Change, &str); 8] = [
+        (
+            "gemma3",
+            |all| all["model"]["merges"] = json!([["b", "c"], ["a", "b"], ["ab", "c"]]),
+            "\"abc\" in two pieces",
+        ),
+        (
+            "gemma3",
+            |all| {
+                let start = json!({ "SpecialToken": { "id": "<bos>", "type_id": 0 } });
+                let text = json!({ "Sequence": { "id": "A", "type_id": 0 } });
+                all["post_processor"] = json!({ "single": [start, start, text] });
+            },
+            "post_processor adds",
+        ),
         ("gemma3", |all| remove(all, "<0xE2>"), "<0xE2>"),
         ("gemma3", |all| all["model"]["byte_fallback"] = false.into(), "byte tokens"),
         ("gemma3", |all| all["normalizer"] = json!(null), "its spaces"),
@@ -63,12 +77,31 @@ fn a_space_only_at_the_start_is_told_and_comes_back() {
 }
 
 #[test]
-fn a_template_in_a_json_file_arrives() {
-    let mut store =
-        edited(sample("models/llama"), "tokenizer_config.json", json!({ "chat_template": null }));
-    store.insert_file("chat_template.json", Bytes::new(r#"{"chat_template": "{{ messages }}"}"#));
+fn an_end_token_that_is_appended_to_each_text_becomes_the_main_one() {
+    let store = with_tokenizer("qwen2", |all| {
+        let text = json!({ "Sequence": { "id": "A", "type_id": 0 } });
+        let end = json!({ "SpecialToken": { "id": "<|endoftext|>", "type_id": 0 } });
+        all["post_processor"] = json!({ "single": [text, end] });
+    });
+    let store = edited(store, "tokenizer_config.json", json!({ "eos_token": "<|im_end|>" }));
     let metadata = Metadata::of(&rewritten(&store, &keep())).unwrap().unwrap();
-    assert_eq!(metadata.get("tokenizer.chat_template"), Some("{{ messages }}".into()));
+    let added = side_file(&store, "tokenizer.json")["added_tokens"].clone();
+    let appended =
+        added.as_array().unwrap().iter().find(|token| token["content"] == "<|endoftext|>");
+    let id = appended.unwrap()["id"].as_u64().unwrap() as u32;
+    assert_eq!(metadata.get("tokenizer.ggml.eos_token_id"), Some(id.into()));
+    assert_eq!(metadata.get("tokenizer.ggml.add_eos_token"), Some(true.into()));
+}
+
+#[test]
+fn a_template_in_a_json_file_arrives() {
+    for file in ["chat_template.json", "processor_config.json"] {
+        let without = json!({ "chat_template": null });
+        let mut store = edited(sample("models/llama"), "tokenizer_config.json", without);
+        store.insert_file(file, Bytes::new(r#"{"chat_template": "{{ messages }}"}"#));
+        let metadata = Metadata::of(&rewritten(&store, &keep())).unwrap().unwrap();
+        assert_eq!(metadata.get("tokenizer.chat_template"), Some("{{ messages }}".into()));
+    }
 }
 
 #[test]

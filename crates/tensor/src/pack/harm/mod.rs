@@ -17,7 +17,7 @@ use rows::PickedRows;
 use trial::Trial;
 
 use super::PackOptions;
-use super::embedding::is_embedding;
+use super::embedding::may_hold_tokens;
 use crate::{BlockSparse, Codec, DType, Entry, Error, Fixed, Ggml, Progress, Store, Trellis};
 
 /// What a type would have done to a tensor.
@@ -81,7 +81,7 @@ pub(super) fn smallest_that_holds(
     let together = Vec::from_iter([entry].into_iter().chain(partner));
     let is_insisted = |entry: &&Entry| options.override_for(entry).is_some();
     // bf16 has the range of f32, and gives each value its own exponent.
-    let is_harmless = wanted == DType::F32 || wanted == DType::Bf16 && !is_embedding(entry.name());
+    let is_harmless = wanted == DType::F32 || wanted == DType::Bf16 && !may_hold_tokens(entry);
     if is_harmless || wanted == entry.dtype || together.iter().any(is_insisted) {
         return Ok(Verdict::untried(wanted));
     }
