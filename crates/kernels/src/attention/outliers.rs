@@ -14,9 +14,9 @@ const CHANNELS_PER_LINE: usize = size_of::<f32>();
 /// A head has outliers if only so few of its numbers are above this share of its largest. Of numbers
 /// that are spread like a bell curve, two thirds are.
 const LOUD: f32 = 1.0 / 8.0;
-/// A number below this share of the largest would keep two bits at most. If a quarter of a head would
+/// A number below this share of the largest would keep one bit at most. If a quarter of a head would
 /// drown so, its outliers get lines however many they are.
-const DROWNED: f32 = 1.0 / 32.0;
+const DROWNED: f32 = 1.0 / 64.0;
 /// Those above this share of the largest are then set aside, and the rest is looked at again.
 const SET_ASIDE: f32 = 1.0 / 2.0;
 
@@ -88,9 +88,19 @@ impl Outliers {
     /// For values: adds those of some `places`, times their `shares`, to `gathered`.
     #[inline(always)]
     pub(super) fn gather(&self, shares: &[f32], places: Range<usize>, gathered: &mut [f32]) {
+        /// With so many running sums, the compiler vectorises the loop.
+        const SUMS: usize = 8;
+        let mut all_terms = [0.0; TILE_TOKENS];
         for Line { channel, numbers, .. } in &self.0 {
-            let terms = shares[places.clone()].iter().zip(&numbers[places.clone()]);
-            gathered[*channel] += terms.map(|(share, number)| share * number).sum::<f32>();
+            let factors = shares[places.clone()].iter().zip(&numbers[places.clone()]);
+            for (term, (share, number)) in all_terms[places.clone()].iter_mut().zip(factors) {
+                *term = share * number;
+            }
+            let mut sums = [0.0; SUMS];
+            for terms in all_terms.as_chunks::<SUMS>().0 {
+                sums.iter_mut().zip(terms).for_each(|(sum, term)| *sum += term);
+            }
+            gathered[*channel] += sums.iter().sum::<f32>();
         }
     }
 }
