@@ -14,6 +14,7 @@
 
 mod damping;
 mod factorisation;
+mod massive;
 mod rounding;
 mod square;
 mod statistics;

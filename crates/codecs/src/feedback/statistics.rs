@@ -2,14 +2,11 @@
 
 use packmat_simd::Target;
 
+use super::massive::{LimitedMoments, capped};
 use super::rounding::{LevelChooser, Shares};
-use super::{Factorisation, SIDE, Square, Task, damped, median};
+use super::{Factorisation, SIDE, Square, Task, damped};
 use crate::{Error, largest_magnitude};
 
-/// No column counts for more than this many median ones. A few tokens of real models have activations
-/// thousands of times the rest, and making up for one weight's error there would spoil its whole row
-/// for all other tokens. With a lower limit, the feedback would miss the columns that are always large.
-const MOST_IMPORTANCE: f64 = 3000.0;
 /// The longest group or block of any flat codec.
 const LONGEST_GROUP: usize = 256;
 
@@ -58,11 +55,11 @@ impl InputStatistics {
     ) -> Result<Self, E> {
         Error::check_length(cols.saturating_mul(cols), moments.len())?;
         largest_magnitude(target, moments).map_err(|_| Error::Statistics)?;
-        let mean_squares: Vec<f32> = moments.iter().copied().step_by(cols + 1).collect();
-        let uncapped = damped(&mean_squares)?;
-        let diagonal = capped(&uncapped);
-        // The moments become those of inputs that are so much smaller.
-        let shrinking = Vec::from_iter(diagonal.iter().zip(&uncapped).map(|(a, b)| (a / b).sqrt()));
+        if moments.iter().step_by(cols + 1).any(|&square| square < 0.0) {
+            return Err(Error::Statistics.into());
+        }
+        let moments = LimitedMoments::new(moments, cols);
+        let diagonal = damped(&moments.mean_squares())?;
         // The columns that matter most come first, so that the most others can make up for them.
         let mut order: Vec<usize> = (0..cols).collect();
         order.sort_by(|&a, &b| diagonal[b].total_cmp(&diagonal[a]));
@@ -71,9 +68,7 @@ impl InputStatistics {
         let unit = mean(&diagonal);
         let moment = |a: usize, b: usize| match (order.get(a), order.get(b)) {
             (Some(&a), Some(&b)) if a == b => (diagonal[a] / unit) as f32,
-            (Some(&a), Some(&b)) => {
-                (f64::from(moments[a * cols + b]) * (shrinking[a] * shrinking[b]) / unit) as f32
-            }
+            (Some(&a), Some(&b)) => (moments.get(a, b) / unit) as f32,
             _ => f32::from(a == b),
         };
         let blocks = cols.div_ceil(SIDE);
@@ -96,7 +91,7 @@ impl InputStatistics {
         let all = (0..blocks).map(|row| (0..blocks).map(|col| shares_in(row, col)).collect());
         let all = all.collect();
         let shares = Shares { order, earlier: feedback.into_transposed_shares(), all };
-        Ok(Self { importance: near_one(&left_over), shares: Some(shares) })
+        Ok(Self { importance: near_one(&capped(&left_over)), shares: Some(shares) })
     }
 
     /// The length of a row.
@@ -131,11 +126,6 @@ impl InputStatistics {
 
 fn mean(values: &[f64]) -> f64 {
     values.iter().sum::<f64>() / values.len() as f64
-}
-
-fn capped(diagonal: &[f64]) -> Vec<f64> {
-    let most = MOST_IMPORTANCE * median(diagonal).unwrap_or(1.0);
-    diagonal.iter().map(|term| term.min(most)).collect()
 }
 
 fn near_one(costs: &[f64]) -> Vec<f32> {

@@ -68,7 +68,7 @@ fn every_target_writes_the_same_bytes() {
         7074294351148893069,
         2994496992916559442,
         11621702684680274174,
-        4260946432833355095,
+        13626891525737073537,
     ];
     let weights = values(ROWS * COLS, 2);
     let moments = moments(COLS);
@@ -91,7 +91,7 @@ fn every_target_writes_the_same_bytes() {
 
 #[test]
 fn feedback_helps_ggmls_types_and_every_target_writes_the_same_blocks() {
-    const FINGERPRINT: u64 = 7014188236587667647;
+    const FINGERPRINT: u64 = 4523789231223947837;
     const COLS: usize = 256;
     let weights = values(3 * COLS, 4);
     let moments = moments(COLS);
@@ -161,6 +161,11 @@ fn a_massive_activation_leaves_the_other_tokens_no_worse_off() {
         });
         assert!(with < 1.1 * without, "{codec}: {with} against {without}");
     }
+
+    // Beside these, the other tokens lie below the rounding errors of the statistics.
+    token.iter_mut().step_by(31).for_each(|value| *value *= 1e9);
+    let seen = (0..COLS * COLS).map(|at| ordinary[at] + token[at / COLS] * token[at % COLS]);
+    assert!(InputStatistics::from_second_moments(target, &Vec::from_iter(seen), COLS).is_ok());
 }
 
 #[test]
