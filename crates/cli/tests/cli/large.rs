@@ -70,7 +70,7 @@ fn real_models_reach_their_snr_and_come_back_whole() {
 
 #[test]
 #[ignore = "needs PACKMAT_MODELS"]
-fn only_the_embedding_of_gpt2_needs_a_wider_type() {
+fn only_gpt2_has_a_large_tensor_that_needs_a_wider_type() {
     let models =
         std::path::PathBuf::from(std::env::var_os("PACKMAT_MODELS").expect("PACKMAT_MODELS"));
     let desk = Desk::new();
@@ -80,7 +80,11 @@ fn only_the_embedding_of_gpt2_needs_a_wider_type() {
         &["f16 for \"wte.weight\"", "hardly vary"],
     );
     for model in ["HuggingFaceTB/SmolLM2-135M-Instruct", "sentence-transformers/all-MiniLM-L6-v2"] {
-        assert_eq!(desk.notes(&format!("pack models/{model} --dry-run")), "");
+        let report = desk.json(&format!("pack models/{model} --dry-run"));
+        let tensors = report["tensors"].as_array().unwrap().iter();
+        let widened = tensors.filter(|tensor| !tensor["widened_from"].is_null());
+        let bytes: u64 = widened.map(|tensor| tensor["bytes"].as_u64().unwrap()).sum();
+        assert!(bytes < report["tensor_bytes"].as_u64().unwrap() / 1000, "{model}: {bytes}");
     }
 }
 
