@@ -64,11 +64,14 @@ class ReadOnly(torch.Tensor):
         self.refuse_change()
 
     def storage(self) -> NoReturn:
-        """`save_pretrained` ends up here."""
         raise RuntimeError(
             f"{self.name_in_file!r} lies in a packed file, and has no storage; "
             "`packmat.unpack` writes a checkpoint"
         )
+
+    def data_ptr(self) -> NoReturn:
+        """`save_pretrained` ends up here."""
+        self.storage()
 
     def untyped_storage(self) -> torch.UntypedStorage:
         """That of a copy. The tensor's own has no memory, and torch crashes when it is shared."""
