@@ -122,6 +122,30 @@ fn tiny_and_huge_weights_are_held() {
 }
 
 #[test]
+fn a_faint_part_of_a_tensor_is_held() {
+    let faint_rows = matrix("w", [512, 256], |row, _, x| if row < 64 { 5e-6 * x } else { x });
+    check(&faint_rows, |row, _| row < 64, &[("-o m.gguf", "bf16", 3e-3), ("-o m.sbs", "i8", 0.01)]);
+
+    let is_faint_expert = |row: usize, _| row / 16 == 37;
+    let rows = matrix(
+        "w",
+        [128 * 16, 256],
+        |row, col, x| {
+            if is_faint_expert(row, col) { 5e-6 * x } else { x }
+        },
+    );
+    let stack = entry("w", &[128, 16, 256], rows.to_f32().unwrap());
+    check(&stack, is_faint_expert, &[("-o m.gguf", "bf16", 3e-3), ("-o m.sbs", "i8", 0.01)]);
+
+    let half_huge = matrix("w", [128, COLS], |_, col, x| if col % 2 == 0 { 3000.0 * x } else { x });
+    check(
+        &half_huge,
+        |_, col| col % 2 == 1,
+        &[("-o m.sbs", "f16", 1e-3), ("-o m.sbs --codec tcq4", "sfp", 0.1)],
+    );
+}
+
+#[test]
 fn unused_channels_and_loud_rows_are_no_harm() {
     let unused = matrix(
         "w",

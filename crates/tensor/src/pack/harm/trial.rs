@@ -2,7 +2,7 @@
 
 use rayon::prelude::*;
 
-use super::rows::{PickedRows, Suspect, ordinary_size};
+use super::rows::{FAINT_ROWS, FaintColumn, MOST_FAINT_SHARE, PickedRows, Suspect, ordinary_size};
 use super::{Harm, bits_per_value};
 use crate::file::{Flat, FlatEncoder};
 use crate::pack::trellis::TrellisPlan;
@@ -19,6 +19,8 @@ struct Limit {
 
 const OF_THE_TENSOR: Limit = Limit { times: 1.5, more: 0.008 };
 const OF_ONE_COLUMN: Limit = Limit { times: 3.0, more: 0.3 };
+/// For a part of the tensor that is far smaller than the rest, relative to its own size.
+const OF_A_FAINT_PART: Limit = Limit { times: 1.5, more: 0.03 };
 /// Real models have single weights of a few hundred times the rest, which leave their rows up to 7% off
 /// in `i8` and 31% in `q4_0`. One such row is not worth doubling a tensor for.
 const OF_ONE_ROW: Limit = Limit { times: 4.0, more: 0.075 };
@@ -38,28 +40,38 @@ pub(super) struct Trial<'a> {
 struct RowErrors {
     /// Each value's error.
     absolute: Vec<f64>,
-    /// The squares of those, relative to the mean square of the ordinary values. Outliers have 0.
+    /// The squares of those, relative to the mean square of the ordinary values, or of a typical row's
+    /// if that is more. Outliers have 0.
     relative_squares: Vec<f64>,
+    /// For a faint row, their mean relative to its own size. Any other row has 0.
+    square_if_faint: f64,
 }
 
 impl Trial<'_> {
     pub(super) fn harm(&self, progress: &dyn Progress) -> Result<Option<Harm>, Error> {
-        let PickedRows { sample, suspects, quiet_columns, .. } = self.rows;
+        let PickedRows {
+            sample, suspects, of_faint_matrices, faint_columns, quiet_columns, ..
+        } = self.rows;
         if !self.is_in_range() {
             return Ok(Some(Harm::OutOfRange));
         }
-        // A trellis codec scales each row and each column, so only outliers can harm its other values.
-        if self.dtype.trellis().is_some() && suspects.is_empty() && quiet_columns.is_empty() {
+        // A trellis codec scales each row and each column, which suffices for all but these.
+        let is_even = suspects.is_empty() && quiet_columns.is_empty() && faint_columns.is_empty();
+        if self.dtype.trellis().is_some() && is_even {
             return Ok(None);
         }
-        let all = Vec::from_iter(
-            sample.iter().copied().chain(suspects.iter().map(|suspect| suspect.row)),
-        );
+        let suspect_rows = suspects.iter().map(|suspect| &suspect.row);
+        let all =
+            Vec::from_iter(sample.iter().chain(suspect_rows).chain(of_faint_matrices).copied());
         let decoded = self.round_trip(&all, progress)?;
         let errors = all.iter().zip(decoded).map(|(&row, decoded)| self.errors(row, &decoded));
         let errors = errors.collect::<Result<Vec<_>, _>>()?;
-        let (of_sample, of_suspects) = errors.split_at(sample.len());
-        Ok(if self.loses_ordinary_values(of_sample, of_suspects) {
+        let (of_sample, others) = errors.split_at(sample.len());
+        let (of_suspects, of_faint_matrices) = others.split_at(suspects.len());
+        let loses_values = self.loses_ordinary_values(of_sample, of_suspects)
+            || self.loses_faint_rows(of_sample, of_faint_matrices)
+            || self.loses_faint_columns(of_sample);
+        Ok(if loses_values {
             Some(Harm::OrdinaryValuesLost)
         } else {
             self.loses_quiet_columns(of_sample).then_some(Harm::QuietColumnsLost)
@@ -106,37 +118,50 @@ impl Trial<'_> {
         let most_ordinary = OUTLIER_FROM * ordinary_size(&values).max(typical_size);
         let is_ordinary = |value: f32| value.abs() <= most_ordinary;
         let ordinary = values.iter().filter(|&&value| value != 0.0 && is_ordinary(value));
-        let signal = mean(ordinary.map(|&value| f64::from(value).powi(2)))
-            .max(f64::from(typical_size).powi(2))
-            .max(f64::MIN_POSITIVE);
+        let own_signal = mean(ordinary.map(|&value| f64::from(value).powi(2)));
+        let signal = own_signal.max(f64::from(typical_size).powi(2)).max(f64::MIN_POSITIVE);
 
         let error = |(&value, &back): (&f32, &f32)| f64::from(value) - f64::from(back);
         let absolute: Vec<f64> = values.iter().zip(decoded).map(error).collect();
         let relative = |(&value, error): (&f32, &f64)| {
             if is_ordinary(value) { error * error / signal } else { 0.0 }
         };
-        let relative_squares = values.iter().zip(&absolute).map(relative).collect();
-        Ok(RowErrors { absolute, relative_squares })
+        let relative_squares = Vec::from_iter(values.iter().zip(&absolute).map(relative));
+        let own_share = own_signal / signal;
+        let is_faint = FAINT_ROWS.contains(&(own_share.sqrt() as f32));
+        let square_if_faint =
+            if is_faint { mean(relative_squares.iter().copied()) / own_share } else { 0.0 };
+        Ok(RowErrors { absolute, relative_squares, square_if_faint })
+    }
+
+    fn exceeds(&self, relative_square: f64, limit: &Limit) -> bool {
+        relative_square.sqrt() > limit.times * usual_error(self.wanted) + limit.more
     }
 
     fn loses_ordinary_values(&self, sample: &[RowErrors], suspects: &[RowErrors]) -> bool {
-        /// With fewer rows, a column's error is mostly chance.
-        const ROWS_FOR_A_COLUMN: usize = 16;
-        let usual = usual_error(self.wanted);
-        let exceeds = |square: f64, limit: &Limit| square.sqrt() > limit.times * usual + limit.more;
         let of_row = |row: &RowErrors| mean(row.relative_squares.iter().copied());
-        let of_column = |col: usize| {
-            mean(sample.iter().filter_map(|row| row.relative_squares.get(col).copied()))
-        };
-        let columns = if sample.len() < ROWS_FOR_A_COLUMN { 0 } else { self.rows.row_len };
         let limit_of = |suspect: &Suspect| {
             if suspect.ratio < EXTREME_FROM { &OF_ONE_ROW } else { &OF_AN_EXTREME_ROW }
         };
         let limits = self.rows.suspects.iter().map(limit_of);
-        exceeds(mean(sample.iter().map(of_row)), &OF_THE_TENSOR)
-            || sample.iter().any(|row| exceeds(of_row(row), &OF_ONE_ROW))
-            || suspects.iter().zip(limits).any(|(row, limit)| exceeds(of_row(row), limit))
-            || (0..columns).any(|col| exceeds(of_column(col), &OF_ONE_COLUMN))
+        self.exceeds(mean(sample.iter().map(of_row)), &OF_THE_TENSOR)
+            || sample.iter().any(|row| self.exceeds(of_row(row), &OF_ONE_ROW))
+            || suspects.iter().zip(limits).any(|(row, limit)| self.exceeds(of_row(row), limit))
+            || self
+                .rows
+                .judged_columns()
+                .any(|col| self.exceeds(of_column(sample, col), &OF_ONE_COLUMN))
+    }
+
+    fn loses_faint_rows(&self, sample: &[RowErrors], of_faint_matrices: &[RowErrors]) -> bool {
+        let is_lost = |row: &RowErrors| self.exceeds(row.square_if_faint, &OF_A_FAINT_PART);
+        mean(sample.iter().map(is_lost).map(f64::from)) > MOST_FAINT_SHARE
+            || of_faint_matrices.iter().any(is_lost)
+    }
+
+    fn loses_faint_columns(&self, sample: &[RowErrors]) -> bool {
+        let own_square = |faint: &FaintColumn| of_column(sample, faint.col) / faint.relative_square;
+        self.exceeds(mean(self.rows.faint_columns.iter().map(own_square)), &OF_A_FAINT_PART)
     }
 
     fn loses_quiet_columns(&self, sample: &[RowErrors]) -> bool {
@@ -147,6 +172,11 @@ impl Trial<'_> {
             mean(errors.map(|error| error * error)) > quiet.bearable_squared_error
         })
     }
+}
+
+/// The mean of a column's relative squared errors.
+fn of_column(sample: &[RowErrors], col: usize) -> f64 {
+    mean(sample.iter().filter_map(|row| row.relative_squares.get(col).copied()))
 }
 
 /// The relative error of a type on values that are spread like a bell curve.
