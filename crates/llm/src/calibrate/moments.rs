@@ -7,6 +7,10 @@ use crate::Result;
 const PENDING: usize = 512;
 /// The result is symmetric, so each band of this many rows is summed only up to the diagonal.
 const BAND: usize = 192;
+/// In a diagonal, no input's sum of squares counts for more than this many times the median one's. A
+/// text's first token can have 300,000 times that. Full moments show such a token's direction, so there the
+/// encoders limit it; a diagonal would make its columns look large in all tokens.
+const MOST_ENERGY: f64 = 100.0;
 
 /// How much is recorded of a matrix's inputs `x`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -68,6 +72,9 @@ impl Moments {
         if count == 0 {
             return Ok(());
         }
+        if self.detail == Detail::Diagonal {
+            limit_massive_inputs(&mut self.pending, cols);
+        }
         let columns = transposed(&self.pending, cols);
         self.pending.clear();
         self.count += count;
@@ -86,5 +93,16 @@ impl Moments {
             }
         }
         Ok(())
+    }
+}
+
+fn limit_massive_inputs(inputs: &mut [f32], cols: usize) {
+    let energy = |input: &[f32]| input.iter().map(|&x| f64::from(x).powi(2)).sum::<f64>();
+    let mut energies = Vec::from_iter(inputs.chunks(cols).map(energy).filter(|&sum| sum > 0.0));
+    energies.sort_by(f64::total_cmp);
+    let Some(median) = energies.get(energies.len().saturating_sub(1) / 2) else { return };
+    for input in inputs.chunks_mut(cols) {
+        let factor = (MOST_ENERGY * median / energy(input)).sqrt().min(1.0) as f32;
+        input.iter_mut().for_each(|x| *x *= factor);
     }
 }

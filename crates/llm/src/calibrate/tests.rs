@@ -53,6 +53,14 @@ fn moments_are_the_mean_of_the_outer_products() {
 }
 
 #[test]
+fn a_massive_input_counts_for_a_hundred_in_a_diagonal() {
+    let mut moments = Moments::new(Detail::Diagonal, 2);
+    moments.add(&[[0.0, 1e5].as_slice(), &[1.0, 0.0].repeat(199)].concat()).unwrap();
+    let means = moments.finish().unwrap();
+    assert!((means[0] - 0.995).abs() < 1e-6 && (means[1] - 0.5).abs() < 1e-6, "{means:?}");
+}
+
+#[test]
 fn gradients_match_finite_differences() {
     const LEN: usize = 24;
     const NUDGE: f32 = 0.004;

@@ -17,6 +17,7 @@ from ._padding import Padding
 from ._weight import PackedWeight
 
 _LEAST_ROWS = 256
+_MOST_ENERGY = 100
 
 
 def calibrate(
@@ -82,10 +83,17 @@ class _Moments:
         if self.sums is None:
             self.sums = x.new_zeros(x.shape[1:] * (1 if diagonal else 2))
         if diagonal:
-            self.sums += x.square().sum(0)
+            self.sums += _with_massive_rows_limited(x.square()).sum(0)
         else:
             self.sums.addmm_(x.T, x)
         self.count += len(x)
+
+
+def _with_massive_rows_limited(squares: torch.Tensor) -> torch.Tensor:
+    """In a diagonal, one massive token would make its columns look large in all tokens."""
+    energies = squares.sum(1, keepdim=True)
+    most = _MOST_ENERGY * energies[energies > 0].median()
+    return squares * torch.where(energies > most, most / energies, 1)
 
 
 class _Recorder:
