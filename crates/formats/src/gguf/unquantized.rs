@@ -69,6 +69,7 @@ const GLM5_NEXT_MODULES: [&str; 8] = [
 /// # Errors
 ///
 /// It fails if its keys are damaged.
+#[doc(hidden)]
 pub fn spare_unquantized(store: &Store, options: &mut PackOptions) -> Result<(), Error> {
     let Some(architecture) = architecture(store)? else { return Ok(()) };
     for entry in store.entries().iter().filter(|entry| is_unquantized(&architecture, entry.name()))

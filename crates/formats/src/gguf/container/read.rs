@@ -70,7 +70,7 @@ impl Contents {
         let (entries, metadata) = origins::restore(self.entries, &self.metadata)?;
         let mut store = Store::default().with_entries(entries)?;
         metadata.attach_to(&mut store);
-        Ok(store.with_inputs_first_marked(|_| false))
+        Ok(store.with_inputs_first_marked(|_| None))
     }
 }
 

@@ -32,6 +32,7 @@ pub fn is_model(store: &Store) -> bool {
 
 /// Whether the tensors of `store` are those of a GGUF file. A folder that was unpacked from one may have
 /// kept its [`GGUF_METADATA_FILE`] when it got a checkpoint's weights.
+#[doc(hidden)]
 pub fn describes_tensors(store: &Store) -> bool {
     let has = |file: &str| store.files().any(|(name, _)| name == file);
     is_model(store) || has(GGUF_METADATA_FILE) && !has(CONFIG_FILE)

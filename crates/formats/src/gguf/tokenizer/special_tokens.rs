@@ -35,10 +35,7 @@ impl SpecialTokens {
         tokenizer: &Value,
     ) -> Result<Self, Error> {
         let tokens = &vocabulary.tokens;
-        let id_of = |text: &Value| {
-            let text = text.get("content").unwrap_or(text).as_str()?;
-            tokens.iter().position(|token| token.text == text).map(|id| id as u32)
-        };
+        let id_of = |text: &Value| id_of(tokens, text);
         let exists = |id: &u32| (*id as usize) < tokens.len();
         let mut ends = Vec::from_iter(id_of(&settings["eos_token"]));
         let further: Vec<u32> = config
@@ -49,31 +46,20 @@ impl SpecialTokens {
             .collect();
         ends.extend(further);
 
-        let processors = steps(&tokenizer["post_processor"], "processors");
-        let template = processors.iter().find_map(|step| step["single"].as_array());
-        let added = |piece: Option<&Value>| id_of(&piece?["SpecialToken"]["id"]);
-        let added_first = added(template.and_then(|pieces| pieces.first()));
-        let added_last = added(template.and_then(|pieces| pieces.last()));
+        let framing = Framing::of(tokenizer, tokens);
+        let by_spelling = end_tokens::by_spelling(tokens);
         // llama.cpp appends the main end token, and models that embed texts may want another.
-        let is_end = |id: &u32| ends.contains(id) || end_tokens::by_spelling(tokens).contains(id);
-        if let Some(appended) = added_last.filter(is_end) {
+        let is_end = |id: &u32| ends.contains(id) || by_spelling.contains(id);
+        if let Some(appended) = framing.last.filter(is_end) {
             ends.retain(|&id| id != appended);
             ends.insert(0, appended);
         }
-        let ends = for_the_keys(ends, tokens)?;
+        let ends = for_the_keys(ends, &by_spelling)?;
         let start =
-            id_of(&settings["bos_token"]).or(added_first).or(config.start_token.filter(exists));
+            id_of(&settings["bos_token"]).or(framing.first).or(config.start_token.filter(exists));
+        let [adds_start, adds_end] = framing.as_flags(start, ends.first().copied())?;
         // Without a tokenizer.json, it is a SentencePiece model.
-        let adds_start = tokenizer.is_null() || added_first.is_some() && added_first == start;
-        let adds_end = added_last.is_some() && added_last == ends.first().copied();
-        let pieces = template.into_iter().flatten();
-        let all_added = Vec::from_iter(pieces.filter_map(|piece| added(Some(piece))));
-        let expressible = [added_first.filter(|_| adds_start), added_last.filter(|_| adds_end)];
-        if all_added.len() > expressible.iter().flatten().count() {
-            return Err(Error::unsupported(format!(
-                "its post_processor adds the tokens {all_added:?} to each text, but llama.cpp can add only the start token and the end token"
-            )));
-        }
+        let adds_start = adds_start || tokenizer.is_null();
         let unknown =
             tokens.iter().position(|token| token.kind == Kind::Unknown).map(|id| id as u32);
         Ok(Self {
@@ -170,10 +156,49 @@ impl SpecialTokens {
     }
 }
 
+/// The tokens that a tokenizer's post-processor adds to each text.
+struct Framing {
+    first: Option<u32>,
+    last: Option<u32>,
+    all: Vec<u32>,
+}
+
+impl Framing {
+    fn of(tokenizer: &Value, tokens: &[Token]) -> Self {
+        let processors = steps(&tokenizer["post_processor"], "processors");
+        let template = processors.iter().find_map(|step| step["single"].as_array());
+        let pieces = template.map_or(&[][..], Vec::as_slice);
+        let added = |piece: &Value| id_of(tokens, &piece["SpecialToken"]["id"]);
+        Self {
+            first: pieces.first().and_then(added),
+            last: pieces.last().and_then(added),
+            all: pieces.iter().filter_map(added).collect(),
+        }
+    }
+
+    /// Whether it adds `start`, and whether it adds `end`. It fails if it adds anything else.
+    fn as_flags(&self, start: Option<u32>, end: Option<u32>) -> Result<[bool; 2], Error> {
+        let flags = [(self.first, start), (self.last, end)]
+            .map(|(added, known)| added.is_some() && added == known);
+        if self.all.len() > flags.into_iter().filter(|&adds| adds).count() {
+            return Err(Error::unsupported(format!(
+                "its post_processor adds the tokens {:?} to each text, but llama.cpp can add only the start token and the end token",
+                self.all
+            )));
+        }
+        Ok(flags)
+    }
+}
+
+/// `token` is its text, or an object with that as its `content`.
+fn id_of(tokens: &[Token], token: &Value) -> Option<u32> {
+    let text = token.get("content").unwrap_or(token).as_str()?;
+    tokens.iter().position(|token| token.text == text).map(|id| id as u32)
+}
+
 /// Those of a checkpoint's end tokens that the keys must name, so that llama.cpp stops at all of them
 /// and at no ordinary token.
-fn for_the_keys(mut ends: Vec<u32>, tokens: &[Token]) -> Result<Vec<u32>, Error> {
-    let by_spelling = end_tokens::by_spelling(tokens);
+fn for_the_keys(mut ends: Vec<u32>, by_spelling: &[u32]) -> Result<Vec<u32>, Error> {
     ends.extend(by_spelling.first().filter(|_| ends.is_empty()));
     let Some(&main) = ends.first() else {
         return Err(Error::unsupported(
