@@ -39,7 +39,10 @@ pub(crate) fn extension(path: &Path) -> Option<String> {
 /// Whether the file at `path` stands for all of `model`, and so may be replaced by another form of it.
 /// Any part of a split GGUF file does.
 pub(crate) fn is_whole_model(path: &Path, model: &Store) -> bool {
-    let mut sources = model.sources().iter();
-    sources.clone().all(|source| is_same_place(source, path))
-        || sources.all(|source| matches!(Format::of(source), Ok(Format::Gguf)))
+    let is_settings = |source: &Path| {
+        model.weight_files().is_empty() && extension(source).as_deref() == Some("json")
+    };
+    let mut weights = model.sources().iter().filter(|source| !is_settings(source));
+    weights.clone().all(|source| is_same_place(source, path))
+        || weights.all(|source| matches!(Format::of(source), Ok(Format::Gguf)))
 }

@@ -30,11 +30,21 @@ impl Weights {
     }
 
     /// The layer for inputs of the shape `x`, whose width tells a convolution from a stack.
+    /// `untransposed` says whether the model has the matrix as `[in, out]`, if the user has said so.
     ///
     /// # Errors
     ///
     /// It fails if the two do not fit. `input` is what the message then calls the inputs.
-    pub fn layer(&self, input: &str, x: &Shape, untransposed: bool) -> anyhow::Result<Linear> {
+    pub fn layer(
+        &self,
+        input: &str,
+        x: &Shape,
+        untransposed: Option<bool>,
+    ) -> anyhow::Result<Linear> {
+        if self.0.has_sides_in_doubt() && untransposed == Some(false) {
+            return self.unoriented().layer(input, x, untransposed);
+        }
+        let untransposed = untransposed == Some(true);
         let shape = self.0.shape();
         let [_, width] = x.rows_and_cols();
         let filter_len = shape.iter().skip(1).product::<usize>();
@@ -43,7 +53,15 @@ impl Weights {
             [_, _, .., last] if last != width && width == filter_len => View::Convolution,
             _ => View::Plain,
         };
-        let layer = Linear::of_view(&self.0, view)?;
+        let layer = Linear::of_view(&self.0, view).map_err(|error| {
+            if self.0.has_sides_in_doubt() && !untransposed {
+                anyhow::anyhow!(
+                    "{error}; add --untransposed for [in, out], or --untransposed=false"
+                )
+            } else {
+                error.into()
+            }
+        })?;
         let [rows, cols] = layer.product().shape();
         if width == cols && x.len() <= 2 {
             return Ok(layer);

@@ -49,7 +49,7 @@ pub fn open(path: impl AsRef<Path>, options: &OpenOptions) -> Result<Store, Erro
     #[cfg(feature = "safetensors")]
     let store = crate::checkpoint::with_inputs_first_marked(store);
     #[cfg(not(feature = "safetensors"))]
-    let store = store.with_inputs_first_marked(|_| false);
+    let store = store.with_inputs_first_marked(|_| None);
     Ok(store.located(path))
 }
 

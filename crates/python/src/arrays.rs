@@ -81,7 +81,7 @@ pub(crate) fn to_store(arrays: Vec<Given>) -> Result<Store, Error> {
             store.add_sources(model.sources().to_vec());
         }
     }
-    Ok(store.with_inputs_first_marked(|_| false))
+    Ok(store.with_inputs_first_marked(|_| None))
 }
 
 #[pyfunction]

@@ -148,7 +148,7 @@ impl Weights {
     fn layer(
         &self,
         width: usize,
-        untransposed: bool,
+        untransposed: Option<bool>,
         relu: bool,
         precision: &str,
     ) -> PyResult<Linear> {

@@ -334,6 +334,17 @@ def test_sharing_and_lending_a_weight_give_its_values(layer):
         torch.utils.dlpack.to_dlpack(layer.weight)
 
 
+def test_an_ordinary_tensor_that_is_given_a_packed_weight_as_its_data_raises(layer):
+    plain = torch.zeros(layer.weight.shape)
+    plain.data = layer.weight
+    for use in plain.sum, plain.numpy, plain.zero_:
+        with pytest.raises(RuntimeError, match="lies in a packed file"):
+            use()
+    with pytest.warns(packmat.Note, match="decoded whole"):
+        plain.data = layer.weight.clone()
+    assert plain.equal(decoded_weight())
+
+
 def test_a_pickled_model_stays_packed_and_gives_the_same_results():
     pack_model("gpt2", codec="tcq4")
     model = packmat.torch.load(make("gpt2", "meta"), "model.sbs", precision="int8")
@@ -424,6 +435,14 @@ def test_statistics_are_the_mean_of_outer_products(diagonal):
     found = packmat.open("stats.safetensors")["1.weight"].numpy()
     np.testing.assert_allclose(found, expected.diag() if diagonal else expected, atol=1e-6)
     assert model.training and not model[1]._forward_pre_hooks
+
+
+def test_a_massive_input_counts_for_a_hundred_in_a_diagonal():
+    inputs = torch.tensor([[0, 1e5]] + [[1, 0]] * 199)
+    model = torch.nn.Linear(2, 4)
+    packmat.torch.calibrate(model, [inputs, 0 * inputs], "stats.safetensors", diagonal=True)
+    found = packmat.open("stats.safetensors")["weight"].numpy()
+    np.testing.assert_allclose(found, [199 / 400, 100 / 400], rtol=1e-5)
 
 
 def test_padding_is_left_out_and_equal_inputs_are_stored_once():

@@ -31,8 +31,8 @@ pub(crate) struct Apply {
     #[arg(short, long, value_name = "Y.npy")]
     output: PathBuf,
     /// Y = X·W, for a matrix that its model has as [in, out]; those of GPT-2 are recognised without this
-    #[arg(long)]
-    untransposed: bool,
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    untransposed: Option<bool>,
     /// Replace negative results with 0
     #[arg(long)]
     relu: bool,

@@ -98,6 +98,39 @@ fn a_part_of_a_model_shows_its_layout_by_a_neighbour_or_by_the_config_beside_it(
 }
 
 #[test]
+fn a_square_matrix_that_could_lie_either_way_is_multiplied_only_as_the_user_says() {
+    let desk = gpt2();
+    let x = save_input(&desk, 128);
+    let square = waves(SQUARE, &[128, 128]);
+    let weights = square.to_f32().unwrap();
+    let product = |step_of_output: usize, step_of_input: usize| {
+        let weight = |out: usize, at: usize| weights[out * step_of_output + at * step_of_input];
+        let dot = |out| (0..128).map(|at| f64::from(x[at]) * f64::from(weight(out, at))).sum();
+        Vec::<f64>::from_iter((0..128).map(dot)).into_iter()
+    };
+    desk.save("lone/model.safetensors", [square]);
+    desk.run("pack lone -o lone.sbs --codec keep");
+    let apply = |model: &str| format!("apply {model} {SQUARE} --input x.npy -o y.npy");
+    for model in ["lone", "lone.sbs"] {
+        desk.fails(&apply(model), &["[in, out]", "--untransposed=false"]);
+        desk.run(&(apply(model) + " --untransposed"));
+        assert_results(&desk, product(1, 128));
+        desk.run(&(apply(model) + " --untransposed=false"));
+        assert_results(&desk, product(128, 1));
+    }
+    desk.write("lone/config.json", r#"{"model_type": "gpt_bigcode"}"#);
+    desk.run(&apply("lone"));
+    assert_results(&desk, product(128, 1));
+}
+
+#[test]
+fn the_config_beside_a_file_is_one_of_its_inputs() {
+    let desk = gpt2();
+    desk.fails("pack gpt2/model.safetensors -o gpt2/config.json", &["one of the inputs"]);
+    desk.run("unpack gpt2/model.safetensors --dtype f32 -o gpt2/model.safetensors");
+}
+
+#[test]
 fn without_a_sign_of_the_layout_a_misfit_gets_a_hint() {
     let desk = gpt2();
     save_input(&desk, 128);

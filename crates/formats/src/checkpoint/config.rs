@@ -84,11 +84,13 @@ impl TypeSettings {
         })
     }
 
-    /// Whether the model's layers are Transformers' `Conv1D`, whose weights are `[in, out]`.
-    pub(super) fn has_conv1d_layers(&self) -> bool {
+    /// Whether the model's layers are Transformers' `Conv1D`, whose weights are `[in, out]`, if the
+    /// config names a model.
+    pub(super) fn has_conv1d_layers(&self) -> Option<bool> {
         let parts =
             [&self.0, &self.0["decoder"], &self.0["decoder_config"], &self.0["text_config"]];
-        parts.iter().any(|part| CONV1D_MODELS.iter().any(|&name| part["model_type"] == name))
+        let models = parts.into_iter().filter_map(|part| part["model_type"].as_str());
+        models.map(|model| CONV1D_MODELS.contains(&model)).max()
     }
 
     /// The type that the model computes in.
@@ -110,10 +112,8 @@ fn file_of(
 
 /// A safetensors file that is read alone still means what the settings beside it say.
 fn beside(store: &Store, name: &str) -> Option<(String, Bytes)> {
-    let [file] = store.sources() else { return None };
-    let is_safetensors = file.extension().is_some_and(|extension| extension == "safetensors");
-    let settings =
-        Some(file.with_file_name(name)).filter(|path| is_safetensors && path.is_file())?;
+    let is_lone_file = store.weight_files().is_empty();
+    let settings = store.sources().iter().find(|source| is_lone_file && source.ends_with(name))?;
     Some((name.into(), Bytes::map(settings).ok()?))
 }
 

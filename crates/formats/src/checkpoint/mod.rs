@@ -9,7 +9,7 @@ mod fp8;
 mod scaled;
 mod scheme;
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 
 use packmat_tensor::{Codec, DType, Encoding, Entry, PackOptions, Store};
 
@@ -138,17 +138,15 @@ pub fn transposed(source: &Store, globs: &[impl AsRef<str>]) -> Result<Store, Er
 /// `store`, with the weights of `[in, out]` known as such, as far as its tensors and its configs tell.
 pub(crate) fn with_inputs_first_marked(store: Store) -> Store {
     let may_be_conv1d = |entry: &&Entry| entry.name().contains(".c_");
-    let mut by_config = HashSet::new();
-    for set in WeightSet::all(&store) {
+    let mut by_config = HashMap::new();
+    for set in WeightSet::all(&store).iter().filter(|set| set.entries.iter().any(may_be_conv1d)) {
         // A damaged config is reported by whatever needs it.
-        let has_conv1d_layers = || {
-            config::TypeSettings::of(&store, &set).is_ok_and(|config| config.has_conv1d_layers())
-        };
-        if set.entries.iter().any(may_be_conv1d) && has_conv1d_layers() {
-            by_config.extend(set.entries.iter().map(|entry| entry.name().to_owned()));
+        let config = config::TypeSettings::of(&store, set).ok();
+        if let Some(is_conv1d) = config.and_then(|config| config.has_conv1d_layers()) {
+            by_config.extend(set.entries.iter().map(|entry| (entry.name().to_owned(), is_conv1d)));
         }
     }
-    store.with_inputs_first_marked(|entry| by_config.contains(entry.name()))
+    store.with_inputs_first_marked(|entry| by_config.get(entry.name()).copied())
 }
 
 fn copied_exactly(set: &WeightSet<'_>, method: &str, choice: &str) -> String {

@@ -11,6 +11,7 @@ use super::shards::read_file;
 use super::survey::Survey;
 use crate::conversion::listed;
 use crate::recognize::{file_names, is_lfs_pointer};
+use crate::side_files::{CONFIG_FILE, MODELOPT_FILE};
 use crate::{Error, OpenOptions};
 
 pub(crate) fn read_folder(folder: &Path, options: &OpenOptions) -> Result<Store, Error> {
@@ -24,7 +25,12 @@ pub(crate) fn read_index(path: &Path, options: &OpenOptions) -> Result<Store, Er
 
 /// One `.safetensors` file, with a note if it is only a part of its folder's model.
 pub(crate) fn read_lone_file(path: &Path, options: &OpenOptions) -> Result<Store, Error> {
-    let store = read_file(path, options)?;
+    let mut store = read_file(path, options)?;
+    // These say what its tensors mean.
+    let settings = [CONFIG_FILE, MODELOPT_FILE].map(|name| path.with_file_name(name));
+    if path.extension().is_some_and(|extension| extension == "safetensors") {
+        store.add_sources(settings.into_iter().filter(|file| file.is_file()));
+    }
     let own = file_name(path);
     let name = WeightName::parse(&own);
     let is_its_kin = |other: &str| {

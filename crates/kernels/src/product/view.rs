@@ -23,6 +23,7 @@ use crate::Error;
 pub enum View {
     /// `[out, in]`, as `torch.nn.Linear` has it. Further dimensions in front count as outputs. A matrix
     /// that is [known](Entry::has_inputs_first) to be `[in, out]` is taken as [`Untransposed`](Self::Untransposed).
+    /// One that could be either is refused; pass it [`unoriented`](Entry::unoriented) if it is `[out, in]`.
     #[default]
     Plain,
     /// `[in, out]`, as GPT-2 has it: see [`Product::untransposed`](crate::Product::untransposed). If it
@@ -54,6 +55,11 @@ impl View {
         };
         let plain = Weights::of(entry)?;
         match (self, &shape[..]) {
+            (Self::Plain, _) if entry.has_sides_in_doubt() => {
+                let message = "GPT-2 has a matrix of this name as [in, out] and other models as [out, in], and neither a config nor a neighbour tells which this is";
+                let error = packmat_tensor::Error::for_want_of("untransposed", message);
+                Err(entry.locate(error).into())
+            }
             (Self::Plain, _) if !entry.has_inputs_first() => Ok(plain),
             (Self::Untransposed, [_, _]) if entry.is_transposed() => Ok(plain),
             (Self::Plain | Self::Untransposed, [_, _]) => untransposed(plain),

@@ -100,7 +100,7 @@ class Weights:
     def unoriented(self) -> Weights:
         """The matrix as it is stored, whichever way round its model has it."""
 
-    def layer(self, width: int, untransposed: bool, relu: bool, precision: str) -> Linear:
+    def layer(self, width: int, untransposed: bool | None, relu: bool, precision: str) -> Linear:
         """The product with inputs of `width` values."""
 
 @final

@@ -76,7 +76,7 @@ class Tensor:
         x: ArrayLike,
         *,
         precision: Precision = "exact",
-        untransposed: bool = False,
+        untransposed: bool | None = None,
         relu: bool = False,
         threads: int | None = None,
     ) -> NDArray[np.float32]:

@@ -64,7 +64,7 @@ impl Store {
             }
         }
         blobs.0.into_iter().for_each(|(key, blob)| store.insert_blob(key, blob));
-        Ok(Some(store.with_inputs_first_marked(|_| false)))
+        Ok(Some(store.with_inputs_first_marked(|_| None)))
     }
 }
 

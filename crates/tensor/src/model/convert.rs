@@ -186,6 +186,7 @@ impl Entry {
     /// # Errors
     ///
     /// It fails if one of them cannot be read.
+    #[doc(hidden)]
     pub fn same_values(&self, other: &Self) -> Result<bool, Error> {
         if (&self.shape, self.is_transposed()) != (&other.shape, other.is_transposed()) {
             return Ok(false);

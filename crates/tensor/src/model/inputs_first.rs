@@ -2,6 +2,7 @@
 //!
 //! A square matrix multiplies either way round without an error, so its neighbours have to tell.
 
+use super::transpose::Sides;
 use crate::{DType, Entry, Error, Store, TensorLayout};
 
 /// The layers of a block of GPT-2 and its relatives, in which they are Transformers' `Conv1D`.
@@ -9,19 +10,26 @@ const CONV1D_LAYERS: [&str; 5] = ["c_attn", "q_attn", "c_proj", "c_fc", "c_fc2"]
 
 impl Store {
     /// The same, with the weights of `[in, out]` known as such. Where the shapes leave it open whether
-    /// a layer with one of GPT-2's names has them, `is_conv1d` says.
+    /// a layer with one of GPT-2's names has them, `is_conv1d` says, if it knows.
     #[must_use]
     #[doc(hidden)]
-    pub fn with_inputs_first_marked(mut self, is_conv1d: impl Fn(&Entry) -> bool) -> Self {
-        let has_inputs_first = |entry: &Entry| match gpt2_block(entry) {
-            Some(block) => self.has_conv1d_layers(block).unwrap_or_else(|| is_conv1d(entry)),
-            None => self.is_stack_with_inputs_first(entry),
+    pub fn with_inputs_first_marked(mut self, is_conv1d: impl Fn(&Entry) -> Option<bool>) -> Self {
+        let sides = |entry: &Entry| {
+            let has_inputs_first = match gpt2_block(entry) {
+                Some(block) => self.has_conv1d_layers(block).or_else(|| is_conv1d(entry)),
+                None => Some(self.is_stack_with_inputs_first(entry)),
+            };
+            match has_inputs_first {
+                Some(true) => Sides::InputsFirst,
+                None if is_square_in_attention(entry) => Sides::InDoubt,
+                _ => Sides::OutputsFirst,
+            }
         };
-        let entries = self.entries().iter().enumerate();
-        let found =
-            Vec::from_iter(entries.filter(|(_, entry)| has_inputs_first(entry)).map(|(at, _)| at));
-        for position in found {
-            self.entry_mut(position).orientation.model_has_inputs_first = true;
+        let changes = self.entries().iter().enumerate().filter_map(|(position, entry)| {
+            Some((position, sides(entry))).filter(|&(_, new)| new != entry.orientation.in_model)
+        });
+        for (position, sides) in Vec::from_iter(changes) {
+            self.entry_mut(position).orientation.in_model = sides;
         }
         self
     }
@@ -91,11 +99,22 @@ fn gpt2_block(entry: &Entry) -> Option<&str> {
     (entry.shape.len() == 2 && CONV1D_LAYERS.contains(&layer)).then_some(block)
 }
 
+/// The other matrices of GPT-2 are not square, so inputs of the wrong width give them away.
+fn is_square_in_attention(entry: &Entry) -> bool {
+    entry.name().ends_with("attn.c_proj.weight") && entry.shape[0] == entry.shape[1]
+}
+
 impl Entry {
     /// Whether its matrices are known to be stored as `[in, out]`, as in a checkpoint of GPT-2. Opening
     /// a model finds that out, from the shapes of its tensors and from its config. Products then
     /// compute Y = X·W, and packing [transposes](Store::transposed) the matrix.
     pub fn has_inputs_first(&self) -> bool {
-        self.orientation.model_has_inputs_first && !self.is_transposed()
+        self.orientation.in_model == Sides::InputsFirst && !self.is_transposed()
+    }
+
+    /// Whether it could be either `[out, in]` or `[in, out]`, so that a product has to say which.
+    #[doc(hidden)]
+    pub fn has_sides_in_doubt(&self) -> bool {
+        self.orientation.in_model == Sides::InDoubt && !self.is_transposed()
     }
 }

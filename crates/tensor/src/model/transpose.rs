@@ -8,8 +8,18 @@ use crate::{Entry, Error, Shape, Store, TensorLayout};
 pub(crate) struct Orientation {
     /// It is stored as the transpose of the model's matrix.
     pub(crate) is_transposed: bool,
-    /// The model's own matrix is known to be `[in, out]`.
-    pub(crate) model_has_inputs_first: bool,
+    pub(crate) in_model: Sides,
+}
+
+/// The order of a matrix's sides in its model.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Sides {
+    /// `[out, in]`, as nearly all models have it.
+    #[default]
+    OutputsFirst,
+    InputsFirst,
+    /// Models of both kinds have a square matrix of this name, and nothing tells which this is.
+    InDoubt,
 }
 
 impl Store {
@@ -66,9 +76,8 @@ impl Entry {
         Ok(self)
     }
 
-    /// The stored values, without what is known of the way round that their model has them.
+    /// The same values, which products take as `[out, in]` whichever way round their model has them.
     #[must_use]
-    #[doc(hidden)]
     pub fn unoriented(self) -> Self {
         Self { orientation: Orientation::default(), ..self }
     }

@@ -81,8 +81,15 @@ class ReadOnly(torch.Tensor):
         return True
 
     def forbid_raw_access(self) -> None:
-        """Has whatever asks for the address of the values raise, in place of getting a null one."""
-        torch._C._set_throw_on_mutable_data_ptr(self)
+        """Has whatever asks for the address of the values raise, in place of getting a null one.
+
+        That includes an ordinary tensor whose `data` was set to this one, and so shares its storage.
+        """
+        message = (
+            f"{self.name_in_file!r} lies in a packed file, and has no memory; use its `clone()`"
+        )
+        storage = torch.Tensor.untyped_storage(self)
+        torch._C._set_storage_data_ptr_access_error_msg(storage._cdata, message)
 
     def share_memory_(self) -> Self:
         """Nothing can change the values, so another process needs no common copy of them."""
@@ -118,9 +125,9 @@ class DecodedView(ReadOnly):
             view = torch.Tensor._make_wrapper_subclass(
                 cls, values.shape, values.stride(), dtype=values.dtype, device=values.device
             )
-        view.forbid_raw_access()
         view._decoded = values
         view.name_in_file = name_in_file
+        view.forbid_raw_access()
         return view
 
     def decode(self) -> torch.Tensor:

@@ -27,9 +27,9 @@ class PackedWeight(ReadOnly):
             weight = torch.Tensor._make_wrapper_subclass(
                 cls, (matrix.rows, matrix.cols), dtype=dtype, device=torch.device("cpu")
             )
-        weight.forbid_raw_access()
         weight.matrix = matrix
         weight.name_in_file = matrix.stored.name
+        weight.forbid_raw_access()
         return weight
 
     def decode(self) -> torch.Tensor:
