@@ -190,6 +190,14 @@ fn encode_bf16(target: Target, values: &[f32], _: f32, out: &mut [u8]) -> Result
     }
 }
 
+/// As `bf16::from_f32`, without a branch, so that a loop of these is vectorised.
+#[inline(always)]
+pub fn nearest_bf16(value: f32) -> bf16 {
+    let bits = value.to_bits();
+    let nearest_even = bits.wrapping_add(0x7FFF + (bits >> 16 & 1));
+    bf16::from_bits((if value.is_nan() { bits | 0x40_0000 } else { nearest_even } >> 16) as u16)
+}
+
 struct EncodeBf16<'a> {
     values: &'a [f32],
     out: &'a mut [u8],
@@ -203,11 +211,9 @@ impl Kernel for EncodeBf16<'_> {
     fn run<S: Simd>(self, _: S) -> bool {
         let mut infinite = false;
         for (value, out) in self.values.iter().zip(self.out.as_chunks_mut().0) {
-            let bits = value.to_bits();
-            let nearest_even = bits.wrapping_add(0x7FFF + (bits >> 16 & 1));
-            let half = if value.is_nan() { bits | 0x40_0000 } else { nearest_even } >> 16;
-            infinite |= half & 0x7FFF == 0x7F80;
-            *out = (half as u16).to_le_bytes();
+            let half = nearest_bf16(*value);
+            infinite |= half.is_infinite();
+            *out = half.to_le_bytes();
         }
         infinite
     }

@@ -29,6 +29,8 @@ pub use encode::{Encoded, largest_magnitude};
 pub use error::Error;
 pub use feedback::InputStatistics;
 pub use fixed::{Fixed, FixedInt};
+#[doc(hidden)]
+pub use floats::nearest_bf16;
 pub use ggml::Ggml;
 pub use packmat_simd::Target;
 pub use stream::Stream;

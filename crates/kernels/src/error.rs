@@ -64,6 +64,17 @@ impl Error {
         if expected == found { Ok(()) } else { Err(Self::Length { operand, expected, found }) }
     }
 
+    pub(crate) fn check_shape(
+        operand: &str,
+        expected: [usize; 2],
+        found: [usize; 2],
+    ) -> Result<(), Self> {
+        if found == expected {
+            return Ok(());
+        }
+        Err(Self::Invalid(format!("the shape of {operand} is {found:?}, but must be {expected:?}")))
+    }
+
     /// The batch of a product, once the lengths of its input and output agree on it.
     pub(crate) fn check_batch(
         [rows, cols]: [usize; 2],

@@ -5,9 +5,10 @@ use std::ops::Range;
 use packmat_simd::Columns;
 use packmat_tensor::Matrix;
 
-use crate::Error;
+use crate::float::FloatType;
+use crate::{Error, Float};
 
-/// Rows of f32 in a borrowed buffer, usually one for each token.
+/// Rows of [floats](Float) in a borrowed buffer, usually one for each token.
 ///
 /// ```
 /// use packmat_kernels::Rows;
@@ -19,15 +20,15 @@ use crate::Error;
 /// # Ok::<(), packmat_kernels::Error>(())
 /// ```
 #[derive(Clone, Copy, Debug)]
-pub struct Rows<'a> {
-    values: &'a [f32],
+pub struct Rows<'a, T = f32> {
+    values: &'a [T],
     spacing: Spacing,
 }
 
 /// The same as [`Rows`], to write to.
 #[derive(Debug)]
-pub struct RowsMut<'a> {
-    values: &'a mut [f32],
+pub struct RowsMut<'a, T = f32> {
+    values: &'a mut [T],
     spacing: Spacing,
 }
 
@@ -48,11 +49,12 @@ impl Spacing {
     }
 
     /// Checks that the rows fit into `values`, and also tells how many of those they span.
-    fn new(
-        values: &[f32],
+    fn new<T: Float>(
+        values: &[T],
         [count, width]: [usize; 2],
         stride: usize,
     ) -> Result<(Self, usize), Error> {
+        let values = T::TYPE.stream(bytemuck::cast_slice(values));
         // Without any values the stride is arbitrary, and could overflow.
         let matrix = Matrix::strided(values, count, width, if width == 0 { 0 } else { stride })?;
         Ok((Self { count, width, stride: matrix.stride() }, matrix.stream().len()))
@@ -72,30 +74,22 @@ impl Spacing {
         row * self.stride..row * self.stride + self.width
     }
 
-    /// Where some rows lie, if nothing is between them.
-    fn unbroken(self, rows: Range<usize>) -> Option<Range<usize>> {
-        (self.stride == self.width).then(|| rows.start * self.width..rows.end * self.width)
+    fn in_bytes_of<T>(self) -> Self {
+        Self { width: self.width * size_of::<T>(), stride: self.stride * size_of::<T>(), ..self }
     }
 
     fn check(self, operand: &str, expected: [usize; 2]) -> Result<(), Error> {
-        let Self { count, width, .. } = self;
-        if [count, width] == expected {
-            return Ok(());
-        }
-        let [rows, cols] = expected;
-        Err(Error::Invalid(format!(
-            "the shape of {operand} is [{count}, {width}], but must be [{rows}, {cols}]"
-        )))
+        Error::check_shape(operand, expected, [self.count, self.width])
     }
 }
 
-impl<'a> Rows<'a> {
+impl<'a, T: Float> Rows<'a, T> {
     /// All of `values`, as rows of `width`.
     ///
     /// # Errors
     ///
     /// It fails unless they are whole rows.
-    pub fn new(values: &'a [f32], width: usize) -> Result<Self, Error> {
+    pub fn new(values: &'a [T], width: usize) -> Result<Self, Error> {
         Self::strided(values, Spacing::whole_rows(values.len(), width)?, width)
     }
 
@@ -104,7 +98,7 @@ impl<'a> Rows<'a> {
     /// # Errors
     ///
     /// It fails if those overlap, or if `values` ends before the last does.
-    pub fn strided(values: &'a [f32], shape: [usize; 2], stride: usize) -> Result<Self, Error> {
+    pub fn strided(values: &'a [T], shape: [usize; 2], stride: usize) -> Result<Self, Error> {
         let (spacing, span) = Spacing::new(values, shape, stride)?;
         Ok(Self { values: &values[..span], spacing })
     }
@@ -124,28 +118,91 @@ impl<'a> Rows<'a> {
         [self.spacing.count, self.spacing.width]
     }
 
-    #[inline(always)]
-    pub(crate) fn row(&self, row: usize) -> &'a [f32] {
-        &self.values[self.spacing.row(row)]
-    }
-
-    /// Some rows as one slice, if nothing lies between them.
-    pub(crate) fn unbroken(&self, rows: Range<usize>) -> Option<&'a [f32]> {
-        self.spacing.unbroken(rows).map(|range| &self.values[range])
-    }
-
     pub(crate) fn check_shape(&self, operand: &str, expected: [usize; 2]) -> Result<(), Error> {
         self.spacing.check(operand, expected)
     }
+
+    pub(crate) fn of_any_type(self) -> AnyRows<'a> {
+        let values = bytemuck::cast_slice(self.values);
+        AnyRows { bytes: Rows { values, spacing: self.spacing.in_bytes_of::<T>() }, float: T::TYPE }
+    }
 }
 
-impl<'a> RowsMut<'a> {
+impl<'a, T> Rows<'a, T> {
+    /// For a shape that is known to fit. Reading a row that does not fit panics.
+    #[inline(always)]
+    pub(crate) fn fitting(values: &'a [T], [count, width]: [usize; 2], stride: usize) -> Self {
+        Self { values, spacing: Spacing { count, width, stride } }
+    }
+
+    #[inline(always)]
+    pub(crate) fn len(&self) -> usize {
+        self.spacing.count
+    }
+
+    #[inline(always)]
+    pub(crate) fn width(&self) -> usize {
+        self.spacing.width
+    }
+
+    #[inline(always)]
+    pub(crate) fn stride(&self) -> usize {
+        self.spacing.stride
+    }
+
+    /// All rows, with what lies between them.
+    #[inline(always)]
+    pub(crate) fn values(&self) -> &'a [T] {
+        self.values
+    }
+
+    #[inline(always)]
+    pub(crate) fn row(&self, row: usize) -> &'a [T] {
+        &self.values[self.spacing.row(row)]
+    }
+
+    #[inline(always)]
+    pub(crate) fn iter(&self) -> impl Iterator<Item = &'a [T]> {
+        (0..self.len()).map(
+            #[inline(always)]
+            |row| self.row(row),
+        )
+    }
+
+    /// Some rows, of which there is at least one.
+    #[inline(always)]
+    pub(crate) fn slice(&self, rows: Range<usize>) -> Self {
+        let values = &self.values[rows.start * self.spacing.stride..];
+        Self { values, spacing: Spacing { count: rows.len(), ..self.spacing } }
+    }
+}
+
+/// [`Rows`] whose type is known only at run time.
+#[derive(Clone, Copy)]
+pub(crate) struct AnyRows<'a> {
+    pub(crate) bytes: Rows<'a, u8>,
+    pub(crate) float: FloatType,
+}
+
+impl<'a> AnyRows<'a> {
+    pub(crate) fn shape(&self) -> [usize; 2] {
+        [self.bytes.len(), self.bytes.width() / self.float.size()]
+    }
+
+    /// `T` is their type.
+    pub(crate) fn typed<T: Float>(&self) -> Rows<'a, T> {
+        let stride = self.bytes.stride() / size_of::<T>();
+        Rows::fitting(bytemuck::cast_slice(self.bytes.values), self.shape(), stride)
+    }
+}
+
+impl<'a, T: Float> RowsMut<'a, T> {
     /// As [`Rows::new`].
     ///
     /// # Errors
     ///
     /// It fails as that does.
-    pub fn new(values: &'a mut [f32], width: usize) -> Result<Self, Error> {
+    pub fn new(values: &'a mut [T], width: usize) -> Result<Self, Error> {
         Self::strided(values, Spacing::whole_rows(values.len(), width)?, width)
     }
 
@@ -154,7 +211,7 @@ impl<'a> RowsMut<'a> {
     /// # Errors
     ///
     /// It fails as that does.
-    pub fn strided(values: &'a mut [f32], shape: [usize; 2], stride: usize) -> Result<Self, Error> {
+    pub fn strided(values: &'a mut [T], shape: [usize; 2], stride: usize) -> Result<Self, Error> {
         let (spacing, span) = Spacing::new(values, shape, stride)?;
         Ok(Self { values: &mut values[..span], spacing })
     }
@@ -175,20 +232,26 @@ impl<'a> RowsMut<'a> {
     }
 
     #[inline(always)]
-    pub(crate) fn row(&mut self, row: usize) -> &mut [f32] {
+    pub(crate) fn row(&mut self, row: usize) -> &mut [T] {
         &mut self.values[self.spacing.row(row)]
     }
 
-    pub(crate) fn unbroken(&mut self, rows: Range<usize>) -> Option<&mut [f32]> {
-        self.spacing.unbroken(rows).map(|range| &mut self.values[range])
+    /// As [`Rows::fitting`].
+    pub(crate) fn fitting(values: &'a mut [T], [count, width]: [usize; 2], stride: usize) -> Self {
+        Self { values, spacing: Spacing { count, width, stride } }
     }
 
     pub(crate) fn check_shape(&self, operand: &str, expected: [usize; 2]) -> Result<(), Error> {
         self.spacing.check(operand, expected)
     }
 
-    pub(crate) fn into_columns(self) -> Columns<'a, f32> {
+    pub(crate) fn into_columns(self) -> Columns<'a, T> {
         let Spacing { count, width, stride } = self.spacing;
         Columns::strided(self.values, count, width, stride)
+    }
+
+    pub(crate) fn into_bytes(self) -> Columns<'a, u8> {
+        let Spacing { count, width, stride } = self.spacing.in_bytes_of::<T>();
+        Columns::strided(bytemuck::cast_slice_mut(self.values), count, width, stride)
     }
 }

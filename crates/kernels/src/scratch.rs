@@ -1,4 +1,4 @@
-//! Memory that each thread keeps between calls.
+//! Memory that is kept between calls: by each thread, or by the caller's workspace.
 
 use std::any::Any;
 use std::cell::RefCell;
@@ -6,23 +6,48 @@ use std::cell::RefCell;
 use crate::Error;
 use crate::slices::CACHE_LINE;
 
+/// Buffers of any types. What is lent out is not in here, because a thread that waits for another may
+/// start other work meanwhile.
+#[derive(Default)]
+pub(crate) struct Spare(Vec<Box<dyn Any + Send>>);
+
 thread_local! {
-    /// What is lent out is not in here, because a thread that waits for another may start other
-    /// work meanwhile.
-    static SPARE: RefCell<Vec<Box<dyn Any>>> = const { RefCell::new(Vec::new()) };
+    static SPARE: RefCell<Spare> = const { RefCell::new(Spare(Vec::new())) };
 }
 
-/// Lends a `T` as this thread last left it, or a new one.
-pub(crate) fn with_spare<T: Any + Default, R>(work: impl FnOnce(&mut T) -> R) -> R {
-    let take = |spare: &RefCell<Vec<Box<dyn Any>>>| {
-        let mut spare = spare.borrow_mut();
-        let index = spare.iter().rposition(|item| item.is::<T>())?;
-        spare.remove(index).downcast().ok()
+impl Spare {
+    /// Runs `work` with these buffers in place of the thread's own, which it leaves as they are.
+    pub(crate) fn lend<R>(&mut self, work: impl FnOnce() -> R) -> R {
+        /// It swaps them back also when `work` panics.
+        struct Loan<'a>(&'a mut Spare);
+        impl Loan<'_> {
+            fn swap(&mut self) {
+                // This fails only while the thread exits, and then it keeps nothing anyway.
+                let _ = SPARE.try_with(|own| std::mem::swap(self.0, &mut own.borrow_mut()));
+            }
+        }
+        impl Drop for Loan<'_> {
+            fn drop(&mut self) {
+                self.swap();
+            }
+        }
+        let mut loan = Loan(self);
+        loan.swap();
+        work()
+    }
+}
+
+/// Lends a `T` as it was last left, or a new one.
+pub(crate) fn with_spare<T: Any + Default + Send, R>(work: impl FnOnce(&mut T) -> R) -> R {
+    let take = |spare: &RefCell<Spare>| {
+        let Spare(items) = &mut *spare.borrow_mut();
+        let index = items.iter().rposition(|item| item.is::<T>())?;
+        items.remove(index).downcast().ok()
     };
     let mut item: Box<T> = SPARE.try_with(take).ok().flatten().unwrap_or_default();
     let result = work(&mut item);
     // This fails only while the thread exits, and then the memory is not needed again.
-    let _ = SPARE.try_with(|spare| spare.borrow_mut().push(item));
+    let _ = SPARE.try_with(|spare| spare.borrow_mut().0.push(item));
     result
 }
 

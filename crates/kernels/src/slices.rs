@@ -2,16 +2,17 @@
 
 use std::ops::Range;
 
-use packmat_simd::Simd;
+use bytemuck::Pod;
+use packmat_simd::{Extras, Kernel, MAX_LANES, Simd, Target};
 
 /// The bytes in a cache line.
 pub(crate) const CACHE_LINE: usize = 64;
 
 /// Asks for every line that a range of `values` touches. The range may lie past their end.
 #[inline(always)]
-pub(crate) fn prefetch_values<S: Simd>(s: S, values: &[f32], range: Range<usize>) {
-    let end = range.end * size_of::<f32>() + CACHE_LINE - 1;
-    for offset in (range.start * size_of::<f32>()..end).step_by(CACHE_LINE) {
+pub(crate) fn prefetch_values<S: Simd, T: Pod>(s: S, values: &[T], range: Range<usize>) {
+    let end = range.end * size_of::<T>() + CACHE_LINE - 1;
+    for offset in (range.start * size_of::<T>()..end).step_by(CACHE_LINE) {
         s.prefetch_far(bytemuck::cast_slice(values), offset);
     }
 }
@@ -70,4 +71,80 @@ pub(crate) fn copy_scaled<S: Simd>(s: S, from: &[f32], factor: f32, to: &mut [f3
     for index in from.len() / S::LANES * S::LANES..from.len() {
         to[index] = from[index] * factor;
     }
+}
+
+/// Replaces each value by `f` of it and the one of `others` in its place. The lengths agree.
+#[inline(always)]
+pub(crate) fn combine<S: Simd>(
+    s: S,
+    values: &mut [f32],
+    others: &[f32],
+    f: impl Fn(S::F32, S::F32) -> S::F32,
+) {
+    let mut vectors = values.chunks_exact_mut(S::LANES);
+    let mut other_vectors = others.chunks_exact(S::LANES);
+    for (vector, other) in (&mut vectors).zip(&mut other_vectors) {
+        // Or the compiler turns a short copy into a call.
+        s.store_int(s.opaque(s.as_int(f(s.load(vector), s.load(other)))), vector);
+    }
+    let rest = vectors.into_remainder();
+    if !rest.is_empty() {
+        s.store_partial(
+            f(s.load_padded(rest, 0.0), s.load_padded(other_vectors.remainder(), 0.0)),
+            rest,
+        );
+    }
+}
+
+/// Writes the transpose of `[rows, cols]` values, whose rows start `stride` apart, to unbroken rows.
+pub(crate) fn transpose(
+    target: Target,
+    from: &[f32],
+    stride: usize,
+    shape: [usize; 2],
+    to: &mut [f32],
+) {
+    struct Transpose<'a>(&'a [f32], usize, [usize; 2], &'a mut [f32]);
+
+    impl Kernel for Transpose<'_> {
+        type Output = ();
+        const EXTRAS: Extras = Extras::Nothing;
+
+        #[inline(always)]
+        fn run<S: Simd>(self, s: S) {
+            let Self(from, stride, [rows, cols], to) = self;
+            let [whole_rows, whole_cols] = [rows / S::LANES * S::LANES, cols / S::LANES * S::LANES];
+            for row in (0..whole_rows).step_by(S::LANES) {
+                for col in (0..whole_cols).step_by(S::LANES) {
+                    let mut square = [s.splat(0.0); MAX_LANES];
+                    for lane in 0..S::LANES {
+                        square[lane] = s.load(&from[(row + lane) * stride + col..]);
+                    }
+                    s.transpose(&mut square);
+                    for lane in 0..S::LANES {
+                        s.store(square[lane], &mut to[(col + lane) * rows + row..]);
+                    }
+                }
+            }
+            for row in 0..rows {
+                for col in if row < whole_rows { whole_cols } else { 0 }..cols {
+                    to[col * rows + row] = from[row * stride + col];
+                }
+            }
+        }
+    }
+
+    target.run(Transpose(from, stride, shape, to));
+}
+
+/// `to = from`, for so few values that a call would cost more than the copy. The lengths agree.
+#[inline(always)]
+pub(crate) fn copy<S: Simd>(s: S, from: &[f32], to: &mut [f32]) {
+    combine(
+        s,
+        to,
+        from,
+        #[inline(always)]
+        |_, new| new,
+    );
 }

@@ -2,7 +2,7 @@
 
 use std::num::{NonZeroU16, NonZeroUsize};
 
-use packmat_kernels::{Product, on_this_thread};
+use packmat_kernels::{Engine, Product, Rows, RowsMut, on_this_thread};
 use pyo3::exceptions::PyIndexError;
 use pyo3::prelude::*;
 
@@ -80,11 +80,16 @@ struct Threads {
 
 impl Threads {
     fn multiply(&self, product: &Product<'_>, x: &[f32], y: &mut [f32]) -> anyhow::Result<()> {
-        let [rows, _] = product.shape();
+        let [rows, cols] = product.shape();
         let is_small = x.len().saturating_mul(rows) < LEAST_FOR_A_POOL;
+        let team =
+            self.count.filter(|_| self.in_openmp && !x.is_empty()).and_then(openmp::Team::of);
         let apply = || product.apply(x, y);
-        match self.count.filter(|_| self.in_openmp).and_then(openmp::team) {
-            Some(team) => team.install(apply)?,
+        match team.filter(|_| rows > 0) {
+            Some(team) => {
+                let output = product.to(RowsMut::new(y, rows)?);
+                Engine::new().threads(&team).multiply(Rows::new(x, cols)?, &mut [output])?;
+            }
             None if is_small || self.count == Some(NonZeroUsize::MIN) => on_this_thread(apply)?,
             None => in_pool(self.count, apply)??,
         }

@@ -9,9 +9,9 @@ use std::num::NonZeroUsize;
 use std::panic::{self, AssertUnwindSafe};
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
-use packmat_kernels::Team;
+use packmat_kernels::Threads;
 use pyo3::prelude::*;
 
 type GompParallel = unsafe extern "C" fn(
@@ -28,9 +28,17 @@ pub(crate) fn find_openmp(library: PathBuf) -> bool {
     PARALLEL.get_or_init(|| parallel_of(&library)).is_some()
 }
 
-/// There is none unless [`find_openmp`] has succeeded.
-pub(crate) fn team(threads: NonZeroUsize) -> Option<Team> {
-    PARALLEL.get()?.map(|_| Team { size: threads.get(), on_each_thread })
+/// A team of the runtime's threads.
+pub(crate) struct Team {
+    parallel: GompParallel,
+    size: NonZeroUsize,
+}
+
+impl Team {
+    /// There is none unless [`find_openmp`] has succeeded.
+    pub(crate) fn of(size: NonZeroUsize) -> Option<Self> {
+        PARALLEL.get()?.map(|parallel| Self { parallel, size })
+    }
 }
 
 #[cfg(unix)]
@@ -54,24 +62,31 @@ fn parallel_of(_library: &Path) -> Option<GompParallel> {
 }
 
 struct Region<'a> {
-    work: &'a (dyn Fn() + Sync),
+    work: &'a (dyn Fn(usize) + Sync),
+    started: AtomicUsize,
     has_panicked: AtomicBool,
 }
 
-fn on_each_thread(threads: usize, work: &(dyn Fn() + Sync)) {
-    unsafe extern "C" fn body(region: *mut c_void) {
-        // SAFETY: it is the `Region` below, which is `Sync` and outlives the parallel region.
-        let region = unsafe { &*region.cast::<Region<'_>>() };
-        // Unwinding into the runtime would end the process.
-        if panic::catch_unwind(AssertUnwindSafe(region.work)).is_err() {
-            region.has_panicked.store(true, Ordering::Relaxed);
-        }
+impl Threads for Team {
+    fn count(&self) -> usize {
+        self.size.get()
     }
 
-    let Some(Some(parallel)) = PARALLEL.get() else { return work() };
-    let region = Region { work, has_panicked: AtomicBool::new(false) };
-    let threads = c_uint::try_from(threads).unwrap_or(1);
-    // SAFETY: the runtime calls `body` with the argument on each thread, and returns after all have.
-    unsafe { parallel(body, (&raw const region).cast_mut().cast(), threads, 0) };
-    assert!(!region.has_panicked.into_inner(), "a task of the product panicked");
+    fn run(&self, work: &(dyn Fn(usize) + Sync)) {
+        unsafe extern "C" fn body(region: *mut c_void) {
+            // SAFETY: it is the `Region` below, which is `Sync` and outlives the parallel region.
+            let region = unsafe { &*region.cast::<Region<'_>>() };
+            let thread = region.started.fetch_add(1, Ordering::Relaxed);
+            // Unwinding into the runtime would end the process.
+            if panic::catch_unwind(AssertUnwindSafe(|| (region.work)(thread))).is_err() {
+                region.has_panicked.store(true, Ordering::Relaxed);
+            }
+        }
+
+        let region = Region { work, started: 0.into(), has_panicked: false.into() };
+        let threads = c_uint::try_from(self.size.get()).unwrap_or(1);
+        // SAFETY: the runtime calls `body` with the argument on each thread, and returns after all have.
+        unsafe { (self.parallel)(body, (&raw const region).cast_mut().cast(), threads, 0) };
+        assert!(!region.has_panicked.into_inner(), "a task of the product panicked");
+    }
 }

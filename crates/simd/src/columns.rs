@@ -1,16 +1,21 @@
-//! Lends threads disjoint columns of one row-major buffer, which safe slices cannot express.
+//! Lends threads disjoint rectangles of one row-major buffer, which safe slices cannot express.
 
 use std::marker::PhantomData;
 use std::ops::Range;
 use std::ptr::NonNull;
 
-/// Exclusive access to a range of columns in every row of a row-major buffer.
+use crate::RowOrder;
+
+/// Exclusive access to a range of columns in some rows of a row-major buffer.
 #[derive(Debug)]
 pub struct Columns<'a, T> {
     first: NonNull<T>,
     rows: usize,
     width: usize,
     stride: usize,
+    /// If there is one, row `i` lies `order[i]` strides after `first`. Those places are distinct, and
+    /// there is one for each row.
+    order: Option<&'a [u32]>,
     buffer: PhantomData<&'a mut [T]>,
 }
 
@@ -29,7 +34,14 @@ impl<'a, T> Columns<'a, T> {
         let end = |last: usize| last.checked_mul(stride)?.checked_add(width);
         let len = rows.checked_sub(1).map_or(Some(0), end);
         assert!(width <= stride && len.is_some_and(|len| len <= buffer.len()));
-        Self { first: NonNull::from(buffer).cast(), rows, width, stride, buffer: PhantomData }
+        let first = NonNull::from(buffer).cast();
+        Self { first, rows, width, stride, order: None, buffer: PhantomData }
+    }
+
+    /// The same rows in another order. It panics unless that is an order of as many rows, and the first.
+    pub fn in_order(self, order: &'a RowOrder) -> Self {
+        assert!(self.order.is_none() && order.rows().len() == self.rows);
+        Self { order: Some(order.rows()), ..self }
     }
 
     /// Lends all the columns.
@@ -56,9 +68,23 @@ impl<'a, T> Columns<'a, T> {
     pub fn split_at(self, column: usize) -> (Self, Self) {
         let column = column.min(self.width);
         let offset = if self.rows == 0 { 0 } else { column };
-        // SAFETY: the first row has `width` values, so this is inside it or just past it.
+        // SAFETY: the row at `first` has `width` values, so this is inside it or just past it.
         let first = unsafe { self.first.add(offset) };
         (Self { width: column, ..self }, Self { first, width: self.width - column, ..self })
+    }
+
+    /// The first `row` rows, or all if there are fewer, and the rest.
+    pub fn split_at_row(self, row: usize) -> (Self, Self) {
+        let row = row.min(self.rows);
+        let mut above = Self { rows: row, ..self };
+        let mut below = Self { rows: self.rows - row, ..self };
+        if let Some(order) = self.order {
+            (above.order, below.order) = Some(order.split_at(row)).unzip();
+        } else if row < self.rows {
+            // SAFETY: that row exists.
+            below.first = unsafe { self.first.add(row * self.stride) };
+        }
+        (above, below)
     }
 
     /// These columns of one row. Like indexing, it panics if there is no such row.
@@ -73,10 +99,11 @@ impl<'a, T> Columns<'a, T> {
     pub fn rows_from<const N: usize>(&mut self, first: usize) -> [&mut [T]; N] {
         assert!(first < self.rows && N <= self.rows - first);
         std::array::from_fn(|index| {
-            // SAFETY: the range lies in the borrowed buffer, rows do not overlap, `split_at` gives
-            // each column to one owner only, and the result borrows that owner.
+            let place = self.order.map_or(first + index, |order| order[first + index] as usize);
+            // SAFETY: the range lies in the borrowed buffer, rows do not overlap, an order names each
+            // once, splitting gives each value to one owner only, and the result borrows that owner.
             unsafe {
-                let start = self.first.add((first + index) * self.stride);
+                let start = self.first.add(place * self.stride);
                 NonNull::slice_from_raw_parts(start, self.width).as_mut()
             }
         })

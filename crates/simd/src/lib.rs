@@ -18,6 +18,7 @@ mod kernel_for;
 mod neon;
 mod portable;
 mod primitives;
+mod row_order;
 mod scalar;
 #[cfg(any(target_arch = "x86_64", target_arch = "aarch64", target_feature = "simd128"))]
 mod shuffles;
@@ -38,6 +39,8 @@ pub use kernel_for::{Count, KernelFor};
 #[doc(hidden)]
 pub use primitives::ROUNDER;
 pub use primitives::{MAX_LANES, Simd};
+#[doc(hidden)]
+pub use row_order::RowOrder;
 #[doc(hidden)]
 pub use strided::Strided;
 #[doc(hidden)]

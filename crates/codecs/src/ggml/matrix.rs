@@ -16,6 +16,7 @@ pub struct GgmlMatrix<'a> {
     bytes: &'a [u8],
     rows: usize,
     cols: usize,
+    stride: usize,
     scale: f32,
 }
 
@@ -29,15 +30,36 @@ impl<'a> GgmlMatrix<'a> {
     ) -> Result<Self, Error> {
         let layout = codec.layout()?;
         codec.check_cols(cols)?;
-        Error::check_length(rows.saturating_mul(codec.bytes_for(cols)), bytes.len())?;
-        Ok(Self { codec, layout, bytes, rows, cols, scale })
+        let stride = codec.bytes_for(cols);
+        Error::check_length(rows.saturating_mul(stride), bytes.len())?;
+        Ok(Self { codec, layout, bytes, rows, cols, stride, scale })
+    }
+
+    /// Views rows that start `stride` bytes apart, which is at least the size of one. `bytes` ends with
+    /// the last.
+    pub fn strided(
+        codec: Ggml,
+        bytes: &'a [u8],
+        [rows, cols]: [usize; 2],
+        stride: usize,
+    ) -> Result<Self, Error> {
+        let empty = Self::new(codec, &[], [0, cols], 1.0)?;
+        let matrix = Self { bytes, stride: stride.max(empty.stride), ..empty };
+        Error::check_length(matrix.span_of(rows), bytes.len())?;
+        Ok(Self { rows, stride: if rows > 1 { matrix.stride } else { empty.stride }, ..matrix })
+    }
+
+    /// The bytes from the start of a row to the end of so many.
+    fn span_of(&self, rows: usize) -> usize {
+        let up_to = |last: usize| last.saturating_mul(self.stride).saturating_add(self.row_bytes());
+        rows.checked_sub(1).map_or(0, up_to)
     }
 
     /// Some of the rows. Like indexing, it panics if they do not exist.
     #[must_use]
     pub fn slice_rows(self, rows: Range<usize>) -> Self {
-        let bytes = &self.bytes[rows.start * self.row_bytes()..rows.end * self.row_bytes()];
-        Self { bytes, rows: rows.len(), ..self }
+        let start = if rows.is_empty() { 0 } else { rows.start * self.stride };
+        Self { bytes: &self.bytes[start..][..self.span_of(rows.len())], rows: rows.len(), ..self }
     }
 
     /// The same values in another shape. It fails as [`new`](Self::new) does.
@@ -52,7 +74,20 @@ impl<'a> GgmlMatrix<'a> {
         if range.end > len {
             return Err(Error::Range { range, len });
         }
-        super::decode::decode(target, self, start, out)
+        if self.stride == self.row_bytes() {
+            return super::decode::decode(target, self, start, out);
+        }
+        for row in start / self.cols.max(1)..range.end.div_ceil(self.cols.max(1)) {
+            let own = range.start.max(row * self.cols)..range.end.min((row + 1) * self.cols);
+            let out = &mut out[own.start - start..own.end - start];
+            super::decode::decode(
+                target,
+                &self.slice_rows(row..row + 1),
+                own.start % self.cols,
+                out,
+            )?;
+        }
+        Ok(())
     }
 
     /// The type.
@@ -65,7 +100,7 @@ impl<'a> GgmlMatrix<'a> {
         self.layout
     }
 
-    /// All the rows.
+    /// All the rows, with what lies between them.
     pub fn bytes(&self) -> &'a [u8] {
         self.bytes
     }
@@ -78,6 +113,11 @@ impl<'a> GgmlMatrix<'a> {
     /// The size of a row.
     pub fn row_bytes(&self) -> usize {
         self.codec.bytes_for(self.cols)
+    }
+
+    /// The bytes from the start of one row to the start of the next.
+    pub fn stride(&self) -> usize {
+        self.stride
     }
 
     /// What the decoded values are multiplied by.

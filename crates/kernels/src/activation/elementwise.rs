@@ -113,8 +113,7 @@ impl Activation {
     }
 }
 
-#[inline(always)]
-pub(crate) fn relu(values: &mut [f32]) {
+fn relu(values: &mut [f32]) {
     for value in values {
         *value = if *value < 0.0 { 0.0 } else { *value };
     }

@@ -8,7 +8,6 @@ mod norms;
 mod softmax;
 pub(crate) mod vector;
 
-pub(crate) use elementwise::relu;
 pub use elementwise::{Activation, exp, gelu, gelu_erf, scaled_add, sigmoid, silu, tanh};
 pub use gru::gru_step;
 pub use norms::{layer_norm, rms_norm};

@@ -57,10 +57,9 @@ impl Linear {
     ///
     /// # Errors
     ///
-    /// It fails unless there is a value for each row of the weights.
+    /// It fails unless there is a value for each row of the weights, and of each expert.
     pub fn bias(self, bias: Vec<f32>) -> Result<Self, Error> {
-        let [rows, _] = self.product().shape();
-        Error::check_length("the bias", rows, bias.len())?;
+        self.product().bias(&bias).check_bias()?;
         Ok(Self { bias: Some(bias.into()), ..self })
     }
 

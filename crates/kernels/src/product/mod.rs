@@ -1,22 +1,45 @@
-//! Y = X·Wᵀ.
+//! Y = X·Wᵀ: all that a product does around the inner loops of its [family](crate::families).
+//!
+//! ```text
+//! engine     checks a call, and says where its inputs come from         inputs, routing, convolution
+//! driver     cuts the batch into parts, and opens a parallel region
+//! queue      cuts each product of a part into tasks of some rows
+//! task       has the inputs packed, once for all who can share them     packing
+//!            has the family multiply them
+//! epilogue   checks each tile, and adds the bias, activation and gate   fallback
+//!            stores it in the caller's type                             destination
+//! ```
 
+mod convolution;
+mod destination;
+mod driver;
+mod engine;
+mod epilogue;
+mod fallback;
+mod inputs;
 mod linear;
-mod staging;
+mod output;
+mod packing;
+mod queue;
+mod routing;
+mod task;
 mod view;
 mod weights;
 
 use std::ops::Range;
 
+pub use convolution::{Channels, Convolution};
+pub use engine::{Engine, Workspace};
 pub use linear::Linear;
-use packmat_simd::{Columns, Target};
+pub use output::Output;
+use packmat_simd::Target;
 use packmat_tensor::{BlockSparse, Entry, Matrix};
-use staging::Writing;
+pub use routing::Routing;
 pub use view::View;
-use weights::Weights;
+pub use weights::Weights;
 
-use crate::activation::Activation;
-use crate::finish::Finish;
-use crate::{Error, Precision, Rows, RowsMut};
+use crate::families::Request;
+use crate::{Activation, Error, Float, Precision, Rows, RowsMut};
 
 /// Y = X·Wᵀ, with an optional bias and activation. It borrows the weights, and costs nothing to
 /// build. To keep one in a struct beside its weights, use [`Linear`](crate::Linear).
@@ -35,7 +58,10 @@ use crate::{Error, Precision, Rows, RowsMut};
 #[derive(Clone, Copy, Debug)]
 pub struct Product<'a> {
     weights: Weights<'a>,
-    finish: Finish<'a>,
+    bias: Option<&'a [f32]>,
+    /// The distance between the biases of two experts.
+    bias_stride: usize,
+    activation: Option<Activation>,
     precision: Precision,
     target: Target,
     /// The tensor, if its shape is not that of the product.
@@ -43,9 +69,18 @@ pub struct Product<'a> {
 }
 
 impl<'a> Product<'a> {
-    /// A product with dense weights in any codec.
-    pub fn new(weights: Matrix<'a>) -> Self {
-        Self::with(Weights::Dense(weights))
+    /// A product with [`Weights`] of any type, or with a [`Matrix`].
+    pub fn new(weights: impl Into<Weights<'a>>) -> Self {
+        let weights = weights.into();
+        Self {
+            weights,
+            bias: weights.bias(),
+            bias_stride: 0,
+            activation: None,
+            precision: Precision::Exact,
+            target: Target::default(),
+            viewed: None,
+        }
     }
 
     /// Y = X·W, for dense weights of `[in, out]` in any codec. Its [`shape`](Self::shape) and its
@@ -54,13 +89,13 @@ impl<'a> Product<'a> {
     /// It is always exact. A [`Precision`] gains only on weights of `[out, in]`, which
     /// [`Store::transposed`](packmat_tensor::Store::transposed) makes before they are packed.
     pub fn untransposed(weights: Matrix<'a>) -> Self {
-        Self::with(Weights::Untransposed(weights))
+        Self::new(Weights::of_untransposed(weights))
     }
 
     /// A product with a block-sparse layer, and its bias if it has one. It is always exact; for
     /// fixed-point inputs see [`FixedProduct`](crate::FixedProduct).
     pub fn sparse(layer: &'a BlockSparse) -> Self {
-        Self::with(Weights::Sparse(layer))
+        Self::new(Weights::of_sparse(layer))
     }
 
     /// A product with a tensor of a model, dense, trellis-coded, block-sparse or of one of ggml's types.
@@ -72,7 +107,7 @@ impl<'a> Product<'a> {
     /// listed and copied. ggml's other types need the feature `gguf`, which is on by default.
     /// Weights of `[in, out]` need a [`Codec`](packmat_tensor::Codec).
     pub fn of(entry: &'a Entry) -> Result<Self, Error> {
-        View::Plain.of(entry).map(Self::with)
+        View::Plain.of(entry).map(Self::new)
     }
 
     /// As [`of`](Self::of), for a tensor that is not simply `[out, in]`.
@@ -83,32 +118,22 @@ impl<'a> Product<'a> {
     /// [`Codec`](packmat_tensor::Codec), and [`View::Convolution`] that or one of ggml's types. If
     /// operands then do not fit, the error names the tensor and its real shape.
     pub fn of_view(entry: &'a Entry, view: View) -> Result<Self, Error> {
-        let product = Self::with(view.of(entry)?);
+        let product = Self::new(view.of(entry)?);
         let is_plain = view == View::Plain && entry.shape().len() == 2 && !entry.has_inputs_first();
         Ok(Self { viewed: (!is_plain).then_some(entry), ..product })
     }
 
-    fn with(weights: Weights<'a>) -> Self {
-        Self {
-            weights,
-            finish: Finish { bias: weights.bias(), activation: None },
-            precision: Precision::Exact,
-            target: Target::default(),
-            viewed: None,
-        }
-    }
-
     /// Adds `bias`, one value for each row of the weights, to each row of the output. It takes
-    /// the place of any earlier one, a sparse layer's own included.
+    /// the place of any earlier one, a sparse layer's own included. A stack takes each expert's bias in turn.
     #[must_use]
     pub fn bias(self, bias: &'a [f32]) -> Self {
-        Self { finish: Finish { bias: Some(bias), ..self.finish }, ..self }
+        Self { bias: Some(bias), bias_stride: self.shape()[0], ..self }
     }
 
     /// What is applied to each result after the bias. That is quicker than a pass of its own.
     #[must_use]
     pub fn activation(self, activation: impl Into<Option<Activation>>) -> Self {
-        Self { finish: Finish { activation: activation.into(), ..self.finish }, ..self }
+        Self { activation: activation.into(), ..self }
     }
 
     /// Trades exactness for speed.
@@ -123,8 +148,8 @@ impl<'a> Product<'a> {
         Self { target, ..self }
     }
 
-    /// The product with only some rows of the weights, such as one expert of a stack. A bias that
-    /// has been set is cut to the same rows.
+    /// The product with only some rows of the weights, such as the gate of a fused projection. Of a
+    /// stack it takes those rows of each expert. A bias that has been set is cut to the same rows.
     ///
     /// # Errors
     ///
@@ -133,8 +158,9 @@ impl<'a> Product<'a> {
     pub fn slice_rows(self, rows: Range<usize>) -> Result<Self, Error> {
         self.check_bias()?;
         let weights = self.weights.slice_rows(rows.clone())?;
-        let finish = Finish { bias: self.finish.bias.map(|bias| &bias[rows]), ..self.finish };
-        Ok(Self { weights, finish, ..self })
+        let last_expert = (weights.expert_count() - 1) * self.bias_stride;
+        let bias = self.bias.map(|bias| &bias[rows.start..last_expert + rows.end]);
+        Ok(Self { weights, bias, ..self })
     }
 
     /// Decodes the given rows of the weights, one after another, into `out`, as an embedding does.
@@ -143,6 +169,7 @@ impl<'a> Product<'a> {
     ///
     /// It fails if a row does not exist, or if `out` has the wrong length.
     pub fn look_up_rows(&self, rows: &[u32], out: &mut [f32]) -> Result<(), Error> {
+        self.weights.expect_single()?;
         let [all, cols] = self.shape();
         Error::check_length("the output", rows.len().saturating_mul(cols), out.len())?;
         if let Some(row) = rows.iter().find(|&&row| row as usize >= all) {
@@ -150,12 +177,12 @@ impl<'a> Product<'a> {
             return Err(Error::Invalid(message));
         }
         for (&row, out) in rows.iter().zip(out.chunks_mut(cols.max(1))) {
-            self.weights.decode_row(self.target, row as usize, out)?;
+            self.weights.family().decode(self.target, row as usize..row as usize + 1, out);
         }
         Ok(())
     }
 
-    /// The weights' rows and columns: the width of the output and of the input.
+    /// The weights' rows and columns: the width of the output and of the input. For a stack, they are those of each expert.
     pub fn shape(&self) -> [usize; 2] {
         self.weights.shape()
     }
@@ -168,23 +195,24 @@ impl<'a> Product<'a> {
     pub fn apply(&self, x: &[f32], y: &mut [f32]) -> Result<(), Error> {
         let [rows, cols] = self.shape();
         self.check_bias()?;
-        Error::check_batch([rows, cols], x.len(), y.len()).map_err(|error| self.explain(error))?;
-        if x.is_empty() || y.is_empty() {
-            y.fill(0.0);
-            self.finish.apply(self.target, Columns::new(y, rows));
-            return Ok(());
-        }
-        self.weights.multiply(self.target, self.precision, self.finish, x, y)
+        let batch = Error::check_batch([rows, cols], x.len(), y.len())
+            .map_err(|error| self.explain(error))?;
+        let y = RowsMut::fitting(y, [batch, rows], rows);
+        self.apply_to_rows(Rows::fitting(x, [batch, cols], cols), y)
     }
 
-    /// As [`apply`](Self::apply), for rows that may lie apart. What lies between those of `y` stays.
-    /// Such rows are taken up to 256 at a time, and a [`Precision`] treats each part as a batch.
+    /// As [`apply`](Self::apply), for rows that may lie apart, and in any [`Float`] types. What lies
+    /// between those of `y` stays.
     ///
     /// # Errors
     ///
     /// It fails unless both have as many rows, and the widths of [`shape`](Self::shape).
-    pub fn apply_to_rows(&self, x: Rows<'_>, y: RowsMut<'_>) -> Result<(), Error> {
-        self.in_stages(x, y, Writing::Over)
+    pub fn apply_to_rows<X: Float, Y: Float>(
+        &self,
+        x: Rows<'_, X>,
+        y: RowsMut<'_, Y>,
+    ) -> Result<(), Error> {
+        Engine::new().multiply(x, &mut [self.to(y)])
     }
 
     /// The same, but it adds the finished results to what `y` holds, as a residual connection does.
@@ -192,14 +220,23 @@ impl<'a> Product<'a> {
     /// # Errors
     ///
     /// It fails as [`apply_to_rows`](Self::apply_to_rows) does.
-    pub fn add_to_rows(&self, x: Rows<'_>, y: RowsMut<'_>) -> Result<(), Error> {
-        self.in_stages(x, y, Writing::Adding(self.target))
+    pub fn add_to_rows<X: Float, Y: Float>(
+        &self,
+        x: Rows<'_, X>,
+        y: RowsMut<'_, Y>,
+    ) -> Result<(), Error> {
+        Engine::new().multiply(x, &mut [self.added_to(y)])
     }
 
-    fn in_stages(&self, x: Rows<'_>, y: RowsMut<'_>, writing: Writing) -> Result<(), Error> {
-        self.check_bias()?;
-        let multiply = |x: &[f32], y: &mut [f32]| self.apply(x, y);
-        staging::apply(self.shape(), multiply, x, y, writing).map_err(|error| self.explain(error))
+    /// One matrix of a stack, which has it. The bias has been checked.
+    fn expert(&self, expert: usize) -> Self {
+        let [rows, _] = self.shape();
+        let bias = self.bias.map(|bias| &bias[expert * self.bias_stride..][..rows]);
+        Self { weights: self.weights.expert(expert), bias, ..*self }
+    }
+
+    fn request(&self, batch: usize) -> Request {
+        Request { target: self.target, precision: self.precision, batch }
     }
 
     fn explain(&self, error: Error) -> Error {
@@ -210,7 +247,8 @@ impl<'a> Product<'a> {
     }
 
     fn check_bias(&self) -> Result<(), Error> {
-        let [rows, _] = self.shape();
-        Error::check_length("the bias", rows, self.finish.bias.map_or(rows, <[f32]>::len))
+        let Some(bias) = self.bias else { return Ok(()) };
+        let last_expert = (self.weights.expert_count() - 1) * self.bias_stride;
+        Error::check_length("the bias", last_expert + self.shape()[0], bias.len())
     }
 }

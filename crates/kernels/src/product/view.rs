@@ -1,6 +1,6 @@
 //! The ways in which a tensor can be a layer's weights.
 
-use packmat_tensor::{Entry, Matrix};
+use packmat_tensor::{Entry, TensorLayout};
 
 use super::weights::Weights;
 use crate::Error;
@@ -29,10 +29,13 @@ pub enum View {
     /// `[in, out]`, as GPT-2 has it: see [`Product::untransposed`](crate::Product::untransposed). If it
     /// was [transposed](Entry::is_transposed) when it was packed, this still gives the model's own product.
     Untransposed,
-    /// `[out, in, k…]`. Each input is a patch of `in * k…` values, in that order.
+    /// `[out, in, k…]`. Each input is a patch of `in * k…` values, in that order, as
+    /// [`Engine::convolve`](crate::Engine::convolve) takes them from an image.
     Convolution,
     /// One matrix of a stack `[experts, out, in]`, or of one that is known to be `[experts, in, out]`.
     Expert(usize),
+    /// All the matrices of such a stack, for [`Engine::multiply_routed`](crate::Engine::multiply_routed).
+    Experts,
 }
 
 impl View {
@@ -49,9 +52,9 @@ impl View {
                 format!("it is {layout} {dtype} of {shape}, which cannot be multiplied as {view}");
             Err(entry.locate(packmat_tensor::Error::unsupported(message)).into())
         };
-        let untransposed = |weights| match weights {
-            Weights::Dense(matrix) => Ok(Weights::Untransposed(matrix)),
-            _ => unsupported("[in, out]; transpose it before it is packed"),
+        let untransposed = |weights| match Weights::untransposed(weights) {
+            Some(weights) => Ok(weights),
+            None => unsupported("[in, out]; transpose it before it is packed"),
         };
         let plain = Weights::of(entry)?;
         match (self, &shape[..]) {
@@ -67,23 +70,19 @@ impl View {
             (Self::Untransposed, _) => wrong_shape("[in, out]"),
             (Self::Convolution, [_, _]) => Self::Plain.of(entry),
             (Self::Convolution, &[rows, ref filter @ ..]) if !filter.is_empty() => {
-                let cols = filter.iter().product();
-                match plain {
-                    Weights::Dense(matrix) => {
-                        Ok(Weights::Dense(Matrix::new(matrix.stream(), rows, cols)?))
-                    }
-                    #[cfg(feature = "gguf")]
-                    Weights::Ggml(matrix) => Ok(Weights::Ggml(matrix.reshaped([rows, cols])?)),
-                    _ => unsupported("a convolution"),
-                }
+                let filters = plain.reshaped([rows, filter.iter().product()])?;
+                filters.map_or_else(|| unsupported("a convolution"), Ok)
             }
             (Self::Convolution, _) => wrong_shape("[out, in, k…]"),
-            (Self::Expert(expert), &[experts, rows, _]) if expert < experts => {
-                if let Weights::Sparse(_) = plain {
-                    return unsupported("a stack");
-                }
-                let own = plain.slice_rows(expert * rows..(expert + 1) * rows)?;
-                if entry.has_inputs_first() { untransposed(own) } else { Ok(own) }
+            (Self::Experts, [(1..), _, _]) if entry.layout() == TensorLayout::BlockSparse => {
+                unsupported("a stack")
+            }
+            (Self::Experts, &[experts @ (1..), _, _]) => {
+                if entry.has_inputs_first() { untransposed(plain)? } else { plain }.experts(experts)
+            }
+            (Self::Experts, _) => wrong_shape("[experts, out, in]"),
+            (Self::Expert(expert), &[experts, _, _]) if expert < experts => {
+                Ok(Self::Experts.of(entry)?.expert(expert))
             }
             (Self::Expert(expert), _) => {
                 wrong_shape(&format!("[experts, out, in] with an expert {expert}"))

@@ -1,26 +1,99 @@
-//! Sharing a product among the caller's threads.
+//! The threads that a kernel's work is shared among: rayon's, the caller's own, or none.
 
 #[cfg_attr(not(feature = "threads"), path = "no_pool.rs")]
 mod pool;
-mod team;
+mod split;
 
 use std::cell::Cell;
-use std::ops::Range;
-use std::sync::{Mutex, PoisonError};
+use std::sync::atomic::{AtomicBool, Ordering};
 
-use packmat_simd::Columns;
-use packmat_tensor::threads::for_each_chunk;
-pub use team::Team;
+pub(crate) use split::{split, split_evenly};
 
 /// The multiply-adds that repay a task for a thread that is awake: a few microseconds.
 const LEAST_TASK: usize = 1 << 16;
-/// Long work is cut finer than the number of threads, so that a slow one does not hold up the rest.
-const BALANCED_TASK: usize = 1 << 23;
-const MAX_TASKS_PER_THREAD: usize = 8;
+/// Long work is cut into tasks of about this many multiply-adds, so that a slow thread does not hold up
+/// the rest.
+pub(crate) const BALANCED_TASK: usize = 1 << 23;
 
 thread_local! {
-    /// Without one, the work goes to rayon's pool.
-    static TEAM: Cell<Option<Team>> = const { Cell::new(None) };
+    /// Whether this thread is inside [`on_this_thread`].
+    static IS_ALONE: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Threads that the caller lends to an [`Engine`](crate::Engine), such as those of an OpenMP runtime.
+///
+/// All of them take tasks from one queue until it is empty. So they need not start together, and no
+/// result depends on how many take part. Work of a few microseconds is shared too, which suits threads
+/// that spin while they wait; an engine with sleeping threads lends none for small products.
+///
+/// ```
+/// use packmat_kernels::Threads;
+///
+/// struct Spawned(usize);
+///
+/// impl Threads for Spawned {
+///     fn count(&self) -> usize {
+///         self.0
+///     }
+///
+///     fn run(&self, work: &(dyn Fn(usize) + Sync)) {
+///         std::thread::scope(|scope| {
+///             (1..self.0).for_each(|thread| drop(scope.spawn(move || work(thread))));
+///             work(0);
+///         });
+///     }
+/// }
+/// ```
+pub trait Threads {
+    /// How many there are, the calling one included if it takes part.
+    fn count(&self) -> usize;
+
+    /// Calls `work` on each thread with its number, which is below [`count`](Self::count), and returns
+    /// when all have returned.
+    fn run(&self, work: &(dyn Fn(usize) + Sync));
+}
+
+/// Whose threads do the work.
+#[derive(Clone, Copy, Default)]
+pub(crate) enum Executor<'a> {
+    /// Those of the current rayon pool, except within [`on_this_thread`].
+    #[default]
+    Pool,
+    Lent(&'a dyn Threads),
+}
+
+impl Executor<'_> {
+    /// How many threads `work` multiply-adds repay.
+    pub(crate) fn threads_for(self, work: usize) -> usize {
+        match self {
+            _ if work < 2 * LEAST_TASK => 1,
+            Self::Lent(threads) => threads.count().clamp(1, work / LEAST_TASK),
+            Self::Pool if IS_ALONE.get() => 1,
+            Self::Pool => pool::threads_for(work),
+        }
+    }
+
+    /// One parallel region, which calls `work` on at least one and at most `threads` threads, each time
+    /// with another number below that.
+    pub(crate) fn run(self, threads: usize, work: &(dyn Fn(usize) + Sync)) {
+        match self {
+            _ if threads <= 1 => work(0),
+            Self::Pool => pool::run(0..threads, work),
+            // All of them are called, since some runtimes are slow to change their number.
+            Self::Lent(lent) => {
+                let has_run = AtomicBool::new(false);
+                lent.run(&|thread| {
+                    if thread < threads {
+                        work(thread);
+                        has_run.store(true, Ordering::Relaxed);
+                    }
+                });
+                if !has_run.into_inner() {
+                    work(0);
+                }
+            }
+        }
+    }
 }
 
 /// Runs `work` in the current rayon pool while the pool's other threads wait for tasks without
@@ -30,7 +103,7 @@ thread_local! {
 /// only inside this call. The waiting threads keep their cores busy, until a second has passed
 /// without any task. Within [`on_this_thread`], it just runs `work`.
 pub fn with_ready_threads<T: Send>(work: impl FnOnce() -> T + Send) -> T {
-    if TEAM.get().is_some() { work() } else { pool::with_ready_threads(work) }
+    if IS_ALONE.get() { work() } else { pool::with_ready_threads(work) }
 }
 
 /// Runs `work`, and keeps the products and the attention in it on the calling thread, however large
@@ -50,137 +123,29 @@ pub fn with_ready_threads<T: Send>(work: impl FnOnce() -> T + Send) -> T {
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 pub fn on_this_thread<T>(work: impl FnOnce() -> T) -> T {
-    with_team(Team::ALONE, work)
-}
-
-fn with_team<T>(team: Team, work: impl FnOnce() -> T) -> T {
     /// Also when `work` panics.
-    struct Restore(Option<Team>);
+    struct Restore(bool);
     impl Drop for Restore {
         fn drop(&mut self) {
-            TEAM.set(self.0);
+            IS_ALONE.set(self.0);
         }
     }
-    let _restore = Restore(TEAM.replace(Some(team)));
+    let _restore = Restore(IS_ALONE.replace(true));
     work()
 }
 
-/// Runs two steps that do not depend on each other, such as the gate and the up projection.
+/// Runs two steps that do not depend on each other.
 ///
-/// Inside a rayon pool, another thread may take one of them. For small products that is faster than
-/// sharing each in turn, because the threads meet less often. Outside a pool, and within
-/// [`on_this_thread`], they run one after the other.
+/// Inside a rayon pool, another thread may take one of them. Outside a pool, and within
+/// [`on_this_thread`], they run one after the other. Products of the same inputs are faster in one call
+/// of an [`Engine`](crate::Engine).
 pub fn side_by_side<A: Send, B: Send>(
     first: impl FnOnce() -> A + Send,
     second: impl FnOnce() -> B + Send,
 ) -> (A, B) {
-    if TEAM.get().is_some() || !pool::is_inside() {
+    if IS_ALONE.get() || !pool::is_inside() {
         (first(), second())
     } else {
         pool::join(first, second)
     }
-}
-
-/// How many tasks to cut `work` multiply-adds into.
-pub(crate) fn task_count(work: usize) -> usize {
-    TEAM.get().map_or_else(|| pool::task_count(work), |team| team.task_count(work))
-}
-
-/// `threads` is asked only if there is work to share, because asking rayon starts its pool.
-fn tasks_for(work: usize, least_task: usize, threads: impl FnOnce() -> usize) -> usize {
-    if work < 2 * least_task {
-        return 1;
-    }
-    match threads() {
-        0 | 1 => 1,
-        threads => {
-            let per_thread = (work / (threads * BALANCED_TASK)).clamp(1, MAX_TASKS_PER_THREAD);
-            (work / least_task).min(threads * per_thread)
-        }
-    }
-}
-
-/// Calls `task` with each item and its index, on several threads if `work` multiply-adds repay that.
-/// If several fail, the error is that of any of them.
-pub(crate) fn for_each<T: Send, E: Send>(
-    items: &mut [T],
-    work: usize,
-    task: impl Fn(usize, &mut T) -> Result<(), E> + Sync,
-) -> Result<(), E> {
-    if task_count(work) == 1 {
-        return items.iter_mut().enumerate().try_for_each(|(index, item)| task(index, item));
-    }
-    let Some(team) = TEAM.get() else {
-        return for_each_chunk(items, 1, |index, item| task(index, &mut item[0]));
-    };
-    let failure = Mutex::new(None);
-    team.for_each(items.iter_mut().enumerate(), |(index, item)| {
-        if let Err(error) = task(index, item) {
-            *failure.lock().unwrap_or_else(PoisonError::into_inner) = Some(error);
-        }
-    });
-    failure.into_inner().unwrap_or_else(PoisonError::into_inner).map_or(Ok(()), Err)
-}
-
-/// [`split`] into as many even parts as `work` multiply-adds repay, cut at multiples of `multiple`.
-pub(crate) fn split_evenly<T: Send>(
-    out: Columns<'_, T>,
-    work: usize,
-    multiple: usize,
-    task: &(dyn Fn(usize, Columns<'_, T>) + Sync),
-) {
-    let units = out.width().div_ceil(multiple);
-    let tasks = task_count(work).min(units);
-    split(out, tasks, &|part| units * part / tasks * multiple, task);
-}
-
-/// Calls `task` with the first column and the columns of each of `tasks` parts of `out`.
-/// `boundary` gives the column at which each part but the first starts.
-pub(crate) fn split<T: Send>(
-    out: Columns<'_, T>,
-    tasks: usize,
-    boundary: &(dyn Fn(usize) -> usize + Sync),
-    task: &(dyn Fn(usize, Columns<'_, T>) + Sync),
-) {
-    fn halve<T: Send>(
-        first: usize,
-        out: Columns<'_, T>,
-        tasks: Range<usize>,
-        boundary: &(dyn Fn(usize) -> usize + Sync),
-        task: &(dyn Fn(usize, Columns<'_, T>) + Sync),
-    ) {
-        if out.width() == 0 {
-            return;
-        }
-        if tasks.len() <= 1 {
-            return task(first, out);
-        }
-        let middle = tasks.start.midpoint(tasks.end);
-        let (left, right) = out.split_at(boundary(middle) - first);
-        let second = first + left.width();
-        pool::join(
-            || halve(first, left, tasks.start..middle, boundary, task),
-            || halve(second, right, middle..tasks.end, boundary, task),
-        );
-    }
-    match TEAM.get().filter(|_| tasks > 1) {
-        Some(team) => team.for_each(parts(out, tasks, boundary), |(first, out)| task(first, out)),
-        None => halve(0, out, 0..tasks, boundary, task),
-    }
-}
-
-/// The parts that [`split`] hands out, one after another.
-fn parts<'a, T>(
-    out: Columns<'a, T>,
-    tasks: usize,
-    boundary: &(dyn Fn(usize) -> usize + Sync),
-) -> impl Iterator<Item = (usize, Columns<'a, T>)> {
-    let ends = (1..tasks).map(boundary).chain([out.width()]);
-    let parts = ends.scan(Some((0, out)), |rest, end| {
-        let (first, columns) = rest.take()?;
-        let (part, others) = columns.split_at(end - first);
-        *rest = Some((end, others));
-        Some((first, part))
-    });
-    parts.filter(|(_, part)| part.width() > 0)
 }

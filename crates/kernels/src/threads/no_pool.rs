@@ -4,8 +4,12 @@ pub(super) fn with_ready_threads<T>(work: impl FnOnce() -> T) -> T {
     work()
 }
 
-pub(super) fn task_count(_work: usize) -> usize {
+pub(super) fn threads_for(_work: usize) -> usize {
     1
+}
+
+pub(super) fn run(numbers: std::ops::Range<usize>, work: &(dyn Fn(usize) + Sync)) {
+    numbers.for_each(work);
 }
 
 pub(super) fn is_inside() -> bool {

@@ -1,12 +1,13 @@
 //! The threads of the caller's rayon pool.
 
 use std::cell::Cell;
+use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 pub(super) use rayon::join;
 
-use super::{LEAST_TASK, tasks_for};
+use super::LEAST_TASK;
 
 /// A caller outside the pool sleeps until the workers have woken and finished, which takes far longer.
 const LEAST_TASK_OUTSIDE_POOL: usize = 1 << 22;
@@ -80,9 +81,21 @@ fn take_tasks_until(done: &AtomicBool) {
     }
 }
 
-pub(super) fn task_count(work: usize) -> usize {
-    let least = if is_inside() { LEAST_TASK } else { LEAST_TASK_OUTSIDE_POOL };
-    tasks_for(work, least, rayon::current_num_threads)
+pub(super) fn threads_for(work: usize) -> usize {
+    match work / if is_inside() { LEAST_TASK } else { LEAST_TASK_OUTSIDE_POOL } {
+        // Asking rayon would start its pool.
+        0 | 1 => 1,
+        tasks => tasks.min(rayon::current_num_threads()),
+    }
+}
+
+/// Calls `work` with each number, on whichever threads are free.
+pub(super) fn run(numbers: Range<usize>, work: &(dyn Fn(usize) + Sync)) {
+    if numbers.len() == 1 {
+        return work(numbers.start);
+    }
+    let middle = numbers.start.midpoint(numbers.end);
+    join(|| run(numbers.start..middle, work), || run(middle..numbers.end, work));
 }
 
 pub(super) fn is_inside() -> bool {

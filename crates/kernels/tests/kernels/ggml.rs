@@ -8,8 +8,8 @@ use crate::{
     check_product, check_results, gaussian, in_pool, plain_product, relative_rms, results, targets,
 };
 
-/// The least batch that takes the blocked route in every precision.
-pub(crate) const BLOCKED_BATCH: usize = 17;
+/// The least batch that takes the GEMM in every precision.
+pub(crate) const GEMM_BATCH: usize = 17;
 
 pub(crate) fn readable() -> impl Iterator<Item = Ggml> {
     Ggml::ALL.iter().copied().filter(|codec| codec.layout().is_ok())
@@ -45,14 +45,14 @@ pub(crate) fn random(codec: Ggml, shape: [usize; 2]) -> Entry {
 fn every_type_by_both_routes() {
     for codec in readable() {
         let weights = random(codec, [17, 256]);
-        for batch in [1, BLOCKED_BATCH] {
+        for batch in [1, GEMM_BATCH] {
             check_product(&weights, &gaussian(batch * 256, 1.0, 1));
         }
     }
 }
 
 #[test]
-fn shapes_and_batches_across_every_band_and_list() {
+fn shapes_and_batches_across_every_panel() {
     for (codec, rows, cols, batch) in [
         (Ggml::Q4_0, 150, 32, 1),
         (Ggml::Q5_0, 81, 64, 8),
@@ -91,7 +91,7 @@ fn outliers_sparse_inputs_and_extreme_magnitudes() {
         x[256 + 117] = -300.0;
         x[512..760].fill(0.0);
         check_product(&weights, &x);
-        check_product(&weights, &x.repeat(BLOCKED_BATCH.div_ceil(3)));
+        check_product(&weights, &x.repeat(GEMM_BATCH.div_ceil(3)));
     }
     let weights = random(Ggml::Q4_0, [16, 64]);
     for deviation in [0.0, 1e-33, 1e-20, 1e20, 1e33] {
@@ -200,7 +200,7 @@ fn ranges_of_scaled_rows_with_bias_and_relu() {
 fn results_depend_neither_on_the_threads_nor_on_the_batch() {
     let weights = random(Ggml::Q4_K, [1100, 256]);
     let product = Product::of(&weights).unwrap().precision(Precision::Int8);
-    for batch in [BLOCKED_BATCH - 1, BLOCKED_BATCH] {
+    for batch in [GEMM_BATCH - 1, GEMM_BATCH] {
         let x = gaussian(batch * 256, 1.0, 9);
         let together = in_pool(1, || results(product, &x));
         assert_eq!(in_pool(3, || results(product, &x)), together);
@@ -212,7 +212,7 @@ fn results_depend_neither_on_the_threads_nor_on_the_batch() {
 fn results_do_not_depend_on_the_batch_even_with_outliers() {
     let rows = 16;
     let cols = 256;
-    let mut x = gaussian(BLOCKED_BATCH * cols, 1.0, 10);
+    let mut x = gaussian(GEMM_BATCH * cols, 1.0, 10);
     x[5] = 123.456;
     x[60] = -98.765;
     for codec in readable() {

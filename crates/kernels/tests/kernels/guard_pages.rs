@@ -167,7 +167,7 @@ fn ggml_products() {
                 product
                     .look_up_rows(&[0, rows as u32 - 1], first.copy(&vec![0.0; 2 * cols], at_end))
                     .unwrap();
-                for batch in [1, crate::ggml::BLOCKED_BATCH] {
+                for batch in [1, crate::ggml::GEMM_BATCH] {
                     let x = first.copy(&vec![1.0; batch * cols], at_end);
                     // An outlier, which gets a term of its own.
                     x[cols - 1] = 1e4;

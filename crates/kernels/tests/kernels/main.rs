@@ -4,7 +4,10 @@ mod activations;
 mod aggregates;
 mod attention;
 mod bounds;
+mod convolutions;
 mod dense;
+mod engine;
+mod experts;
 #[cfg(feature = "gguf")]
 mod ggml;
 #[cfg(unix)]
@@ -16,12 +19,13 @@ mod sharing;
 mod sparse;
 mod trellis;
 mod views;
+mod weights;
 
 use std::env;
 use std::sync::LazyLock;
 
 use packmat_kernels::{Product, Target};
-use packmat_tensor::Entry;
+use packmat_tensor::{Codec, Entry, Tensor, Trellis};
 use rand::{Rng, SeedableRng, rngs::SmallRng};
 use rand_distr::StandardNormal;
 
@@ -39,6 +43,17 @@ fn targets() -> impl Iterator<Item = Target> + Clone {
 fn gaussian(len: usize, deviation: f32, seed: u64) -> Vec<f32> {
     let mut rng = SmallRng::seed_from_u64(seed);
     (0..len).map(|_| deviation * rng.sample::<f32, _>(StandardNormal)).collect()
+}
+
+/// A matrix in each family whose rows can be cut. `cols` is a multiple of 32.
+fn each_dense_family([rows, cols]: [usize; 2]) -> Vec<Entry> {
+    let values = gaussian(rows * cols, 0.1, rows as u64);
+    vec![
+        Entry::new("i8", Tensor::encode(Codec::I8, [rows, cols], &values).unwrap()),
+        trellis::random(Trellis::Tcq4, rows, cols),
+        #[cfg(feature = "gguf")]
+        ggml::random(packmat_tensor::Ggml::Q4_0, [rows, cols]),
+    ]
 }
 
 /// X·Wᵀ in f64.

@@ -93,7 +93,7 @@ fn strided_and_added_results_match_f64_and_spare_the_gaps() {
 fn a_product_without_columns_adds_its_bias() {
     let product = Product::new(Matrix::new(&[0f32; 0][..], 2, 0).unwrap()).bias(&[1.0, 2.0]);
     let mut y = [10.0; 4];
-    let x = Rows::strided(&[], [2, 0], 5).unwrap();
+    let x = Rows::<f32>::strided(&[], [2, 0], 5).unwrap();
     product.add_to_rows(x, RowsMut::new(&mut y, 2).unwrap()).unwrap();
     assert_eq!(y, [11.0, 12.0, 11.0, 12.0]);
 }

@@ -2,49 +2,77 @@
 
 use std::cell::Cell;
 
-use packmat_kernels::{Activation, FixedProduct, Precision, Product, Team, on_this_thread};
+use packmat_kernels::{
+    Activation, Engine, FixedProduct, Precision, Product, Rows, RowsMut, Threads, on_this_thread,
+};
 use packmat_tensor::{Block, Codec, DType, Fixed, Matrix, Tensor, Trellis};
 
-use crate::{gaussian, in_pool, results, sparse, trellis};
+use crate::{gaussian, in_pool, sparse, trellis};
 
-thread_local! {
-    /// How often this thread has called its team.
-    static GATHERINGS: Cell<usize> = const { Cell::new(0) };
+/// It claims three threads. A runtime may grant fewer, or even none.
+struct Spawning {
+    granted: usize,
+    regions: Cell<usize>,
 }
 
-fn on_new_threads(threads: usize, work: &(dyn Fn() + Sync)) {
-    GATHERINGS.set(GATHERINGS.get() + 1);
-    std::thread::scope(|scope| (0..threads).for_each(|_| drop(scope.spawn(work))));
-}
-
-/// A runtime may grant fewer threads than it was asked for.
-fn on_one_thread(_threads: usize, work: &(dyn Fn() + Sync)) {
-    on_new_threads(1, work);
-}
-
-/// It also fails if the work is too small to be shared. A pool shares what a team does.
-#[track_caller]
-fn check_sharing<T: PartialEq + Send>(case: &str, work: impl Fn() -> T + Sync) {
-    let expected = on_this_thread(&work);
-    for on_each_thread in [on_new_threads, on_one_thread] {
-        GATHERINGS.set(0);
-        assert!(Team { size: 3, on_each_thread }.install(&work) == expected, "{case}");
-        assert!(GATHERINGS.get() > 0, "{case} was not shared");
+impl Threads for Spawning {
+    fn count(&self) -> usize {
+        3
     }
-    assert!(in_pool(3, &work) == expected, "{case} in a pool");
+
+    fn run(&self, work: &(dyn Fn(usize) + Sync)) {
+        self.regions.set(self.regions.get() + 1);
+        std::thread::scope(|scope| {
+            (0..self.granted).for_each(|thread| drop(scope.spawn(move || work(thread))));
+        });
+    }
+}
+
+/// Gives the results and the number of parallel regions. It fails if the work is too small to be shared.
+#[track_caller]
+pub(crate) fn check_sharing<T: PartialEq + Send>(
+    work: impl Fn(Engine<'_>) -> T + Sync,
+) -> (T, usize) {
+    let expected = on_this_thread(|| work(Engine::new()));
+    let [regions, ..] = [3, 1, 0].map(|granted| {
+        let threads = Spawning { granted, regions: Cell::new(0) };
+        assert!(work(Engine::new().threads(&threads)) == expected, "on {granted} threads");
+        threads.regions.get()
+    });
+    assert!(regions > 0, "it was not shared");
+    assert!(in_pool(3, || work(Engine::new())) == expected, "in a pool");
+    (expected, regions)
+}
+
+#[track_caller]
+fn check_inputs(product: Product<'_>, x: &[f32]) {
+    let [rows, cols] = product.shape();
+    check_sharing(|mut engine| {
+        let mut y = vec![f32::NAN; x.len() / cols * rows];
+        let output = product.to(RowsMut::new(&mut y, rows).unwrap());
+        engine.multiply(Rows::new(x, cols).unwrap(), &mut [output]).unwrap();
+        Vec::from_iter(y.into_iter().map(f32::to_bits))
+    });
 }
 
 #[track_caller]
 fn check_product(product: Product<'_>, batches: &[usize]) {
     for &batch in batches {
-        let x = gaussian(batch * product.shape()[1], 1.0, 2);
-        check_sharing(&format!("{:?}, batch {batch}", product.shape()), || results(product, &x));
+        check_inputs(product, &gaussian(batch * product.shape()[1], 1.0, 2));
     }
 }
 
 #[test]
+fn one_panel_that_cannot_be_rounded_changes_the_plan_for_all_threads() {
+    let weights = Tensor::encode(Codec::I8, [200, 128], &gaussian(200 * 128, 0.02, 1)).unwrap();
+    let mut x = gaussian(96 * 128, 1.0, 2);
+    x[90 * 128] = f32::INFINITY;
+    check_inputs(Product::new(weights.matrix().unwrap()).precision(Precision::Int8), &x);
+}
+
+#[test]
 fn products_with_all_their_weights() {
-    let check = |product: Product<'_>| check_product(product, &[1, 14]);
+    let check = |product: Product<'_>| check_product(product, &[1, 14, 80]);
     let values = gaussian(1101 * 256, 0.02, 1);
     let dense = Tensor::encode(Codec::I8, [1101, 256], &values).unwrap();
     check(Product::new(dense.matrix().unwrap()).precision(Precision::Int8));
@@ -70,10 +98,11 @@ fn sparse_products_in_floats_and_in_fixed_point() {
 
         let x = Vec::from_iter(gaussian(batch * cols, 0.02, 2).iter().map(|&x| format.encode(x)));
         let product = FixedProduct::new(&layer, format, format).unwrap();
-        check_sharing(&format!("{shape:?} in fixed point"), || {
+        let results = || {
             let mut y = vec![i16::MIN; batch * rows];
             product.apply(&x, &mut y).unwrap();
             y
-        });
+        };
+        assert!(in_pool(3, results) == on_this_thread(results), "{shape:?} in fixed point");
     }
 }

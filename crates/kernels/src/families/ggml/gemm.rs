@@ -1,0 +1,209 @@
+//! The GEMM, for many terms: a few spans of some rows are unpacked into a panel in the first-level
+//! cache, and then multiplied with all their terms.
+
+use std::ops::Range;
+
+use packmat_codecs::ggml::{GgmlMatrix, SPAN, SPAN_VECTORS, StoredSpan, Type, Unpack, WithType};
+use packmat_codecs::vector::four;
+use packmat_simd::{Extras, KernelFor, Simd, Target};
+
+use super::microkernel::Scheme;
+use super::padding::{PaddedRows, in_multiples};
+use super::prefetch::prefetch_share;
+use super::term::{SLOTS, Term};
+use super::totals::{Totals, join_planes};
+use crate::families::{Epilogue, InputPanel, Plan, Tile};
+use crate::ranges::parts;
+use crate::scratch::with_scratch;
+
+/// The vectors of rows in a panel. They share each broadcast word of a term.
+pub(super) const VECTORS: usize = 4;
+/// The spans in a panel: whole blocks of every type.
+const PANEL_SPANS: usize = 8;
+/// A share of the next rows is asked for before each run of so many terms, which are whole tiles on
+/// every target. Longer runs make bursts of requests that stall the core, and shorter ones cost time.
+const TERMS_PER_PREFETCH: usize = 6;
+
+pub(super) fn multiply(
+    matrix: &GgmlMatrix<'_>,
+    plan: &Plan,
+    inputs: &[InputPanel],
+    rows: Range<usize>,
+    epilogue: Epilogue<'_>,
+) {
+    let target = plan.target;
+    let height = VECTORS * target.lanes();
+    let panel_len = PANEL_SPANS * SPAN_VECTORS * height;
+    with_scratch(panel_len + inputs.len() * SLOTS * height, |scratch| {
+        let (panel, totals) = scratch.split_at_mut(panel_len);
+        in_multiples(matrix, rows, height, |weights| {
+            let gemm = Gemm { target, matrix, weights, inputs, panel, totals, epilogue };
+            matrix.codec().with_type(gemm).expect("a matrix has a readable type");
+        });
+    });
+}
+
+struct Gemm<'a, 'e> {
+    target: Target,
+    matrix: &'a GgmlMatrix<'a>,
+    weights: PaddedRows<'a>,
+    inputs: &'a [InputPanel],
+    /// For each span, each vector of rows.
+    panel: &'a mut [f32],
+    totals: &'a mut [f32],
+    epilogue: Epilogue<'e>,
+}
+
+impl WithType for Gemm<'_, '_> {
+    type Output = ();
+
+    fn call<T: Type>(self) {
+        let kernel = const { kernel_for(Scheme::of(&T::LAYOUT)) };
+        kernel(self);
+    }
+}
+
+/// Types with the same scheme share a kernel. This runs at compile time, so a new type cannot lack one.
+const fn kernel_for(scheme: Scheme) -> fn(Gemm<'_, '_>) {
+    match (scheme.group_words, scheme.has_offsets, scheme.short_words) {
+        (4, false, 4) => |gemm| gemm.target.run_for::<Fields<4, false, 4>, _>(gemm),
+        (4, true, 4) => |gemm| gemm.target.run_for::<Fields<4, true, 4>, _>(gemm),
+        (8, false, 0) => |gemm| gemm.target.run_for::<Fields<8, false, 0>, _>(gemm),
+        (8, false, 8) => |gemm| gemm.target.run_for::<Fields<8, false, 8>, _>(gemm),
+        (8, true, 8) => |gemm| gemm.target.run_for::<Fields<8, true, 8>, _>(gemm),
+        (8, true, 4) => |gemm| gemm.target.run_for::<Fields<8, true, 4>, _>(gemm),
+        _ => panic!("a type has a new scheme, which needs a line here"),
+    }
+}
+
+/// The fields of a [`Scheme`] that the code differs by.
+struct Fields<const GROUP_WORDS: usize, const HAS_OFFSETS: bool, const SHORT_WORDS: usize>;
+
+impl<const GROUP_WORDS: usize, const HAS_OFFSETS: bool, const SHORT_WORDS: usize>
+    KernelFor<Fields<GROUP_WORDS, HAS_OFFSETS, SHORT_WORDS>> for Gemm<'_, '_>
+{
+    type Output = ();
+    const EXTRAS: Extras = Extras::DotProducts;
+
+    #[inline(always)]
+    fn run_for<S: Simd>(self, s: S) {
+        let scheme = Scheme {
+            group_words: GROUP_WORDS,
+            has_offsets: HAS_OFFSETS,
+            short_words: SHORT_WORDS,
+            adds_in_order: true,
+        };
+        // A dot product of bytes waits for the one before, so it needs eight sums or more.
+        if const { S::REGISTERS >= 32 } {
+            self.multiply::<S, 3>(s, scheme);
+        } else if const { S::PAIRS_BYTES || S::LANES == 1 } {
+            self.multiply::<S, 1>(s, scheme);
+        } else {
+            self.multiply::<S, 2>(s, scheme);
+        }
+    }
+}
+
+impl Gemm<'_, '_> {
+    /// It takes a tile of `TERMS` terms at a time.
+    #[inline(always)]
+    fn multiply<S: Simd, const TERMS: usize>(self, s: S, scheme: Scheme) {
+        let Self { target, matrix, weights, inputs, panel, totals, epilogue } = self;
+        let spans = matrix.shape()[1] / SPAN;
+        let totals: &mut [[S::F32; VECTORS]] = bytemuck::cast_slice_mut(totals).as_chunks_mut().0;
+        let totals: &mut [Totals<S, VECTORS>] = totals.as_chunks_mut().0;
+        let height = VECTORS * S::LANES;
+        let prefetches_per_span: usize =
+            inputs.iter().map(|panel| panel.ggml.slots().div_ceil(TERMS_PER_PREFETCH)).sum();
+        let share = (height * weights.stride).div_ceil(spans * prefetches_per_span);
+
+        for (rows, bytes) in
+            parts(weights.rows, height).zip(weights.bytes.chunks_exact(height * weights.stride))
+        {
+            for (inputs, totals) in inputs.iter().zip(&mut *totals) {
+                totals[..inputs.ggml.slots()].fill([s.splat(0.0); VECTORS]);
+            }
+            let mut prefetches = 0;
+            for spans in parts(0..spans, PANEL_SPANS) {
+                fill_panel(target, matrix, bytes, spans.clone(), panel);
+                for (inputs, totals) in inputs.iter().zip(&mut *totals) {
+                    for (span, stored) in
+                        spans.clone().zip(panel.chunks_exact(VECTORS * StoredSpan::<S>::LEN))
+                    {
+                        multiply_span::<S, TERMS>(
+                            s,
+                            scheme,
+                            stored,
+                            inputs.ggml.of_span(span),
+                            totals,
+                            #[inline(always)]
+                            || {
+                                prefetch_share(s, bytes, 0, prefetches, share);
+                                prefetches += 1;
+                            },
+                        );
+                    }
+                }
+            }
+            let mut inputs_done = 0;
+            for (InputPanel { ggml: terms, .. }, totals) in inputs.iter().zip(&mut *totals) {
+                join_planes(s, terms, matrix.scale(), totals);
+                let inputs = inputs_done..inputs_done + terms.gains().len();
+                inputs_done = inputs.end;
+                let sums = bytemuck::cast_slice_mut(totals.as_flattened_mut());
+                epilogue(Tile { inputs, rows: rows.clone(), sums, stride: height });
+            }
+        }
+    }
+}
+
+/// `bytes` are those of a panel's rows.
+#[inline(never)]
+fn fill_panel(
+    target: Target,
+    matrix: &GgmlMatrix<'_>,
+    bytes: &[u8],
+    spans: Range<usize>,
+    panel: &mut [f32],
+) {
+    let span_len = SPAN_VECTORS * target.lanes();
+    let per_block = matrix.layout().spans();
+    for (vector, records) in bytes.chunks_exact(bytes.len() / VECTORS).enumerate() {
+        let unpack = Unpack {
+            records,
+            record_bytes: records.len() / target.lanes(),
+            blocks: spans.start / per_block..spans.end / per_block,
+            out: &mut panel[vector * span_len..],
+            out_stride: VECTORS * span_len,
+        };
+        unpack.run(target, matrix.codec()).expect("a matrix has a readable type");
+    }
+}
+
+#[inline(always)]
+fn multiply_span<S: Simd, const TERMS: usize>(
+    s: S,
+    scheme: Scheme,
+    stored: &[f32],
+    (terms, outliers): (&[Term], &[Term]),
+    totals: &mut Totals<S, VECTORS>,
+    mut prefetch: impl FnMut(),
+) {
+    let row_vectors = four(
+        #[inline(always)]
+        |vector| StoredSpan::new(s, &stored[vector * StoredSpan::<S>::LEN..]),
+    );
+    for run in terms.chunks(TERMS_PER_PREFETCH) {
+        prefetch();
+        let (tiles, rest) = run.as_chunks::<TERMS>();
+        for terms in tiles {
+            scheme.multiply(s, &row_vectors, terms, totals);
+        }
+        for term in rest {
+            scheme.multiply(s, &row_vectors, std::array::from_ref(term), totals);
+        }
+    }
+    for term in outliers {
+        scheme.multiply_outlier(s, &row_vectors, term, totals);
+    }
+}

@@ -1,0 +1,116 @@
+//! The GEMV, for a few terms: each span is multiplied as it is unpacked, and never stored.
+
+use std::ops::Range;
+
+use packmat_codecs::Ggml;
+use packmat_codecs::ggml::{GgmlMatrix, Type, WithType, unpack};
+use packmat_simd::{Extras, KernelFor, Simd, Strided, Target};
+
+use super::microkernel::Scheme;
+use super::padding::{PaddedRows, in_multiples};
+use super::prefetch::prefetch_share;
+use super::term::SLOTS;
+use super::terms::Terms;
+use super::totals::join_planes;
+use crate::families::planes::has_room_for_gemv;
+use crate::families::tile::in_wide_tiles;
+use crate::families::{Epilogue, Plan, Tile};
+
+/// With more, storing a span pays: four vectors of rows then share each broadcast word of a term.
+const MOST_SLOTS: usize = 16;
+/// The first span needs the vector's last row, which would otherwise have only just been asked for.
+const LEAD_BYTES: usize = 8192;
+
+/// The types that most files have. Each is compiled for every target, so the others do without.
+const fn is_common(codec: Ggml) -> bool {
+    use Ggml::*;
+    matches!(codec, Q4_0 | Q5_0 | Q8_0 | Q4_K | Q5_K | Q6_K | IQ4_NL | IQ4_XS | MXFP4)
+}
+
+pub(super) fn takes(target: Target, codec: Ggml, slots: usize) -> bool {
+    slots <= MOST_SLOTS && is_common(codec) && has_room_for_gemv(target.lanes(), target.registers())
+}
+
+pub(super) fn multiply(
+    matrix: &GgmlMatrix<'_>,
+    plan: &Plan,
+    terms: &Terms,
+    rows: Range<usize>,
+    epilogue: Epilogue<'_>,
+) {
+    in_wide_tiles(plan, rows, epilogue, &mut |tile| {
+        in_multiples(matrix, tile.rows.clone(), plan.target.lanes(), |weights| {
+            let gemv = Gemv { target: plan.target, matrix, weights, terms, tile };
+            matrix.codec().with_type(gemv).expect("a matrix has a readable type");
+        });
+    });
+}
+
+struct Gemv<'a, 't> {
+    target: Target,
+    matrix: &'a GgmlMatrix<'a>,
+    weights: PaddedRows<'a>,
+    terms: &'a Terms,
+    tile: &'a mut Tile<'t>,
+}
+
+impl WithType for Gemv<'_, '_> {
+    type Output = ();
+
+    fn call<T: Type>(self) {
+        if const { is_common(T::GGML) } {
+            self.target.run_for::<T, _>(self);
+        }
+    }
+}
+
+impl<T: Type> KernelFor<T> for Gemv<'_, '_> {
+    type Output = ();
+    const EXTRAS: Extras = Extras::DotProducts;
+
+    #[inline(always)]
+    fn run_for<S: Simd>(self, s: S) {
+        if const { has_room_for_gemv(S::LANES, S::REGISTERS) } {
+            self.multiply::<S, T>(s);
+        }
+    }
+}
+
+impl Gemv<'_, '_> {
+    #[inline(always)]
+    fn multiply<S: Simd, T: Type>(self, s: S) {
+        let Self { matrix, weights: PaddedRows { rows, bytes, stride }, terms, tile, .. } = self;
+        let scheme = const { Scheme::of(&T::LAYOUT) };
+        let blocks = matrix.shape()[1] / T::LAYOUT.block_len;
+        let span_bytes = S::LANES * T::LAYOUT.block_bytes / T::LAYOUT.spans();
+        let mut totals = [[s.splat(0.0); 1]; SLOTS];
+        for (row, vector) in rows.step_by(S::LANES).zip(bytes.chunks_exact(S::LANES * stride)) {
+            totals[..MOST_SLOTS].fill([s.splat(0.0)]);
+            let mut rest = terms.all();
+            let records = Strided::new(s, vector, stride);
+            for block in 0..blocks {
+                unpack::<S, T>(
+                    s,
+                    records,
+                    block,
+                    #[inline(always)]
+                    |index, span| {
+                        prefetch_share(s, vector, LEAD_BYTES, index, span_bytes);
+                        let mut term;
+                        loop {
+                            (term, rest) = rest.split_first().expect("each span has a last term");
+                            scheme.multiply(s, &[span], std::array::from_ref(term), &mut totals);
+                            if term.is_last() {
+                                break;
+                            }
+                        }
+                    },
+                );
+            }
+            join_planes(s, terms, matrix.scale(), &mut totals);
+            for (input, [sums]) in tile.inputs.clone().zip(&totals) {
+                s.store(*sums, &mut tile.sums[input * tile.stride + row - tile.rows.start..]);
+            }
+        }
+    }
+}

@@ -1,0 +1,116 @@
+//! A panel of inputs as a list of terms, sorted by the span that they belong to.
+//!
+//! Each input has one to three *planes*, each of which holds what those before it left over. A plane
+//! has a term for every span, and a *slot* for its total. An outlier is left out of the planes. It
+//! gets a term whose only byte is a 1 and whose step is its value, so it is exact in any precision.
+
+use packmat_codecs::ggml::{BlockLayout, SPAN};
+use packmat_simd::{MAX_LANES, Target};
+
+use super::rounding::Round;
+use super::term::{Outlier, Term};
+use crate::families::outliers::{Outliers, Tolerance};
+use crate::scratch::{Words, first_items};
+use crate::{Precision, Rows};
+
+/// A value with this share of its row's ordinary energy is an outlier. Just below that, and if it
+/// meets only zeros, it brings the error of its span to two thirds of the precision's bound.
+const OUTLIER_SHARE: f32 = 25.0 / SPAN as f32;
+/// If a row has more outliers than these, and a further one for each span, they count as ordinary.
+const FEW_OUTLIERS: usize = 64;
+
+#[derive(Default)]
+pub(in crate::families) struct Terms {
+    terms: Vec<Term>,
+    /// Where each span's terms begin, and where the last span's end. Those of the planes come first,
+    /// in the order of their slots.
+    bounds: Vec<usize>,
+    /// For each input, a power of two that it was multiplied by. It is NaN if the input cannot be
+    /// written as terms.
+    gains: Vec<f32>,
+    planes: usize,
+    outliers: Vec<Outlier>,
+    finder: Outliers,
+    /// Room for one input.
+    values: Words,
+}
+
+impl Terms {
+    pub(super) fn pack(
+        &mut self,
+        target: Target,
+        layout: &BlockLayout,
+        precision: Precision,
+        x: Rows<'_>,
+    ) {
+        let cols = x.width();
+        self.planes = precision.planes();
+        self.find_outliers(target, x);
+
+        self.bounds.clear();
+        self.bounds.resize(cols / SPAN + 1, self.slots());
+        self.bounds[0] = 0;
+        for outlier in &self.outliers {
+            self.bounds[outlier.column / SPAN + 1] += 1;
+        }
+        for span in 1..self.bounds.len() {
+            self.bounds[span] += self.bounds[span - 1];
+        }
+        target.run(Round {
+            layout,
+            x,
+            planes: self.planes,
+            gains: &self.gains,
+            outliers: &mut self.outliers,
+            bounds: &self.bounds,
+            values: self.values.resize(cols.next_multiple_of(MAX_LANES * SPAN)),
+            terms: first_items(&mut self.terms, self.bounds[cols / SPAN]),
+        });
+        for &end in &self.bounds[1..] {
+            self.terms[end - 1].0[Term::IS_LAST] = 1;
+        }
+    }
+
+    fn find_outliers(&mut self, target: Target, x: Rows<'_>) {
+        self.gains.clear();
+        self.outliers.clear();
+        for input in 0..x.len() {
+            let tolerance = Tolerance { share: OUTLIER_SHARE, most: usize::MAX };
+            let is_suited =
+                self.finder.find(target, x.slice(input..input + 1), Some(tolerance)).is_ok();
+            self.gains.push(if is_suited { self.finder.gain(0) } else { f32::NAN });
+            let columns = self.finder.columns();
+            if columns.len() <= FEW_OUTLIERS + x.width() / SPAN {
+                self.outliers.extend(columns.iter().map(|&column| Outlier { input, column }));
+            }
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn planes(&self) -> usize {
+        self.planes
+    }
+
+    #[inline(always)]
+    pub(super) fn slots(&self) -> usize {
+        self.gains.len() * self.planes
+    }
+
+    /// What each input's results must be divided by.
+    #[inline(always)]
+    pub(super) fn gains(&self) -> &[f32] {
+        &self.gains
+    }
+
+    /// Those of the planes, and those of the outliers.
+    #[inline(always)]
+    pub(super) fn of_span(&self, span: usize) -> (&[Term], &[Term]) {
+        self.terms[self.bounds[span]..self.bounds[span + 1]].split_at(self.slots())
+    }
+
+    /// Those of the first span, and what follows them.
+    #[inline(always)]
+    pub(super) fn all(&self) -> &[Term] {
+        &self.terms
+    }
+}

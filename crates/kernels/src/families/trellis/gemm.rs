@@ -1,0 +1,173 @@
+//! The GEMM, for many planes: the levels of one chunk are read into a panel in the first-level cache, and
+//! then multiplied with all the planes, a few at a time.
+
+use std::ops::Range;
+
+use packmat_codecs::trellis::{GROUP_STEPS, LINE_BYTES, Line, Reader, TILE_ROWS, read_steps};
+use packmat_simd::{Extras, Kernel, Simd};
+
+use super::inputs::{CHUNK_STEPS, Chunk};
+use super::microkernel::{Pass, Sums, WithVectors};
+use super::totals::{join_planes, prefetch_row_data};
+use super::{PANEL_PLANES, TrellisRows};
+use crate::families::{Epilogue, InputPanel, Plan, Tile};
+use crate::scratch::with_scratch;
+
+pub(super) fn multiply(
+    weights: &TrellisRows<'_>,
+    plan: &Plan,
+    inputs: &[InputPanel],
+    rows: Range<usize>,
+    epilogue: Epilogue<'_>,
+) {
+    let planes = plan.batch * plan.precision.planes();
+    with_scratch((CHUNK_STEPS + planes) * plan.row_multiple, |scratch| {
+        let (panel, totals) = scratch.split_at_mut(CHUNK_STEPS * plan.row_multiple);
+        plan.target.run(Gemm { weights, inputs, rows, panel, totals, epilogue });
+    });
+}
+
+struct Gemm<'a, 'e> {
+    weights: &'a TrellisRows<'a>,
+    inputs: &'a [InputPanel],
+    rows: Range<usize>,
+    panel: &'a mut [f32],
+    totals: &'a mut [f32],
+    epilogue: Epilogue<'e>,
+}
+
+impl Kernel for Gemm<'_, '_> {
+    type Output = ();
+    const EXTRAS: Extras = Extras::DotProducts;
+
+    #[inline(always)]
+    fn run<S: Simd>(self, s: S) {
+        self.call_for(s);
+    }
+}
+
+impl WithVectors for Gemm<'_, '_> {
+    #[inline(always)]
+    fn call<S: Simd, const VECTORS: usize>(self, s: S) {
+        let Self { weights, inputs, rows, panel, totals, epilogue } = self;
+        let matrix = &weights.matrix;
+        let geometry = matrix.geometry();
+        let panel: &mut [[S::Int; VECTORS]] = bytemuck::cast_slice_mut(panel).as_chunks_mut().0;
+        let totals: &mut [[S::F32; VECTORS]] = bytemuck::cast_slice_mut(totals).as_chunks_mut().0;
+        let step_bytes = LINE_BYTES / GROUP_STEPS * geometry.codec.bits();
+        let chunk_lines = CHUNK_STEPS * step_bytes / LINE_BYTES;
+        let chunk_count = geometry.steps().div_ceil(CHUNK_STEPS);
+
+        for pass in Pass::<VECTORS>::all::<S>(weights.tiles(&rows)) {
+            prefetch_row_data(s, matrix, &pass);
+            totals.fill([s.splat(0.0); VECTORS]);
+            let mut readers = [Reader::new(s); VECTORS];
+            for chunk in 0..chunk_count {
+                let levels = &mut panel[..CHUNK_STEPS.min(geometry.steps() - chunk * CHUNK_STEPS)];
+                let mut sources: [&[Line]; VECTORS] = [&[]; VECTORS];
+                for (vector, reader) in readers.iter_mut().enumerate() {
+                    sources[vector] = &matrix.lines(pass.source(vector))[chunk * chunk_lines..];
+                    read_steps(s, geometry.codec, reader, sources[vector], vector, levels);
+                }
+                let mut panel = Panel { levels, sources, step_bytes, next_fetched: 0 };
+                let mut inputs_done = 0;
+                for (InputPanel { trellis: planes, .. }, totals) in
+                    inputs.iter().zip(totals.chunks_mut(PANEL_PLANES))
+                {
+                    panel.multiply_all(s, planes.chunks(chunk), totals);
+                    // At once, so that the stores go out while the next planes are multiplied.
+                    if chunk + 1 == chunk_count {
+                        join_planes(s, matrix, &pass, planes, totals);
+                        let inputs = inputs_done..inputs_done + planes.batch();
+                        inputs_done = inputs.end;
+                        let sums: &mut [f32] = bytemuck::cast_slice_mut(totals.as_flattened_mut());
+                        for (stored, first_lane) in pass.tiles::<S>() {
+                            let (rows, lane) = weights.rows_in(stored, &rows);
+                            let sums = &mut sums[first_lane + lane..];
+                            epilogue(Tile {
+                                inputs: inputs.clone(),
+                                rows,
+                                sums,
+                                stride: VECTORS * S::LANES,
+                            });
+                        }
+                    }
+                }
+            }
+        }
+    }
+}
+
+/// The levels of one chunk.
+struct Panel<'a, S: Simd, const VECTORS: usize> {
+    levels: &'a [[S::Int; VECTORS]],
+    /// The lines that they came from. Those of the next panel follow, and are fetched meanwhile.
+    sources: [&'a [Line]; VECTORS],
+    step_bytes: usize,
+    /// The vector whose source is fetched next.
+    next_fetched: usize,
+}
+
+impl<S: Simd, const VECTORS: usize> Panel<'_, S, VECTORS> {
+    #[inline(always)]
+    fn multiply_all(&mut self, s: S, chunks: &[Chunk], totals: &mut [[S::F32; VECTORS]]) {
+        let mut done = 0;
+        while done < chunks.len() {
+            done += self.multiply_some(s, &chunks[done..], &mut totals[done..]);
+        }
+    }
+
+    /// Multiplies as many planes as have room in the registers, and tells how many.
+    #[inline(always)]
+    fn multiply_some(&mut self, s: S, chunks: &[Chunk], totals: &mut [[S::F32; VECTORS]]) -> usize {
+        // Eight go faster as twice four than as six and two. And it takes two tiles to fetch the
+        // whole of the next panel.
+        let prefers_four = chunks.len() == 8 || chunks.len() == 6 && self.next_fetched == 0;
+        if const { Self::has_room_for(6) } && chunks.len() >= 6 && !prefers_four {
+            self.multiply::<6>(s, chunks, totals)
+        } else if const { Self::has_room_for(4) } && chunks.len() >= 4 {
+            self.multiply::<4>(s, chunks, totals)
+        } else if const { Self::has_room_for(2) } && chunks.len() >= 2 {
+            self.multiply::<2>(s, chunks, totals)
+        } else {
+            self.multiply::<1>(s, chunks, totals)
+        }
+    }
+
+    const fn has_room_for(planes: usize) -> bool {
+        // Two steps at a time need two of each operand, and two for their products.
+        let for_operands = if S::PAIRS_BYTES { 2 * VECTORS + 4 } else { VECTORS + 1 };
+        planes * VECTORS + for_operands <= S::REGISTERS
+    }
+
+    #[inline(always)]
+    fn multiply<const PLANES: usize>(
+        &mut self,
+        s: S,
+        chunks: &[Chunk],
+        totals: &mut [[S::F32; VECTORS]],
+    ) -> usize {
+        let fetched = [self.next_fetched, self.next_fetched + 1]
+            .map(|vector| self.sources[vector % VECTORS].as_flattened());
+        self.next_fetched += fetched.len();
+        let chunks = &chunks.as_chunks().0[0];
+        let mut sums = Sums::<S, VECTORS, PLANES>::new(s, chunks);
+        for (pair, levels) in (0..CHUNK_STEPS / 2).zip(self.levels.as_chunks::<2>().0) {
+            sums.add_pair(
+                s,
+                chunks,
+                pair,
+                #[inline(always)]
+                |which| {
+                    let ahead = self.levels.len() + 2 * pair + which;
+                    for source in fetched.iter().take(VECTORS * S::LANES / TILE_ROWS) {
+                        s.prefetch_far(source, ahead * self.step_bytes);
+                    }
+                    levels[which]
+                },
+            );
+        }
+        sums.add_to(s, chunks, &mut totals.as_chunks_mut().0[0]);
+        PLANES
+    }
+}

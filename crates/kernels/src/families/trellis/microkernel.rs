@@ -1,0 +1,156 @@
+//! The microkernel, and the rows that it takes at once.
+//!
+//! A *pass* takes several vectors of rows, so that they share each broadcast input and hide each other's
+//! latencies: up to four of the matrix's tiles with 16 lanes, and one tile with fewer.
+
+use std::ops::Range;
+
+use packmat_codecs::trellis::TILE_ROWS;
+use packmat_simd::{Simd, unrolled};
+
+use super::inputs::Chunk;
+
+/// The most rows in a pass.
+pub(super) const fn pass_rows(lanes: usize) -> usize {
+    if lanes == TILE_ROWS { 4 * TILE_ROWS } else { TILE_ROWS }
+}
+
+/// Work that is compiled for the number of vectors in a pass.
+pub(super) trait WithVectors {
+    fn call<S: Simd, const VECTORS: usize>(self, s: S);
+
+    #[inline(always)]
+    fn call_for<S: Simd>(self, s: S)
+    where
+        Self: Sized,
+    {
+        if const { S::LANES == 1 } {
+            self.call::<S, 16>(s)
+        } else if const { S::LANES == 8 } {
+            self.call::<S, 2>(s)
+        } else {
+            self.call::<S, 4>(s)
+        }
+    }
+}
+
+/// The tile of each vector, unless there was none left for it.
+#[derive(Clone, Copy)]
+pub(super) struct Pass<const VECTORS: usize> {
+    tiles: [usize; VECTORS],
+    end: usize,
+}
+
+impl<const VECTORS: usize> Pass<VECTORS> {
+    /// The passes over some tiles. Each of a pass's tiles comes from its own part of them, and is
+    /// followed in memory by the next pass's. Such long streams are the fastest to read.
+    #[inline(always)]
+    pub(super) fn all<S: Simd>(tiles: Range<usize>) -> impl Iterator<Item = Self> {
+        let count = tiles.len().div_ceil(VECTORS * S::LANES / TILE_ROWS);
+        (0..count).map(move |pass| Self {
+            tiles: std::array::from_fn(|vector| {
+                tiles.start + vector * S::LANES / TILE_ROWS * count + pass
+            }),
+            end: tiles.end,
+        })
+    }
+
+    /// The tile that a vector reads. A vector without one reads another, whose sums are dropped.
+    #[inline(always)]
+    pub(super) fn source(&self, vector: usize) -> usize {
+        self.tiles[vector].min(self.end - 1)
+    }
+
+    /// Each of its tiles, with the place of that tile's first row among the pass's.
+    #[inline(always)]
+    pub(super) fn tiles<S: Simd>(&self) -> impl Iterator<Item = (usize, usize)> {
+        let tiles = self.tiles.into_iter().step_by(TILE_ROWS / S::LANES);
+        tiles.zip((0..).step_by(TILE_ROWS)).filter(|&(tile, _)| tile < self.end)
+    }
+}
+
+/// The integer sums of one chunk.
+pub(super) struct Sums<S: Simd, const VECTORS: usize, const PLANES: usize>(
+    [[S::Int; VECTORS]; PLANES],
+);
+
+impl<S: Simd, const VECTORS: usize, const PLANES: usize> Sums<S, VECTORS, PLANES> {
+    #[inline(always)]
+    pub(super) fn new(s: S, chunks: &[Chunk; PLANES]) -> Self {
+        let mut sums = [[s.splat_u32(0); VECTORS]; PLANES];
+        for plane in 0..PLANES {
+            sums[plane] = [s.splat_u32(chunks[plane].first_sum as u32); VECTORS];
+        }
+        Self(sums)
+    }
+
+    /// Adds the steps `2 * pair` and `2 * pair + 1`, whose levels are `read(0)` and `read(1)`.
+    #[inline(always)]
+    pub(super) fn add_pair(
+        &mut self,
+        s: S,
+        chunks: &[Chunk; PLANES],
+        pair: usize,
+        mut read: impl FnMut(usize) -> [S::Int; VECTORS],
+    ) {
+        if const { S::PAIRS_BYTES } {
+            self.add_together(s, [read(0), read(1)], chunks, 2 * pair);
+        } else {
+            // One at a time takes fewer registers.
+            self.add_step(s, read(0), chunks, 2 * pair);
+            self.add_step(s, read(1), chunks, 2 * pair + 1);
+        }
+    }
+
+    #[inline(always)]
+    fn add_together(
+        &mut self,
+        s: S,
+        [first, second]: [[S::Int; VECTORS]; 2],
+        chunks: &[Chunk; PLANES],
+        step: usize,
+    ) {
+        unrolled::<PLANES>(
+            #[inline(always)]
+            |plane| {
+                let words = &chunks[plane].words;
+                let inputs = [s.splat_u32(words[step]), s.splat_u32(words[step + 1])];
+                for (vector, sum) in self.0[plane].iter_mut().enumerate() {
+                    *sum = s.dot_i8_twice([first[vector], second[vector]], inputs, *sum);
+                }
+            },
+        );
+    }
+
+    #[inline(always)]
+    fn add_step(&mut self, s: S, levels: [S::Int; VECTORS], chunks: &[Chunk; PLANES], step: usize) {
+        unrolled::<PLANES>(
+            #[inline(always)]
+            |plane| {
+                let inputs = s.splat_u32(chunks[plane].words[step]);
+                for vector in 0..VECTORS {
+                    self.0[plane][vector] = s.dot_i8(levels[vector], inputs, self.0[plane][vector]);
+                }
+            },
+        );
+    }
+
+    #[inline(always)]
+    pub(super) fn add_to(
+        self,
+        s: S,
+        chunks: &[Chunk; PLANES],
+        totals: &mut [[S::F32; VECTORS]; PLANES],
+    ) {
+        unrolled::<PLANES>(
+            #[inline(always)]
+            |plane| {
+                let unit = s.splat(chunks[plane].step);
+                for vector in 0..VECTORS {
+                    let sum = s.i32_to_f32(self.0[plane][vector]);
+                    totals[plane][vector] = s.mul_add(sum, unit, totals[plane][vector]);
+                }
+            },
+        );
+    }
+}

@@ -1,0 +1,49 @@
+//! Sharing the columns of an output among the pool's threads.
+
+use std::sync::{Mutex, PoisonError};
+
+use packmat_simd::Columns;
+
+use super::{BALANCED_TASK, Executor};
+
+const MOST_TASKS_PER_THREAD: usize = 8;
+
+/// Gets the first of some columns, and those columns.
+type Task<'a, T> = &'a (dyn Fn(usize, Columns<'_, T>) + Sync);
+
+/// [`split`] into even parts, cut at multiples of `multiple`.
+pub(crate) fn split_evenly<T: Send>(
+    out: Columns<'_, T>,
+    work: usize,
+    multiple: usize,
+    task: Task<'_, T>,
+) {
+    let units = out.width().div_ceil(multiple);
+    split(out, work, &|part, parts| units * part / parts * multiple, task);
+}
+
+/// Calls `task` for each of as many parts of `out` as `work` multiply-adds repay. `boundary(part, parts)`
+/// is the column at which a part starts.
+pub(crate) fn split<T: Send>(
+    out: Columns<'_, T>,
+    work: usize,
+    boundary: &(dyn Fn(usize, usize) -> usize + Sync),
+    task: Task<'_, T>,
+) {
+    let threads = Executor::Pool.threads_for(work);
+    if threads == 1 {
+        return task(0, out);
+    }
+    let parts = threads * (work / (threads * BALANCED_TASK)).clamp(1, MOST_TASKS_PER_THREAD);
+    let ends = (1..parts).map(|part| boundary(part, parts)).chain([out.width()]);
+    let queue = ends.scan(Some((0, out)), |rest, end| {
+        let (first, columns) = rest.take()?;
+        let (part, others) = columns.split_at(end - first);
+        *rest = Some((end, others));
+        Some((first, part))
+    });
+    let queue = Mutex::new(queue.filter(|(_, part)| part.width() > 0));
+    let next = || queue.lock().unwrap_or_else(PoisonError::into_inner).next();
+    Executor::Pool
+        .run(threads, &|_| std::iter::from_fn(next).for_each(|(first, part)| task(first, part)));
+}
