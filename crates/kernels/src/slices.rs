@@ -2,7 +2,6 @@
 
 use std::ops::Range;
 
-use bytemuck::Pod;
 use packmat_simd::{Extras, Kernel, MAX_LANES, Simd, Target};
 
 /// The bytes in a cache line.
@@ -10,10 +9,20 @@ pub(crate) const CACHE_LINE: usize = 64;
 
 /// Asks for every line that a range of `values` touches. The range may lie past their end.
 #[inline(always)]
-pub(crate) fn prefetch_values<S: Simd, T: Pod>(s: S, values: &[T], range: Range<usize>) {
-    let end = range.end * size_of::<T>() + CACHE_LINE - 1;
-    for offset in (range.start * size_of::<T>()..end).step_by(CACHE_LINE) {
+pub(crate) fn prefetch_values<S: Simd>(s: S, values: &[f32], range: Range<usize>) {
+    let end = range.end * size_of::<f32>() + CACHE_LINE - 1;
+    for offset in (range.start * size_of::<f32>()..end).step_by(CACHE_LINE) {
         s.prefetch_far(bytemuck::cast_slice(values), offset);
+    }
+}
+
+/// Asks for the cache lines that end within a range of `bytes`, or with it. It may lie past their end.
+#[inline(always)]
+pub(crate) fn prefetch_lines<S: Simd>(s: S, bytes: &[u8], range: Range<usize>) {
+    let mut end = range.end;
+    while end > range.start {
+        s.prefetch_far(bytes, end - 1);
+        end = end.saturating_sub(CACHE_LINE);
     }
 }
 

@@ -85,7 +85,7 @@ impl<const VNNI: bool> Simd for Avx2<VNNI> {
             _mm256_dpbusd_avx_epi32(_mm256_dpbusd_avx_epi32(sum, a[0], b[0]), a[1], b[1])
         } else {
             let fours = _mm256_add_epi16(_mm256_maddubs_epi16(a[0], b[0]), _mm256_maddubs_epi16(a[1], b[1]));
-            _mm256_add_epi32(sum, _mm256_madd_epi16(fours, _mm256_set1_epi16(1)))
+            _mm256_add_epi32(sum, _mm256_madd_epi16(fours, ones_from_memory()))
         };
         dot_i8_in_pairs(a: I, b: I, sum: I) -> I = _mm256_add_epi16(sum, _mm256_maddubs_epi16(a, b));
         opaque(a: I) -> I = if const { VNNI } { a } else { opaque(a) };
@@ -193,6 +193,15 @@ fn opaque(mut a: I) -> I {
         );
     }
     a
+}
+
+/// An i16 of 1 in each place, as an operand that takes no register. The compiler would rather keep a
+/// constant in one, and spill a sum.
+#[inline(always)]
+fn ones_from_memory() -> I {
+    static ONES: I = bytemuck::must_cast([1i16; 16]);
+    // SAFETY: a reference is valid and aligned.
+    unsafe { std::ptr::read_volatile(&ONES) }
 }
 
 /// As assembly, because the compiler splits the intrinsic into a multiplication and an addition.

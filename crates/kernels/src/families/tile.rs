@@ -32,9 +32,21 @@ impl Tile<'_> {
         );
         self.inputs.clone().zip(sums)
     }
+
+    /// All the sums, in as few unbroken runs as may be.
+    #[inline(always)]
+    pub(crate) fn runs(&mut self) -> impl Iterator<Item = &mut [f32]> {
+        let [count, width] = [self.inputs.len(), self.rows.len()];
+        let [stride, len] =
+            if self.stride == width { [count * width; 2] } else { [self.stride, width] };
+        self.sums[..(count - 1) * self.stride + width].chunks_mut(stride).map(
+            #[inline(always)]
+            move |sums| &mut sums[..len],
+        )
+    }
 }
 
-/// For a GEMV, which finds its sums a few at a time and in any order: has `fill` write tiles of the whole
+/// For a kernel that finds its sums a few rows at a time: has `fill` write tiles of the whole
 /// batch and many rows. Each input's sums are followed by room for a vector.
 pub(super) fn in_wide_tiles(
     plan: &Plan,

@@ -2,17 +2,20 @@
 
 use std::ops::Range;
 
+use bytemuck::Pod;
 use packmat_simd::{Columns, Extras, Kernel, RowOrder, Simd, Target};
 
 use crate::families::Tile;
 use crate::float::FloatType;
 use crate::scratch::with_scratch;
-use crate::slices::{combine, copy, prefetch_values, transpose};
+use crate::slices::{combine, copy, prefetch_lines, transpose};
 use crate::{Float, RowsMut};
 
 /// The lines of the buffer lie far apart, and a store that misses the cache holds up all later ones. So
-/// each is asked for this many lines before its turn.
-const PREFETCH_LINES: usize = 6;
+/// in a wide tile, each is asked for this many lines before its turn.
+const PREFETCH_LINES: usize = 4;
+/// Tiles of up to so many rows are stored too quickly for that. They ask for the next tile's places.
+const NARROW_TILE: usize = 64;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Writing {
@@ -97,25 +100,55 @@ impl<'a> Destination<'a> {
         if self.lines == Lines::Rows {
             return self.store_transposed(target, &tile, rows);
         }
-        let size = self.float.size();
-        let bytes = rows.start * size..rows.end * size;
-        for (input, results) in tile.each_input() {
-            if input + PREFETCH_LINES < self.bytes.rows() {
-                prefetch_values(s, self.bytes.row(input + PREFETCH_LINES), bytes.clone());
-            }
-            let line = &mut self.bytes.row(input)[bytes.clone()];
-            match (self.float, self.writing) {
-                (FloatType::F32, Writing::Over) => copy(s, results, bytemuck::cast_slice_mut(line)),
-                (FloatType::F32, Writing::Adding) => {
-                    add(s, bytemuck::cast_slice_mut(line), results)
-                }
-                (float, writing) => {
+        match (self.float, self.writing) {
+            (FloatType::F32, Writing::Over) => self.each_line(
+                s,
+                &mut tile,
+                rows,
+                #[inline(always)]
+                |results, line| copy(s, results, line),
+            ),
+            (FloatType::F32, Writing::Adding) => self.each_line(
+                s,
+                &mut tile,
+                rows,
+                #[inline(always)]
+                |results, line| add(s, line, results),
+            ),
+            (float, writing) => self.each_line::<S, u16>(
+                s,
+                &mut tile,
+                rows,
+                #[inline(always)]
+                |results, line| {
+                    let line = bytemuck::cast_slice_mut(line);
                     if writing == Writing::Adding {
                         add_widened(s, target, float, line, results);
                     }
                     float.narrow(target, results, line);
-                }
+                },
+            ),
+        }
+    }
+
+    /// Calls `store` with each input's results and their places, which have the size of `T`.
+    #[inline(always)]
+    fn each_line<S: Simd, T: Pod>(
+        &mut self,
+        s: S,
+        tile: &mut Tile<'_>,
+        rows: Range<usize>,
+        mut store: impl FnMut(&mut [f32], &mut [T]),
+    ) {
+        let mut lines = self.bytes.part(rows.start * size_of::<T>()..rows.end * size_of::<T>());
+        let width = lines.width();
+        for (input, results) in tile.each_input() {
+            if rows.len() <= NARROW_TILE {
+                prefetch_lines(s, lines.row(input), width..2 * width);
+            } else if input + PREFETCH_LINES < lines.rows() {
+                prefetch_lines(s, lines.row(input + PREFETCH_LINES), 0..width);
             }
+            store(results, bytemuck::cast_slice_mut(lines.row(input)));
         }
     }
 

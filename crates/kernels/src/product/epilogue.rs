@@ -73,7 +73,7 @@ impl Kernel for Finish<'_, '_, '_> {
 fn is_finite<S: Simd>(s: S, tile: &mut Tile<'_>) -> bool {
     // As integers, magnitudes keep their order, and infinity and NaN are the greatest.
     let mut largest = s.splat_u32(0);
-    for (_, sums) in tile.each_input() {
+    for sums in tile.runs() {
         let vectors = sums.chunks_exact(S::LANES);
         if !vectors.remainder().is_empty() {
             largest = s.max_i32(largest, s.as_int(s.abs(s.load_padded(vectors.remainder(), 0.0))));
@@ -87,19 +87,15 @@ fn is_finite<S: Simd>(s: S, tile: &mut Tile<'_>) -> bool {
 
 #[inline(always)]
 fn activate<S: Simd>(s: S, product: &Product<'_>, activation: Activation, tile: &mut Tile<'_>) {
-    if activation == Activation::Relu {
-        for (_, sums) in tile.each_input() {
+    for sums in tile.runs() {
+        if activation == Activation::Relu {
             map(
                 s,
                 sums,
                 #[inline(always)]
                 |sum| s.max(s.splat(0.0), sum),
             );
-        }
-    } else if tile.stride == tile.rows.len() {
-        activation.apply(product.target, &mut tile.sums[..tile.inputs.len() * tile.stride]);
-    } else {
-        for (_, sums) in tile.each_input() {
+        } else {
             activation.apply(product.target, sums);
         }
     }

@@ -8,8 +8,9 @@ use packmat_simd::{Extras, Kernel, Simd};
 
 use super::inputs::{CHUNK_STEPS, Chunk};
 use super::microkernel::{Pass, Sums, WithVectors};
-use super::totals::{join_planes, prefetch_row_data};
+use super::totals::{prefetch_row_data, write_sums};
 use super::{PANEL_PLANES, TrellisRows};
+use crate::families::tile::in_wide_tiles;
 use crate::families::{Epilogue, InputPanel, Plan, Tile};
 use crate::scratch::with_scratch;
 
@@ -23,17 +24,18 @@ pub(super) fn multiply(
     let planes = plan.batch * plan.precision.planes();
     with_scratch((CHUNK_STEPS + planes) * plan.row_multiple, |scratch| {
         let (panel, totals) = scratch.split_at_mut(CHUNK_STEPS * plan.row_multiple);
-        plan.target.run(Gemm { weights, inputs, rows, panel, totals, epilogue });
+        in_wide_tiles(plan, rows, epilogue, &mut |tile| {
+            plan.target.run(Gemm { weights, inputs, panel, totals, tile })
+        });
     });
 }
 
-struct Gemm<'a, 'e> {
+struct Gemm<'a, 't> {
     weights: &'a TrellisRows<'a>,
     inputs: &'a [InputPanel],
-    rows: Range<usize>,
     panel: &'a mut [f32],
     totals: &'a mut [f32],
-    epilogue: Epilogue<'e>,
+    tile: &'a mut Tile<'t>,
 }
 
 impl Kernel for Gemm<'_, '_> {
@@ -49,7 +51,7 @@ impl Kernel for Gemm<'_, '_> {
 impl WithVectors for Gemm<'_, '_> {
     #[inline(always)]
     fn call<S: Simd, const VECTORS: usize>(self, s: S) {
-        let Self { weights, inputs, rows, panel, totals, epilogue } = self;
+        let Self { weights, inputs, panel, totals, tile } = self;
         let matrix = &weights.matrix;
         let geometry = matrix.geometry();
         let panel: &mut [[S::Int; VECTORS]] = bytemuck::cast_slice_mut(panel).as_chunks_mut().0;
@@ -58,41 +60,31 @@ impl WithVectors for Gemm<'_, '_> {
         let chunk_lines = CHUNK_STEPS * step_bytes / LINE_BYTES;
         let chunk_count = geometry.steps().div_ceil(CHUNK_STEPS);
 
-        for pass in Pass::<VECTORS>::all::<S>(weights.tiles(&rows)) {
+        for pass in Pass::<VECTORS>::all::<S>(weights.tiles(&tile.rows)) {
             prefetch_row_data(s, matrix, &pass);
             totals.fill([s.splat(0.0); VECTORS]);
             let mut readers = [Reader::new(s); VECTORS];
             for chunk in 0..chunk_count {
                 let levels = &mut panel[..CHUNK_STEPS.min(geometry.steps() - chunk * CHUNK_STEPS)];
-                let mut sources: [&[Line]; VECTORS] = [&[]; VECTORS];
+                let mut upcoming: [&[Line]; VECTORS] = [&[]; VECTORS];
                 for (vector, reader) in readers.iter_mut().enumerate() {
-                    sources[vector] = &matrix.lines(pass.source(vector))[chunk * chunk_lines..];
-                    read_steps(s, geometry.codec, reader, sources[vector], vector, levels);
+                    let lines = &matrix.lines(pass.source(vector))[chunk * chunk_lines..];
+                    read_steps(s, geometry.codec, reader, lines, vector, levels);
+                    upcoming[vector] = if chunk + 1 < chunk_count {
+                        &lines[chunk_lines..]
+                    } else {
+                        matrix.lines(pass.next_source(vector).min(geometry.tiles() - 1))
+                    };
                 }
-                let mut panel = Panel { levels, sources, step_bytes, next_fetched: 0 };
-                let mut inputs_done = 0;
-                for (InputPanel { trellis: planes, .. }, totals) in
-                    inputs.iter().zip(totals.chunks_mut(PANEL_PLANES))
-                {
-                    panel.multiply_all(s, planes.chunks(chunk), totals);
-                    // At once, so that the stores go out while the next planes are multiplied.
-                    if chunk + 1 == chunk_count {
-                        join_planes(s, matrix, &pass, planes, totals);
-                        let inputs = inputs_done..inputs_done + planes.batch();
-                        inputs_done = inputs.end;
-                        let sums: &mut [f32] = bytemuck::cast_slice_mut(totals.as_flattened_mut());
-                        for (stored, first_lane) in pass.tiles::<S>() {
-                            let (rows, lane) = weights.rows_in(stored, &rows);
-                            let sums = &mut sums[first_lane + lane..];
-                            epilogue(Tile {
-                                inputs: inputs.clone(),
-                                rows,
-                                sums,
-                                stride: VECTORS * S::LANES,
-                            });
-                        }
-                    }
+                let mut panel = Panel { levels, upcoming, step_bytes, next_fetched: 0 };
+                for (inputs, totals) in inputs.iter().zip(totals.chunks_mut(PANEL_PLANES)) {
+                    panel.multiply_all(s, inputs.trellis.chunks(chunk), totals);
                 }
+            }
+            let mut first_input = 0;
+            for (inputs, totals) in inputs.iter().zip(totals.chunks(PANEL_PLANES)) {
+                write_sums(s, weights, &pass, (&inputs.trellis, first_input), totals, tile);
+                first_input += inputs.trellis.batch();
             }
         }
     }
@@ -101,10 +93,10 @@ impl WithVectors for Gemm<'_, '_> {
 /// The levels of one chunk.
 struct Panel<'a, S: Simd, const VECTORS: usize> {
     levels: &'a [[S::Int; VECTORS]],
-    /// The lines that they came from. Those of the next panel follow, and are fetched meanwhile.
-    sources: [&'a [Line]; VECTORS],
+    /// The lines of the next panel, which are fetched meanwhile.
+    upcoming: [&'a [Line]; VECTORS],
     step_bytes: usize,
-    /// The vector whose source is fetched next.
+    /// The vector whose lines are fetched next.
     next_fetched: usize,
 }
 
@@ -148,7 +140,7 @@ impl<S: Simd, const VECTORS: usize> Panel<'_, S, VECTORS> {
         totals: &mut [[S::F32; VECTORS]],
     ) -> usize {
         let fetched = [self.next_fetched, self.next_fetched + 1]
-            .map(|vector| self.sources[vector % VECTORS].as_flattened());
+            .map(|vector| self.upcoming[vector % VECTORS].as_flattened());
         self.next_fetched += fetched.len();
         let chunks = &chunks.as_chunks().0[0];
         let mut sums = Sums::<S, VECTORS, PLANES>::new(s, chunks);
@@ -159,7 +151,7 @@ impl<S: Simd, const VECTORS: usize> Panel<'_, S, VECTORS> {
                 pair,
                 #[inline(always)]
                 |which| {
-                    let ahead = self.levels.len() + 2 * pair + which;
+                    let ahead = 2 * pair + which;
                     for source in fetched.iter().take(VECTORS * S::LANES / TILE_ROWS) {
                         s.prefetch_far(source, ahead * self.step_bytes);
                     }

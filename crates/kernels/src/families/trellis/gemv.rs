@@ -9,11 +9,10 @@ use packmat_simd::{Core, Extras, Kernel, Simd, Target, unrolled};
 use super::TrellisRows;
 use super::inputs::{CHUNK_STEPS, Planes};
 use super::microkernel::{Pass, Sums, WithVectors};
-use super::totals::{join_planes, prefetch_row_data};
+use super::totals::{prefetch_row_data, write_sums};
 use crate::families::planes::has_room_for_gemv;
 use crate::families::tile::in_wide_tiles;
 use crate::families::{Epilogue, Plan, Tile};
-use crate::slices::copy;
 
 const MOST_PLANES: usize = 4;
 const GROUP_PAIRS: usize = GROUP_STEPS / 2;
@@ -134,17 +133,7 @@ impl<const BITS: usize, const PLANES: usize> WithVectors for Gemv<'_, '_, BITS, 
                 }
                 sums.add_to(s, chunks, &mut totals);
             }
-            // A copy, so that the loops can keep theirs in registers.
-            let totals = &mut { totals };
-            join_planes(s, matrix, &pass, inputs, totals);
-            for (stored, first_lane) in pass.tiles::<S>() {
-                let (rows, lane) = weights.rows_in(stored, &tile.rows);
-                let places = rows.start - tile.rows.start..rows.end - tile.rows.start;
-                for ((_, to), sums) in tile.each_input().zip(&*totals) {
-                    let sums = &bytemuck::cast_slice(sums)[first_lane + lane..][..rows.len()];
-                    copy(s, sums, &mut to[places.clone()]);
-                }
-            }
+            write_sums(s, weights, &pass, (inputs, 0), &totals, tile);
         }
     }
 }

@@ -39,6 +39,8 @@ pub(super) trait WithVectors {
 pub(super) struct Pass<const VECTORS: usize> {
     tiles: [usize; VECTORS],
     end: usize,
+    /// From each tile to the one that takes its place in the next pass.
+    step: usize,
 }
 
 impl<const VECTORS: usize> Pass<VECTORS> {
@@ -52,6 +54,8 @@ impl<const VECTORS: usize> Pass<VECTORS> {
                 tiles.start + vector * S::LANES / TILE_ROWS * count + pass
             }),
             end: tiles.end,
+            // After the last pass come as many tiles again.
+            step: if pass + 1 < count { 1 } else { tiles.len() - pass },
         })
     }
 
@@ -61,11 +65,15 @@ impl<const VECTORS: usize> Pass<VECTORS> {
         self.tiles[vector].min(self.end - 1)
     }
 
-    /// Each of its tiles, with the place of that tile's first row among the pass's.
+    /// The tile that a vector will probably read next. It need not exist.
     #[inline(always)]
-    pub(super) fn tiles<S: Simd>(&self) -> impl Iterator<Item = (usize, usize)> {
-        let tiles = self.tiles.into_iter().step_by(TILE_ROWS / S::LANES);
-        tiles.zip((0..).step_by(TILE_ROWS)).filter(|&(tile, _)| tile < self.end)
+    pub(super) fn next_source(&self, vector: usize) -> usize {
+        self.tiles[vector] + self.step
+    }
+
+    #[inline(always)]
+    pub(super) fn tile(&self, vector: usize) -> Option<usize> {
+        (self.tiles[vector] < self.end).then_some(self.tiles[vector])
     }
 }
 

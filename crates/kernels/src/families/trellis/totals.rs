@@ -1,12 +1,16 @@
 //! From the totals of each plane to the sums of each input.
 
+use std::ops::Range;
+
 use packmat_codecs::trellis::{TILE_ROWS, TrellisMatrix};
 use packmat_simd::Simd;
 
+use super::TrellisRows;
 use super::inputs::Planes;
 use super::microkernel::Pass;
+use crate::families::Tile;
 
-/// Asks for what [`join_planes`] will read of the weights.
+/// Asks for what [`write_sums`] will read of the weights.
 #[inline(always)]
 pub(super) fn prefetch_row_data<S: Simd, const VECTORS: usize>(
     s: S,
@@ -18,33 +22,57 @@ pub(super) fn prefetch_row_data<S: Simd, const VECTORS: usize>(
     }
 }
 
-/// Adds up each input's planes, and applies the row scales and the kept columns. Its sums then stand in
-/// the place of its number.
+/// Adds up each input's planes, applies the row scales and the kept columns, and writes the sums to `tile`.
+/// The panel starts with the tile's input `first_input`.
 #[inline(always)]
-pub(super) fn join_planes<S: Simd, const VECTORS: usize>(
+pub(super) fn write_sums<S: Simd, const VECTORS: usize>(
     s: S,
-    matrix: &TrellisMatrix<'_>,
+    weights: &TrellisRows<'_>,
     pass: &Pass<VECTORS>,
-    inputs: &Planes,
-    totals: &mut [[S::F32; VECTORS]],
+    (inputs, first_input): (&Planes, usize),
+    totals: &[[S::F32; VECTORS]],
+    tile: &mut Tile<'_>,
 ) {
-    let vectors_per_tile = TILE_ROWS / S::LANES;
+    let vectors = TILE_ROWS / S::LANES;
     let planes = inputs.planes_per_input();
-    for first in (0..VECTORS).step_by(vectors_per_tile) {
-        let row_data = matrix.row_data(pass.source(first));
+    for first in (0..VECTORS).step_by(vectors) {
+        let Some(stored) = pass.tile(first) else { continue };
+        let row_data = weights.matrix.row_data(stored);
+        let (rows, first_lane) = weights.rows_in(stored, &tile.rows);
+        let mut place = first_input * tile.stride + rows.start - tile.rows.start;
         for input in 0..inputs.batch() {
             let mut sums = [s.splat(inputs.offset(input)); VECTORS];
-            let sums = &mut sums[..vectors_per_tile];
-            for plane in totals[input * planes..][..planes].iter().rev() {
-                for vector in 0..vectors_per_tile {
-                    sums[vector] = s.add(sums[vector], plane[first + vector]);
+            for plane in (input * planes..(input + 1) * planes).rev() {
+                for vector in 0..vectors {
+                    sums[vector] = s.add(sums[vector], totals[plane][first + vector]);
                 }
             }
-            for vector in 0..vectors_per_tile {
+            for vector in 0..vectors {
                 sums[vector] = s.mul(sums[vector], row_data.scales(s, vector * S::LANES));
             }
-            row_data.add_kept(s, inputs.kept(input), sums);
-            totals[input][first..][..vectors_per_tile].copy_from_slice(sums);
+            row_data.add_kept(s, inputs.kept(input), &mut sums[..vectors]);
+            if rows.len() == TILE_ROWS {
+                store(s, sums, &mut tile.sums[place..]);
+            } else {
+                let mut all = [0.0; TILE_ROWS];
+                store(s, sums, &mut all);
+                copy_some(&all, first_lane..first_lane + rows.len(), &mut tile.sums[place..]);
+            }
+            place += tile.stride;
         }
     }
+}
+
+#[inline(always)]
+fn store<S: Simd, const VECTORS: usize>(s: S, sums: [S::F32; VECTORS], to: &mut [f32]) {
+    let to = &mut to[..TILE_ROWS];
+    for vector in 0..TILE_ROWS / S::LANES {
+        s.store(sums[vector], &mut to[vector * S::LANES..]);
+    }
+}
+
+#[cold]
+#[inline(never)]
+fn copy_some(sums: &[f32], lanes: Range<usize>, to: &mut [f32]) {
+    to[..lanes.len()].copy_from_slice(&sums[lanes]);
 }
