@@ -7,13 +7,13 @@ use packmat_kernels::aggregate::WeightedMean;
 use packmat_kernels::reduce::{Accumulation, dot, sum};
 use packmat_kernels::{FixedProduct, Precision, Product, Target, activation};
 use packmat_relayout::{ElementSize, Layout};
-use packmat_tensor::{Codec, DType, Encoding, Entry, Fixed, Tensor};
+use packmat_tensor::{Codec, DType, Entry, Fixed, Tensor};
 
 use crate::inputs::{
     COLD_BYTES, GRU_SHAPE, activations, aligned, gaussian, gru_layer, mapped_copies,
 };
 use crate::limits::MultiplyAdd;
-use crate::{codecs, label, layouts};
+use crate::{codecs, dtype, label, layouts};
 
 /// What bounds a case.
 #[derive(Clone, Copy)]
@@ -73,11 +73,7 @@ fn products() -> Vec<Case> {
     for (batch, codec) in
         [1, 4, 32, 256].into_iter().flat_map(|batch| codecs().map(move |codec| (batch, codec)))
     {
-        let dtype = match codec {
-            Encoding::Codec(codec) => codec.into(),
-            Encoding::Trellis(codec) => DType::Trellis(codec),
-            _ => unreachable!("`codecs` has no others"),
-        };
+        let dtype = dtype(codec);
         // In a small batch, only a codec with integers of its own has a use for rounding.
         let rounds = dtype.bits().is_none() || batch > 4;
         for &precision in &Precision::ALL[..if rounds { Precision::ALL.len() } else { 1 }] {

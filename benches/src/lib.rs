@@ -10,12 +10,22 @@ use std::time::{Duration, Instant};
 
 pub use cases::{Case, Limit, Work, cases};
 use packmat_kernels::Precision;
-use packmat_tensor::{Codec, Encoding, Trellis};
+use packmat_tensor::{Codec, DType, Encoding, Trellis};
 
 /// packmat's own codecs.
 pub fn codecs() -> impl Iterator<Item = Encoding> {
     let streams = Codec::ALL.iter().copied().map(Encoding::Codec);
     streams.chain(Trellis::ALL.iter().rev().copied().map(Encoding::Trellis))
+}
+
+/// The type that a codec gives.
+pub fn dtype(codec: Encoding) -> DType {
+    match codec {
+        Encoding::Codec(codec) => codec.into(),
+        Encoding::Trellis(codec) => DType::Trellis(codec),
+        Encoding::Ggml(codec) => DType::Ggml(codec),
+        other => unreachable!("{other} is never timed"),
+    }
 }
 
 /// The codec's name, and the precision's unless it is exact.

@@ -60,7 +60,7 @@ struct Chains(MultiplyAdd);
 
 impl Kernel for Chains {
     type Output = ();
-    const EXTRAS: Extras = Extras::DotProducts;
+    const EXTRAS: Extras = Extras::DOT_PRODUCTS;
 
     #[inline(always)]
     fn run<S: Simd>(self, s: S) {

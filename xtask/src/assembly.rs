@@ -21,7 +21,7 @@ const X86: Architecture = Architecture {
     instructions: &["vpdpbusd", "vpdpwssd", "{vex} vpdpbusd", "{vex} vpdpwssd"],
 };
 pub(crate) const ARM: Architecture =
-    Architecture { objdump: "aarch64-linux-gnu-objdump", instructions: &["sdot"] };
+    Architecture { objdump: "aarch64-linux-gnu-objdump", instructions: &["sdot", "smmla"] };
 
 /// An address, a mnemonic, and the operands.
 type Instruction<'a> = (u64, &'a str, &'a str);
@@ -47,7 +47,7 @@ fn address(operands: &str) -> Option<u64> {
 }
 
 fn is_multiply_add((_, mnemonic, _): &Instruction<'_>) -> bool {
-    ["fmadd", "fmla", "mulps", "mulpd", "pmaddwd", "pdpwssd", "pdpbusd", "smull", "sdot"]
+    ["fmadd", "fmla", "mulps", "mulpd", "pmaddwd", "pdpwssd", "pdpbusd", "smull", "sdot", "smmla"]
         .iter()
         .any(|part| mnemonic.contains(part))
 }

@@ -49,9 +49,15 @@ enum Task {
         #[arg(long)]
         json: bool,
     },
+    /// Time growing batches, a layer on two threads, routed products and convolutions
+    BenchEngine {
+        /// Only these of the four
+        #[arg(value_parser = ["batches", "layer", "experts", "convolutions"])]
+        parts: Vec<String>,
+    },
     /// Time WebAssembly under Node, with its vectors and without
     BenchWasm,
-    /// Race ggml, ik_llama.cpp, candle, OpenBLAS, gemm, sprs and ndarray
+    /// Race ggml, ik_llama.cpp, onnxruntime, OpenVINO, torch, candle, OpenBLAS, gemm, sprs and ndarray
     BenchPeers(peers::BenchPeers),
     /// Race ggml and ik_llama.cpp on the types of GGUF files
     BenchGguf(gguf_race::BenchGguf),
@@ -95,6 +101,11 @@ fn main() -> anyhow::Result<()> {
             cargo("run --release --quiet --package packmat-benches --")
                 .args(filter)
                 .args(json.then_some("--json"))
+                .run()
+        }
+        Task::BenchEngine { parts } => {
+            cargo("run --release --quiet --package packmat-benches --example engine --")
+                .args(parts)
                 .run()
         }
         Task::BenchWasm => wasm::bench(),

@@ -7,7 +7,7 @@ use serde_json::Value;
 use crate::charts::bars::{self, Bar};
 use crate::markdown;
 
-const BATCHES: [usize; 4] = [1, 4, 32, 256];
+const BATCHES: [usize; 6] = [1, 4, 8, 16, 32, 256];
 
 /// One shape on one number of threads, and the machine's limits at that time.
 #[derive(Deserialize)]
@@ -117,7 +117,9 @@ impl Race {
                 "Bits",
                 "M=1, G weights/s",
                 "M=4",
-                "M=32, GOP/s",
+                "M=8",
+                "M=16, GOP/s",
+                "M=32",
                 "M=256",
                 "Error",
             ]);
@@ -171,7 +173,8 @@ impl Race {
     pub(crate) fn others(&self) -> String {
         let row =
             |Other { name, value }: &Other| markdown::row(&[name.clone(), format!("{value:.2}")]);
-        markdown::header(&["Case", "Measured"]) + &self.others.iter().map(row).collect::<String>()
+        let rows: String = self.others.iter().map(row).collect();
+        if rows.is_empty() { rows } else { markdown::header(&["Case", "Measured"]) + &rows }
     }
 
     /// Our common kinds, beside the best peer at each width.

@@ -22,7 +22,7 @@ const INSTALL_QEMU: &str = "apt-get install qemu-user";
 #[derive(clap::Args)]
 pub(crate) struct TestTargets {
     /// The targets that must run
-    #[arg(default_values = ["scalar", "sse4", "avx2", "avxvnni", "avx512", "avx512vnni", "neon", "neondot", "wasm128"])]
+    #[arg(default_values = ["scalar", "sse4", "avx2", "avxvnni", "avx512", "avx512vnni", "avx512vbmi", "neon", "neondot", "neoni8mm", "wasm128"])]
     targets: Vec<String>,
     /// Use Bochs for AVX-512 and AVX-VNNI even if this CPU has them
     #[arg(long)]
@@ -221,13 +221,14 @@ impl TestTargets {
                 (Job::only("sse4"), Machine::Qemu("Nehalem")),
                 (Job { best: "neon", targets: vec!["neon", "scalar"] }, Machine::Arm("cortex-a53")),
                 (Job::only("neondot"), Machine::Arm("neoverse-n1")),
+                (Job::only("neoni8mm"), Machine::Arm("max,sve=off,pauth=off")),
             ]);
             if !native("avx2") {
                 others.push((Job::only("avx2"), Machine::Qemu("Haswell")));
             }
             others.retain(|(job, _)| wanted(job.best));
             // One boot serves all the levels.
-            let mut targets = vec!["avx512vnni", "avx512", "avxvnni"];
+            let mut targets = vec!["avx512vbmi", "avx512vnni", "avx512", "avxvnni"];
             targets.retain(|name| wanted(name) && (self.emulate_avx512 || !native(name)));
             match targets[..] {
                 [] => {}
@@ -235,7 +236,7 @@ impl TestTargets {
                     others.push((Job::only("avx512"), Machine::Bochs("corei7_skylake_x")))
                 }
                 _ => others
-                    .push((Job { best: "avx512vnni", targets }, Machine::Bochs("sapphire_rapids"))),
+                    .push((Job { best: "avx512vbmi", targets }, Machine::Bochs("sapphire_rapids"))),
             }
         }
         let (arm, x86): (Vec<_>, Vec<_>) =

@@ -5,11 +5,29 @@ use std::time::Duration;
 use candle_core::quantized::{GgmlDType, QMatMul, QStorage, QTensor};
 use candle_core::{Device, Module, Tensor};
 use packmat_benches::inputs::{COLD_BYTES, mapped_copies};
-use packmat_benches::{best_seconds, label};
+use packmat_benches::{best_seconds, dtype, label};
 use packmat_kernels::{Precision, Product, with_ready_threads};
-use packmat_tensor::{Encoding, Store};
+use packmat_tensor::{Encoding, Ggml, Store};
 
 pub const BUDGET: Duration = Duration::from_millis(5);
+
+/// Contenders of about the same bits race each other.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Width {
+    Floats,
+    Bytes,
+    Narrower,
+}
+
+impl Width {
+    pub fn of(bits: f64) -> Self {
+        match bits {
+            16.0.. => Self::Floats,
+            8.0.. => Self::Bytes,
+            _ => Self::Narrower,
+        }
+    }
+}
 
 /// Some products with the same input, over the first `distinct` copies of the weights in turn.
 #[derive(Clone, Copy)]
@@ -40,8 +58,22 @@ impl Contender {
     pub const PEER_BOUND: f64 = 0.2;
 }
 
-pub fn packmat(codec: Encoding, shape: [usize; 2], weights: &[f32]) -> Vec<Contender> {
-    packmat_on(codec, &mapped_copies(codec, shape, weights, COLD_BYTES), Precision::ALL)
+/// Those of packmat's types that have `width`.
+pub fn packmat(
+    width: Width,
+    shape: [usize; 2],
+    weights: &[f32],
+    precisions: &[Precision],
+) -> Vec<Contender> {
+    const GGML: [Ggml; 5] = [Ggml::Q8_0, Ggml::Q6_K, Ggml::Q5_K, Ggml::Q4_K, Ggml::Q4_0];
+    let fitting = GGML.into_iter().filter(|codec| codec.check_cols(shape[1]).is_ok());
+    let has_width = |&codec: &Encoding| Width::of(dtype(codec).size_of(256) as f64 / 32.0) == width;
+    let codecs = packmat_benches::codecs().chain(fitting.map(Encoding::from)).filter(has_width);
+    codecs
+        .flat_map(|codec| {
+            packmat_on(codec, &mapped_copies(codec, shape, weights, COLD_BYTES), precisions)
+        })
+        .collect()
 }
 
 /// `store` holds copies of one matrix.

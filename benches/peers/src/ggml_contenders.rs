@@ -5,7 +5,7 @@ use std::time::Duration;
 use packmat_benches::best_seconds;
 use packmat_benches::inputs::COLD_BYTES;
 
-use crate::contenders::{BUDGET, Contender};
+use crate::contenders::{BUDGET, Contender, Width};
 use crate::ggml::{Layout, Weights};
 use crate::shim::Fork;
 
@@ -27,14 +27,15 @@ const IK_TYPES: [&str; 14] = [
     "IQ4_KS_R4",
 ];
 
-/// Every type of both libraries that can hold the matrix, in every layout.
-pub fn all(shape: [usize; 2], weights: &[f32]) -> Vec<Contender> {
+/// Every type of both libraries that has `width` and can hold the matrix, in every layout.
+pub fn all(width: Width, shape: [usize; 2], weights: &[f32]) -> Vec<Contender> {
     let as_stored = LLAMA_TYPES.map(|kind| Layout::stored(Fork::Llama, kind));
     let repacked = LLAMA_TYPES.map(Layout::repacked);
     // ik_llama.cpp multiplies this type only with AVX-512's own instructions.
     let runs = |kind: &&str| *kind != "BF16_R16" || Fork::Ik.load().has_avx512();
     let ik = IK_TYPES.into_iter().filter(runs).map(|kind| Layout::stored(Fork::Ik, kind));
     let layouts = as_stored.into_iter().chain(repacked).chain(ik);
+    let layouts = layouts.filter(|layout| Width::of(layout.kind.bits_per_weight(2048)) == width);
     layouts.filter_map(|layout| contender(layout, shape, weights)).collect()
 }
 

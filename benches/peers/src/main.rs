@@ -10,13 +10,16 @@ mod ggml_contenders;
 mod model;
 mod others;
 mod products;
+mod runtimes;
 mod same_blocks;
 mod shim;
 
 fn main() {
     let arguments: Vec<String> = std::env::args().skip(1).collect();
     match arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
-        ["products", rows, cols] => products::race([rows, cols].map(|size| size.parse().unwrap())),
+        [race @ ("products" | "short"), rows, cols] => {
+            products::race([rows, cols].map(|size| size.parse().unwrap()), race == "short")
+        }
         ["blocks", name, rows, cols] => {
             same_blocks::race(name, [rows, cols].map(|side| side.parse().unwrap()))
         }

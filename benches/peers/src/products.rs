@@ -6,35 +6,36 @@ use candle_core::quantized::GgmlDType;
 use packmat_benches::best_seconds;
 use packmat_benches::inputs::{COLD_BYTES, activations, aligned, gaussian};
 use packmat_benches::limits::{self, MultiplyAdd, PREFETCH_DISTANCES};
-use packmat_kernels::Target;
+use packmat_kernels::{Precision, Target};
 use serde_json::json;
 
-use crate::contenders::{self, BUDGET, Contender, Round};
-use crate::ggml_contenders;
+use crate::contenders::{self, BUDGET, Contender, Round, Width};
 use crate::shim::Fork;
+use crate::{ggml_contenders, runtimes};
 
 /// Contenders take turns, so that a slow moment of the machine does not single one out.
 const TURNS: usize = 24;
 /// One that has had this much time in a heat, and a few turns, sits the others out.
-const ALLOWANCE: Duration = Duration::from_millis(500);
+const ALLOWANCE: Duration = Duration::from_millis(250);
 const LEAST_TURNS: usize = 3;
 /// The rows of the weights whose results are checked.
 const CHECKED_ROWS: usize = 192;
 
-fn contenders(shape: [usize; 2]) -> Vec<Contender> {
+fn contenders(width: Width, shape: [usize; 2], precisions: &[Precision]) -> Vec<Contender> {
     let weights = gaussian(shape[0] * shape[1], 0.02);
-    let mut all: Vec<Contender> = packmat_benches::codecs()
-        .flat_map(|codec| contenders::packmat(codec, shape, &weights))
-        .collect();
-    all.extend(ggml_contenders::all(shape, &weights));
-    // candle and gemm choose their instructions at run time, so they cannot be held to fewer.
+    let mut all = contenders::packmat(width, shape, &weights, precisions);
+    all.extend(ggml_contenders::all(width, shape, &weights));
+    // The others choose their instructions at run time, so they cannot be held to fewer.
     if Target::supported().next() == Some(Target::default()) {
-        all.extend(
-            [GgmlDType::Q8_0, GgmlDType::Q4_0, GgmlDType::Q4K]
-                .into_iter()
-                .filter_map(|dtype| contenders::candle(dtype, shape, &weights)),
-        );
-        all.extend(contenders::f32_libraries(shape, &weights));
+        let candle = |dtype| contenders::candle(dtype, shape, &weights);
+        match width {
+            Width::Floats => all.extend(contenders::f32_libraries(shape, &weights)),
+            Width::Bytes => all.extend(candle(GgmlDType::Q8_0)),
+            Width::Narrower => {
+                all.extend([GgmlDType::Q4_0, GgmlDType::Q4K].into_iter().filter_map(candle))
+            }
+        }
+        all.extend(runtimes::all(width, shape, &weights));
     }
     all
 }
@@ -135,15 +136,19 @@ pub fn keep_checked_rows(all: &mut [Contender], cols: usize) {
     }
 }
 
-pub fn race(shape: [usize; 2]) {
-    let mut all = contenders(shape);
-    keep_checked_rows(&mut all, shape[1]);
+/// The short race has only `int8`, and no floats.
+pub fn race(shape: [usize; 2], is_short: bool) {
+    let precisions = if is_short { &[Precision::Int8] } else { Precision::ALL };
     let threads = rayon::current_num_threads();
     let cold = aligned(&vec![1u8; COLD_BYTES]);
     let mut bandwidth = 0f64;
-    heat(&all, shape, 1, || bandwidth = bandwidth.max(read_bandwidth(&cold)));
-    for batch in [4, 32, 256] {
-        heat(&all, shape, batch, || ());
+    for width in [Width::Floats, Width::Bytes, Width::Narrower].into_iter().skip(is_short.into()) {
+        let mut all = contenders(width, shape, precisions);
+        keep_checked_rows(&mut all, shape[1]);
+        heat(&all, shape, 1, || bandwidth = bandwidth.max(read_bandwidth(&cold)));
+        for batch in [4, 8, 16, 32, 256] {
+            heat(&all, shape, batch, || ());
+        }
     }
     let target = Target::default();
     let machine = json!({

@@ -130,7 +130,7 @@ pub(crate) fn load_shrunk<S: Simd>(s: S, bytes: &[u8]) -> S::F32 {
 
 impl StreamFormat for Sfp {
     const GEOMETRY: Geometry = Geometry::whole_groups(1, 1);
-    const EXTRAS: Extras = Extras::ByteTables;
+    const EXTRAS: Extras = Extras::BYTE_TABLES;
     type Shorts = NoIntegers<i16>;
     type Bytes = NoIntegers<i8>;
 

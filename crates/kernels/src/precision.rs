@@ -61,7 +61,7 @@ pub enum Precision {
     Fast,
     /// Operands may be rounded to 8-bit integers, which is faster again. In a batch of up to about
     /// 12 that applies only to `i8`, `nuq`, the trellis codecs and ggml's types. The gain is greatest
-    /// on the targets that have a dot product of bytes: `avx512vnni`, `avxvnni` and `neondot`.
+    /// on the targets that have a dot product of bytes: `avx512vnni`, `avxvnni`, `neondot` and those above them.
     Int8,
 }
 

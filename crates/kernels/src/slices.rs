@@ -117,7 +117,7 @@ pub(crate) fn transpose(
 
     impl Kernel for Transpose<'_> {
         type Output = ();
-        const EXTRAS: Extras = Extras::Nothing;
+        const EXTRAS: Extras = Extras::NOTHING;
 
         #[inline(always)]
         fn run<S: Simd>(self, s: S) {

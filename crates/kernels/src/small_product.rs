@@ -66,7 +66,7 @@ pub(crate) struct SmallProduct<'a, E> {
 
 impl<E: Number> Kernel for SmallProduct<'_, E> {
     type Output = ();
-    const EXTRAS: Extras = Extras::Nothing;
+    const EXTRAS: Extras = Extras::NOTHING;
 
     #[inline(always)]
     fn run<S: Simd>(mut self, s: S) {

@@ -8,7 +8,7 @@ use packmat_kernels::attention::{Cache, CacheType};
 use packmat_kernels::{Activation, Linear, Target, activation, side_by_side};
 
 use crate::attention::{self, Caches, Positions};
-use crate::parts::{Loader, Norm, multiply};
+use crate::parts::{Loader, Norm, multiply, multiply_each, multiply_gated};
 use crate::{Result, finite};
 
 /// The activations of a layer that calibration needs to see, in the order that they are made.
@@ -35,8 +35,9 @@ pub(crate) enum Stage {
     Down,
 }
 
-/// Stages that do not depend on each other may be shown at the same time.
-type Observer<'a> = &'a (dyn Fn(Stage, &[f32]) + Sync);
+/// Stages that do not depend on each other may be shown at the same time. Without an observer, some are
+/// never stored.
+type Observer<'a> = Option<&'a (dyn Fn(Stage, &[f32]) + Sync)>;
 
 /// The memory of the stages, which all layers use in turn.
 #[derive(Default)]
@@ -123,16 +124,17 @@ impl Layer {
         caches: &mut [Cache],
         positions: &mut Positions<'_>,
         work: &mut Workspace,
-        observe: Observer<'_>,
+        observer: Observer<'_>,
     ) -> Result<()> {
         let Self { config, reach, .. } = self;
+        let observe = |stage, values: &[f32]| observer.map_or((), |observe| observe(stage, values));
         let Workspace { input, queries, keys, values, attended, output, .. } = work;
         self.before_attention.apply_to_copy(x, input)?;
         observe(Stage::AttentionInput, input);
 
+        multiply_each(input, [(&self.query, queries), (&self.key, keys), (&self.value, values)])?;
         let rotations = positions.rotations(&reach.rope)?;
         let for_queries = || {
-            multiply(&self.query, input, queries)?;
             observe(Stage::PlainQueries, queries);
             normalize_if_any(&self.query_norm, queries)?;
             rotations.apply(queries, config.heads)?;
@@ -141,13 +143,11 @@ impl Layer {
             self.check(queries, "queries", [&self.query])
         };
         let for_cache = || {
-            multiply(&self.key, input, keys)?;
             observe(Stage::PlainKeys, keys);
             normalize_if_any(&self.key_norm, keys)?;
             rotations.apply(keys, config.kv_heads)?;
             observe(Stage::Keys, keys);
             self.check(keys, "keys", [&self.key])?;
-            multiply(&self.value, input, values)?;
             observe(Stage::Values, values);
             attention::remember(config, caches, keys, values)
         };
@@ -168,25 +168,22 @@ impl Layer {
         &self,
         x: &mut [f32],
         work: &mut Workspace,
-        observe: Observer<'_>,
+        observer: Observer<'_>,
     ) -> Result<()> {
         let Workspace { input, gate, up, output, .. } = work;
+        let observe = |stage, values: &[f32]| observer.map_or((), |observe| observe(stage, values));
         observe(Stage::Middle, x);
         self.before_feed_forward.apply_to_copy(x, input)?;
         observe(Stage::FeedForwardInput, input);
 
-        let for_gate = || {
-            multiply(&self.gate, input, gate)?;
+        if observer.is_none() {
+            multiply_gated([&self.gate, &self.up], self.activation(), input, gate)?;
+        } else {
+            multiply_each(input, [(&self.gate, gate), (&self.up, up)])?;
             observe(Stage::Gate, gate);
-            Ok(())
-        };
-        let for_up = || {
-            multiply(&self.up, input, up)?;
             observe(Stage::Up, up);
-            Ok(())
-        };
-        both(for_gate, for_up)?;
-        self.activation().gate(Target::default(), gate, up)?;
+            self.activation().gate(Target::default(), gate, up)?;
+        }
         observe(Stage::Gated, gate);
 
         multiply(&self.down, gate, output)?;
@@ -224,8 +221,8 @@ impl Layer {
         let sequences = x.len() / self.config.model_dim / len;
         let caches = &mut Caches::of_one_layer(&self.config, CacheType::F32, sequences)?;
         let work = &mut Workspace::default();
-        self.attend(x, caches, &mut Positions::new(&self.config, 0..len), work, observe)?;
-        self.feed_forward(x, work, observe)?;
+        self.attend(x, caches, &mut Positions::new(&self.config, 0..len), work, Some(observe))?;
+        self.feed_forward(x, work, Some(observe))?;
         Ok(seen.into_inner().expect("no observer panics"))
     }
 

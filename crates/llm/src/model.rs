@@ -130,14 +130,13 @@ impl Model {
     ) -> Result<Vec<f32>> {
         let mut x = self.embed(tokens)?;
         let mut positions = Positions::new(&self.config, caches.advance(tokens.len()));
-        let unobserved = &|_, _: &[f32]| ();
         for (index, (layer, caches)) in self.layers.iter().zip(caches.layers()).enumerate() {
-            layer.attend(&mut x, caches, &mut positions, work, unobserved)?;
+            layer.attend(&mut x, caches, &mut positions, work, None)?;
             // From here on, no token depends on another.
             if wanted == Wanted::Last && index + 1 == self.layers.len() {
                 x.drain(..x.len() - self.config.model_dim);
             }
-            layer.feed_forward(&mut x, work, unobserved)?;
+            layer.feed_forward(&mut x, work, None)?;
         }
         self.final_norm.apply(&mut x)?;
         finite::check(&x, "the last norm", [])?;

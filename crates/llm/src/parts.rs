@@ -4,17 +4,45 @@ use std::sync::Arc;
 
 use packmat_formats::text_model;
 use packmat_formats::transformer::Config;
-use packmat_kernels::{Linear, Precision, Target, activation};
+use packmat_kernels::{
+    Activation, Engine, Linear, Output, Precision, Rows, RowsMut, Target, activation,
+};
 use packmat_tensor::{Entry, Store};
 
 use crate::{Result, finite};
 
 /// Makes `y` the results of `linear` for the tokens of `x`, in the memory that it has.
 pub(crate) fn multiply(linear: &Linear, x: &[f32], y: &mut Vec<f32>) -> Result<()> {
+    multiply_each(x, [(linear, y)])
+}
+
+/// The same for several layers, in one parallel region.
+pub(crate) fn multiply_each<const N: usize>(
+    x: &[f32],
+    layers: [(&Linear, &mut Vec<f32>); N],
+) -> Result<()> {
+    let x = Rows::new(x, layers[0].0.product().shape()[1])?;
+    let mut outputs = layers.map(|(linear, y)| output(linear, x, y));
+    Engine::new().multiply(x, &mut outputs)
+}
+
+/// Makes `y` the results of `up`, times those of `gate` after `activation`.
+pub(crate) fn multiply_gated(
+    [gate, up]: [&Linear; 2],
+    activation: Activation,
+    x: &[f32],
+    y: &mut Vec<f32>,
+) -> Result<()> {
+    let gate = gate.product().activation(activation);
+    let x = Rows::new(x, gate.shape()[1])?;
+    Engine::new().multiply(x, &mut [output(up, x, y).gated_by(gate)])
+}
+
+fn output<'a>(linear: &'a Linear, x: Rows<'_>, y: &'a mut Vec<f32>) -> Output<'a> {
     let product = linear.product();
-    let [rows, cols] = product.shape();
-    y.resize(x.len() / cols * rows, 0.0);
-    product.apply(x, y)
+    let [[batch, _], [rows, _]] = [x.shape(), product.shape()];
+    y.resize(batch * rows, 0.0);
+    product.to(RowsMut::new(y, rows).expect("it has whole rows"))
 }
 
 pub(crate) struct Norm {

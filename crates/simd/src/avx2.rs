@@ -13,7 +13,7 @@ use crate::sse4;
 pub(crate) struct Avx2<const VNNI: bool>(());
 
 token!(Avx2<false>; "avx2", "fma", "f16c");
-token!(Avx2<true>, adds DotProducts to Avx2::<false>(()); "avx2", "fma", "f16c", "avxvnni");
+token!(Avx2<true>, adds DOT_PRODUCTS to Avx2::<false>(()); "avx2", "fma", "f16c", "avxvnni");
 
 type F = __m256;
 type D = [__m256d; 2];

@@ -1,5 +1,5 @@
-//! 512-bit x86 vectors, at two levels: Skylake's, and Ice Lake's or Zen 4's, which adds
-//! 128-entry byte tables (VBMI) and a fused integer multiply-add (VNNI).
+//! 512-bit x86 vectors, at three levels: Skylake's; Cascade Lake's, which adds fused integer
+//! multiply-adds (VNNI); and Ice Lake's or Zen 4's, which also adds 128-entry byte tables (VBMI).
 
 use std::arch::x86_64::*;
 
@@ -11,12 +11,16 @@ use crate::shuffles::{DEAL, DROP_HIGH, REPEAT};
 use crate::{avx2, sse4};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct Avx512<const VNNI: bool>(());
+pub(crate) struct Avx512<const VNNI: bool, const VBMI: bool>(());
 
-token!(Avx512<false>; "avx512f", "avx512bw", "avx512dq", "avx512vl");
+token!(Avx512<false, false>; "avx512f", "avx512bw", "avx512dq", "avx512vl");
 token!(
-    Avx512<true>, adds ByteTables to Avx512::<false>(());
-    "avx512f", "avx512bw", "avx512dq", "avx512vl", "avx512vbmi", "avx512vnni"
+    Avx512<true, false>, adds DOT_PRODUCTS to Avx512::<false, false>(());
+    "avx512f", "avx512bw", "avx512dq", "avx512vl", "avx512vnni"
+);
+token!(
+    Avx512<true, true>, adds BYTE_TABLES to Avx512::<true, false>(());
+    "avx512f", "avx512bw", "avx512dq", "avx512vl", "avx512vnni", "avx512vbmi"
 );
 
 type F = __m512;
@@ -48,9 +52,9 @@ const EVEN_HALVES: [u16; 32] = {
     indices
 };
 
-impl<const VNNI: bool> Sealed for Avx512<VNNI> {}
+impl<const VNNI: bool, const VBMI: bool> Sealed for Avx512<VNNI, VBMI> {}
 
-impl<const VNNI: bool> Simd for Avx512<VNNI> {
+impl<const VNNI: bool, const VBMI: bool> Simd for Avx512<VNNI, VBMI> {
     type F32 = F;
     type F64 = D;
     type Int = I;
@@ -59,7 +63,7 @@ impl<const VNNI: bool> Simd for Avx512<VNNI> {
     const LANES: usize = 16;
     const REGISTERS: usize = 32;
     const HAS_FMA: bool = true;
-    const HAS_LOOKUP128: bool = VNNI;
+    const HAS_LOOKUP128: bool = VBMI;
     const PAIRS_BYTES: bool = !VNNI;
     const BYTE_BIAS: u8 = 128;
 
@@ -149,7 +153,7 @@ impl<const VNNI: bool> Simd for Avx512<VNNI> {
         i32_to_f32(a: I) -> F = _mm512_cvtepi32_ps(a);
         zip_u8(a: I, b: I) -> [I; 2] = [_mm512_unpacklo_epi8(a, b), _mm512_unpackhi_epi8(a, b)];
         deal_u8(a: I) -> I = _mm512_shuffle_epi8(_mm512_permutexvar_epi32(cast(TRANSPOSE), a), cast([DEAL; 4]));
-        narrow_u32(v: [I; 4]) -> I = if const { VNNI } {
+        narrow_u32(v: [I; 4]) -> I = if const { VBMI } {
             let low = _mm512_permutex2var_epi8(v[0], cast(LOW_BYTES), v[1]);
             _mm512_mask_blend_epi64(0xF0, low, _mm512_permutex2var_epi8(v[2], cast(LOW_BYTES), v[3]))
         } else {
@@ -161,7 +165,7 @@ impl<const VNNI: bool> Simd for Avx512<VNNI> {
 
         table(bytes: &[u8; 16]) -> I = _mm512_broadcast_i32x4(read(bytes));
         lookup(table: I, indices: I) -> I = _mm512_shuffle_epi8(table, indices);
-        lookup128(table: &[u8; 128], indices: I) -> I = if const { VNNI } {
+        lookup128(table: &[u8; 128], indices: I) -> I = if const { VBMI } {
             _mm512_permutex2var_epi8(read(table), indices, read(&table[64..]))
         } else {
             look_up_each(table, indices)
@@ -200,7 +204,7 @@ impl<const VNNI: bool> Simd for Avx512<VNNI> {
         lookup_nibbles(table: I, from: &[u8]) -> I = {
             let twice = _mm512_broadcast_i64x4(read(from));
             let shifted = _mm512_srlv_epi64(twice, _mm512_setr_epi64(0, 0, 0, 0, 4, 4, 4, 4));
-            if const { VNNI } {
+            if const { VBMI } {
                 // The two further bits that this reads only choose among four copies of the table.
                 _mm512_permutexvar_epi8(shifted, table)
             } else {
@@ -223,7 +227,7 @@ impl<const VNNI: bool> Simd for Avx512<VNNI> {
 
     #[inline(always)]
     fn lookup64(self, table: &[u8; 64], indices: I) -> I {
-        if const { VNNI } {
+        if const { VBMI } {
             // SAFETY: the intrinsic asks only for CPU features, and at this level `self` proves those.
             unsafe { _mm512_permutexvar_epi8(indices, read(table)) }
         } else {

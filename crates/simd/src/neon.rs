@@ -1,26 +1,28 @@
-//! 128-bit Arm vectors, without and with the dot products of Armv8.2.
+//! 128-bit Arm vectors, at three levels: plain, with the dot products of Armv8.2, and also with the
+//! matrix products of bytes of Armv8.6.
 
 use std::arch::aarch64::*;
 use std::arch::asm;
 
 use bytemuck::cast;
 
-use crate::primitives::{Simd, read, sealed::Sealed};
+use crate::primitives::{Simd, dot_i8_2x2_in_turn, read, sealed::Sealed};
 use crate::shuffles::{DEAL, DROP_HIGH, REPEAT};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct Neon<const DOT: bool>(());
+pub(crate) struct Neon<const DOT: bool, const I8MM: bool>(());
 
-token!(Neon<false>; "neon");
-token!(Neon<true>, adds DotProducts to Neon::<false>(()); "neon", "dotprod");
+token!(Neon<false, false>; "neon");
+token!(Neon<true, false>, adds DOT_PRODUCTS to Neon::<false, false>(()); "neon", "dotprod");
+token!(Neon<true, true>, adds BYTE_MATRICES to Neon::<true, false>(()); "neon", "dotprod", "i8mm");
 
 type F = float32x4_t;
 type D = [float64x2_t; 2];
 type I = uint8x16_t;
 
-impl<const DOT: bool> Sealed for Neon<DOT> {}
+impl<const DOT: bool, const I8MM: bool> Sealed for Neon<DOT, I8MM> {}
 
-impl<const DOT: bool> Simd for Neon<DOT> {
+impl<const DOT: bool, const I8MM: bool> Simd for Neon<DOT, I8MM> {
     type F32 = F;
     type F64 = D;
     type Int = I;
@@ -29,6 +31,7 @@ impl<const DOT: bool> Simd for Neon<DOT> {
     const LANES: usize = 4;
     const REGISTERS: usize = 32;
     const HAS_FMA: bool = true;
+    const HAS_BYTE_MATRICES: bool = I8MM;
 
     intrinsics! {
         splat(value: f32) -> F = vdupq_n_f32(value);
@@ -66,6 +69,13 @@ impl<const DOT: bool> Simd for Neon<DOT> {
             let b = cast(b);
             let pairs = vpaddq_s16(vmull_s8(vget_low_s8(a), vget_low_s8(b)), vmull_high_s8(a, b));
             cast(vpadalq_s16(cast(sum), pairs))
+        };
+        // Each result is a 2 × 2 matrix of both sums and two lanes.
+        interleave_sums(sums: [I; 2]) -> [I; 2] = if const { I8MM } {
+            let [a, b] = cast(sums);
+            cast([vzip1q_u64(a, b), vzip2q_u64(a, b)])
+        } else {
+            sums
         };
         repeat_byte(a: I, byte: usize) -> I = vqtbl1q_u8(a, cast(REPEAT[byte]));
         transpose_segments(v: [I; 4]) -> [I; 4] = {
@@ -119,6 +129,23 @@ impl<const DOT: bool> Simd for Neon<DOT> {
     }
 
     #[inline(always)]
+    fn dot_i8_2x2(self, a: [I; 2], words: [[u32; 2]; 2], sums: [I; 2]) -> [I; 2] {
+        if const { !I8MM } {
+            return dot_i8_2x2_in_turn(self, a, words, sums);
+        }
+        let [first, second] = cast(a);
+        // SAFETY: these ask only for CPU features, and at this level `self` proves those.
+        unsafe {
+            // A row of a matrix is one lane's bytes of both vectors.
+            let lanes: [I; 2] = cast([vzip1q_u32(first, second), vzip2q_u32(first, second)]);
+            [
+                matrix_product(cast(words), lanes[0], sums[0]),
+                matrix_product(cast(words), lanes[1], sums[1]),
+            ]
+        }
+    }
+
+    #[inline(always)]
     fn table(self, bytes: &[u8; 16]) -> I {
         read(bytes)
     }
@@ -160,6 +187,21 @@ fn signed_dot(a: I, b: I, mut sum: I) -> I {
     unsafe {
         asm!(
             "sdot {0:v}.4s, {1:v}.16b, {2:v}.16b", inout(vreg) sum, in(vreg) a, in(vreg) b,
+            options(pure, nomem, nostack, preserves_flags)
+        );
+    }
+    sum
+}
+
+/// Adds to the 2 × 2 matrix `sum` the product of `a` and the transpose of `b`, which are 2 × 8 signed bytes.
+/// As assembly, because the intrinsic is not stable yet.
+#[inline]
+#[target_feature(enable = "neon,i8mm")]
+fn matrix_product(a: I, b: I, mut sum: I) -> I {
+    // SAFETY: the instruction touches only these registers, and this function has its feature.
+    unsafe {
+        asm!(
+            "smmla {0:v}.4s, {1:v}.16b, {2:v}.16b", inout(vreg) sum, in(vreg) a, in(vreg) b,
             options(pure, nomem, nostack, preserves_flags)
         );
     }

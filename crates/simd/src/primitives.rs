@@ -33,6 +33,20 @@ fn write<V: Pod, T: Pod>(value: V, to: &mut [T]) {
     unsafe { to.as_mut_ptr().cast::<V>().write_unaligned(value) }
 }
 
+/// [`Simd::dot_i8_2x2`] where sums are not interleaved.
+#[inline(always)]
+pub(crate) fn dot_i8_2x2_in_turn<S: Simd>(
+    s: S,
+    a: [S::Int; 2],
+    words: [[u32; 2]; 2],
+    mut sums: [S::Int; 2],
+) -> [S::Int; 2] {
+    for (sum, [first, second]) in sums.iter_mut().zip(words) {
+        *sum = s.dot_i8(a[1], s.splat_u32(second), s.dot_i8(a[0], s.splat_u32(first), *sum));
+    }
+    sums
+}
+
 /// A token that proves the CPU has an instruction set, and that set's primitives.
 ///
 /// Loads and stores work at the start of a slice and at any alignment. Like indexing, they panic
@@ -67,6 +81,9 @@ pub trait Simd: Copy + sealed::Sealed {
     /// takes that one unsigned, and otherwise 0.
     #[doc(hidden)]
     const BYTE_BIAS: u8 = 0;
+    /// Whether [`dot_i8_2x2`](Self::dot_i8_2x2) takes half the instructions of its four parts.
+    #[doc(hidden)]
+    const HAS_BYTE_MATRICES: bool = false;
 
     /// `value` in every lane.
     fn splat(self, value: f32) -> Self::F32;
@@ -378,6 +395,26 @@ pub trait Simd: Copy + sealed::Sealed {
     #[doc(hidden)]
     fn dot_i8_twice(self, a: [Self::Int; 2], b: [Self::Int; 2], sum: Self::Int) -> Self::Int {
         self.dot_i8(a[1], b[1], self.dot_i8(a[0], b[0], sum))
+    }
+
+    /// Four of [`dot_i8`](Self::dot_i8): sum `i` gets `a[0]` times `words[i][0]`, and `a[1]` times
+    /// `words[i][1]`, with the words in every lane. The sums are [interleaved](Self::interleave_sums).
+    #[inline(always)]
+    #[doc(hidden)]
+    fn dot_i8_2x2(
+        self,
+        a: [Self::Int; 2],
+        words: [[u32; 2]; 2],
+        sums: [Self::Int; 2],
+    ) -> [Self::Int; 2] {
+        dot_i8_2x2_in_turn(self, a, words, sums)
+    }
+
+    /// Puts two vectors of sums into the order that [`dot_i8_2x2`](Self::dot_i8_2x2) keeps them in, or back.
+    #[inline(always)]
+    #[doc(hidden)]
+    fn interleave_sums(self, sums: [Self::Int; 2]) -> [Self::Int; 2] {
+        sums
     }
 
     /// Adds to each i16 of `sum`, wrapping, the two products of the bytes in its place. Every byte

@@ -13,44 +13,47 @@ pub trait Kernel {
 
     /// The optional instructions that the work gains from.
     #[doc(hidden)]
-    const EXTRAS: Extras = Extras::ByteTables;
+    const EXTRAS: Extras = Extras::BYTE_TABLES;
 
     /// Does the work. Mark this `#[inline(always)]`, or it loses the target's features.
     fn run<S: Simd>(self, s: S) -> Self::Output;
 }
 
-/// Instructions that some targets add to a plainer one. Each kind includes those before it.
+/// A set of the kinds of instruction that some targets add to a plainer one.
 ///
 /// A target hands the plainer one every kernel that has no use for what it adds. So such a kernel
-/// is compiled once for both, which saves a tenth of the build. Its `S` is then the plainer target,
+/// is compiled once for both, which saves much of the build. Its `S` is then the plainer target,
 /// so a kernel that prepares operands for another must ask the [`Target`] what that one needs.
 #[doc(hidden)]
 #[derive(Clone, Copy, Debug)]
-pub enum Extras {
-    /// None of them.
-    Nothing,
-    /// Bytes are looked up across a whole vector, as `avx512vnni` can.
-    ByteTables,
-    /// Integers are multiplied and added up, as `avx512vnni`, `avxvnni` and `neondot` can.
-    DotProducts,
-}
+pub struct Extras(u8);
 
 impl Extras {
+    /// The empty set.
+    pub const NOTHING: Self = Self(0);
+    /// Bytes are looked up and shuffled across a whole vector, as `avx512vbmi` can.
+    pub const BYTE_TABLES: Self = Self(1);
+    /// Integers are multiplied and added up, as `avx512vnni`, `avxvnni` and `neondot` can.
+    pub const DOT_PRODUCTS: Self = Self(2);
+    /// Those, and small matrices of bytes are multiplied, as `neoni8mm` can.
+    pub const BYTE_MATRICES: Self = Self(4).and(Self::DOT_PRODUCTS);
+
     /// Whether work that gains from these gains from `other`.
     pub const fn include(self, other: Self) -> bool {
-        self as u8 >= other as u8
+        self.0 & other.0 == other.0
     }
 
     /// The extras for work that has both parts.
     #[must_use]
     pub const fn and(self, other: Self) -> Self {
-        if self.include(other) { self } else { other }
+        Self(self.0 | other.0)
     }
 }
 
 /// An instruction set that this CPU is known to have.
 ///
-/// Its name is `scalar`, `sse4`, `avx2`, `avxvnni`, `avx512`, `avx512vnni`, `neon`, `neondot` or `wasm128`.
+/// Its name is `scalar`, `sse4`, `avx2`, `avxvnni`, `avx512`, `avx512vnni`, `avx512vbmi`, `neon`, `neondot`,
+/// `neoni8mm` or `wasm128`.
 ///
 /// ```
 /// use packmat_simd::Target;
@@ -120,13 +123,15 @@ macro_rules! targets {
 }
 
 targets! {
-    #[cfg(target_arch = "x86_64")] Avx512Vnni(crate::avx512::Avx512<true>) = "avx512vnni",
-    #[cfg(target_arch = "x86_64")] Avx512(crate::avx512::Avx512<false>) = "avx512",
+    #[cfg(target_arch = "x86_64")] Avx512Vbmi(crate::avx512::Avx512<true, true>) = "avx512vbmi",
+    #[cfg(target_arch = "x86_64")] Avx512Vnni(crate::avx512::Avx512<true, false>) = "avx512vnni",
+    #[cfg(target_arch = "x86_64")] Avx512(crate::avx512::Avx512<false, false>) = "avx512",
     #[cfg(target_arch = "x86_64")] AvxVnni(crate::avx2::Avx2<true>) = "avxvnni",
     #[cfg(target_arch = "x86_64")] Avx2(crate::avx2::Avx2<false>) = "avx2",
     #[cfg(target_arch = "x86_64")] Sse4(crate::sse4::Sse4) = "sse4",
-    #[cfg(target_arch = "aarch64")] NeonDot(crate::neon::Neon<true>) = "neondot",
-    #[cfg(target_arch = "aarch64")] Neon(crate::neon::Neon<false>) = "neon",
+    #[cfg(target_arch = "aarch64")] NeonI8mm(crate::neon::Neon<true, true>) = "neoni8mm",
+    #[cfg(target_arch = "aarch64")] NeonDot(crate::neon::Neon<true, false>) = "neondot",
+    #[cfg(target_arch = "aarch64")] Neon(crate::neon::Neon<false, false>) = "neon",
     #[cfg(all(target_arch = "wasm32", target_feature = "simd128"))] Wasm128(crate::wasm128::Wasm128) = "wasm128",
     Scalar(crate::scalar::Scalar) = "scalar",
 }
@@ -164,7 +169,7 @@ impl Target {
     pub fn at_most_256_bits(self) -> Self {
         match self.0 {
             #[cfg(target_arch = "x86_64")]
-            Token::Avx512Vnni(_) | Token::Avx512(_) => {
+            Token::Avx512Vbmi(_) | Token::Avx512Vnni(_) | Token::Avx512(_) => {
                 crate::avx2::Avx2::<false>::detect().map_or(self, |avx2| Self(Token::Avx2(avx2)))
             }
             _ => self,

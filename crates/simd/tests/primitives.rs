@@ -22,7 +22,7 @@ struct Integers([u8; 256]);
 
 impl Kernel for Integers {
     type Output = ();
-    const EXTRAS: Extras = Extras::DotProducts;
+    const EXTRAS: Extras = Extras::BYTE_MATRICES.and(Extras::BYTE_TABLES);
 
     fn run<S: Simd>(self, s: S) {
         let bytes = &self.0;
@@ -88,6 +88,14 @@ impl Kernel for Integers {
         {
             let in_turn = s.dot_i8(levels[1], inputs[1], s.dot_i8(levels[0], inputs[0], a));
             assert_eq!(lanes::<i32>(s.dot_i8_twice(levels, inputs, a)), lanes::<i32>(in_turn));
+        }
+        let words = bytemuck::cast::<[i8; 16], [[u32; 2]; 2]>(std::array::from_fn(|at| {
+            bytes[at + 99] as i8 / 2
+        }));
+        let matrices = s.interleave_sums(s.dot_i8_2x2([a, b], words, s.interleave_sums([b, a])));
+        for ((sum, start), [first, second]) in matrices.into_iter().zip([b, a]).zip(words) {
+            let in_turn = s.dot_i8(b, s.splat_u32(second), s.dot_i8(a, s.splat_u32(first), start));
+            assert_eq!(lanes::<i32>(sum), lanes::<i32>(in_turn));
         }
         let low_halves = lanes::<u32>([a, b]).into_iter().map(|word| word as u16);
         assert!(lanes::<u16>(s.halve_u32([a, b])).into_iter().eq(low_halves));

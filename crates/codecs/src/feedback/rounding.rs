@@ -75,7 +75,7 @@ struct RoundBlock<'a, R> {
 
 impl<R: LevelChooser> Kernel for RoundBlock<'_, R> {
     type Output = ();
-    const EXTRAS: Extras = Extras::Nothing;
+    const EXTRAS: Extras = Extras::NOTHING;
 
     #[inline(always)]
     fn run<S: Simd>(self, _: S) {

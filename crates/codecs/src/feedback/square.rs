@@ -65,7 +65,7 @@ struct AddProducts<'a> {
 
 impl Kernel for AddProducts<'_> {
     type Output = ();
-    const EXTRAS: Extras = Extras::Nothing;
+    const EXTRAS: Extras = Extras::NOTHING;
 
     #[inline(always)]
     fn run<S: Simd>(self, s: S) {

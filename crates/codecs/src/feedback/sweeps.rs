@@ -71,7 +71,7 @@ struct Sweep<'a, 'b, R> {
 impl<R: LevelChooser> Kernel for Sweep<'_, '_, R> {
     /// For each row, whether one of its weights has moved.
     type Output = [bool; SIDE];
-    const EXTRAS: Extras = Extras::Nothing;
+    const EXTRAS: Extras = Extras::NOTHING;
 
     #[inline(always)]
     fn run<S: Simd>(self, _: S) -> Self::Output {

@@ -63,7 +63,7 @@ struct Expand<'a> {
 
 impl Kernel for Expand<'_> {
     type Output = ();
-    const EXTRAS: Extras = Extras::Nothing;
+    const EXTRAS: Extras = Extras::NOTHING;
 
     #[inline(always)]
     fn run<S: Simd>(self, s: S) {

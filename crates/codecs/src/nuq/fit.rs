@@ -294,7 +294,7 @@ struct ExtendPaths<'a> {
 
 impl Kernel for ExtendPaths<'_> {
     type Output = ();
-    const EXTRAS: Extras = Extras::Nothing;
+    const EXTRAS: Extras = Extras::NOTHING;
 
     #[inline(always)]
     fn run<S: Simd>(self, s: S) {

@@ -32,7 +32,7 @@ impl Nuq {
 impl StreamFormat for Nuq {
     const GEOMETRY: Geometry = Geometry::header_first(CENTRES, GROUP, 4);
     /// The centres are decoded as SFP is.
-    const EXTRAS: Extras = Extras::ByteTables;
+    const EXTRAS: Extras = Extras::BYTE_TABLES;
     type Shorts = shorts::Shorts;
     type Bytes = bytes::Bytes;
 

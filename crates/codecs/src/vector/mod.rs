@@ -180,7 +180,7 @@ pub trait StreamFormat: InOrder<Element = f32> {
     /// The size of its groups.
     const GEOMETRY: Geometry;
     /// The optional instructions that its decoder to f32 gains from.
-    const EXTRAS: Extras = Extras::Nothing;
+    const EXTRAS: Extras = Extras::NOTHING;
 
     /// Its decoder to 16-bit integers, or [`NoIntegers`].
     type Shorts: InOrder<Element = i16>;

@@ -13,7 +13,7 @@ macro_rules! elementwise {
             struct Map<'a>(&'a mut [f32]);
             impl Kernel for Map<'_> {
                 type Output = ();
-                const EXTRAS: Extras = Extras::Nothing;
+                const EXTRAS: Extras = Extras::NOTHING;
                 #[inline(always)]
                 fn run<S: Simd>(self, $s: S) {
                     map($s, self.0, #[inline(always)] |$x| $body);
@@ -44,7 +44,7 @@ pub fn gelu_erf(target: Target, values: &mut [f32]) {
     struct Map<'a>(&'a mut [f32]);
     impl Kernel for Map<'_> {
         type Output = ();
-        const EXTRAS: Extras = Extras::Nothing;
+        const EXTRAS: Extras = Extras::NOTHING;
         #[inline(always)]
         fn run<S: Simd>(self, s: S) {
             let rest = map_several::<S, 4>(
@@ -126,7 +126,7 @@ struct Times<'a> {
 
 impl Kernel for Times<'_> {
     type Output = ();
-    const EXTRAS: Extras = Extras::Nothing;
+    const EXTRAS: Extras = Extras::NOTHING;
 
     #[inline(always)]
     fn run<S: Simd>(self, _: S) {
@@ -150,7 +150,7 @@ pub fn scaled_add(
     struct ScaledAdd<'a>(&'a mut [f32], f32, &'a [f32]);
     impl Kernel for ScaledAdd<'_> {
         type Output = ();
-        const EXTRAS: Extras = Extras::Nothing;
+        const EXTRAS: Extras = Extras::NOTHING;
         #[inline(always)]
         fn run<S: Simd>(self, _: S) {
             for (value, addend) in self.0.iter_mut().zip(self.2) {

@@ -23,7 +23,7 @@ pub fn gru_step(
     struct Step<'a>(&'a mut [f32], [&'a [f32]; 2]);
     impl Kernel for Step<'_> {
         type Output = ();
-        const EXTRAS: Extras = Extras::Nothing;
+        const EXTRAS: Extras = Extras::NOTHING;
         #[inline(always)]
         fn run<S: Simd>(self, s: S) {
             let len = self.0.len();

@@ -20,7 +20,7 @@ pub fn rms_norm(
     struct Normalize<'a>(&'a mut [f32], &'a [f32], f32);
     impl Kernel for Normalize<'_> {
         type Output = ();
-        const EXTRAS: Extras = Extras::Nothing;
+        const EXTRAS: Extras = Extras::NOTHING;
         #[inline(always)]
         fn run<S: Simd>(self, _: S) {
             for (value, weight) in self.0.iter_mut().zip(self.1) {
@@ -72,7 +72,7 @@ struct Centre<'a> {
 
 impl Kernel for Centre<'_> {
     type Output = ();
-    const EXTRAS: Extras = Extras::Nothing;
+    const EXTRAS: Extras = Extras::NOTHING;
 
     #[inline(always)]
     fn run<S: Simd>(self, _: S) {
@@ -94,7 +94,7 @@ struct Stretch<'a> {
 
 impl Kernel for Stretch<'_> {
     type Output = ();
-    const EXTRAS: Extras = Extras::Nothing;
+    const EXTRAS: Extras = Extras::NOTHING;
 
     #[inline(always)]
     fn run<S: Simd>(self, _: S) {

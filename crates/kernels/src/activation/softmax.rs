@@ -11,7 +11,7 @@ pub fn softmax(target: Target, values: &mut [f32]) {
     struct Softmax<'a>(&'a mut [f32]);
     impl Kernel for Softmax<'_> {
         type Output = ();
-        const EXTRAS: Extras = Extras::Nothing;
+        const EXTRAS: Extras = Extras::NOTHING;
         #[inline(always)]
         fn run<S: Simd>(self, s: S) {
             let mut largest = s.splat(f32::MIN);

@@ -107,7 +107,7 @@ struct Attend<'a, 't, E> {
 
 impl<E: Element> Kernel for Attend<'_, '_, E> {
     type Output = ();
-    const EXTRAS: Extras = Extras::Nothing;
+    const EXTRAS: Extras = Extras::NOTHING;
 
     #[inline(always)]
     fn run<S: Simd>(self, s: S) {

@@ -214,7 +214,7 @@ struct Push<'a, E> {
 
 impl<E: Element> Kernel for Push<'_, E> {
     type Output = ();
-    const EXTRAS: Extras = Extras::Nothing;
+    const EXTRAS: Extras = Extras::NOTHING;
 
     #[inline(always)]
     fn run<S: Simd>(self, s: S) {

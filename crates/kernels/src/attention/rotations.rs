@@ -119,7 +119,7 @@ struct Turn<'a> {
 
 impl Kernel for Turn<'_> {
     type Output = ();
-    const EXTRAS: Extras = Extras::Nothing;
+    const EXTRAS: Extras = Extras::NOTHING;
 
     #[inline(always)]
     fn run<S: Simd>(mut self, _: S) {

@@ -13,6 +13,7 @@
 //! | tile | A rectangle of sums: some inputs times some rows. |
 //! | epilogue | What turns a finished tile into results. |
 
+mod byte_matrices;
 mod bytes;
 mod empty;
 #[cfg(feature = "gguf")]

@@ -128,7 +128,7 @@ struct Survey<'a> {
 
 impl Kernel for Survey<'_> {
     type Output = Result<(), Unsuited>;
-    const EXTRAS: Extras = Extras::Nothing;
+    const EXTRAS: Extras = Extras::NOTHING;
 
     #[inline(always)]
     fn run<S: Simd>(self, s: S) -> Self::Output {

@@ -175,7 +175,7 @@ struct Store<'a> {
 
 impl Kernel for Store<'_> {
     type Output = ();
-    const EXTRAS: Extras = Extras::Nothing;
+    const EXTRAS: Extras = Extras::NOTHING;
 
     #[inline(always)]
     fn run<S: Simd>(mut self, s: S) {

@@ -36,7 +36,7 @@ struct Finish<'a, 'e, 't> {
 
 impl Kernel for Finish<'_, '_, '_> {
     type Output = ();
-    const EXTRAS: Extras = Extras::Nothing;
+    const EXTRAS: Extras = Extras::NOTHING;
 
     #[inline(always)]
     fn run<S: Simd>(self, s: S) {

@@ -28,7 +28,7 @@ struct Bf16Sum<'a>(&'a [u8]);
 
 impl Kernel for Bf16Sum<'_> {
     type Output = Option<f64>;
-    const EXTRAS: Extras = Extras::Nothing;
+    const EXTRAS: Extras = Extras::NOTHING;
 
     #[inline(always)]
     fn run<S: Simd>(self, s: S) -> Option<f64> {

@@ -88,7 +88,7 @@ struct Drive<'a, R, const N: usize> {
 
 impl<R: Reduction<N>, const N: usize> Kernel for Drive<'_, R, N> {
     type Output = (R::Output, f32);
-    const EXTRAS: Extras = Extras::Nothing;
+    const EXTRAS: Extras = Extras::NOTHING;
 
     #[inline(always)]
     fn run<S: Simd>(self, s: S) -> Self::Output {

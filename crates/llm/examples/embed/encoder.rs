@@ -4,7 +4,7 @@ use anyhow::{Context, Result, ensure};
 use packmat_kernels::activation::{layer_norm, scaled_add};
 use packmat_kernels::attention::{Attention, Cache, CacheType};
 use packmat_kernels::tensor::Store;
-use packmat_kernels::{Activation, Linear, Precision, Rows, RowsMut, Target};
+use packmat_kernels::{Activation, Engine, Linear, Precision, Rows, RowsMut, Target};
 
 /// BERT's `layer_norm_eps`.
 const EPSILON: f32 = 1e-12;
@@ -59,10 +59,12 @@ impl Layer {
     /// `x` has the tokens of all sentences one after another, without padding.
     fn apply(&self, x: &mut [f32], sentences: &[&[u32]], work: &mut Workspace) -> Result<()> {
         let [dim, hidden_dim] = self.down.product().shape();
+        let mut outputs = Vec::new();
         for (linear, out) in self.projections.iter().zip(&mut work.projected) {
             out.resize(x.len(), 0.0);
-            linear.product().apply(x, out)?;
+            outputs.push(linear.product().to(RowsMut::new(out, dim)?));
         }
+        Engine::new().multiply(Rows::new(x, dim)?, &mut outputs)?;
         work.attended.resize(x.len(), 0.0);
         let mut own = 0..0;
         for sentence in sentences {

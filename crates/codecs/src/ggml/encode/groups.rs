@@ -132,7 +132,7 @@ struct TryGrids<'a, const HAS_OFFSETS: bool> {
 
 impl<const HAS_OFFSETS: bool> Kernel for TryGrids<'_, HAS_OFFSETS> {
     type Output = Trial;
-    const EXTRAS: Extras = Extras::Nothing;
+    const EXTRAS: Extras = Extras::NOTHING;
 
     #[inline(always)]
     fn run<S: Simd>(self, s: S) -> Trial {

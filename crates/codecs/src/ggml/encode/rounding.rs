@@ -86,7 +86,7 @@ impl LevelChooser for Rounding<'_> {
 
 impl Kernel for &mut Rounding<'_> {
     type Output = ();
-    const EXTRAS: Extras = Extras::Nothing;
+    const EXTRAS: Extras = Extras::NOTHING;
 
     #[inline(always)]
     fn run<S: Simd>(self, _: S) {

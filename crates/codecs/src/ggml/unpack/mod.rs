@@ -112,7 +112,7 @@ impl WithType for (Target, Unpack<'_>) {
 
 impl<T: Type> KernelFor<T> for Unpack<'_> {
     type Output = ();
-    const EXTRAS: Extras = Extras::Nothing;
+    const EXTRAS: Extras = Extras::NOTHING;
 
     #[inline(always)]
     fn run_for<S: Simd>(self, s: S) {

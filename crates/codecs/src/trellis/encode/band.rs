@@ -28,7 +28,7 @@ struct Forward<'a> {
 
 impl Kernel for Forward<'_> {
     type Output = ();
-    const EXTRAS: Extras = Extras::Nothing;
+    const EXTRAS: Extras = Extras::NOTHING;
 
     #[inline(always)]
     fn run<S: Simd>(self, s: S) {

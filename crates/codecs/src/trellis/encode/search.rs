@@ -44,7 +44,7 @@ struct Search<'a> {
 impl Kernel for Search<'_> {
     /// Each weight less its level.
     type Output = Vec<Square>;
-    const EXTRAS: Extras = Extras::Nothing;
+    const EXTRAS: Extras = Extras::NOTHING;
 
     #[inline(always)]
     fn run<S: Simd>(self, s: S) -> Vec<Square> {

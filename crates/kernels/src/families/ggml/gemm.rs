@@ -83,7 +83,7 @@ impl<const GROUP_WORDS: usize, const HAS_OFFSETS: bool, const SHORT_WORDS: usize
     KernelFor<Fields<GROUP_WORDS, HAS_OFFSETS, SHORT_WORDS>> for Gemm<'_, '_>
 {
     type Output = ();
-    const EXTRAS: Extras = Extras::DotProducts;
+    const EXTRAS: Extras = Extras::BYTE_MATRICES;
 
     #[inline(always)]
     fn run_for<S: Simd>(self, s: S) {
@@ -94,7 +94,7 @@ impl<const GROUP_WORDS: usize, const HAS_OFFSETS: bool, const SHORT_WORDS: usize
             adds_in_order: true,
         };
         // A dot product of bytes waits for the one before, so it needs eight sums or more.
-        if const { S::REGISTERS >= 32 } {
+        if const { S::REGISTERS >= 32 && !S::HAS_BYTE_MATRICES } {
             self.multiply::<S, 3>(s, scheme);
         } else if const { S::PAIRS_BYTES || S::LANES == 1 } {
             self.multiply::<S, 1>(s, scheme);

@@ -66,7 +66,7 @@ impl WithType for Gemv<'_, '_> {
 
 impl<T: Type> KernelFor<T> for Gemv<'_, '_> {
     type Output = ();
-    const EXTRAS: Extras = Extras::DotProducts;
+    const EXTRAS: Extras = Extras::DOT_PRODUCTS;
 
     #[inline(always)]
     fn run_for<S: Simd>(self, s: S) {

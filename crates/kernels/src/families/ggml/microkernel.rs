@@ -5,6 +5,7 @@ use packmat_simd::{Simd, unrolled};
 
 use super::term::Term;
 use super::totals::Totals;
+use crate::families::byte_matrices;
 use crate::families::bytes::LARGEST_BYTE;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -160,10 +161,14 @@ impl Scheme {
         for term in 0..TERMS {
             sums[term] = [self.start(s, &terms[term], group); VECTORS];
         }
+        let in_matrices = const { byte_matrices::takes::<S>(TERMS) };
+        if in_matrices {
+            self.add_in_matrices(s, spans, terms, group, &mut sums);
+        }
         unrolled::<SPAN_WORDS>(
             #[inline(always)]
             |word| {
-                if word / self.group_words != group {
+                if in_matrices || word / self.group_words != group {
                     return;
                 }
                 let is_full = self.adds_shorts::<S>() && (word + 1) % self.short_words == 0;
@@ -188,6 +193,33 @@ impl Scheme {
             }
         }
         floats
+    }
+
+    #[inline(always)]
+    fn add_in_matrices<S: Simd, const VECTORS: usize, const TERMS: usize>(
+        self,
+        s: S,
+        spans: &[impl SpanParts<S>; VECTORS],
+        terms: &[Term; TERMS],
+        group: usize,
+        sums: &mut [[S::Int; VECTORS]; TERMS],
+    ) {
+        byte_matrices::interleave(s, sums);
+        for word in (group * self.group_words..(group + 1) * self.group_words).step_by(2) {
+            let mut levels = [[s.splat_u32(0); VECTORS]; 2];
+            for vector in 0..VECTORS {
+                [levels[0][vector], levels[1][vector]] =
+                    [spans[vector].levels(word), spans[vector].levels(word + 1)];
+            }
+            byte_matrices::add_two_words(
+                s,
+                levels,
+                #[inline(always)]
+                |term| [terms[term].word(word), terms[term].word(word + 1)],
+                sums,
+            );
+        }
+        byte_matrices::interleave(s, sums);
     }
 
     /// What the sums of a group's products start at.

@@ -34,7 +34,7 @@ type TermVectors<S> = [<S as Simd>::Int; Term::WORDS];
 
 impl Kernel for Round<'_> {
     type Output = ();
-    const EXTRAS: Extras = Extras::DotProducts;
+    const EXTRAS: Extras = Extras::DOT_PRODUCTS;
 
     #[inline(always)]
     fn run<S: Simd>(mut self, s: S) {

@@ -103,7 +103,7 @@ impl<W: FloatWeights> Operands for W {
     type Weight = W::Stored;
     type Input = f32;
     type Sum = f32;
-    const EXTRAS: Extras = Extras::Nothing;
+    const EXTRAS: Extras = Extras::NOTHING;
 
     #[inline(always)]
     fn mul_add(weight: W::Stored, input: f32, sum: f32) -> f32 {
@@ -176,7 +176,7 @@ impl Operands for Integers {
     type Weight = i16;
     type Input = i16;
     type Sum = i32;
-    const EXTRAS: Extras = Extras::DotProducts;
+    const EXTRAS: Extras = Extras::DOT_PRODUCTS;
 
     #[inline(always)]
     fn mul_add(weight: i16, input: i16, sum: i32) -> i32 {

@@ -160,7 +160,7 @@ struct Round<'a, T> {
 
 impl<T: FixedInt> Kernel for Round<'_, T> {
     type Output = ();
-    const EXTRAS: Extras = Extras::Nothing;
+    const EXTRAS: Extras = Extras::NOTHING;
 
     #[inline(always)]
     fn run<S: Simd>(self, _: S) {

@@ -28,7 +28,7 @@ pub(super) trait Arithmetic {
     /// The vectors that a block takes.
     const VECTORS: usize = 4 / Self::PER_WORD;
     const ROUNDS: bool = Self::ROUNDING.is_some();
-    const EXTRAS: Extras = if Self::ROUNDS { Extras::DotProducts } else { Extras::Nothing };
+    const EXTRAS: Extras = if Self::ROUNDS { Extras::DOT_PRODUCTS } else { Extras::NOTHING };
 
     /// `sums` plus the products. Zero bits are an empty sum.
     fn mul_add<S: Simd>(s: S, weights: S::Int, inputs: S::Int, sums: S::Int) -> S::Int;

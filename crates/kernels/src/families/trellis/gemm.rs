@@ -40,7 +40,7 @@ struct Gemm<'a, 't> {
 
 impl Kernel for Gemm<'_, '_> {
     type Output = ();
-    const EXTRAS: Extras = Extras::DotProducts;
+    const EXTRAS: Extras = Extras::BYTE_MATRICES.and(Extras::BYTE_TABLES);
 
     #[inline(always)]
     fn run<S: Simd>(self, s: S) {
@@ -128,7 +128,8 @@ impl<S: Simd, const VECTORS: usize> Panel<'_, S, VECTORS> {
 
     const fn has_room_for(planes: usize) -> bool {
         // Two steps at a time need two of each operand, and two for their products.
-        let for_operands = if S::PAIRS_BYTES { 2 * VECTORS + 4 } else { VECTORS + 1 };
+        let for_operands =
+            if S::PAIRS_BYTES || S::HAS_BYTE_MATRICES { 2 * VECTORS + 4 } else { VECTORS + 1 };
         planes * VECTORS + for_operands <= S::REGISTERS
     }
 

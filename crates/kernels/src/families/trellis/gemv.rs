@@ -81,7 +81,7 @@ impl<const BITS: usize, const PLANES: usize> Gemv<'_, '_, BITS, PLANES> {
 
 impl<const BITS: usize, const PLANES: usize> Kernel for Gemv<'_, '_, BITS, PLANES> {
     type Output = ();
-    const EXTRAS: Extras = Extras::DotProducts;
+    const EXTRAS: Extras = Extras::DOT_PRODUCTS.and(Extras::BYTE_TABLES);
 
     #[inline(always)]
     fn run<S: Simd>(self, s: S) {

@@ -134,7 +134,7 @@ struct Prepare<'a> {
 
 impl Kernel for Prepare<'_> {
     type Output = ();
-    const EXTRAS: Extras = Extras::Nothing;
+    const EXTRAS: Extras = Extras::NOTHING;
 
     #[inline(always)]
     fn run<S: Simd>(self, s: S) {

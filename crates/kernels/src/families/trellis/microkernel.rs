@@ -9,6 +9,7 @@ use packmat_codecs::trellis::TILE_ROWS;
 use packmat_simd::{Simd, unrolled};
 
 use super::inputs::Chunk;
+use crate::families::byte_matrices;
 
 /// The most rows in a pass.
 pub(super) const fn pass_rows(lanes: usize) -> usize {
@@ -89,6 +90,9 @@ impl<S: Simd, const VECTORS: usize, const PLANES: usize> Sums<S, VECTORS, PLANES
         for plane in 0..PLANES {
             sums[plane] = [s.splat_u32(chunks[plane].first_sum as u32); VECTORS];
         }
+        if const { byte_matrices::takes::<S>(PLANES) } {
+            byte_matrices::interleave(s, &mut sums);
+        }
         Self(sums)
     }
 
@@ -101,7 +105,15 @@ impl<S: Simd, const VECTORS: usize, const PLANES: usize> Sums<S, VECTORS, PLANES
         pair: usize,
         mut read: impl FnMut(usize) -> [S::Int; VECTORS],
     ) {
-        if const { S::PAIRS_BYTES } {
+        if const { byte_matrices::takes::<S>(PLANES) } {
+            byte_matrices::add_two_words(
+                s,
+                [read(0), read(1)],
+                #[inline(always)]
+                |plane| chunks[plane].words.as_chunks().0[pair],
+                &mut self.0,
+            );
+        } else if const { S::PAIRS_BYTES } {
             self.add_together(s, [read(0), read(1)], chunks, 2 * pair);
         } else {
             // One at a time takes fewer registers.
@@ -145,11 +157,14 @@ impl<S: Simd, const VECTORS: usize, const PLANES: usize> Sums<S, VECTORS, PLANES
 
     #[inline(always)]
     pub(super) fn add_to(
-        self,
+        mut self,
         s: S,
         chunks: &[Chunk; PLANES],
         totals: &mut [[S::F32; VECTORS]; PLANES],
     ) {
+        if const { byte_matrices::takes::<S>(PLANES) } {
+            byte_matrices::interleave(s, &mut self.0);
+        }
         unrolled::<PLANES>(
             #[inline(always)]
             |plane| {

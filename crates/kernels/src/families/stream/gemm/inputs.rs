@@ -174,7 +174,7 @@ struct CopyLines<'a> {
 
 impl Kernel for CopyLines<'_> {
     type Output = ();
-    const EXTRAS: Extras = Extras::Nothing;
+    const EXTRAS: Extras = Extras::NOTHING;
 
     #[inline(always)]
     fn run<S: Simd>(self, s: S) {

@@ -8,8 +8,8 @@ use super::blocking::{DepthRange, GRID_LEN, ROWS_AT_A_TIME, height};
 use super::inputs::{GemmInputs, PerSegment};
 use super::panel::{GRID_MARGIN, MAX_GRIDS, ROW_WORDS, WORD_MARGIN, WeightPanel};
 use super::upcoming::Upcoming;
-use crate::families::InputPanel;
 use crate::families::stream::arithmetic::Arithmetic;
+use crate::families::{InputPanel, byte_matrices};
 
 pub(super) struct PanelProduct<'a> {
     pub(super) panel: &'a WeightPanel,
@@ -30,7 +30,7 @@ pub(super) struct PanelProduct<'a> {
 
 impl<A: Arithmetic> KernelFor<A> for PanelProduct<'_> {
     type Output = ();
-    const EXTRAS: Extras = A::EXTRAS;
+    const EXTRAS: Extras = if A::PER_WORD == 4 { Extras::BYTE_MATRICES } else { A::EXTRAS };
 
     #[inline(always)]
     fn run_for<S: Simd>(self, s: S) {
@@ -157,6 +157,31 @@ impl Microkernel<'_> {
         let weights = &self.panel.rows.words.as_flattened()[WORD_MARGIN..];
         let mut weights = &weights[words.start..words.end + window - 1];
         let mut inputs = &inputs[words.start * width..words.end * width];
+        if const { A::PER_WORD == 4 && byte_matrices::takes::<S>(R) } {
+            // It leaves an odd word to the loop below.
+            let pairs = inputs.chunks_exact(2 * width);
+            inputs = pairs.remainder();
+            byte_matrices::interleave(s, sums);
+            for (index, pair) in pairs.enumerate() {
+                if 2 * index % upcoming.pause() == 0 {
+                    upcoming.fetch_some(s);
+                }
+                let mut vectors = [[s.splat_u32(0); V]; 2];
+                for at in 0..2 * V {
+                    vectors[at / V][at % V] = s.load_int(&pair[at * S::LANES..]);
+                }
+                let window = &weights[..window + 1];
+                byte_matrices::add_two_words(
+                    s,
+                    vectors,
+                    #[inline(always)]
+                    |r| [window[r * ROW_WORDS].to_bits(), window[r * ROW_WORDS + 1].to_bits()],
+                    sums,
+                );
+                weights = &weights[2..];
+            }
+            byte_matrices::interleave(s, sums);
+        }
         while !inputs.is_empty() {
             upcoming.fetch_some(s);
             let stretch;

@@ -60,7 +60,9 @@ type Block = [f32; MAX_BLOCK];
 
 impl<A: Arithmetic> KernelFor<A> for Round<'_> {
     type Output = ();
-    const EXTRAS: Extras = A::EXTRAS;
+    // Narrowing to bytes is a shuffle.
+    const EXTRAS: Extras =
+        if A::PER_WORD == 4 { A::EXTRAS.and(Extras::BYTE_TABLES) } else { A::EXTRAS };
 
     /// All steps are found first, so that no segment waits for its own division.
     #[inline(always)]

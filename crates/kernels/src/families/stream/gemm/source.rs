@@ -175,7 +175,7 @@ struct CopyIntegers<'a> {
 
 impl<A: Arithmetic, F: StreamFormat> KernelFor<(A, F)> for CopyIntegers<'_> {
     type Output = ();
-    const EXTRAS: Extras = A::EXTRAS;
+    const EXTRAS: Extras = A::EXTRAS.and(F::EXTRAS);
 
     #[inline(always)]
     fn run_for<S: Simd>(self, s: S) {

@@ -20,7 +20,7 @@ pub(super) struct Transpose<'a, 'e> {
 
 impl Kernel for Transpose<'_, '_> {
     type Output = ();
-    const EXTRAS: Extras = Extras::Nothing;
+    const EXTRAS: Extras = Extras::NOTHING;
 
     #[inline(always)]
     fn run<S: Simd>(self, s: S) {
