@@ -96,7 +96,7 @@ impl<const GROUP_WORDS: usize, const HAS_OFFSETS: bool, const SHORT_WORDS: usize
         // A dot product of bytes waits for the one before, so it needs eight sums or more.
         if const { S::REGISTERS >= 32 && !S::HAS_BYTE_MATRICES } {
             self.multiply::<S, 3>(s, scheme);
-        } else if const { S::PAIRS_BYTES || S::LANES == 1 } {
+        } else if const { S::LANES == 1 || S::PAIRS_BYTES && S::LANES < 8 } {
             self.multiply::<S, 1>(s, scheme);
         } else {
             self.multiply::<S, 2>(s, scheme);

@@ -2,6 +2,7 @@
 
 use std::marker::PhantomData;
 use std::ops::Range;
+use std::sync::atomic::{Ordering, compiler_fence};
 
 use packmat_codecs::vector::{Decoder, Digest, Element, Frame, StreamFormat};
 use packmat_simd::Simd;
@@ -92,6 +93,9 @@ impl<S: Simd, A: Arithmetic, F: StreamFormat, const R: usize, const M: usize>
         // So do the headers of the rows' groups.
         F::GEOMETRY.group_len() > 1 && S::REGISTERS < 32
     };
+    /// Whether the rows go one at a time, and load the inputs anew. Where a product of integers takes
+    /// several instructions, there is time for that, and no register to spare.
+    const TAKES_SINGLE_ROWS: bool = A::ROUNDS && M > 1 && S::PAIRS_BYTES && S::REGISTERS < 32;
     /// With a single sum for each row, a multiply-add of floats would wait for the one before.
     const TAKES_TWO_CHAINS: bool = !A::ROUNDS && M == 1;
     /// Rows that are decoded together meet each vector of inputs at once. Where registers are so
@@ -100,7 +104,16 @@ impl<S: Simd, A: Arithmetic, F: StreamFormat, const R: usize, const M: usize>
 
     #[inline(always)]
     pub(super) fn add_to(&self, totals: &mut Totals<S, R, M>) {
-        if const { Self::TAKES_PAIRS_OF_ROWS && R == 4 } {
+        if const { Self::TAKES_SINGLE_ROWS } {
+            unrolled::<R>(
+                #[inline(always)]
+                |r| {
+                    self.add_rows::<1>(r, totals);
+                    // Or the compiler keeps the inputs for the next row, and has to spill them.
+                    compiler_fence(Ordering::SeqCst);
+                },
+            );
+        } else if const { Self::TAKES_PAIRS_OF_ROWS && R == 4 } {
             self.add_rows::<2>(0, totals);
             self.add_rows::<2>(2, totals);
         } else {
@@ -229,6 +242,9 @@ impl<S: Simd, A: Arithmetic, F: StreamFormat, const R: usize, const M: usize>
                             let weights = A::Element::vector(s, decoded[i], v);
                             let sum = &mut sums[(v * M + m) % K][n + i];
                             *sum = A::mul_add(s, weights, inputs, *sum);
+                            if const { Self::TAKES_SINGLE_ROWS } {
+                                *sum = s.opaque(*sum);
+                            }
                         }
                     }
                 }
