@@ -9,16 +9,8 @@ pub(crate) fn parts(range: Range<usize>, len: usize) -> impl Iterator<Item = Ran
     range.step_by(len).map(move |start| start..end.min(start + len))
 }
 
-/// `0..count` in as few parts of at most `most` as will do, whose lengths differ by at most 1.
-pub(crate) fn even_parts(
-    count: usize,
-    most: usize,
-) -> impl ExactSizeIterator<Item = Range<usize>> + Clone {
-    let parts = count.div_ceil(most);
-    (0..parts).map(move |part| count * part / parts..count * (part + 1) / parts)
-}
-
-/// The length of the longest of [`even_parts`]. `count` is not 0.
+/// The length of each part but the last, if `count` is cut into as few of at most `most` as will do, and
+/// as evenly. `count` is not 0.
 pub(crate) fn even_part_len(count: usize, most: usize) -> usize {
     count.div_ceil(count.div_ceil(most))
 }

@@ -70,6 +70,9 @@ pub trait Simd: Copy + sealed::Sealed {
     const REGISTERS: usize;
     /// Whether [`mul_add`](Self::mul_add) rounds only once.
     const HAS_FMA: bool;
+    /// Whether it serves only CPUs that are old or rare. Kernels then compile fewer sizes of tile for it.
+    #[doc(hidden)]
+    const IS_FALLBACK: bool = false;
     /// Whether [`lookup128`](Self::lookup128) is a single instruction.
     #[doc(hidden)]
     const HAS_LOOKUP128: bool = false;

@@ -31,6 +31,7 @@ impl Simd for Scalar {
     const LANES: usize = 1;
     const REGISTERS: usize = 16;
     const HAS_FMA: bool = false;
+    const IS_FALLBACK: bool = true;
 
     plain! {
         splat(value: f32) -> f32 = value;

@@ -28,6 +28,7 @@ impl Simd for Sse4 {
     const LANES: usize = 4;
     const REGISTERS: usize = 16;
     const HAS_FMA: bool = false;
+    const IS_FALLBACK: bool = true;
     const PAIRS_BYTES: bool = true;
     const BYTE_BIAS: u8 = 128;
 

@@ -111,6 +111,14 @@ macro_rules! targets {
                 }
             }
 
+            /// See [`Simd::IS_FALLBACK`].
+            #[doc(hidden)]
+            pub fn is_fallback(self) -> bool {
+                match self.0 {
+                    $($(#[$arch])? Token::$variant(_) => <$token>::IS_FALLBACK,)+
+                }
+            }
+
             /// Runs `kernel`, compiled for this target.
             #[inline]
             pub fn run<K: Kernel>(self, kernel: K) -> K::Output {

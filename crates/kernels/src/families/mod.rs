@@ -19,6 +19,7 @@ mod empty;
 #[cfg(feature = "gguf")]
 mod ggml;
 mod outliers;
+mod passes;
 mod planes;
 pub(crate) mod sparse;
 mod stream;

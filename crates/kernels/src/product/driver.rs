@@ -97,8 +97,9 @@ impl Driver<'_> {
         let queue = Mutex::new(Queue::new(tasks, cost, threads));
         let memory = self.memory.as_mut().map(|memory| &*first_items(memory, threads));
         self.executor.run(threads, &|thread| {
-            let mut tasks =
-                std::iter::from_fn(|| queue.lock().unwrap_or_else(PoisonError::into_inner).next());
+            let mut filled = 0;
+            let next = || queue.lock().unwrap_or_else(PoisonError::into_inner).next(&mut filled);
+            let mut tasks = std::iter::from_fn(next);
             match memory {
                 Some(memory) => {
                     let mut own = memory[thread].lock().unwrap_or_else(PoisonError::into_inner);

@@ -1,39 +1,36 @@
 //! Cutting work into tasks as the threads ask for them.
 //!
-//! Short work is cut into one share for each thread, since every task starts its streams of weights anew.
-//! Long work is cut into shrinking tasks, so that all threads end together even if one is slow or late.
+//! The work is divided into equal shares, and a thread gets what fills its current one. A share may span
+//! several products, so threads end together whatever the sizes of those. One that is slow or late simply
+//! gets fewer shares.
 
 use super::task::Task;
-use crate::threads::BALANCED_TASK;
+use crate::threads::share_count;
 
 pub(super) struct Queue<'a, I> {
     /// Each has all the rows of its product.
     uncut: I,
     /// What is left of the last one that was cut.
     rest: Option<Task<'a>>,
-    cost_left: usize,
-    least_cost: usize,
-    threads: usize,
+    share: usize,
 }
 
 impl<'a, I: Iterator<Item = Task<'a>>> Queue<'a, I> {
     /// `cost` is that of all the tasks.
     pub(super) fn new(uncut: I, cost: usize, threads: usize) -> Self {
-        let least_cost = cost.div_ceil(threads).min(BALANCED_TASK);
-        Self { uncut, rest: None, cost_left: cost, least_cost, threads }
+        Self { uncut, rest: None, share: cost.div_ceil(share_count(cost, threads)) }
     }
-}
 
-impl<'a, I: Iterator<Item = Task<'a>>> Iterator for Queue<'a, I> {
-    type Item = Task<'a>;
-
-    fn next(&mut self) -> Option<Task<'a>> {
+    /// `filled` is how much of its current share the asking thread has had, and this adds to it.
+    pub(super) fn next(&mut self, filled: &mut usize) -> Option<Task<'a>> {
         let mut task = self.rest.take().or_else(|| self.uncut.next())?;
-        let wanted = (self.cost_left / (2 * self.threads)).max(self.least_cost);
-        if task.cost() > wanted {
+        // Every task starts its streams of weights anew, and may pack its inputs again.
+        let not_worth_a_task = self.share / 16;
+        let wanted = self.share - (*filled + not_worth_a_task) % self.share + not_worth_a_task;
+        if task.cost() > wanted + not_worth_a_task && task.cost() > self.share / 4 {
             (task, self.rest) = task.split(wanted);
         }
-        self.cost_left = self.cost_left.saturating_sub(task.cost());
+        *filled = (*filled + task.cost() % self.share) % self.share;
         Some(task)
     }
 }

@@ -48,19 +48,21 @@ impl<'a> Task<'a> {
         self.factors.cost(self.inputs.len(), self.rows.clone())
     }
 
-    /// The first rows that cost at least so much, and the others if there are any.
+    /// The first rows that cost about so much, and the others if there are any.
     pub(super) fn split(self, cost: usize) -> (Self, Option<Self>) {
         let multiple = self.key.plan.row_multiple;
         let end_of = |units: usize| self.rows.start + units * multiple;
+        let cost_of = |units| {
+            self.factors.cost(self.inputs.len(), self.rows.start..end_of(units).min(self.rows.end))
+        };
         // Rows need not cost the same, since those of a sparse layer differ.
         let [mut too_few, mut enough] = [0, self.rows.len().div_ceil(multiple)];
         while enough - too_few > 1 {
             let middle = too_few.midpoint(enough);
-            let is_enough =
-                self.factors.cost(self.inputs.len(), self.rows.start..end_of(middle)) >= cost;
-            *if is_enough { &mut enough } else { &mut too_few } = middle;
+            *if cost_of(middle) >= cost { &mut enough } else { &mut too_few } = middle;
         }
-        let end = end_of(enough);
+        let fewer_are_nearer = too_few > 0 && cost_of(too_few).midpoint(cost_of(enough)) > cost;
+        let end = end_of(if fewer_are_nearer { too_few } else { enough });
         if end >= self.rows.end {
             return (self, None);
         }

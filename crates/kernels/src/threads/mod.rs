@@ -11,9 +11,6 @@ pub(crate) use split::{split, split_evenly};
 
 /// The multiply-adds that repay a task for a thread that is awake: a few microseconds.
 const LEAST_TASK: usize = 1 << 16;
-/// Long work is cut into tasks of about this many multiply-adds, so that a slow thread does not hold up
-/// the rest.
-pub(crate) const BALANCED_TASK: usize = 1 << 23;
 
 thread_local! {
     /// Whether this thread is inside [`on_this_thread`].
@@ -94,6 +91,14 @@ impl Executor<'_> {
             }
         }
     }
+}
+
+/// How many equal shares to divide `work` multiply-adds into. Long work is cut finer than the number of
+/// threads, so that a slow one does not hold up the rest.
+pub(crate) fn share_count(work: usize, threads: usize) -> usize {
+    const LEAST_EXTRA_SHARE: usize = 1 << 23;
+    const MOST_PER_THREAD: usize = 8;
+    threads * (work / (threads * LEAST_EXTRA_SHARE)).clamp(1, MOST_PER_THREAD)
 }
 
 /// Runs `work` in the current rayon pool while the pool's other threads wait for tasks without

@@ -4,9 +4,7 @@ use std::sync::{Mutex, PoisonError};
 
 use packmat_simd::Columns;
 
-use super::{BALANCED_TASK, Executor};
-
-const MOST_TASKS_PER_THREAD: usize = 8;
+use super::{Executor, share_count};
 
 /// Gets the first of some columns, and those columns.
 type Task<'a, T> = &'a (dyn Fn(usize, Columns<'_, T>) + Sync);
@@ -34,7 +32,7 @@ pub(crate) fn split<T: Send>(
     if threads == 1 {
         return task(0, out);
     }
-    let parts = threads * (work / (threads * BALANCED_TASK)).clamp(1, MOST_TASKS_PER_THREAD);
+    let parts = share_count(work, threads);
     let ends = (1..parts).map(|part| boundary(part, parts)).chain([out.width()]);
     let queue = ends.scan(Some((0, out)), |rest, end| {
         let (first, columns) = rest.take()?;

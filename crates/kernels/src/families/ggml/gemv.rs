@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use packmat_codecs::Ggml;
-use packmat_codecs::ggml::{GgmlMatrix, Type, WithType, unpack};
+use packmat_codecs::ggml::{GgmlMatrix, SPAN, Type, WithType, unpack};
 use packmat_simd::{Extras, KernelFor, Simd, Strided, Target};
 
 use super::microkernel::Scheme;
@@ -28,7 +28,15 @@ const fn is_common(codec: Ggml) -> bool {
 }
 
 pub(super) fn takes(target: Target, codec: Ggml, slots: usize) -> bool {
-    slots <= MOST_SLOTS && is_common(codec) && has_room_for_gemv(target.lanes(), target.registers())
+    // AVX2 cannot broadcast a word as it multiplies, so a GEMM pays sooner. Two scales in a span slow that.
+    let most_slots =
+        match codec.layout() {
+            Ok(layout) if target.lanes() == 8 && target.pairs_bytes() => {
+                if layout.group_len == SPAN { 7 } else { 12 }
+            }
+            _ => MOST_SLOTS,
+        };
+    slots <= most_slots && is_common(codec) && has_room_for_gemv(target.lanes(), target.registers())
 }
 
 pub(super) fn multiply(

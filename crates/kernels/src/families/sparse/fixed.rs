@@ -123,7 +123,7 @@ impl<'a, T: FixedInt> FixedProduct<'a, T> {
         let Self { target, layer, weights, .. } = *self;
         with_scratch(x.len() * padded_cols(layer) / 2, |inputs| {
             let inputs = bytemuck::cast_slice_mut(inputs);
-            interleave_passes(x, inputs);
+            interleave_passes(target, x, inputs);
             let product = Multiply { target, layer, inputs, rows: first..first + out.width() };
             product.run::<Integers>(weights, &mut |inputs, rows, sums| {
                 for (input, sums) in inputs.zip(sums.chunks(TILE_ROWS)) {

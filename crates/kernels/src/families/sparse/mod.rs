@@ -23,8 +23,9 @@ use packmat_simd::Target;
 use packmat_tensor::{BlockSparse, BlockWeights};
 use pass::{PASS, Sums, TILE_ROWS};
 
+use super::passes::passes;
 use super::{Epilogue, Family, Form, InputPanel, Plan, Request, Route, Tile, Unsuited};
-use crate::ranges::{even_parts, parts};
+use crate::ranges::parts;
 use crate::scratch::with_scratch;
 use crate::{Precision, Rows};
 
@@ -56,8 +57,8 @@ impl Family for BlockSparse {
         cost(self, request.batch, rows)
     }
 
-    fn pack(&self, _: &Plan, x: Rows<'_>, panel: &mut InputPanel) -> Result<(), Unsuited> {
-        interleave_passes(x, panel.floats.resize(x.len() * padded_cols(self)));
+    fn pack(&self, plan: &Plan, x: Rows<'_>, panel: &mut InputPanel) -> Result<(), Unsuited> {
+        interleave_passes(plan.target, x, panel.floats.resize(x.len() * padded_cols(self)));
         Ok(())
     }
 
@@ -133,7 +134,7 @@ impl<T: Pod> Multiply<'_, T> {
         with_scratch(PASS * TILE_ROWS, |sums| {
             let sums = bytemuck::cast_slice_mut::<_, O::Sum>(sums);
             for rows in parts(rows, TILE_ROWS) {
-                for pass in even_parts(inputs.len() / padded, PASS) {
+                for pass in passes(target, inputs.len() / padded, PASS) {
                     let sums = &mut sums[..pass.len() * TILE_ROWS];
                     let work = Sums::<O> {
                         starts: &layer.row_starts()[rows.start / side..=rows.end.div_ceil(side)],
@@ -151,9 +152,9 @@ impl<T: Pod> Multiply<'_, T> {
 }
 
 /// For each pass, writes the first four values of each of its inputs, then the next four of each, and so on.
-fn interleave_passes<T: Pod>(x: Rows<'_, T>, out: &mut [T]) {
+fn interleave_passes<T: Pod>(target: Target, x: Rows<'_, T>, out: &mut [T]) {
     let quads = x.width().div_ceil(4);
-    for pass in even_parts(x.len(), PASS) {
+    for pass in passes(target, x.len(), PASS) {
         let out = &mut out.as_chunks_mut::<4>().0[pass.start * quads..pass.end * quads];
         for (m, input) in x.slice(pass.clone()).iter().enumerate() {
             let (whole, rest) = input.as_chunks();

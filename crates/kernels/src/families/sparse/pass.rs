@@ -8,6 +8,7 @@ use packmat_tensor::{Block, BlockSparse};
 
 use super::blocks::Operands;
 use super::row::BlockRow;
+use crate::families::passes::is_compiled;
 
 /// The most inputs that one pass over the weights serves.
 pub(super) const PASS: usize = 5;
@@ -44,6 +45,17 @@ impl<O: Operands, const M: usize> KernelFor<Count<M>> for Sums<'_, O> {
 
     #[inline(always)]
     fn run_for<S: Simd>(self, s: S) {
+        if const { is_compiled::<S>(M, PASS) } {
+            self.add_up::<S, M>(s);
+        } else {
+            unreachable!("no pass has {M} inputs");
+        }
+    }
+}
+
+impl<O: Operands> Sums<'_, O> {
+    #[inline(always)]
+    fn add_up<S: Simd, const M: usize>(self, s: S) {
         let Self { layer, starts, weights, inputs, sums } = self;
         let inputs = inputs.as_chunks::<4>().0.as_chunks::<M>().0;
         let sums = &mut sums[..M];

@@ -88,7 +88,7 @@ impl Routes {
         let Request { target, precision, batch } = request;
         let (panel_inputs, row_multiple, blanks_neighbours) = match route {
             Route::Gemv => {
-                let schedule = gemv::Schedule::new(*weights, self.geometry, target.lanes(), batch);
+                let schedule = gemv::Schedule::new(*weights, self.geometry, target, batch);
                 (batch, schedule.row_multiple(), schedule.reads_other_groups())
             }
             Route::Gemm => (gemm::panel_inputs(target), gemm::ROW_MULTIPLE, false),

@@ -81,8 +81,10 @@ impl Circumstances {
             Precision::Exact if self.converts_tables => 0.47,
             Precision::Exact => 0.54,
             Precision::Fast if self.favours_floats() && self.converts_tables => 0.58,
+            Precision::Fast if self.is_plain_avx2() => 0.43,
             Precision::Fast if self.pairs_bytes => 0.48,
             Precision::Fast => 0.32,
+            Precision::Int8 if self.is_plain_avx2() => 0.29,
             Precision::Int8 if self.pairs_bytes => 0.34,
             Precision::Int8 => 0.2,
         };

@@ -63,6 +63,11 @@ struct Gemv<'a, 't, const BITS: usize, const PLANES: usize>(Operands<'a, 't>);
 impl<const BITS: usize, const PLANES: usize> Gemv<'_, '_, BITS, PLANES> {
     const WAITS_FOR_MEMORY: bool = BITS > 2 && PLANES < MOST_PLANES;
 
+    /// Whether `S` has AVX-512, but not at the level that only Intel's cores stop at.
+    const fn may_be_a_zen<S: Simd>() -> bool {
+        S::LANES == TILE_ROWS && (S::HAS_LOOKUP128 || S::PAIRS_BYTES)
+    }
+
     /// How far ahead each of so many streams is asked for. A wrong choice here, or of the number of
     /// streams, costs up to a fifth of the speed.
     #[inline(always)]
@@ -86,10 +91,11 @@ impl<const BITS: usize, const PLANES: usize> Kernel for Gemv<'_, '_, BITS, PLANE
     #[inline(always)]
     fn run<S: Simd>(self, s: S) {
         // Where a vector is a whole tile, each is a stream of its own.
-        if const { S::LANES == TILE_ROWS && Self::WAITS_FOR_MEMORY } && self.0.core == Core::Zen3Or4
+        if const { Self::may_be_a_zen::<S>() && Self::WAITS_FOR_MEMORY }
+            && self.0.core == Core::Zen3Or4
         {
             self.call::<S, 1>(s);
-        } else if const { S::LANES == TILE_ROWS && BITS > 2 } && self.0.core == Core::Zen5 {
+        } else if const { Self::may_be_a_zen::<S>() && BITS > 2 } && self.0.core == Core::Zen5 {
             self.call::<S, 2>(s);
         } else if const { has_room_for_gemv(S::LANES, S::REGISTERS) } {
             self.call_for(s);

@@ -69,7 +69,7 @@ pub(in crate::families) struct GemvInputs {
 }
 
 pub(super) fn most_inputs(weights: &Operand<'_>, geometry: Geometry, target: Target) -> usize {
-    match Schedule::new(*weights, geometry, target.lanes(), 1).classes() {
+    match Schedule::new(*weights, geometry, target, 1).classes() {
         1 => MOST_INPUTS,
         classes => (MOST_LAID_OUT_VALUES / (classes * weights.cols)).clamp(1, MOST_INPUTS),
     }
@@ -85,7 +85,7 @@ impl GemvInputs {
     ) -> Result<(), Unsuited> {
         let Self { outliers, passes, line } = self;
         let lanes = plan.target.lanes();
-        let schedule = Schedule::new(*weights, F::GEOMETRY, lanes, plan.batch);
+        let schedule = Schedule::new(*weights, F::GEOMETRY, plan.target, plan.batch);
         let tolerance = inputs::rounding::<A, F>(lanes).map(|rounding| Tolerance {
             share: rounding.outlier_share(weights.cols.div_ceil(lanes)),
             most: most_outliers(),
@@ -111,7 +111,7 @@ pub(super) fn multiply<A: Arithmetic, F: StreamFormat>(
     epilogue: Epilogue<'_>,
 ) {
     let target = plan.target;
-    let schedule = &Schedule::new(*weights, F::GEOMETRY, target.lanes(), plan.batch);
+    let schedule = &Schedule::new(*weights, F::GEOMETRY, target, plan.batch);
     let classes =
         inputs.passes.chunks(schedule.passes().len()).take(schedule.classes().min(weights.rows));
     with_spare(|ring| {

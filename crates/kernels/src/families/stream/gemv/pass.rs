@@ -13,6 +13,7 @@ use super::microkernel::{Frames, Totals};
 use super::schedule::{PASS, Run, Streams, TILE_ROWS};
 use super::sums::Sums;
 use crate::families::Tile;
+use crate::families::passes::is_compiled;
 use crate::families::stream::arithmetic::Arithmetic;
 use crate::families::stream::operand::Operand;
 use crate::slices::CACHE_LINE;
@@ -52,7 +53,9 @@ impl<A: Arithmetic, F: StreamFormat, const M: usize> KernelFor<(A, F, Count<M>)>
     fn run_for<S: Simd>(self, s: S) {
         // Half of the registers hold sums of floats; the decoder needs the others. Integers are
         // added up frame by frame, so their totals can wait in memory.
-        if const { A::ROUNDS || TILE_ROWS * M <= S::REGISTERS / 2 } {
+        if const { !is_compiled::<S>(M, PASS) } {
+            unreachable!("no pass has {M} inputs");
+        } else if const { A::ROUNDS || TILE_ROWS * M <= S::REGISTERS / 2 } {
             all_tiles::<S, A, F, TILE_ROWS, M>(s, self)
         } else {
             all_tiles::<S, A, F, { TILE_ROWS / 2 }, M>(s, self)

@@ -3,10 +3,10 @@
 use std::ops::Range;
 
 use packmat_codecs::vector::{Frame, Geometry, four};
-use packmat_simd::Core;
+use packmat_simd::{Core, Target};
 
+use crate::families::passes::passes;
 use crate::families::stream::operand::Operand;
-use crate::ranges::even_parts;
 
 /// The most inputs that one pass over the weights serves.
 pub(in crate::families::stream) const PASS: usize = 4;
@@ -78,6 +78,7 @@ pub(in crate::families::stream) struct Schedule<'a> {
     weights: Operand<'a>,
     geometry: Geometry,
     frame: Frame,
+    target: Target,
     batch: usize,
 }
 
@@ -85,10 +86,10 @@ impl<'a> Schedule<'a> {
     pub(in crate::families::stream) fn new(
         weights: Operand<'a>,
         geometry: Geometry,
-        lanes: usize,
+        target: Target,
         batch: usize,
     ) -> Self {
-        Self { weights, geometry, frame: geometry.frame(lanes), batch }
+        Self { weights, geometry, frame: geometry.frame(target.lanes()), target, batch }
     }
 
     /// After this many rows, a row starts at the same place in a run of `len`, a power of two.
@@ -111,9 +112,9 @@ impl<'a> Schedule<'a> {
         self.weights.start(class) % self.block_alignment()
     }
 
-    /// The rows of the batch, in passes of even size.
+    /// The inputs of each pass.
     pub(super) fn passes(&self) -> impl ExactSizeIterator<Item = Range<usize>> + use<> {
-        even_parts(self.batch, PASS)
+        passes(self.target, self.batch, PASS)
     }
 
     /// A task whose rows are a multiple of this has only full tiles.
@@ -234,7 +235,8 @@ mod tests {
             let bytes = &vec![0; geometry.stream_bytes(origin + (rows - 1) * stride + cols)];
             let weights = Operand { bytes, origin, rows, cols, stride, scale: 1.0 };
             for (lanes, batch) in [(1, 1), (4, 12), (8, 4), (16, 1), (16, 9)] {
-                test(&Schedule::new(weights, geometry, lanes, batch));
+                let schedule = Schedule::new(weights, geometry, Target::default(), batch);
+                test(&Schedule { frame: geometry.frame(lanes), ..schedule });
             }
         }
     }
@@ -273,15 +275,6 @@ mod tests {
             assert!(cut_short.start == in_place.end && cut_short.end == schedule.weights.rows);
             assert!(in_place.all(|row| schedule.frame_bytes(row).end <= len));
             assert!(cut_short.is_empty() || schedule.frame_bytes(cut_short.start).end > len);
-        });
-    }
-
-    #[test]
-    fn passes_are_even_and_cover_the_batch() {
-        for_each_schedule(|schedule| {
-            assert!(schedule.passes().flatten().eq(0..schedule.batch));
-            let shortest = schedule.passes().map(|pass| pass.len()).min().unwrap();
-            assert!(schedule.passes().all(|pass| pass.len() <= PASS.min(shortest + 1)));
         });
     }
 }
