@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use packmat_benches::inputs::{activations, aligned, gaussian, mapped_copies};
 use packmat_kernels::{Engine, Precision, Product, Routing, Rows, RowsMut, Weights};
 use packmat_tensor::{DType, Encoding, bf16};
-use rand::{SeedableRng, rngs::SmallRng, seq::index::sample};
+use rand::{SeedableRng, rngs::SmallRng, seq::SliceRandom};
 
 use crate::turns::{FAMILIES, best_of, on_threads};
 
@@ -43,7 +43,8 @@ fn batches(choices: &[u32]) -> BTreeMap<usize, usize> {
 /// no weights stay in the cache.
 fn time(weights: Weights<'_>, tokens: usize) -> [f64; 2] {
     let mut rng = SmallRng::seed_from_u64(0);
-    let mut choose = || sample(&mut rng, EXPERTS, CHOSEN).into_iter().map(|expert| expert as u32);
+    let mut experts = Vec::from_iter(0..EXPERTS as u32);
+    let mut choose = || experts.partial_shuffle(&mut rng, CHOSEN).0.to_vec();
     let routings = (0..(EXPERTS / CHOSEN).div_ceil(tokens))
         .map(|_| Vec::from_iter((0..tokens).flat_map(|_| choose())));
     let routings = Vec::from_iter(routings.map(|choices| (batches(&choices), choices)));
