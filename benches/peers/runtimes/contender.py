@@ -21,7 +21,7 @@ class Quantized:
     @classmethod
     def of(cls, weights: Floats, bits: int, group: int, largest: int) -> "Quantized":
         groups = weights.reshape(len(weights), -1, group)
-        scales = np.abs(groups).max(axis=2, keepdims=True) / np.float32(largest)
+        scales = (np.abs(groups).max(axis=2, keepdims=True) / largest).astype(np.float32)
         return cls(np.rint(groups / scales).astype(np.int8), scales, bits)
 
     @property

@@ -18,7 +18,8 @@ class _Session:
 
     def __init__(self, copies: list[Quantized], threads: int) -> None:
         self._outputs = [f"y{index}" for index in range(len(copies))]
-        nodes, constants = [], []
+        nodes = []
+        constants: list[TensorProto] = []
         for output, weights in zip(self._outputs, copies, strict=True):
             operator, operands, attributes = self.node(weights)
             names = [f"{output}.{index}" for index in range(len(operands))]
