@@ -103,10 +103,6 @@ pub(super) enum Multiples {
 }
 
 impl Field {
-    pub(super) const fn new(start: usize, bits: usize, stripe: usize) -> Self {
-        Self { start, bits, stripe }
-    }
-
     #[inline(always)]
     pub(super) const fn place(self, index: usize) -> Bits {
         let per_stripe = 8 * self.stripe / self.bits;
@@ -142,7 +138,7 @@ impl Multiples {
     pub(super) const fn place(self, index: usize) -> [Bits; 2] {
         match self {
             Self::Unsigned(field) => [field.place(index), Bits::NONE],
-            Self::Signed(start) => [Field::new(start, 8, 1).place(index), Bits::NONE],
+            Self::Signed(start) => [Field { start, bits: 8, stripe: 1 }.place(index), Bits::NONE],
             Self::Centred { low, high } => [low.place(index), high.place(index)],
             Self::Sixes => {
                 let byte = 4 + index / 8 * 4 + index % 4;

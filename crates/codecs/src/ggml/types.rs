@@ -1,4 +1,16 @@
 //! The table of ggml's block types. A new one is a row here.
+//!
+//! A row lists the fields of a block in order, each with its size in bytes and under ggml's name.
+//!
+//! | Field | It holds |
+//! | --- | --- |
+//! | `qs` | A number for each value, or only its low bits. It is `ql` in `q6_k`. |
+//! | `qh`, `hmask` | The numbers' high bits |
+//! | `d`, `e` | The scale, or its exponent |
+//! | `m`, `dmin` | The offset, or the unit of the groups' offsets |
+//! | `scales` | A small integer for each group, which multiplies `d`, and perhaps one for `dmin` |
+
+use std::mem::offset_of;
 
 use super::layout::{BlockLayout, Field, Levels, Multiples, Numbers, Offsets, Scales};
 use crate::Error;
@@ -24,8 +36,9 @@ macro_rules! types {
     (
         readable {$(
             $(#[$doc:meta])+
-            $variant:ident = $id:literal, $name:literal, $len:literal values in $bytes:literal bytes,
-            groups of $group:literal: $numbers:expr, $levels:expr, $scales:expr, $offsets:expr;
+            $variant:ident = $id:literal, $name:literal, $len:literal values in groups of $group:literal,
+            { $($field:ident: $bytes:literal),+ }
+            $numbers:expr, $levels:expr, $scales:expr, $offsets:expr;
         )+}
         opaque {$(
             $opaque:ident = $opaque_id:literal, $opaque_name:literal,
@@ -68,7 +81,7 @@ macro_rules! types {
             /// The size of a block.
             pub fn block_bytes(self) -> usize {
                 match self {
-                    $(Self::$variant => $bytes,)+
+                    $(Self::$variant => $variant::LAYOUT.block_bytes,)+
                     $(Self::$opaque => $opaque_bytes,)+
                 }
             }
@@ -85,19 +98,26 @@ macro_rules! types {
         }
 
         $(
+            #[repr(C)]
             #[allow(non_camel_case_types, reason = "it is named after its variant")]
-            struct $variant;
+            struct $variant {
+                $($field: [u8; $bytes],)+
+            }
 
             impl Type for $variant {
                 const GGML: Ggml = Ggml::$variant;
-                const LAYOUT: BlockLayout = BlockLayout {
-                    block_len: $len,
-                    block_bytes: $bytes,
-                    group_len: $group,
-                    numbers: $numbers,
-                    levels: $levels,
-                    scales: $scales,
-                    offsets: $offsets,
+                #[allow(unused_variables, reason = "some kinds of scales and numbers have a fixed place")]
+                const LAYOUT: BlockLayout = {
+                    $(let $field = offset_of!(Self, $field);)+
+                    BlockLayout {
+                        block_len: $len,
+                        block_bytes: size_of::<Self>(),
+                        group_len: $group,
+                        numbers: $numbers,
+                        levels: $levels,
+                        scales: $scales,
+                        offsets: $offsets,
+                    }
                 };
             }
         )+
@@ -110,90 +130,136 @@ const NON_LINEAR: [i8; 16] =
 /// Twice the values of a float with 2 bits of exponent and 1 of mantissa.
 const FLOAT4: [i8; 16] = [0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12];
 
-// A field is its first byte, the bits of each number, and the bytes of a stripe.
 types! {
     readable {
         /// 8.5 bits: a byte for each value, and a scale for each 32.
-        Q8_0 = 8, "q8_0", 32 values in 34 bytes, groups of 32:
-            Numbers::Whole(Field::new(2, 8, 32)), Levels::Signed,
-            Scales::Half(0), Offsets::None;
+        Q8_0 = 8, "q8_0", 32 values in groups of 32,
+            { d: 2, qs: 32 }
+            Numbers::Whole(Field { start: qs, bits: 8, stripe: 32 }), Levels::Signed,
+            Scales::Half(d), Offsets::None;
         /// 6.56 bits, in blocks of 256 with a scale for each 16.
-        Q6_K = 14, "q6_k", 256 values in 210 bytes, groups of 16:
-            Numbers::Split { low: Field::new(0, 4, 64), high: Field::new(128, 2, 32) }, Levels::Above(32),
-            Scales::Multiples { unit: 208, multiples: Multiples::Signed(192) }, Offsets::None;
+        Q6_K = 14, "q6_k", 256 values in groups of 16,
+            { ql: 128, qh: 64, scales: 16, d: 2 }
+            Numbers::Split {
+                low: Field { start: ql, bits: 4, stripe: 64 },
+                high: Field { start: qh, bits: 2, stripe: 32 },
+            },
+            Levels::Above(32),
+            Scales::Multiples { unit: d, multiples: Multiples::Signed(scales) }, Offsets::None;
         /// 6 bits, with a scale and an offset for each 32.
-        Q5_1 = 7, "q5_1", 32 values in 24 bytes, groups of 32:
-            Numbers::Split { low: Field::new(8, 4, 16), high: Field::new(4, 1, 1) }, Levels::Above(0),
-            Scales::Half(0), Offsets::Half(2);
+        Q5_1 = 7, "q5_1", 32 values in groups of 32,
+            { d: 2, m: 2, qh: 4, qs: 16 }
+            Numbers::Split {
+                low: Field { start: qs, bits: 4, stripe: 16 },
+                high: Field { start: qh, bits: 1, stripe: 1 },
+            },
+            Levels::Above(0),
+            Scales::Half(d), Offsets::Half(m);
         /// 5.5 bits, in blocks of 256 with a scale and an offset for each 32.
-        Q5_K = 13, "q5_k", 256 values in 176 bytes, groups of 32:
-            Numbers::Split { low: Field::new(48, 4, 32), high: Field::new(16, 1, 32) }, Levels::Above(0),
-            Scales::Multiples { unit: 0, multiples: Multiples::Sixes }, Offsets::Multiples { unit: 2 };
+        Q5_K = 13, "q5_k", 256 values in groups of 32,
+            { d: 2, dmin: 2, scales: 12, qh: 32, qs: 128 }
+            Numbers::Split {
+                low: Field { start: qs, bits: 4, stripe: 32 },
+                high: Field { start: qh, bits: 1, stripe: 32 },
+            },
+            Levels::Above(0),
+            Scales::Multiples { unit: d, multiples: Multiples::Sixes }, Offsets::Multiples { unit: dmin };
         /// 5.5 bits, with a scale for each 32.
-        Q5_0 = 6, "q5_0", 32 values in 22 bytes, groups of 32:
-            Numbers::Split { low: Field::new(6, 4, 16), high: Field::new(2, 1, 1) }, Levels::Above(16),
-            Scales::Half(0), Offsets::None;
+        Q5_0 = 6, "q5_0", 32 values in groups of 32,
+            { d: 2, qh: 4, qs: 16 }
+            Numbers::Split {
+                low: Field { start: qs, bits: 4, stripe: 16 },
+                high: Field { start: qh, bits: 1, stripe: 1 },
+            },
+            Levels::Above(16),
+            Scales::Half(d), Offsets::None;
         /// 5 bits, with a scale and an offset for each 32.
-        Q4_1 = 3, "q4_1", 32 values in 20 bytes, groups of 32:
-            Numbers::Whole(Field::new(4, 4, 16)), Levels::Above(0),
-            Scales::Half(0), Offsets::Half(2);
+        Q4_1 = 3, "q4_1", 32 values in groups of 32,
+            { d: 2, m: 2, qs: 16 }
+            Numbers::Whole(Field { start: qs, bits: 4, stripe: 16 }), Levels::Above(0),
+            Scales::Half(d), Offsets::Half(m);
         /// 4.5 bits, in blocks of 256 with a scale and an offset for each 32.
-        Q4_K = 12, "q4_k", 256 values in 144 bytes, groups of 32:
-            Numbers::Whole(Field::new(16, 4, 32)), Levels::Above(0),
-            Scales::Multiples { unit: 0, multiples: Multiples::Sixes }, Offsets::Multiples { unit: 2 };
+        Q4_K = 12, "q4_k", 256 values in groups of 32,
+            { d: 2, dmin: 2, scales: 12, qs: 128 }
+            Numbers::Whole(Field { start: qs, bits: 4, stripe: 32 }), Levels::Above(0),
+            Scales::Multiples { unit: d, multiples: Multiples::Sixes }, Offsets::Multiples { unit: dmin };
         /// 4.5 bits, with a scale for each 32.
-        Q4_0 = 2, "q4_0", 32 values in 18 bytes, groups of 32:
-            Numbers::Whole(Field::new(2, 4, 16)), Levels::Above(8),
-            Scales::Half(0), Offsets::None;
+        Q4_0 = 2, "q4_0", 32 values in groups of 32,
+            { d: 2, qs: 16 }
+            Numbers::Whole(Field { start: qs, bits: 4, stripe: 16 }), Levels::Above(8),
+            Scales::Half(d), Offsets::None;
         /// 4.5 bits, with levels that are closer together near zero and a scale for each 32.
-        IQ4_NL = 20, "iq4_nl", 32 values in 18 bytes, groups of 32:
-            Numbers::Whole(Field::new(2, 4, 16)), Levels::Table(&NON_LINEAR),
-            Scales::Half(0), Offsets::None;
+        IQ4_NL = 20, "iq4_nl", 32 values in groups of 32,
+            { d: 2, qs: 16 }
+            Numbers::Whole(Field { start: qs, bits: 4, stripe: 16 }), Levels::Table(&NON_LINEAR),
+            Scales::Half(d), Offsets::None;
         /// 4.5 bits: 4-bit floats, in blocks of 64 with an 8-bit float as the scale of each 16.
-        NVFP4 = 40, "nvfp4", 64 values in 36 bytes, groups of 16:
-            Numbers::Whole(Field::new(4, 4, 8)), Levels::Table(&FLOAT4),
+        NVFP4 = 40, "nvfp4", 64 values in groups of 16,
+            { d: 4, qs: 32 }
+            Numbers::Whole(Field { start: qs, bits: 4, stripe: 8 }), Levels::Table(&FLOAT4),
             Scales::SmallFloats, Offsets::None;
         /// 4.25 bits: the levels of `iq4_nl`, in blocks of 256 with a scale for each 32.
-        IQ4_XS = 23, "iq4_xs", 256 values in 136 bytes, groups of 32:
-            Numbers::Whole(Field::new(8, 4, 16)), Levels::Table(&NON_LINEAR),
+        IQ4_XS = 23, "iq4_xs", 256 values in groups of 32,
+            { d: 2, scales_h: 2, scales_l: 4, qs: 128 }
+            Numbers::Whole(Field { start: qs, bits: 4, stripe: 16 }), Levels::Table(&NON_LINEAR),
             Scales::Multiples {
-                unit: 0,
-                multiples: Multiples::Centred { low: Field::new(4, 4, 1), high: Field::new(2, 2, 1) },
+                unit: d,
+                multiples: Multiples::Centred {
+                    low: Field { start: scales_l, bits: 4, stripe: 1 },
+                    high: Field { start: scales_h, bits: 2, stripe: 1 },
+                },
             },
             Offsets::None;
         /// 4.25 bits: 4-bit floats, with a power of two as the scale of each 32.
-        MXFP4 = 39, "mxfp4", 32 values in 17 bytes, groups of 32:
-            Numbers::Whole(Field::new(1, 4, 16)), Levels::Table(&FLOAT4),
+        MXFP4 = 39, "mxfp4", 32 values in groups of 32,
+            { e: 1, qs: 16 }
+            Numbers::Whole(Field { start: qs, bits: 4, stripe: 16 }), Levels::Table(&FLOAT4),
             Scales::PowerOfTwo, Offsets::None;
         /// 3.44 bits, in blocks of 256 with a scale for each 16.
-        Q3_K = 11, "q3_k", 256 values in 110 bytes, groups of 16:
-            Numbers::Split { low: Field::new(32, 2, 32), high: Field::new(0, 1, 32) }, Levels::Above(4),
+        Q3_K = 11, "q3_k", 256 values in groups of 16,
+            { hmask: 32, qs: 64, scales_l: 8, scales_h: 4, d: 2 }
+            Numbers::Split {
+                low: Field { start: qs, bits: 2, stripe: 32 },
+                high: Field { start: hmask, bits: 1, stripe: 32 },
+            },
+            Levels::Above(4),
             Scales::Multiples {
-                unit: 108,
-                multiples: Multiples::Centred { low: Field::new(96, 4, 8), high: Field::new(104, 2, 4) },
+                unit: d,
+                multiples: Multiples::Centred {
+                    low: Field { start: scales_l, bits: 4, stripe: 8 },
+                    high: Field { start: scales_h, bits: 2, stripe: 4 },
+                },
             },
             Offsets::None;
         /// 2.63 bits, in blocks of 256 with a scale and an offset for each 16.
-        Q2_K = 10, "q2_k", 256 values in 84 bytes, groups of 16:
-            Numbers::Whole(Field::new(16, 2, 32)), Levels::Above(0),
-            Scales::Multiples { unit: 80, multiples: Multiples::Unsigned(Field::new(0, 4, 16)) },
-            Offsets::Multiples { unit: 82 };
+        Q2_K = 10, "q2_k", 256 values in groups of 16,
+            { scales: 16, qs: 64, d: 2, dmin: 2 }
+            Numbers::Whole(Field { start: qs, bits: 2, stripe: 32 }), Levels::Above(0),
+            Scales::Multiples {
+                unit: d,
+                multiples: Multiples::Unsigned(Field { start: scales, bits: 4, stripe: 16 }),
+            },
+            Offsets::Multiples { unit: dmin };
         /// 2.25 bits, with a scale for each 64.
-        Q2_0 = 42, "q2_0", 64 values in 18 bytes, groups of 32:
-            Numbers::Whole(Field::new(2, 2, 1)), Levels::Above(1),
-            Scales::Half(0), Offsets::None;
+        Q2_0 = 42, "q2_0", 64 values in groups of 32,
+            { d: 2, qs: 16 }
+            Numbers::Whole(Field { start: qs, bits: 2, stripe: 1 }), Levels::Above(1),
+            Scales::Half(d), Offsets::None;
         /// 2.06 bits for ternary weights, with a scale for each 256.
-        TQ2_0 = 35, "tq2_0", 256 values in 66 bytes, groups of 32:
-            Numbers::Whole(Field::new(0, 2, 32)), Levels::Above(1),
-            Scales::Half(64), Offsets::None;
+        TQ2_0 = 35, "tq2_0", 256 values in groups of 32,
+            { qs: 64, d: 2 }
+            Numbers::Whole(Field { start: qs, bits: 2, stripe: 32 }), Levels::Above(1),
+            Scales::Half(d), Offsets::None;
         /// 1.69 bits for ternary weights, with a scale for each 256.
-        TQ1_0 = 34, "tq1_0", 256 values in 54 bytes, groups of 32:
+        TQ1_0 = 34, "tq1_0", 256 values in groups of 32,
+            { qs: 48, qh: 4, d: 2 }
             Numbers::Ternary, Levels::Above(1),
-            Scales::Half(52), Offsets::None;
+            Scales::Half(d), Offsets::None;
         /// 1.13 bits: a sign for each value, and a scale for each 128.
-        Q1_0 = 41, "q1_0", 128 values in 18 bytes, groups of 32:
-            Numbers::Whole(Field::new(2, 1, 1)), Levels::Signs,
-            Scales::Half(0), Offsets::None;
+        Q1_0 = 41, "q1_0", 128 values in groups of 32,
+            { d: 2, qs: 16 }
+            Numbers::Whole(Field { start: qs, bits: 1, stripe: 1 }), Levels::Signs,
+            Scales::Half(d), Offsets::None;
     }
     // The first two are ggml's types for activations. The others index large tables of lattice points.
     opaque {
