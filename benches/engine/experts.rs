@@ -24,7 +24,8 @@ fn stack(codec: Encoding) -> (DType, Vec<u8>) {
     let Ok(matrix) = expert.trellis() else {
         return (expert.dtype(), expert.stored().unwrap().repeat(EXPERTS));
     };
-    let numbers = (0..matrix.geometry().tiles()).flat_map(|tile| matrix.lines(tile).as_flattened());
+    let numbers =
+        (0..matrix.geometry().bundles()).flat_map(|bundle| matrix.lines(bundle).as_flattened());
     let scales = bf16::ONE.to_le_bytes().repeat(EXPERTS * ROWS + COLS);
     (expert.dtype(), [Vec::from_iter(numbers.copied()).repeat(EXPERTS), scales].concat())
 }

@@ -7,7 +7,7 @@ use half::{bf16, f16};
 use packmat_simd::{Kernel, Simd, Target};
 
 use super::layout::{Halves, KeptRecord};
-use super::{Line, MIDDLE, Reader, SEQUENCES, TILE_ROWS, TrellisGeometry, read_steps, transform};
+use super::{BUNDLE_ROWS, Line, MIDDLE, Reader, SEQUENCES, TrellisGeometry, read_steps, transform};
 use crate::Error;
 
 /// The parts of a matrix's bytes. Any numbers and scales in them decode without a panic.
@@ -20,7 +20,7 @@ pub struct TrellisMatrix<'a> {
     kept: &'a [KeptRecord],
 }
 
-/// What a tile has for each of its rows, besides the numbers.
+/// What a bundle has for each of its rows, besides the numbers.
 #[derive(Clone, Copy)]
 pub struct RowData<'a> {
     scales: &'a Halves,
@@ -58,17 +58,17 @@ impl<'a> TrellisMatrix<'a> {
         self.geometry
     }
 
-    /// The numbers of a tile.
+    /// The numbers of a bundle.
     #[inline(always)]
-    pub fn lines(&self, tile: usize) -> &'a [Line] {
-        let len = self.geometry.tile_lines();
-        &self.lines[tile * len..][..len]
+    pub fn lines(&self, bundle: usize) -> &'a [Line] {
+        let len = self.geometry.bundle_lines();
+        &self.lines[bundle * len..][..len]
     }
 
-    /// The rest of a tile.
+    /// The rest of a bundle.
     #[inline(always)]
-    pub fn row_data(&self, tile: usize) -> RowData<'a> {
-        let halves = &self.row_data[tile * (1 + self.kept.len())..];
+    pub fn row_data(&self, bundle: usize) -> RowData<'a> {
+        let halves = &self.row_data[bundle * (1 + self.kept.len())..];
         RowData { scales: &halves[0], kept: &halves[1..][..self.kept.len()] }
     }
 
@@ -182,10 +182,10 @@ impl Kernel for Decode<'_> {
         let mut weights = vec![0.0; geometry.padded_cols()];
         let first_row = range.start / cols;
         for row in first_row..range.end.div_ceil(cols) {
-            let tile = row / TILE_ROWS;
+            let bundle = row / BUNDLE_ROWS;
             if row == first_row || row % S::LANES == 0 {
                 let strip = row / S::LANES;
-                read_steps(s, codec, &mut Reader::new(s), matrix.lines(tile), strip, &mut levels);
+                read_steps(s, codec, &mut Reader::new(s), matrix.lines(bundle), strip, &mut levels);
             }
             levels_of_row(levels.as_flattened(), row % S::LANES, &mut weights);
             transform::backward(
@@ -214,8 +214,8 @@ fn levels_of_row<V: bytemuck::Pod>(steps: &[V], lane: usize, out: &mut [f32]) {
 
 #[inline(always)]
 fn scale_and_add_kept(matrix: &TrellisMatrix<'_>, row: usize, weights: &mut [f32]) {
-    let data = matrix.row_data(row / TILE_ROWS);
-    let of_this_row = |halves: &Halves| halves.as_chunks().0[row % TILE_ROWS];
+    let data = matrix.row_data(row / BUNDLE_ROWS);
+    let of_this_row = |halves: &Halves| halves.as_chunks().0[row % BUNDLE_ROWS];
     let scale = bf16::from_le_bytes(of_this_row(data.scales)).to_f32();
     for weight in &mut *weights {
         *weight *= scale;

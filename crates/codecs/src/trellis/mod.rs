@@ -26,7 +26,7 @@ use std::fmt;
 
 pub use encode::{BandEncoder, Columns, EncodedBand, LARGEST_WEIGHT, Survey};
 pub use layout::{
-    BLOCK_COLS, GROUP_STEPS, LINE_BYTES, Line, MOST_COLS, SEQUENCES, TILE_ROWS, TrellisGeometry,
+    BLOCK_COLS, BUNDLE_ROWS, GROUP_STEPS, LINE_BYTES, Line, MOST_COLS, SEQUENCES, TrellisGeometry,
 };
 pub use levels::MIDDLE;
 pub use matrix::{RowData, TrellisMatrix};

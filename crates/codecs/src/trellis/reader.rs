@@ -1,4 +1,4 @@
-//! Turning a tile's lines into levels, a vector at a time.
+//! Turning a bundle's lines into levels, a vector at a time.
 //!
 //! Each byte of a vector follows one sequence. Its numbers are a stream of bits, the highest
 //! first, that goes on at the same place of the next line:
@@ -31,7 +31,7 @@ pub trait WithBits {
     fn call<const BITS: usize>(self) -> Self::Output;
 }
 
-/// The state of the sequences of one *strip*: as many rows of a tile as a vector has lanes.
+/// The state of the sequences of one vector of a bundle, whose lanes are rows.
 #[derive(Clone, Copy)]
 pub struct Reader<S: Simd> {
     /// Whether the even and the odd steps are negated, as far as that is known.
@@ -39,7 +39,7 @@ pub struct Reader<S: Simd> {
 }
 
 impl<S: Simd> Reader<S> {
-    /// At the start of a tile.
+    /// At the start of a bundle.
     #[inline(always)]
     pub fn new(s: S) -> Self {
         Self { negated: [s.splat_u8(0); 2] }
@@ -51,13 +51,13 @@ impl<S: Simd> Reader<S> {
         &mut self,
         s: S,
         group: &[Line; BITS],
-        strip: usize,
+        vector: usize,
         step: usize,
     ) -> S::Int {
         if const { BITS >= 4 && !S::HAS_LOOKUP128 } {
-            self.read_and_negate(s, group, strip, step)
+            self.read_and_negate(s, group, vector, step)
         } else {
-            self.read_by_index(s, group, strip, step)
+            self.read_by_index(s, group, vector, step)
         }
     }
 
@@ -67,11 +67,11 @@ impl<S: Simd> Reader<S> {
         &mut self,
         s: S,
         group: &[Line; BITS],
-        strip: usize,
+        vector: usize,
         step: usize,
     ) -> S::Int {
         let above = s.splat_u8(1 << BITS);
-        let window = bits_through(s, group, strip, step, BITS + usize::from(step > 0));
+        let window = bits_through(s, group, vector, step, BITS + usize::from(step > 0));
         // The number before a group's first has been counted by its own group, below.
         let index = match step {
             0 => s.select(above, self.negated[0], window),
@@ -95,11 +95,11 @@ impl<S: Simd> Reader<S> {
         &mut self,
         s: S,
         group: &[Line; BITS],
-        strip: usize,
+        vector: usize,
         step: usize,
     ) -> S::Int {
         const NEGATION_IF_ODD: [u8; 16] = bytemuck::must_cast([[0, NEGATION]; 8]);
-        let number = number_of(s, group, strip, step);
+        let number = number_of(s, group, vector, step);
         let next = &mut self.negated[(step + 1) % 2];
         let level = if const { BITS == 4 } {
             *next = s.xor(*next, s.lookup(s.table(&NEGATION_IF_ODD), number));
@@ -117,10 +117,10 @@ impl<S: Simd> Reader<S> {
 fn number_of<S: Simd, const BITS: usize>(
     s: S,
     group: &[Line; BITS],
-    strip: usize,
+    vector: usize,
     step: usize,
 ) -> S::Int {
-    let ([low, high], in_low) = parts_through(s, group, strip, step);
+    let ([low, high], in_low) = parts_through(s, group, vector, step);
     let low = s.and(low, s.splat_u8((1 << in_low.min(BITS)) - 1));
     if BITS <= in_low {
         low
@@ -135,11 +135,11 @@ fn number_of<S: Simd, const BITS: usize>(
 fn bits_through<S: Simd, const BITS: usize>(
     s: S,
     group: &[Line; BITS],
-    strip: usize,
+    vector: usize,
     step: usize,
     len: usize,
 ) -> S::Int {
-    let ([low, high], in_low) = parts_through(s, group, strip, step);
+    let ([low, high], in_low) = parts_through(s, group, vector, step);
     if len <= in_low { low } else { s.select(s.splat_u8((1 << in_low) - 1), low, high) }
 }
 
@@ -149,53 +149,53 @@ fn bits_through<S: Simd, const BITS: usize>(
 fn parts_through<S: Simd, const BITS: usize>(
     s: S,
     group: &[Line; BITS],
-    strip: usize,
+    vector: usize,
     step: usize,
 ) -> ([S::Int; 2], usize) {
     let end = (step + 1) * BITS;
     let line = (end - 1) / 8;
     let in_this_line = end - 8 * line;
-    let offset = strip * size_of::<S::Int>() % LINE_BYTES;
+    let offset = vector * size_of::<S::Int>() % LINE_BYTES;
     let low = s.shr_u32(s.load_int(&group[line][offset..]), 8 - in_this_line as u8);
     let high = s.shl_u32(s.load_int(&group[line.saturating_sub(1)][offset..]), in_this_line as u8);
     ([low, high], in_this_line)
 }
 
-/// Reads on in one strip, through the whole groups of `lines`. The levels of each step go to
-/// `out[step][strip % STRIPS]`.
+/// Reads on in one vector, through the whole groups of `lines`. The levels of each step go to
+/// `out[step][vector % VECTORS]`.
 #[inline(always)]
-pub fn read_steps<S: Simd, const STRIPS: usize>(
+pub fn read_steps<S: Simd, const VECTORS: usize>(
     s: S,
     codec: Trellis,
     reader: &mut Reader<S>,
     lines: &[Line],
-    strip: usize,
-    out: &mut [[S::Int; STRIPS]],
+    vector: usize,
+    out: &mut [[S::Int; VECTORS]],
 ) {
-    struct ReadSteps<'a, S: Simd, const STRIPS: usize> {
+    struct ReadSteps<'a, S: Simd, const VECTORS: usize> {
         s: S,
         reader: Reader<S>,
         lines: &'a [Line],
-        strip: usize,
-        out: &'a mut [[S::Int; STRIPS]],
+        vector: usize,
+        out: &'a mut [[S::Int; VECTORS]],
     }
 
-    impl<S: Simd, const STRIPS: usize> WithBits for ReadSteps<'_, S, STRIPS> {
+    impl<S: Simd, const VECTORS: usize> WithBits for ReadSteps<'_, S, VECTORS> {
         type Output = Reader<S>;
 
         #[inline(always)]
         fn call<const BITS: usize>(self) -> Reader<S> {
-            let Self { s, mut reader, lines, strip, out } = self;
+            let Self { s, mut reader, lines, vector, out } = self;
             let groups = lines.as_chunks::<BITS>().0;
             for (group, out) in groups.iter().zip(out.as_chunks_mut::<GROUP_STEPS>().0) {
                 unrolled::<GROUP_STEPS>(
                     #[inline(always)]
-                    |step| out[step][strip % STRIPS] = reader.read(s, group, strip, step),
+                    |step| out[step][vector % VECTORS] = reader.read(s, group, vector, step),
                 );
             }
             reader
         }
     }
 
-    *reader = codec.with_bits(ReadSteps { s, reader: *reader, lines, strip, out });
+    *reader = codec.with_bits(ReadSteps { s, reader: *reader, lines, vector, out });
 }

@@ -46,10 +46,10 @@ impl<'a> Parts<'a> {
         bytes: &'a [u8],
     ) -> Self {
         let bits = codec.bits();
-        let tiles = rows.div_ceil(16);
+        let bundles = rows.div_ceil(16);
         let padded_cols = cols.div_ceil(64) * 64;
-        let (numbers, rest) = bytes.split_at(tiles * (padded_cols * bits / 32) * 64);
-        let (row_data, rest) = rest.split_at(tiles * (1 + kept) * 16 * 2);
+        let (numbers, rest) = bytes.split_at(bundles * (padded_cols * bits / 32) * 64);
+        let (row_data, rest) = rest.split_at(bundles * (1 + kept) * 16 * 2);
         let (column_scales, kept_columns) = rest.split_at(padded_cols * 2);
         assert_eq!(kept_columns.len(), kept * 8);
         Self { bits, padded_cols, kept, numbers, row_data, column_scales, kept_columns }
@@ -58,11 +58,11 @@ impl<'a> Parts<'a> {
     /// Steps 1 and 2.
     pub(crate) fn levels(&self, row: usize) -> Vec<f64> {
         let lines = self.padded_cols * self.bits / 32;
-        let tile = &self.numbers[row / 16 * lines * 64..][..lines * 64];
+        let bundle = &self.numbers[row / 16 * lines * 64..][..lines * 64];
         let sorted = sorted_levels(self.bits);
         let mut levels = Vec::new();
         for sequence in 0..4 {
-            let bytes = tile.chunks(64).map(|line| line[4 * (row % 16) + sequence]);
+            let bytes = bundle.chunks(64).map(|line| line[4 * (row % 16) + sequence]);
             let stream: Vec<u8> =
                 bytes.flat_map(|byte| (0..8).rev().map(move |bit| byte >> bit & 1)).collect();
             let mut numbers = Vec::new();
@@ -76,7 +76,7 @@ impl<'a> Parts<'a> {
         levels
     }
 
-    /// The row's entry in the `index`th sixteen of its tile's row data.
+    /// The row's entry in the `index`th sixteen of its bundle's row data.
     fn half(&self, row: usize, index: usize) -> [u8; 2] {
         self.row_data.as_chunks().0[(row / 16 * (1 + self.kept) + index) * 16 + row % 16]
     }

@@ -73,13 +73,13 @@ impl Coded {
     /// Any numbers, with scales of either sign, and three kept columns.
     fn random(codec: Trellis, rows: usize, cols: usize) -> Self {
         let mut rng = SmallRng::seed_from_u64(cols as u64);
-        let tiles = rows.div_ceil(16);
+        let bundles = rows.div_ceil(16);
         let padded_cols = cols.next_multiple_of(64);
         let kept = [0, cols / 2, cols - 1];
         let mut bytes: Vec<u8> =
-            (0..tiles * 2 * padded_cols * codec.bits()).map(|_| rng.random()).collect();
+            (0..bundles * 2 * padded_cols * codec.bits()).map(|_| rng.random()).collect();
         let mut real = || rng.random_range(-2.0..2.0);
-        for _ in 0..tiles {
+        for _ in 0..bundles {
             bytes.extend((0..16).flat_map(|_| bf16::from_f32(real() / 512.0).to_le_bytes()));
             bytes.extend((0..16 * kept.len()).flat_map(|_| f16::from_f32(real()).to_le_bytes()));
         }

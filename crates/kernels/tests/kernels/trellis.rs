@@ -14,10 +14,10 @@ pub(crate) fn random_bytes(codec: Trellis, rows: usize, cols: usize) -> (Trellis
     let mut rng = SmallRng::seed_from_u64(rows as u64);
     let kept = [0, cols - 1];
     let geometry = TrellisGeometry { codec, rows, cols, kept: kept.len() };
-    let mut bytes = vec![0; geometry.tiles() * geometry.tile_lines() * 64];
+    let mut bytes = vec![0; geometry.bundles() * geometry.bundle_lines() * 64];
     rng.fill(&mut bytes[..]);
     let mut scale = || rng.random_range(0.5..1.0) * if rng.random() { 1.0 } else { -1.0 };
-    for _ in 0..geometry.tiles() {
+    for _ in 0..geometry.bundles() {
         bytes.extend((0..16).flat_map(|_| bf16::from_f32(scale() / 512.0).to_le_bytes()));
         bytes.extend((0..16 * kept.len()).flat_map(|_| f16::from_f32(scale()).to_le_bytes()));
     }

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use packmat_codecs::feedback::Feedback;
 use packmat_codecs::trellis::{
-    BLOCK_COLS, BandEncoder, Columns, EncodedBand, MOST_COLS, Survey, TILE_ROWS, TrellisGeometry,
+    BLOCK_COLS, BUNDLE_ROWS, BandEncoder, Columns, EncodedBand, MOST_COLS, Survey, TrellisGeometry,
     TrellisMatrix,
 };
 use rayon::prelude::*;
@@ -113,8 +113,8 @@ impl<'a> TrellisPlan<'a> {
         let encoder = BandEncoder { codec, columns: &self.columns, feedback: None };
         let weights = runs.iter().map(|run| read(self.entry, run.clone()));
         let weights = weights.collect::<Result<Vec<_>, _>>()?.concat();
-        let tiles = weights.par_chunks(TILE_ROWS * cols);
-        let decoded = tiles.map(|tile| Ok(self.encode_and_decode(&encoder, tile)?.1));
+        let bundles = weights.par_chunks(BUNDLE_ROWS * cols);
+        let decoded = bundles.map(|bundle| Ok(self.encode_and_decode(&encoder, bundle)?.1));
         let mut decoded = decoded.collect::<Result<Vec<_>, Error>>()?.into_iter().flatten();
         Ok(runs.iter().map(|run| decoded.by_ref().take(run.len()).collect()).collect())
     }
@@ -160,7 +160,7 @@ fn read(entry: &Entry, range: Range<usize>) -> Result<Vec<f32>, Error> {
 pub(super) fn misfit(shape: &Shape) -> Option<Misfit> {
     let [rows, cols] = shape.rows_and_cols();
     let padded =
-        rows.next_multiple_of(TILE_ROWS) as u128 * cols.next_multiple_of(BLOCK_COLS) as u128;
+        rows.next_multiple_of(BUNDLE_ROWS) as u128 * cols.next_multiple_of(BLOCK_COLS) as u128;
     if cols > MOST_COLS {
         return Some(Misfit::LongRows);
     }

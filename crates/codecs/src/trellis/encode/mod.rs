@@ -19,7 +19,7 @@ use packmat_simd::Target;
 
 pub use self::columns::{Columns, LARGEST_WEIGHT, Survey};
 use super::levels::{self, Levels};
-use super::{LINE_BYTES, Line, SEQUENCES, TILE_ROWS, Trellis, TrellisGeometry, transform};
+use super::{BUNDLE_ROWS, LINE_BYTES, Line, SEQUENCES, Trellis, TrellisGeometry, transform};
 use crate::feedback::{Feedback, SIDE, Square};
 
 /// Encodes the rows of one matrix. The bytes are the same on every target.
@@ -32,7 +32,7 @@ pub struct BandEncoder<'a> {
     pub feedback: Option<&'a Feedback>,
 }
 
-/// Some whole tiles' share of the first two parts of a matrix's bytes.
+/// Some whole bundles' share of the first two parts of a matrix's bytes.
 pub struct EncodedBand {
     /// The lines.
     pub numbers: Vec<u8>,
@@ -53,17 +53,19 @@ impl BandEncoder<'_> {
         let scales = scale_rows(&mut weights, levels);
         let chosen = search::run(target, levels, feedback, &weights, geometry.rows);
 
-        let mut numbers = vec![[0; LINE_BYTES]; geometry.tiles() * geometry.tile_lines()];
-        for (tile, lines) in numbers.chunks_mut(geometry.tile_lines()).enumerate() {
-            write_numbers(geometry, &chosen, tile * TILE_ROWS, lines);
+        let mut numbers = vec![[0; LINE_BYTES]; geometry.bundles() * geometry.bundle_lines()];
+        for (bundle, lines) in numbers.chunks_mut(geometry.bundle_lines()).enumerate() {
+            write_numbers(geometry, &chosen, bundle * BUNDLE_ROWS, lines);
         }
         let mut row_data = Vec::new();
-        for (rows, scales) in rows.chunks(TILE_ROWS * columns.len()).zip(scales.chunks(TILE_ROWS)) {
+        for (rows, scales) in
+            rows.chunks(BUNDLE_ROWS * columns.len()).zip(scales.chunks(BUNDLE_ROWS))
+        {
             row_data.extend(scales.iter().flat_map(|scale| scale.to_le_bytes()));
             for kept in columns.kept() {
                 let weight = |row| rows.get(row * columns.len() + kept.col).unwrap_or(&0.0);
                 let half = |row| f16::from_f32_const(weight(row) / kept.factor).to_le_bytes();
-                row_data.extend((0..TILE_ROWS).flat_map(half));
+                row_data.extend((0..BUNDLE_ROWS).flat_map(half));
             }
         }
         EncodedBand { numbers: numbers.into_flattened(), row_data }
@@ -96,7 +98,7 @@ fn scale_rows(weights: &mut [Square], levels: &Levels) -> [bf16; SIDE] {
     scales
 }
 
-/// Writes the numbers of one tile. `chosen` has the levels of the band's rows for each column.
+/// Writes the numbers of one bundle. `chosen` has the levels of the band's rows for each column.
 fn write_numbers(
     geometry: TrellisGeometry,
     chosen: &[[u8; SIDE]],
@@ -110,7 +112,7 @@ fn write_numbers(
         number_of_level[usize::from(level)] = (index % levels.numbers()) as u16;
     }
     for (sequence, columns) in chosen.chunks(geometry.steps()).enumerate() {
-        for row in 0..TILE_ROWS.min(geometry.rows - first_row) {
+        for row in 0..BUNDLE_ROWS.min(geometry.rows - first_row) {
             let mut pending = 0u16;
             for (step, column) in columns.iter().enumerate() {
                 pending = pending << bits | number_of_level[usize::from(column[first_row + row])];

@@ -3,7 +3,7 @@
 
 use std::ops::Range;
 
-use packmat_codecs::trellis::{GROUP_STEPS, LINE_BYTES, Line, Reader, TILE_ROWS, read_steps};
+use packmat_codecs::trellis::{BUNDLE_ROWS, GROUP_STEPS, LINE_BYTES, Line, Reader, read_steps};
 use packmat_simd::{Extras, Kernel, Simd};
 
 use super::inputs::{CHUNK_STEPS, Chunk};
@@ -60,7 +60,7 @@ impl WithVectors for Gemm<'_, '_> {
         let chunk_lines = CHUNK_STEPS * step_bytes / LINE_BYTES;
         let chunk_count = geometry.steps().div_ceil(CHUNK_STEPS);
 
-        for pass in Pass::<VECTORS>::all::<S>(weights.tiles(&tile.rows)) {
+        for pass in Pass::<VECTORS>::all::<S>(weights.bundles(&tile.rows)) {
             prefetch_row_data(s, matrix, &pass);
             totals.fill([s.splat(0.0); VECTORS]);
             let mut readers = [Reader::new(s); VECTORS];
@@ -73,7 +73,7 @@ impl WithVectors for Gemm<'_, '_> {
                     upcoming[vector] = if chunk + 1 < chunk_count {
                         &lines[chunk_lines..]
                     } else {
-                        matrix.lines(pass.next_source(vector).min(geometry.tiles() - 1))
+                        matrix.lines(pass.next_source(vector).min(geometry.bundles() - 1))
                     };
                 }
                 let mut panel = Panel { levels, upcoming, step_bytes, next_fetched: 0 };
@@ -153,7 +153,7 @@ impl<S: Simd, const VECTORS: usize> Panel<'_, S, VECTORS> {
                 #[inline(always)]
                 |which| {
                     let ahead = 2 * pair + which;
-                    for source in fetched.iter().take(VECTORS * S::LANES / TILE_ROWS) {
+                    for source in fetched.iter().take(VECTORS * S::LANES / BUNDLE_ROWS) {
                         s.prefetch_far(source, ahead * self.step_bytes);
                     }
                     levels[which]

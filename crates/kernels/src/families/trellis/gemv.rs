@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::atomic::{Ordering, compiler_fence};
 
-use packmat_codecs::trellis::{GROUP_STEPS, Line, Reader, TILE_ROWS, WithBits};
+use packmat_codecs::trellis::{BUNDLE_ROWS, GROUP_STEPS, Line, Reader, WithBits};
 use packmat_simd::{Core, Extras, Kernel, Simd, Target, unrolled};
 
 use super::TrellisRows;
@@ -65,7 +65,7 @@ impl<const BITS: usize, const PLANES: usize> Gemv<'_, '_, BITS, PLANES> {
 
     /// Whether `S` has AVX-512, but not at the level that only Intel's cores stop at.
     const fn may_be_a_zen<S: Simd>() -> bool {
-        S::LANES == TILE_ROWS && (S::HAS_LOOKUP128 || S::PAIRS_BYTES)
+        S::LANES == BUNDLE_ROWS && (S::HAS_LOOKUP128 || S::PAIRS_BYTES)
     }
 
     /// How far ahead each of so many streams is asked for. A wrong choice here, or of the number of
@@ -74,7 +74,7 @@ impl<const BITS: usize, const PLANES: usize> Gemv<'_, '_, BITS, PLANES> {
     fn prefetch_bytes<S: Simd>(&self, streams: usize) -> usize {
         match self.0.core {
             // Zen 3, which has no wider vectors, needs requests far ahead.
-            Core::Zen3Or4 if S::LANES < TILE_ROWS => 3072,
+            Core::Zen3Or4 if S::LANES < BUNDLE_ROWS => 3072,
             // Zen 4's own prefetcher does best with one stream, and with requests only just ahead.
             Core::Zen3Or4 if Self::WAITS_FOR_MEMORY => 256,
             // It does best with two streams, and with this much on its way in all.
@@ -90,7 +90,7 @@ impl<const BITS: usize, const PLANES: usize> Kernel for Gemv<'_, '_, BITS, PLANE
 
     #[inline(always)]
     fn run<S: Simd>(self, s: S) {
-        // Where a vector is a whole tile, each is a stream of its own.
+        // Where a vector is a whole bundle, each is a stream of its own.
         if const { Self::may_be_a_zen::<S>() && Self::WAITS_FOR_MEMORY }
             && self.0.core == Core::Zen3Or4
         {
@@ -106,11 +106,11 @@ impl<const BITS: usize, const PLANES: usize> Kernel for Gemv<'_, '_, BITS, PLANE
 impl<const BITS: usize, const PLANES: usize> WithVectors for Gemv<'_, '_, BITS, PLANES> {
     #[inline(always)]
     fn call<S: Simd, const VECTORS: usize>(self, s: S) {
-        let prefetch_bytes = self.prefetch_bytes::<S>(VECTORS * S::LANES / TILE_ROWS);
+        let prefetch_bytes = self.prefetch_bytes::<S>(VECTORS * S::LANES / BUNDLE_ROWS);
         let Operands { weights, inputs, tile, .. } = self.0;
         let matrix = &weights.matrix;
         let groups = matrix.geometry().steps() / GROUP_STEPS;
-        for pass in Pass::<VECTORS>::all::<S>(weights.tiles(&tile.rows)) {
+        for pass in Pass::<VECTORS>::all::<S>(weights.bundles(&tile.rows)) {
             prefetch_row_data(s, matrix, &pass);
             let mut sources: [&[[Line; BITS]]; VECTORS] = [&[]; VECTORS];
             for vector in 0..VECTORS {
@@ -160,7 +160,7 @@ impl<S: Simd, const VECTORS: usize, const BITS: usize> Streams<'_, S, VECTORS, B
         let line = step * BITS / 8;
         let bit = step * BITS % 8;
         if bit < BITS {
-            for source in self.sources.iter().step_by(TILE_ROWS / S::LANES) {
+            for source in self.sources.iter().step_by(BUNDLE_ROWS / S::LANES) {
                 s.prefetch(&source[group][line], self.prefetch_bytes);
             }
             // Or the compiler gathers a group's requests into one burst, which stalls the core.

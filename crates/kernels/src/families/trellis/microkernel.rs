@@ -1,11 +1,11 @@
 //! The microkernel, and the rows that it takes at once.
 //!
 //! A *pass* takes several vectors of rows, so that they share each broadcast input and hide each other's
-//! latencies: up to four of the matrix's tiles with 16 lanes, and one tile with fewer.
+//! latencies: up to four bundles of 16 interleaved rows with 16 lanes, and one with fewer.
 
 use std::ops::Range;
 
-use packmat_codecs::trellis::TILE_ROWS;
+use packmat_codecs::trellis::BUNDLE_ROWS;
 use packmat_simd::{Simd, unrolled};
 
 use super::inputs::Chunk;
@@ -13,7 +13,7 @@ use crate::families::byte_matrices;
 
 /// The most rows in a pass.
 pub(super) const fn pass_rows(lanes: usize) -> usize {
-    if lanes == TILE_ROWS { 4 * TILE_ROWS } else { TILE_ROWS }
+    if lanes == BUNDLE_ROWS { 4 * BUNDLE_ROWS } else { BUNDLE_ROWS }
 }
 
 /// Work that is compiled for the number of vectors in a pass.
@@ -35,46 +35,46 @@ pub(super) trait WithVectors {
     }
 }
 
-/// The tile of each vector, unless there was none left for it.
+/// The bundle of each vector, unless there was none left for it.
 #[derive(Clone, Copy)]
 pub(super) struct Pass<const VECTORS: usize> {
-    tiles: [usize; VECTORS],
+    bundles: [usize; VECTORS],
     end: usize,
-    /// From each tile to the one that takes its place in the next pass.
+    /// From each bundle to the one that takes its place in the next pass.
     step: usize,
 }
 
 impl<const VECTORS: usize> Pass<VECTORS> {
-    /// The passes over some tiles. Each of a pass's tiles comes from its own part of them, and is
+    /// The passes over some bundles. Each of a pass's bundles comes from its own part of them, and is
     /// followed in memory by the next pass's. Such long streams are the fastest to read.
     #[inline(always)]
-    pub(super) fn all<S: Simd>(tiles: Range<usize>) -> impl Iterator<Item = Self> {
-        let count = tiles.len().div_ceil(VECTORS * S::LANES / TILE_ROWS);
+    pub(super) fn all<S: Simd>(bundles: Range<usize>) -> impl Iterator<Item = Self> {
+        let count = bundles.len().div_ceil(VECTORS * S::LANES / BUNDLE_ROWS);
         (0..count).map(move |pass| Self {
-            tiles: std::array::from_fn(|vector| {
-                tiles.start + vector * S::LANES / TILE_ROWS * count + pass
+            bundles: std::array::from_fn(|vector| {
+                bundles.start + vector * S::LANES / BUNDLE_ROWS * count + pass
             }),
-            end: tiles.end,
-            // After the last pass come as many tiles again.
-            step: if pass + 1 < count { 1 } else { tiles.len() - pass },
+            end: bundles.end,
+            // After the last pass come as many bundles again.
+            step: if pass + 1 < count { 1 } else { bundles.len() - pass },
         })
     }
 
-    /// The tile that a vector reads. A vector without one reads another, whose sums are dropped.
+    /// The bundle that a vector reads. A vector without one reads another, whose sums are dropped.
     #[inline(always)]
     pub(super) fn source(&self, vector: usize) -> usize {
-        self.tiles[vector].min(self.end - 1)
+        self.bundles[vector].min(self.end - 1)
     }
 
-    /// The tile that a vector will probably read next. It need not exist.
+    /// The bundle that a vector will probably read next. It need not exist.
     #[inline(always)]
     pub(super) fn next_source(&self, vector: usize) -> usize {
-        self.tiles[vector] + self.step
+        self.bundles[vector] + self.step
     }
 
     #[inline(always)]
-    pub(super) fn tile(&self, vector: usize) -> Option<usize> {
-        (self.tiles[vector] < self.end).then_some(self.tiles[vector])
+    pub(super) fn bundle(&self, vector: usize) -> Option<usize> {
+        (self.bundles[vector] < self.end).then_some(self.bundles[vector])
     }
 }
 

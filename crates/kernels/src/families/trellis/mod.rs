@@ -25,7 +25,7 @@ mod totals;
 use std::ops::Range;
 
 pub(super) use inputs::Planes;
-use packmat_codecs::trellis::{TILE_ROWS, TrellisGeometry, TrellisMatrix};
+use packmat_codecs::trellis::{BUNDLE_ROWS, TrellisGeometry, TrellisMatrix};
 use packmat_simd::{Core, Target};
 
 use super::{Epilogue, Family, InputPanel, Plan, Request, Route, Unsuited};
@@ -69,18 +69,19 @@ impl TrellisRows<'_> {
         Self { first_row: self.first_row + rows.start, rows: rows.len(), ..self }
     }
 
-    /// The tiles of the matrix that hold some of these rows.
+    /// The bundles of the matrix that hold some of these rows.
     #[inline(always)]
-    fn tiles(&self, rows: &Range<usize>) -> Range<usize> {
-        (self.first_row + rows.start) / TILE_ROWS..(self.first_row + rows.end).div_ceil(TILE_ROWS)
+    fn bundles(&self, rows: &Range<usize>) -> Range<usize> {
+        (self.first_row + rows.start) / BUNDLE_ROWS
+            ..(self.first_row + rows.end).div_ceil(BUNDLE_ROWS)
     }
 
-    /// Those of `wanted` that a tile of the matrix holds, and the lane of the first.
+    /// Those of `wanted` that a bundle holds, and the lane of the first.
     #[inline(always)]
-    fn rows_in(&self, tile: usize, wanted: &Range<usize>) -> (Range<usize>, usize) {
-        let start = (tile * TILE_ROWS).max(self.first_row + wanted.start);
-        let end = ((tile + 1) * TILE_ROWS).min(self.first_row + wanted.end);
-        (start - self.first_row..end - self.first_row, start % TILE_ROWS)
+    fn rows_in(&self, bundle: usize, wanted: &Range<usize>) -> (Range<usize>, usize) {
+        let start = (bundle * BUNDLE_ROWS).max(self.first_row + wanted.start);
+        let end = ((bundle + 1) * BUNDLE_ROWS).min(self.first_row + wanted.end);
+        (start - self.first_row..end - self.first_row, start % BUNDLE_ROWS)
     }
 }
 

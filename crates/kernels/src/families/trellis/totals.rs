@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use packmat_codecs::trellis::{TILE_ROWS, TrellisMatrix};
+use packmat_codecs::trellis::{BUNDLE_ROWS, TrellisMatrix};
 use packmat_simd::Simd;
 
 use super::TrellisRows;
@@ -17,7 +17,7 @@ pub(super) fn prefetch_row_data<S: Simd, const VECTORS: usize>(
     matrix: &TrellisMatrix<'_>,
     pass: &Pass<VECTORS>,
 ) {
-    for vector in (0..VECTORS).step_by(TILE_ROWS / S::LANES) {
+    for vector in (0..VECTORS).step_by(BUNDLE_ROWS / S::LANES) {
         matrix.row_data(pass.source(vector)).prefetch(s);
     }
 }
@@ -33,12 +33,12 @@ pub(super) fn write_sums<S: Simd, const VECTORS: usize>(
     totals: &[[S::F32; VECTORS]],
     tile: &mut Tile<'_>,
 ) {
-    let vectors = TILE_ROWS / S::LANES;
+    let vectors = BUNDLE_ROWS / S::LANES;
     let planes = inputs.planes_per_input();
     for first in (0..VECTORS).step_by(vectors) {
-        let Some(stored) = pass.tile(first) else { continue };
-        let row_data = weights.matrix.row_data(stored);
-        let (rows, first_lane) = weights.rows_in(stored, &tile.rows);
+        let Some(bundle) = pass.bundle(first) else { continue };
+        let row_data = weights.matrix.row_data(bundle);
+        let (rows, first_lane) = weights.rows_in(bundle, &tile.rows);
         let mut place = first_input * tile.stride + rows.start - tile.rows.start;
         for input in 0..inputs.batch() {
             let mut sums = [s.splat(inputs.offset(input)); VECTORS];
@@ -51,10 +51,10 @@ pub(super) fn write_sums<S: Simd, const VECTORS: usize>(
                 sums[vector] = s.mul(sums[vector], row_data.scales(s, vector * S::LANES));
             }
             row_data.add_kept(s, inputs.kept(input), &mut sums[..vectors]);
-            if rows.len() == TILE_ROWS {
+            if rows.len() == BUNDLE_ROWS {
                 store(s, sums, &mut tile.sums[place..]);
             } else {
-                let mut all = [0.0; TILE_ROWS];
+                let mut all = [0.0; BUNDLE_ROWS];
                 store(s, sums, &mut all);
                 copy_some(&all, first_lane..first_lane + rows.len(), &mut tile.sums[place..]);
             }
@@ -65,8 +65,8 @@ pub(super) fn write_sums<S: Simd, const VECTORS: usize>(
 
 #[inline(always)]
 fn store<S: Simd, const VECTORS: usize>(s: S, sums: [S::F32; VECTORS], to: &mut [f32]) {
-    let to = &mut to[..TILE_ROWS];
-    for vector in 0..TILE_ROWS / S::LANES {
+    let to = &mut to[..BUNDLE_ROWS];
+    for vector in 0..BUNDLE_ROWS / S::LANES {
         s.store(sums[vector], &mut to[vector * S::LANES..]);
     }
 }
