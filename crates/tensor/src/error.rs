@@ -118,11 +118,13 @@ pub enum ErrorKind {
 
 impl Error {
     /// An error of the kind [`ErrorKind::Invalid`].
+    #[doc(hidden)]
     pub fn invalid(message: impl fmt::Display) -> Self {
         ErrorKind::Invalid(message.to_string()).into()
     }
 
     /// An error of the kind [`ErrorKind::Unsupported`].
+    #[doc(hidden)]
     pub fn unsupported(message: impl fmt::Display) -> Self {
         ErrorKind::Unsupported(message.to_string()).into()
     }
@@ -166,6 +168,7 @@ impl Error {
 
     /// Names the file, unless one is named already.
     #[must_use]
+    #[doc(hidden)]
     pub fn in_file(mut self, path: impl AsRef<Path>) -> Self {
         self.0.file.get_or_insert_with(|| path.as_ref().to_owned());
         self
@@ -173,6 +176,7 @@ impl Error {
 
     /// Names the tensor, unless one is named already.
     #[must_use]
+    #[doc(hidden)]
     pub fn in_tensor(mut self, name: &str) -> Self {
         self.0.tensor.get_or_insert_with(|| name.to_owned());
         self

@@ -263,6 +263,7 @@ impl ModelConfig {
     /// # Errors
     ///
     /// It names the setting that is invalid, or that gemma.cpp cannot express.
+    #[doc(hidden)]
     pub fn from_hugging_face(config_json: &[u8]) -> Result<Self, Error> {
         let end_tokens = chat::end_tokens_in(CONFIG_FILE, &json::parse(CONFIG_FILE, config_json)?)?;
         Settings::parse(config_json)?.config(end_tokens.len() > 1, &end_tokens)

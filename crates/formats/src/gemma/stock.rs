@@ -144,6 +144,7 @@ impl Stock {
 
 impl Model {
     /// gemma.cpp's config for the text part of the instruction-tuned model, for Gemma 1, 2 and 3.
+    #[doc(hidden)]
     pub fn stock_config(self) -> Option<ModelConfig> {
         self.stock().map(Stock::config)
     }

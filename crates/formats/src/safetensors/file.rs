@@ -145,6 +145,7 @@ pub fn write(store: &Store, mut out: impl Write, progress: &dyn Progress) -> Res
 /// # Errors
 ///
 /// It fails for strings, for a header of more than 100 MB, and if writing fails.
+#[doc(hidden)]
 pub fn write_header<'a>(
     tensors: impl IntoIterator<Item = (&'a str, DType, &'a [usize])>,
     metadata: &BTreeMap<String, String>,

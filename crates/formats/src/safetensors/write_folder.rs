@@ -57,6 +57,7 @@ pub fn write_folder(
 /// # Errors
 ///
 /// It fails as [`write_folder`] does.
+#[doc(hidden)]
 pub fn stage_folder(
     store: &Store,
     folder: impl AsRef<Path>,
@@ -268,6 +269,7 @@ struct StagedFile {
 /// the folders that were made for them.
 #[derive(Debug)]
 #[must_use = "the files are discarded unless they are committed"]
+#[doc(hidden)]
 pub struct StagedFolder {
     root: PathBuf,
     files: Vec<StagedFile>,

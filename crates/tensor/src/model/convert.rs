@@ -163,6 +163,7 @@ impl Entry {
     ///
     /// It fails if the bytes have to be compared, but one of the tensors is block-sparse,
     /// trellis-coded or of an unknown type, or cannot be computed.
+    #[doc(hidden)]
     pub fn same_bytes(&self, other: &Self) -> Result<bool, Error> {
         if (self.dtype, &self.shape, self.scale) != (other.dtype, &other.shape, other.scale) {
             return Ok(false);

@@ -113,6 +113,7 @@ impl Store {
     }
 
     /// The number of values in all tensors, which is what a [`Progress`](crate::Progress) counts up to.
+    #[doc(hidden)]
     pub fn value_count(&self) -> u64 {
         self.entries.iter().fold(0, |sum, entry| sum.saturating_add(entry.shape.count() as u64))
     }
@@ -129,6 +130,7 @@ impl Store {
 
     /// The files that the tensors came from. There are none if that was one `model.safetensors`,
     /// its shards, or no folder at all.
+    #[doc(hidden)]
     pub fn weight_files(&self) -> &[WeightFile] {
         &self.weight_files
     }
@@ -233,6 +235,7 @@ impl Store {
     }
 
     /// Whether it came from a file with checksums, which only packmat writes.
+    #[doc(hidden)]
     pub fn has_checksums(&self) -> bool {
         self.has_checksums
     }
@@ -258,6 +261,7 @@ impl Store {
     }
 
     /// Adds the store's file to an error.
+    #[doc(hidden)]
     pub fn locate(&self, error: impl Into<Error>) -> Error {
         if let Some(path) = &self.path { error.into().in_file(path) } else { error.into() }
     }

@@ -12,6 +12,7 @@ impl Entry {
     ///
     /// It fails if the type is unknown, if the checksum does not match, if `write` or the
     /// computation fails, or if `progress` asks to stop.
+    #[doc(hidden)]
     pub fn for_each_piece(
         &self,
         progress: &dyn Progress,

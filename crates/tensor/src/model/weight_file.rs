@@ -7,6 +7,7 @@ use std::collections::BTreeMap;
 /// A tensor belongs to the file with the longest prefix that its name starts with.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
+#[doc(hidden)]
 pub struct WeightFile {
     /// Its path in the folder, with `/` between the parts. From an unknown source it may be any text.
     pub path: String,

@@ -38,6 +38,7 @@ impl PackOptions {
     ///
     /// It fails if the tensor's type is unknown, if the encoding that is named for it does not suit
     /// its layout, or if that is one of ggml's types that are not written.
+    #[doc(hidden)]
     pub fn dtype_for(&self, entry: &Entry) -> Result<DType, Error> {
         match self.wanted_dtype(entry)? {
             DType::Ggml(codec) if DType::Ggml(codec) != entry.dtype => {

@@ -95,6 +95,7 @@ impl PackOptions {
     /// For an array that is no part of a model: its name and values say nothing about its role, and
     /// a [`codec`](Self::codec) that is given applies to it whatever its shape and float type.
     #[must_use]
+    #[doc(hidden)]
     pub fn lone_array(self) -> Self {
         Self { lone_array: true, ..self }
     }

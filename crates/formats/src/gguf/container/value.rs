@@ -103,6 +103,7 @@ macro_rules! values {
 
         impl Value {
             /// GGUF's name for its type, such as `u32`, `string` or `array`.
+            #[doc(hidden)]
             pub fn type_name(&self) -> &'static str {
                 match self {
                     $(Self::$variant(_) => $name,)+
@@ -132,6 +133,7 @@ macro_rules! values {
 
         impl Array {
             /// GGUF's name for the type of its items.
+            #[doc(hidden)]
             pub fn item_type_name(&self) -> &'static str {
                 match self {
                     $(Self::$variant(_) => $name,)+

@@ -26,6 +26,7 @@ pub(super) const ARCHITECTURE_KEY: &str = "general.architecture";
 const ROPE_DIVISORS: &str = "rope_freqs.weight";
 
 /// Whether `store` came from a GGUF file, and holds a language model under llama.cpp's names.
+#[doc(hidden)]
 pub fn is_model(store: &Store) -> bool {
     store.get(EMBEDDING).is_ok() && store.files().any(|(name, _)| name == GGUF_METADATA_FILE)
 }

@@ -31,6 +31,7 @@ pub fn to_hugging_face(store: &Store) -> Result<Store, Error> {
 /// # Errors
 ///
 /// It fails as [`to_hugging_face`] does.
+#[doc(hidden)]
 pub fn in_place(store: &Store) -> Result<(Store, Config), Error> {
     convert(store, RopePairs::Neighbours).map_err(|error| store.locate(error))
 }
