@@ -66,4 +66,5 @@ pub fn on_one_thread<T: Send>(work: impl FnOnce() -> T + Send) -> T {
 #[cfg(doctest)]
 #[doc = include_str!("../../README.md")]
 #[doc = include_str!("../../docs/first-engine.md")]
+#[doc = include_str!("../../docs/products.md")]
 struct Manual;
