@@ -40,6 +40,12 @@ struct Spacing {
     stride: usize,
 }
 
+/// Where there are no rows, no buffer bounds their width, and its size in bytes could overflow.
+pub(crate) fn check_width(width: usize) -> Result<(), Error> {
+    const MOST: usize = usize::MAX / size_of::<f32>();
+    Ok(packmat_tensor::Error::check_limit("the length of a row", width as u64, MOST)?)
+}
+
 impl Spacing {
     fn whole_rows(len: usize, width: usize) -> Result<[usize; 2], Error> {
         if !len.is_multiple_of(width) {
@@ -54,10 +60,12 @@ impl Spacing {
         [count, width]: [usize; 2],
         stride: usize,
     ) -> Result<(Self, usize), Error> {
+        check_width(width)?;
         let values = T::TYPE.stream(bytemuck::cast_slice(values));
-        // Without any values the stride is arbitrary, and could overflow.
+        // Without any values, or without a second row, the stride is arbitrary and could overflow.
         let matrix = Matrix::strided(values, count, width, if width == 0 { 0 } else { stride })?;
-        Ok((Self { count, width, stride: matrix.stride() }, matrix.stream().len()))
+        let stride = if count > 1 { matrix.stride() } else { width };
+        Ok((Self { count, width, stride }, matrix.stream().len()))
     }
 
     /// The start and the shape of some columns.

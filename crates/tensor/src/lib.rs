@@ -22,6 +22,7 @@ pub use half::{bf16, f16};
 pub use model::average::average;
 pub use model::entry::{Entry, TensorLayout};
 pub use model::store::Store;
+pub use model::trellis::check_trellis_cols;
 pub use model::weight_file::WeightFile;
 #[doc(hidden)]
 pub use packmat_blobstore::BlobStore;

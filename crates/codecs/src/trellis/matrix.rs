@@ -184,8 +184,15 @@ impl Kernel for Decode<'_> {
         for row in first_row..range.end.div_ceil(cols) {
             let bundle = row / BUNDLE_ROWS;
             if row == first_row || row % S::LANES == 0 {
-                let strip = row / S::LANES;
-                read_steps(s, codec, &mut Reader::new(s), matrix.lines(bundle), strip, &mut levels);
+                let vector = row / S::LANES;
+                read_steps(
+                    s,
+                    codec,
+                    &mut Reader::new(s),
+                    matrix.lines(bundle),
+                    vector,
+                    &mut levels,
+                );
             }
             levels_of_row(levels.as_flattened(), row % S::LANES, &mut weights);
             transform::backward(

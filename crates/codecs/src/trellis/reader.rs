@@ -31,7 +31,7 @@ pub trait WithBits {
     fn call<const BITS: usize>(self) -> Self::Output;
 }
 
-/// The state of the sequences of one vector of a bundle, whose lanes are rows.
+/// The state of the sequences of as many rows of a bundle as a vector has lanes.
 #[derive(Clone, Copy)]
 pub struct Reader<S: Simd> {
     /// Whether the even and the odd steps are negated, as far as that is known.
@@ -161,8 +161,8 @@ fn parts_through<S: Simd, const BITS: usize>(
     ([low, high], in_this_line)
 }
 
-/// Reads on in one vector, through the whole groups of `lines`. The levels of each step go to
-/// `out[step][vector % VECTORS]`.
+/// Reads on in one vector of a bundle's rows, through the whole groups of `lines`. The levels of each
+/// step go to `out[step][vector % VECTORS]`.
 #[inline(always)]
 pub fn read_steps<S: Simd, const VECTORS: usize>(
     s: S,

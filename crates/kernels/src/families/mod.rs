@@ -5,7 +5,7 @@
 //!
 //! | Word | Meaning |
 //! | --- | --- |
-//! | input | One row of the batch. A *row* is always one of the weights. |
+//! | input | One row of the batch. A *row* alone is usually one of the weights. |
 //! | GEMV | The route for a few inputs. Weights are decoded in registers, and never stored. |
 //! | GEMM | The route for many inputs. Weights are decoded into a panel, which all inputs then meet. |
 //! | panel | A few inputs, or a few rows, packed in the order in which a microkernel reads them. |

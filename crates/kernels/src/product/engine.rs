@@ -66,8 +66,8 @@ impl<'a> Engine<'a> {
     /// Multiplies `x`, `[batch, cols]`, with the product of each output, such as those for the queries, the
     /// keys and the values. Each output is `[batch, rows]`.
     ///
-    /// Their work is shared out together, in one parallel region for every few hundred inputs. Products
-    /// of one type and precision round and rearrange `x` only once, except that each trellis-coded
+    /// Their work is shared out together, in one parallel region for each part of the batch. Products of
+    /// one type and precision usually share the rounding and rearranging of `x`, but each trellis-coded
     /// tensor has a transform of its own.
     ///
     /// # Errors

@@ -39,6 +39,7 @@ pub use view::View;
 pub use weights::Weights;
 
 use crate::families::Request;
+use crate::rows::check_width;
 use crate::{Activation, Error, Float, Precision, Rows, RowsMut};
 
 /// Y = X·Wᵀ, with an optional bias and activation. It borrows the weights, and costs nothing to
@@ -195,6 +196,7 @@ impl<'a> Product<'a> {
     pub fn apply(&self, x: &[f32], y: &mut [f32]) -> Result<(), Error> {
         let [rows, cols] = self.shape();
         self.check_bias()?;
+        check_width(rows.max(cols))?;
         let batch = Error::check_batch([rows, cols], x.len(), y.len())
             .map_err(|error| self.explain(error))?;
         let y = RowsMut::fitting(y, [batch, rows], rows);

@@ -7,10 +7,14 @@ use packmat_codecs::ggml::GgmlMatrix;
 use packmat_codecs::trellis::{TrellisGeometry, TrellisMatrix};
 use packmat_tensor::{
     BlockSparse, Codec, DType, Entry, Ggml, Matrix, Stream, TensorLayout, Trellis,
+    check_trellis_cols,
 };
 
 use crate::Error;
 use crate::families::{Family, NoColumns, TrellisRows, Untransposed};
+
+/// Routing takes memory for each, and no bytes bound the number of those that have no columns.
+const MOST_EXPERTS: usize = 1 << 24;
 
 /// A borrowed matrix of `[out, in]` in any type, or a stack of such matrices. Making one checks its
 /// sizes and reads none of its weights, so an engine may make one for each call.
@@ -120,7 +124,7 @@ impl<'a> Weights<'a> {
     ///
     /// # Errors
     ///
-    /// It fails unless the rows divide so, and if the weights are a stack already.
+    /// It fails unless the rows divide so, for more than 2^24 experts, and if the weights are a stack already.
     pub fn experts(self, experts: usize) -> Result<Self, Error> {
         let stored_rows = match self.matrix {
             AnyMatrix::Sparse(_) => {
@@ -134,6 +138,7 @@ impl<'a> Weights<'a> {
             let message = format!("{stored_rows} rows cannot be divided among {experts} experts");
             return Err(Error::Invalid(message));
         }
+        packmat_tensor::Error::check_limit("experts in a stack", experts as u64, MOST_EXPERTS)?;
         Ok(Self { experts, expert_stride: stored_rows / experts, ..self })
     }
 
@@ -181,6 +186,7 @@ impl<'a> Weights<'a> {
         bytes: &'a [u8],
         [rows, cols]: [usize; 2],
     ) -> Result<Self, Error> {
+        check_trellis_cols(cols)?;
         let with_kept = |kept| TrellisGeometry { codec, rows, cols, kept };
         let [none, one] = [0, 1].map(|kept| with_kept(kept).bytes());
         let kept = bytes.len().saturating_sub(none).checked_div(one - none).unwrap_or(0);

@@ -1,6 +1,6 @@
 //! Weights from the caller's own bytes.
 
-use packmat_kernels::{Product, Weights};
+use packmat_kernels::{Product, Rows, RowsMut, Weights};
 use packmat_tensor::{Codec, DType, Ggml, Tensor, Trellis};
 
 use crate::{check_results, gaussian, plain_product, trellis};
@@ -73,6 +73,11 @@ fn bytes_that_do_not_fit_are_refused() {
         (Weights::strided(DType::Trellis(Trellis::Tcq4), &bytes, [2, 64], 32), "no stride"),
         (Weights::new(DType::F32, &bytes, [8, 17]).and_then(|all| all.experts(3)), "3 experts"),
         (Weights::new(DType::F32, &bytes, [8, 17]).and_then(|all| all.experts(0)), "0 experts"),
+        (
+            Weights::new(DType::F32, &[], [1 << 30, 0]).and_then(|all| all.experts(1 << 30)),
+            "experts in a stack",
+        ),
+        (Weights::new(DType::Trellis(Trellis::Tcq4), &[], [0, 65_600]), "trellis-coded row"),
     ];
     for (result, cause) in refusals {
         let message = result.unwrap_err().to_string();
@@ -81,4 +86,18 @@ fn bytes_that_do_not_fit_are_refused() {
     assert!(Weights::new(q8_0, &bytes, [1, 500]).is_err());
     assert!(Weights::new(q8_0, &bytes, [3, 128]).is_err());
     assert!(Weights::new(DType::Ggml(Ggml::Q8_1), &bytes[..36], [1, 32]).is_err());
+}
+
+#[test]
+fn sizes_that_no_buffer_bounds_do_not_overflow() {
+    let endless = Product::new(Weights::new(DType::F32, &[], [0, usize::MAX]).unwrap());
+    assert!(endless.apply(&[], &mut []).unwrap_err().to_string().contains("length of a row"));
+    assert!(RowsMut::<f32>::new(&mut [], usize::MAX).is_err());
+
+    let bytes = 2.0f32.to_le_bytes();
+    let double = Product::new(Weights::new(DType::F32, &bytes, [1, 1]).unwrap());
+    let mut y = [0.0f32];
+    let x = Rows::strided(&[3.0f32], [1, 1], usize::MAX).unwrap();
+    double.apply_to_rows(x, RowsMut::strided(&mut y, [1, 1], usize::MAX).unwrap()).unwrap();
+    assert_eq!(y, [6.0]);
 }

@@ -29,7 +29,7 @@ impl Entry {
         bytes: Bytes,
     ) -> Result<Self, Error> {
         let [rows, cols] = shape.rows_and_cols();
-        check_cols(cols)?;
+        check_trellis_cols(cols)?;
         let stored = StoredTrellis { geometry: TrellisGeometry { codec, rows, cols, kept }, bytes };
         stored.matrix()?;
         Ok(Self::with_content(
@@ -41,6 +41,8 @@ impl Entry {
     }
 }
 
-pub(crate) fn check_cols(cols: usize) -> Result<(), Error> {
+/// Fails for rows that are too long for a trellis codec.
+#[doc(hidden)]
+pub fn check_trellis_cols(cols: usize) -> Result<(), Error> {
     Error::check_limit("the length of a trellis-coded row", cols as u64, MOST_COLS)
 }

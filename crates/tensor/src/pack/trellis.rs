@@ -10,7 +10,7 @@ use packmat_codecs::trellis::{
 use rayon::prelude::*;
 
 use crate::file::Sink;
-use crate::model::trellis::check_cols;
+use crate::model::trellis::check_trellis_cols;
 use crate::pack::calibration::{Moments, run_stage};
 use crate::pack::embedding::quiet_columns;
 use crate::pieces::{PIECE, ranges};
@@ -35,7 +35,7 @@ impl<'a> TrellisPlan<'a> {
         progress: &dyn Progress,
     ) -> Result<Self, Error> {
         let [_, cols] = entry.shape.rows_and_cols();
-        check_cols(cols).map_err(|error| entry.locate(error))?;
+        check_trellis_cols(cols).map_err(|error| entry.locate(error))?;
         entry.expect_encodable(DType::Trellis(codec))?;
         let moments = calibration.map_or(Ok(None), |calibration| calibration.moments(entry))?;
 

@@ -115,7 +115,7 @@ impl Gemm<'_, '_> {
         let height = VECTORS * S::LANES;
         let prefetches_per_span: usize =
             inputs.iter().map(|panel| panel.ggml.slots().div_ceil(TERMS_PER_PREFETCH)).sum();
-        let share = (height * weights.stride).div_ceil(spans * prefetches_per_span);
+        let share = (height * matrix.row_bytes()).div_ceil(spans * prefetches_per_span);
 
         for (rows, bytes) in
             parts(weights.rows, height).zip(weights.bytes.chunks_exact(height * weights.stride))

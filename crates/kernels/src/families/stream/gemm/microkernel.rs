@@ -21,7 +21,7 @@ pub(super) struct PanelProduct<'a> {
     pub(super) outlier_indices: &'a [usize],
     /// The index of the first that the weight panel has.
     pub(super) first_outlier: usize,
-    /// That of the weight panel, among those of the totals.
+    /// The weight panel's first row, among those of the totals.
     pub(super) first_row: usize,
     /// For each input panel and row, two vectors.
     pub(super) totals: &'a mut [f32],

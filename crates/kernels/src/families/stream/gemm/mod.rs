@@ -1,7 +1,7 @@
 //! The GEMM, for large batches, blocked for the caches as BLIS is.
 //!
-//! The vectors run along the batch. So it is the inputs that get transposed, once per call, while
-//! the weights are only decoded, a panel at a time, and then broadcast word by word.
+//! The vectors run along the batch. So it is the inputs that get transposed, once for each part of
+//! the batch, while the weights are only decoded, a panel at a time, and then broadcast word by word.
 //!
 //! ```text
 //! for each input panel, of two vectors of inputs:

@@ -123,7 +123,7 @@ pub(super) fn multiply<A: Arithmetic, F: StreamFormat>(
     });
 }
 
-/// The rows of a tile that are of one class, and the inputs as they are laid out for that.
+/// The rows of a wide tile that are of one class, and the inputs as they are laid out for that.
 struct Class<'a, 't> {
     target: Target,
     weights: &'a Operand<'a>,

@@ -29,7 +29,7 @@ pub(super) struct Pass<'a, 'b> {
     pub(super) prefetch: usize,
     pub(super) inputs: &'a PassInputs,
     pub(super) ring: &'a mut Ring,
-    /// The inputs of this pass, among those of the tile.
+    /// The inputs of this pass, among those of the wide tile.
     pub(super) batch: Range<usize>,
     pub(super) tile: &'a mut Tile<'b>,
 }
