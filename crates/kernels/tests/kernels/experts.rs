@@ -1,8 +1,6 @@
 //! The routed product of a mixture of experts.
 
-use packmat_kernels::{
-    Activation, Engine, Precision, Product, Routing, Rows, RowsMut, View, Weights,
-};
+use packmat_kernels::{Activation, Engine, Product, Routing, Rows, RowsMut, View, Weights};
 use packmat_tensor::{Codec, DType, Entry, Matrix, Store, Tensor, Trellis};
 
 use crate::dense::MODES;
@@ -147,7 +145,7 @@ fn any_routing_is_shared_in_one_parallel_region() {
     for (dtype, bytes, _) in stacks(520, 256) {
         let stack =
             Weights::new(dtype, &bytes, [EXPERTS * 520, 256]).unwrap().experts(EXPERTS).unwrap();
-        let product = Product::new(stack).precision(Precision::Int8);
+        let product = Product::new(stack).precision(packmat_kernels::Precision::Int8);
         for choices in [vec![3, 3], uneven_choices(1), uneven_choices(15)] {
             let x = gaussian(choices.len() / 2 * 256, 1.0, 3);
             let (_, regions) = crate::sharing::check_sharing(|mut engine| {
