@@ -46,8 +46,11 @@ class _Session:
     def bind(self, x: Floats, y: Floats) -> Callable[[], object]:
         binding = self._session.io_binding()
         binding.bind_input("x", "cpu", 0, np.float32, x.shape, x.ctypes.data)
+        # It runs the products in an order of its own, so only the last may write to `y`.
+        self._unread = np.empty_like(y)
         for output in self._outputs:
-            binding.bind_output(output, "cpu", 0, np.float32, y.shape, y.ctypes.data)
+            to = y if output == self._outputs[-1] else self._unread
+            binding.bind_output(output, "cpu", 0, np.float32, to.shape, to.ctypes.data)
         return lambda: self._session.run_with_iobinding(binding)
 
 
