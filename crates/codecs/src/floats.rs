@@ -116,15 +116,7 @@ fn encode_f16(target: Target, values: &[f32], _: f32, out: &mut [u8]) -> Result<
     let mut infinite = false;
     for (values, out) in values.chunks(halves.len()).zip(out.chunks_mut(2 * halves.len())) {
         let halves = &mut halves[..values.len()];
-        if target.converts_f16() {
-            halves.convert_from_f32_slice(values);
-        } else {
-            // `half` would use F16C even where the system has not switched it on.
-            halves
-                .iter_mut()
-                .zip(values)
-                .for_each(|(half, &value)| *half = f16::from_f32_const(value));
-        }
+        round_to_f16(target, values, halves);
         infinite |= halves.iter().fold(false, |any, half| any | half.is_infinite());
         out.copy_from_slice(bytemuck::cast_slice(halves));
     }
@@ -187,6 +179,19 @@ fn encode_bf16(target: Target, values: &[f32], _: f32, out: &mut [u8]) -> Result
         Error::check_each(values, |x| !x.is_finite() || bf16::from_f32(x).is_finite())
     } else {
         Ok(())
+    }
+}
+
+/// Rounds to the nearest, with ties to even. The slices have the same length.
+#[inline(always)]
+pub fn round_to_f16(target: Target, values: &[f32], halves: &mut [f16]) {
+    if target.converts_f16() {
+        halves.convert_from_f32_slice(values);
+    } else {
+        // `half` would use F16C even where the system has not switched it on.
+        for (half, &value) in halves.iter_mut().zip(values) {
+            *half = f16::from_f32_const(value);
+        }
     }
 }
 

@@ -30,7 +30,7 @@ pub use error::Error;
 pub use feedback::InputStatistics;
 pub use fixed::{Fixed, FixedInt};
 #[doc(hidden)]
-pub use floats::nearest_bf16;
+pub use floats::{nearest_bf16, round_to_f16};
 pub use ggml::Ggml;
 pub use packmat_simd::Target;
 pub use stream::Stream;

@@ -1,7 +1,6 @@
 //! The types that a product's inputs and results may have.
 
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
-use half::slice::HalfFloatSliceExt;
 use half::{bf16, f16};
 use packmat_codecs::Stream;
 use packmat_simd::Target;
@@ -75,15 +74,7 @@ impl FloatType {
     pub(crate) fn narrow(self, target: Target, values: &[f32], bytes: &mut [u8]) {
         match self {
             Self::F32 => bytes.copy_from_slice(cast_slice(values)),
-            Self::F16 if target.converts_f16() => {
-                cast_slice_mut::<_, f16>(bytes).convert_from_f32_slice(values);
-            }
-            // `half` would use F16C even where the system has not switched it on.
-            Self::F16 => {
-                for (half, &value) in cast_slice_mut(bytes).iter_mut().zip(values) {
-                    *half = f16::from_f32_const(value);
-                }
-            }
+            Self::F16 => packmat_codecs::round_to_f16(target, values, cast_slice_mut(bytes)),
             Self::Bf16 => {
                 for (half, &value) in cast_slice_mut(bytes).iter_mut().zip(values) {
                     *half = packmat_codecs::nearest_bf16(value);
