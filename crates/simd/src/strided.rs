@@ -1,6 +1,7 @@
 //! Reads records that lie a fixed distance apart, so that each lane of a vector holds one of them.
 
 use std::marker::PhantomData;
+use std::ops::Range;
 
 use crate::Simd;
 use crate::portable::{SEGMENT, from_lanes};
@@ -30,6 +31,16 @@ impl<'a, S: Simd> Strided<'a, S> {
     pub fn part(self, offset: usize, len: usize) -> Self {
         assert!(offset <= self.len && len <= self.len - offset);
         Self { first: self.first.wrapping_add(offset), len, ..self }
+    }
+
+    /// Those of the parts of `len` bytes that have these `indices`. It panics if they are not all there.
+    #[inline(always)]
+    pub fn parts(self, len: usize, indices: Range<usize>) -> impl Iterator<Item = Self> {
+        assert!(indices.end <= self.len / len);
+        indices.map(
+            #[inline(always)]
+            move |index| Self { first: self.first.wrapping_add(index * len), len, ..self },
+        )
     }
 
     #[inline(always)]

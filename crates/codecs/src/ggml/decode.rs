@@ -36,9 +36,8 @@ pub(super) fn decode(
             padded[..records.len()].copy_from_slice(records);
             records = &padded;
         }
-        let out_stride = SPAN_VECTORS * lanes;
         let blocks = 0..record_len / codec.block_len();
-        Unpack { records, record_bytes, blocks, out: &mut spans, out_stride }.run(target, codec)?;
+        Unpack { records, record_bytes, vectors: 1, blocks }.run(target, codec, &mut spans)?;
 
         let part;
         (part, out) = out.split_at_mut(wanted.min(lanes * record_len) - skipped);

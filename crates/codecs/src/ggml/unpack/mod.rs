@@ -27,15 +27,9 @@ use crate::Error;
 
 const MOST_SPANS: usize = 8;
 
-/// Hands `each` the spans of block `block` of every record in order, with their places in the record.
+/// Hands `each` the spans of one block in each lane, in order.
 #[inline(always)]
-pub fn unpack<S: Simd, T: Type>(
-    s: S,
-    records: Strided<'_, S>,
-    block: usize,
-    mut each: impl FnMut(usize, Span<S>),
-) {
-    let blocks = records.part(block * T::LAYOUT.block_bytes, T::LAYOUT.block_bytes);
+pub fn unpack<S: Simd, T: Type>(s: S, blocks: Strided<'_, S>, mut each: impl FnMut(Span<S>)) {
     let mut numbers = NumberReader::<S, T>::new(s, blocks);
     let scales = ScaleReader::<S, T>::new(s, blocks);
     unrolled::<MOST_SPANS>(
@@ -53,7 +47,7 @@ pub fn unpack<S: Simd, T: Type>(
                     scales: [scales.scale(first), scales.scale(last)],
                     offsets: [scales.offset(first), scales.offset(last)],
                 };
-                each(block * T::LAYOUT.spans() + span, unpacked);
+                each(unpacked);
             }
         },
     );
@@ -82,51 +76,60 @@ const fn biased_table<S: Simd, T: Type>() -> [u8; 16] {
 
 /// Unpacks some blocks into memory, for code that is the same for many types.
 pub struct Unpack<'a> {
-    /// A record for each lane.
+    /// A record for each lane of each vector.
     pub records: &'a [u8],
     /// The size of a record.
     pub record_bytes: usize,
-    /// Which blocks of each.
+    /// How many vectors of records there are.
+    pub vectors: usize,
+    /// Which blocks of each record.
     pub blocks: std::ops::Range<usize>,
-    /// Each span goes here in turn, as a [`StoredSpan`].
-    pub out: &'a mut [f32],
-    /// The distance between two spans in `out`.
-    pub out_stride: usize,
 }
 
 impl Unpack<'_> {
+    /// Fills `out` with a [`StoredSpan`] for each span and vector, the vectors of a span side by side.
     /// It fails for the types that are only listed and copied.
-    pub fn run(self, target: Target, codec: Ggml) -> Result<(), Error> {
-        codec.with_type((target, self))
+    pub fn run(&self, target: Target, codec: Ggml, out: &mut [f32]) -> Result<(), Error> {
+        codec.with_type((target, Unpacking { unpack: self, out }))
     }
 }
 
-impl WithType for (Target, Unpack<'_>) {
+struct Unpacking<'a> {
+    unpack: &'a Unpack<'a>,
+    out: &'a mut [f32],
+}
+
+impl WithType for (Target, Unpacking<'_>) {
     type Output = ();
 
     fn call<T: Type>(self) {
-        let (target, unpack) = self;
-        target.run_for::<T, _>(unpack);
+        let (target, unpacking) = self;
+        target.run_for::<T, _>(unpacking);
     }
 }
 
-impl<T: Type> KernelFor<T> for Unpack<'_> {
+impl<T: Type> KernelFor<T> for Unpacking<'_> {
     type Output = ();
     const EXTRAS: Extras = Extras::NOTHING;
 
     #[inline(always)]
     fn run_for<S: Simd>(self, s: S) {
-        let Unpack { records, record_bytes, blocks, out, out_stride } = self;
-        let records = Strided::new(s, records, record_bytes);
-        let first_span = blocks.start * T::LAYOUT.spans();
-        for block in blocks {
-            unpack::<S, T>(
-                s,
-                records,
-                block,
-                #[inline(always)]
-                |index, span| span.store::<T>(s, &mut out[(index - first_span) * out_stride..]),
-            );
+        let Unpack { records, record_bytes, vectors, ref blocks } = *self.unpack;
+        for vector in 0..vectors {
+            let records =
+                Strided::new(s, &records[vector * S::LANES * record_bytes..], record_bytes);
+            let mut place = vector * StoredSpan::<S>::LEN;
+            for block in records.parts(T::LAYOUT.block_bytes, blocks.clone()) {
+                unpack::<S, T>(
+                    s,
+                    block,
+                    #[inline(always)]
+                    |span| {
+                        span.store::<T>(s, &mut self.out[place..place + StoredSpan::<S>::LEN]);
+                        place += vectors * StoredSpan::<S>::LEN;
+                    },
+                );
+            }
         }
     }
 }

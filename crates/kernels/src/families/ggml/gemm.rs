@@ -1,6 +1,7 @@
 //! The GEMM, for many terms: a few spans of some rows are unpacked into a panel in the first-level
 //! cache, and then multiplied with all their terms.
 
+use std::array::{from_mut, from_ref};
 use std::ops::Range;
 
 use packmat_codecs::ggml::{GgmlMatrix, SPAN, SPAN_VECTORS, StoredSpan, Type, Unpack, WithType};
@@ -9,7 +10,7 @@ use packmat_simd::{Extras, KernelFor, Simd, Target};
 
 use super::microkernel::Scheme;
 use super::padding::{PaddedRows, in_multiples};
-use super::prefetch::prefetch_share;
+use super::prefetch::NextRows;
 use super::term::{SLOTS, Term};
 use super::totals::{Totals, join_planes};
 use crate::families::{Epilogue, InputPanel, Plan, Tile};
@@ -113,6 +114,8 @@ impl Gemm<'_, '_> {
         let totals: &mut [[S::F32; VECTORS]] = bytemuck::cast_slice_mut(totals).as_chunks_mut().0;
         let totals: &mut [Totals<S, VECTORS>] = totals.as_chunks_mut().0;
         let height = VECTORS * S::LANES;
+        // A shift, since a division for each panel shows in a small batch.
+        let to_blocks = matrix.layout().spans().ilog2();
         let prefetches_per_span: usize =
             inputs.iter().map(|panel| panel.ggml.slots().div_ceil(TERMS_PER_PREFETCH)).sum();
         let share = (height * matrix.row_bytes()).div_ceil(spans * prefetches_per_span);
@@ -123,25 +126,20 @@ impl Gemm<'_, '_> {
             for (inputs, totals) in inputs.iter().zip(&mut *totals) {
                 totals[..inputs.ggml.slots()].fill([s.splat(0.0); VECTORS]);
             }
-            let mut prefetches = 0;
+            let mut next_rows = NextRows::new(s, bytes, 0, share);
             for spans in parts(0..spans, PANEL_SPANS) {
-                fill_panel(target, matrix, bytes, spans.clone(), panel);
+                let blocks = spans.start >> to_blocks..spans.end >> to_blocks;
+                let unpack = Unpack {
+                    records: bytes,
+                    record_bytes: weights.stride,
+                    vectors: VECTORS,
+                    blocks,
+                };
+                unpack.run(target, matrix.codec(), panel).expect("a matrix has a readable type");
                 for (inputs, totals) in inputs.iter().zip(&mut *totals) {
-                    for (span, stored) in
-                        spans.clone().zip(panel.chunks_exact(VECTORS * StoredSpan::<S>::LEN))
-                    {
-                        multiply_span::<S, TERMS>(
-                            s,
-                            scheme,
-                            stored,
-                            inputs.ggml.of_span(span),
-                            totals,
-                            #[inline(always)]
-                            || {
-                                prefetch_share(s, bytes, 0, prefetches, share);
-                                prefetches += 1;
-                            },
-                        );
+                    let stored = panel.chunks_exact(VECTORS * StoredSpan::<S>::LEN);
+                    for (terms, stored) in inputs.ggml.of_spans(spans.clone()).zip(stored) {
+                        multiply_span::<S, TERMS>(s, scheme, stored, terms, totals, &mut next_rows);
                     }
                 }
             }
@@ -157,29 +155,6 @@ impl Gemm<'_, '_> {
     }
 }
 
-/// `bytes` are those of a panel's rows.
-#[inline(never)]
-fn fill_panel(
-    target: Target,
-    matrix: &GgmlMatrix<'_>,
-    bytes: &[u8],
-    spans: Range<usize>,
-    panel: &mut [f32],
-) {
-    let span_len = SPAN_VECTORS * target.lanes();
-    let per_block = matrix.layout().spans();
-    for (vector, records) in bytes.chunks_exact(bytes.len() / VECTORS).enumerate() {
-        let unpack = Unpack {
-            records,
-            record_bytes: records.len() / target.lanes(),
-            blocks: spans.start / per_block..spans.end / per_block,
-            out: &mut panel[vector * span_len..],
-            out_stride: VECTORS * span_len,
-        };
-        unpack.run(target, matrix.codec()).expect("a matrix has a readable type");
-    }
-}
-
 #[inline(always)]
 fn multiply_span<S: Simd, const TERMS: usize>(
     s: S,
@@ -187,21 +162,28 @@ fn multiply_span<S: Simd, const TERMS: usize>(
     stored: &[f32],
     (terms, outliers): (&[Term], &[Term]),
     totals: &mut Totals<S, VECTORS>,
-    mut prefetch: impl FnMut(),
+    next_rows: &mut NextRows<'_, S>,
 ) {
     let row_vectors = four(
         #[inline(always)]
         |vector| StoredSpan::new(s, &stored[vector * StoredSpan::<S>::LEN..]),
     );
-    for run in terms.chunks(TERMS_PER_PREFETCH) {
-        prefetch();
-        let (tiles, rest) = run.as_chunks::<TERMS>();
-        for terms in tiles {
-            scheme.multiply(s, &row_vectors, terms, totals);
+    let (tiles, rest) = terms.as_chunks::<TERMS>();
+    let (of_tiles, of_rest) = totals[..terms.len()].as_chunks_mut::<TERMS>();
+    let mut until_prefetch = 0;
+    for (terms, totals) in tiles.iter().zip(of_tiles) {
+        if until_prefetch == 0 {
+            next_rows.fetch_share();
+            until_prefetch = TERMS_PER_PREFETCH;
         }
-        for term in rest {
-            scheme.multiply(s, &row_vectors, std::array::from_ref(term), totals);
-        }
+        until_prefetch -= TERMS;
+        scheme.multiply(s, &row_vectors, terms, totals);
+    }
+    if !rest.is_empty() && until_prefetch == 0 {
+        next_rows.fetch_share();
+    }
+    for (term, totals) in rest.iter().zip(of_rest) {
+        scheme.multiply(s, &row_vectors, from_ref(term), from_mut(totals));
     }
     for term in outliers {
         scheme.multiply_outlier(s, &row_vectors, term, totals);

@@ -1,14 +1,15 @@
 //! The GEMV, for a few terms: each span is multiplied as it is unpacked, and never stored.
 
+use std::array::{from_mut, from_ref};
 use std::ops::Range;
 
 use packmat_codecs::Ggml;
-use packmat_codecs::ggml::{GgmlMatrix, SPAN, Type, WithType, unpack};
+use packmat_codecs::ggml::{GgmlMatrix, Type, WithType, unpack};
 use packmat_simd::{Extras, KernelFor, Simd, Strided, Target};
 
 use super::microkernel::Scheme;
 use super::padding::{PaddedRows, in_multiples};
-use super::prefetch::prefetch_share;
+use super::prefetch::NextRows;
 use super::term::SLOTS;
 use super::terms::Terms;
 use super::totals::join_planes;
@@ -28,14 +29,15 @@ const fn is_common(codec: Ggml) -> bool {
 }
 
 pub(super) fn takes(target: Target, codec: Ggml, slots: usize) -> bool {
-    // AVX2 cannot broadcast a word as it multiplies, so a GEMM pays sooner. Two scales in a span slow that.
-    let most_slots =
-        match codec.layout() {
-            Ok(layout) if target.lanes() == 8 && target.pairs_bytes() => {
-                if layout.group_len == SPAN { 7 } else { 12 }
-            }
-            _ => MOST_SLOTS,
-        };
+    use Ggml::*;
+    // AVX2 cannot broadcast a word as it multiplies, so a GEMM pays sooner. The longer a type takes to
+    // unpack, the more it gains from doing that between the products.
+    let most_slots = match codec {
+        _ if target.lanes() != 8 || !target.pairs_bytes() => MOST_SLOTS,
+        Q5_K | Q6_K => 8,
+        Q5_0 | Q8_0 => 4,
+        _ => 3,
+    };
     slots <= most_slots && is_common(codec) && has_room_for_gemv(target.lanes(), target.registers())
 }
 
@@ -96,18 +98,19 @@ impl Gemv<'_, '_> {
             totals[..MOST_SLOTS].fill([s.splat(0.0)]);
             let mut rest = terms.all();
             let records = Strided::new(s, vector, stride);
-            for block in 0..blocks {
+            let mut next_rows = NextRows::new(s, vector, LEAD_BYTES, span_bytes);
+            for block in records.parts(T::LAYOUT.block_bytes, 0..blocks) {
                 unpack::<S, T>(
                     s,
-                    records,
                     block,
                     #[inline(always)]
-                    |index, span| {
-                        prefetch_share(s, vector, LEAD_BYTES, index, span_bytes);
+                    |span| {
+                        next_rows.fetch_fixed_share();
                         let mut term;
                         loop {
                             (term, rest) = rest.split_first().expect("each span has a last term");
-                            scheme.multiply(s, &[span], std::array::from_ref(term), &mut totals);
+                            let totals = from_mut(&mut totals[term.slot()]);
+                            scheme.multiply(s, &[span], from_ref(term), totals);
                             if term.is_last() {
                                 break;
                             }

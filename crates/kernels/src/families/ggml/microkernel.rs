@@ -73,14 +73,15 @@ impl Scheme {
         if self.adds_in_order { s.opaque(sums) } else { sums }
     }
 
-    /// Adds the products of the spans of some vectors of rows and some terms to the terms' totals.
+    /// Adds the products of the spans of some vectors of rows and some terms to `totals`,
+    /// which are those of the terms' slots.
     #[inline(always)]
     pub(super) fn multiply<S: Simd, const VECTORS: usize, const TERMS: usize>(
         self,
         s: S,
         spans: &[impl SpanParts<S>; VECTORS],
         terms: &[Term; TERMS],
-        totals: &mut Totals<S, VECTORS>,
+        totals: &mut [[S::F32; VECTORS]; TERMS],
     ) {
         let has_two_groups = self.has_two_groups();
         let mut sums = self.group_sums(s, spans, terms, 0);
@@ -92,13 +93,12 @@ impl Scheme {
             }
         }
         let second = if has_two_groups { self.group_sums(s, spans, terms, 1) } else { sums };
-        // Term by term, since two of them may share their totals.
         unrolled::<TERMS>(
             #[inline(always)]
             |index| {
                 let term = &terms[index];
                 let step = s.splat(term.step());
-                for (vector, total) in totals[term.slot()].iter_mut().enumerate() {
+                for (vector, total) in totals[index].iter_mut().enumerate() {
                     let span = &spans[vector];
                     let mut sum = if has_two_groups {
                         let both =

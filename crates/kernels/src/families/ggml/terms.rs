@@ -4,6 +4,8 @@
 //! has a term for every span, and a *slot* for its total. An outlier is left out of the planes. It
 //! gets a term whose only byte is a 1 and whose step is its value, so it is exact in any precision.
 
+use std::ops::Range;
+
 use packmat_codecs::ggml::{BlockLayout, SPAN};
 use packmat_simd::{MAX_LANES, Target};
 
@@ -102,10 +104,14 @@ impl Terms {
         &self.gains
     }
 
-    /// Those of the planes, and those of the outliers.
+    /// For each of some spans, the terms of the planes and those of the outliers.
     #[inline(always)]
-    pub(super) fn of_span(&self, span: usize) -> (&[Term], &[Term]) {
-        self.terms[self.bounds[span]..self.bounds[span + 1]].split_at(self.slots())
+    pub(super) fn of_spans(&self, spans: Range<usize>) -> impl Iterator<Item = (&[Term], &[Term])> {
+        let (terms, slots) = (&self.terms[..], self.slots());
+        self.bounds[spans.start..=spans.end].array_windows().map(
+            #[inline(always)]
+            move |&[start, end]| terms[start..end].split_at(slots),
+        )
     }
 
     /// Those of the first span, and what follows them.
