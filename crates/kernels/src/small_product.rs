@@ -6,7 +6,7 @@
 use std::ops::Range;
 
 use half::f16;
-use packmat_simd::{Extras, Kernel, Simd, unrolled};
+use packmat_simd::{Extras, Kernel, Simd, unroll};
 
 /// A multiple of every target's [`column_step`].
 pub(crate) const COLUMN_MULTIPLE: usize = 32;
@@ -117,15 +117,12 @@ impl<E: Number> SmallProduct<'_, E> {
             for r in 0..ROWS {
                 factors[r] = s.splat(lefts[r][term]);
             }
-            unrolled::<WIDE>(
-                #[inline(always)]
-                |v| {
-                    let numbers = E::load(s, &line[v * S::LANES..]);
-                    for r in 0..ROWS {
-                        sums[r][v] = s.mul_add(factors[r], numbers, sums[r][v]);
-                    }
-                },
-            );
+            unroll!(for v in 0..WIDE {
+                let numbers = E::load(s, &line[v * S::LANES..]);
+                for r in 0..ROWS {
+                    sums[r][v] = s.mul_add(factors[r], numbers, sums[r][v]);
+                }
+            });
         }
         for r in 0..ROWS {
             let out = &mut out.values[(row + r) * out.stride + column..][..WIDE * S::LANES];

@@ -1,7 +1,21 @@
 //! Loops over arrays that must stay in registers.
 
-/// `(0..N).for_each(f)`, certain to be unrolled. The compiler leaves a loop with a long body as it
-/// is, and then the sums that it indexes go through memory.
+/// `unroll!(for index in 0..N { … })` is that loop, certain to be unrolled, for a constant `N` up to 16.
+///
+/// The compiler leaves a loop with a long body as it is, and then the sums that it indexes go through
+/// memory. It also takes far longer over a kernel of a hundred small loops than over straight code.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! unroll {
+    (for $index:ident in 0..$count:tt $body:block) => {
+        $crate::unrolled::<$count>(
+            #[inline(always)]
+            |$index| $body,
+        )
+    };
+}
+
+/// What [`unroll`] calls.
 #[cfg(not(unoptimised))]
 #[inline(always)]
 pub fn unrolled<const N: usize>(mut f: impl FnMut(usize)) {

@@ -17,7 +17,7 @@
 //! stream. So a window of one bit more than the number, XORed with one bit from two steps before,
 //! is the index into a table of all levels.
 
-use packmat_simd::{Simd, unrolled};
+use packmat_simd::{Simd, unroll};
 
 use super::levels::{self, NEGATION};
 use super::{GROUP_STEPS, LINE_BYTES, Line, Trellis};
@@ -188,10 +188,9 @@ pub fn read_steps<S: Simd, const VECTORS: usize>(
             let Self { s, mut reader, lines, vector, out } = self;
             let groups = lines.as_chunks::<BITS>().0;
             for (group, out) in groups.iter().zip(out.as_chunks_mut::<GROUP_STEPS>().0) {
-                unrolled::<GROUP_STEPS>(
-                    #[inline(always)]
-                    |step| out[step][vector % VECTORS] = reader.read(s, group, vector, step),
-                );
+                unroll!(for step in 0..GROUP_STEPS {
+                    out[step][vector % VECTORS] = reader.read(s, group, vector, step);
+                });
             }
             reader
         }

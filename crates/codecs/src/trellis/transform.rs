@@ -6,7 +6,7 @@
 //!
 //! Neither stage is normalised. They only add and subtract, and in the same order on every target.
 
-use packmat_simd::{MAX_LANES, Simd, unrolled};
+use packmat_simd::{MAX_LANES, Simd, unroll};
 
 use super::BLOCK_COLS;
 
@@ -72,17 +72,15 @@ fn mix_block<S: Simd>(s: S, load: impl Fn(usize) -> S::F32, mut store: impl FnMu
     for index in 0..count {
         vectors[index] = mix_lanes(s, load(index * S::LANES));
     }
-    unrolled::<{ BLOCK_COLS.ilog2() as usize }>(
-        #[inline(always)]
-        |round| {
-            let distance = (1 << round) / S::LANES;
-            for pair in 0..if distance > 0 { count / 2 } else { 0 } {
-                let first = pair + pair / distance * distance;
-                let second = first + distance;
-                [vectors[first], vectors[second]] = butterfly(s, vectors[first], vectors[second]);
-            }
-        },
-    );
+    const ROUNDS: usize = BLOCK_COLS.ilog2() as usize;
+    unroll!(for round in 0..ROUNDS {
+        let distance = (1 << round) / S::LANES;
+        for pair in 0..if distance > 0 { count / 2 } else { 0 } {
+            let first = pair + pair / distance * distance;
+            let second = first + distance;
+            [vectors[first], vectors[second]] = butterfly(s, vectors[first], vectors[second]);
+        }
+    });
     for index in 0..count {
         store(index * S::LANES, vectors[index]);
     }
@@ -105,15 +103,12 @@ fn mix_lanes<S: Simd>(s: S, mut vector: S::F32) -> S::F32 {
         }
         signs
     };
-    unrolled::<ROUNDS>(
-        #[inline(always)]
-        |round| {
-            if 1 << round < S::LANES {
-                // A product with ±1 is exact, so it does not matter whether this is fused.
-                vector = s.mul_add(vector, s.load(&SIGNS[round]), s.swap_lanes(vector, 1 << round));
-            }
-        },
-    );
+    unroll!(for round in 0..ROUNDS {
+        if 1 << round < S::LANES {
+            // A product with ±1 is exact, so it does not matter whether this is fused.
+            vector = s.mul_add(vector, s.load(&SIGNS[round]), s.swap_lanes(vector, 1 << round));
+        }
+    });
     vector
 }
 

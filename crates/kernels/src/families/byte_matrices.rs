@@ -3,7 +3,7 @@
 //! Each GEMM multiplies some vectors with words that it broadcasts. Such a target takes two vectors and
 //! two words of each of two broadcast operands at once, and keeps the sums of those two interleaved.
 
-use packmat_simd::{Simd, unrolled};
+use packmat_simd::{Simd, unroll};
 
 /// For each of `N` broadcast operands, `V` vectors of sums. `N` is even.
 pub(super) type Sums<S, const N: usize, const V: usize> = [[<S as Simd>::Int; V]; N];
@@ -31,19 +31,16 @@ pub(super) fn add_two_words<S: Simd, const N: usize, const V: usize>(
     words: impl Fn(usize) -> [u32; 2],
     sums: &mut Sums<S, N, V>,
 ) {
-    unrolled::<N>(
-        #[inline(always)]
-        |n| {
-            if n % 2 == 0 && n + 1 < N {
-                let words = [words(n), words(n + 1)];
-                for v in 0..V {
-                    [sums[n][v], sums[n + 1][v]] = s.dot_i8_2x2(
-                        [vectors[0][v], vectors[1][v]],
-                        words,
-                        [sums[n][v], sums[n + 1][v]],
-                    );
-                }
+    unroll!(for n in 0..N {
+        if n % 2 == 0 && n + 1 < N {
+            let words = [words(n), words(n + 1)];
+            for v in 0..V {
+                [sums[n][v], sums[n + 1][v]] = s.dot_i8_2x2(
+                    [vectors[0][v], vectors[1][v]],
+                    words,
+                    [sums[n][v], sums[n + 1][v]],
+                );
             }
-        },
-    );
+        }
+    });
 }

@@ -17,7 +17,7 @@ mod scales;
 mod span;
 
 use numbers::NumberReader;
-use packmat_simd::{Extras, KernelFor, Simd, Strided, Target, unrolled};
+use packmat_simd::{Extras, KernelFor, Simd, Strided, Target, unroll};
 use scales::ScaleReader;
 pub use span::{SPAN_VECTORS, SPAN_WORDS, Span, SpanParts, StoredSpan};
 
@@ -32,25 +32,31 @@ const MOST_SPANS: usize = 8;
 pub fn unpack<S: Simd, T: Type>(s: S, blocks: Strided<'_, S>, mut each: impl FnMut(Span<S>)) {
     let mut numbers = NumberReader::<S, T>::new(s, blocks);
     let scales = ScaleReader::<S, T>::new(s, blocks);
-    unrolled::<MOST_SPANS>(
-        #[inline(always)]
-        |span| {
-            if span < const { T::LAYOUT.spans() } {
-                let mut levels = numbers.read(span);
-                for level in &mut levels {
-                    *level = biased_levels::<S, T>(s, *level);
-                }
-                let first = span * SPAN / T::LAYOUT.group_len;
-                let last = first + SPAN / T::LAYOUT.group_len - 1;
-                let unpacked = Span {
-                    levels,
-                    scales: [scales.scale(first), scales.scale(last)],
-                    offsets: [scales.offset(first), scales.offset(last)],
-                };
-                each(unpacked);
+    unroll!(for span in 0..MOST_SPANS {
+        if span < const { T::LAYOUT.spans() } {
+            let mut levels = numbers.read(span);
+            for level in &mut levels {
+                *level = biased_levels::<S, T>(s, *level);
             }
-        },
-    );
+            let group = span * SPAN / T::LAYOUT.group_len;
+            let mut unpacked = Span {
+                levels,
+                scales: [scales.scale(group); 2],
+                offsets: [scales.offset(group); 2],
+            };
+            if const { T::LAYOUT.group_len < SPAN } {
+                unpacked.scales[1] = scales.scale(group + 1);
+                unpacked.offsets[1] = scales.offset(group + 1);
+            }
+            each(unpacked);
+        }
+    });
+}
+
+/// Moves bit `from` of each lane to `to`. Both are constants, so one shift remains.
+#[inline(always)]
+fn move_bits<S: Simd>(s: S, word: S::Int, from: usize, to: usize) -> S::Int {
+    s.shr_u32(s.shl_u32(word, to.saturating_sub(from) as u8), from.saturating_sub(to) as u8)
 }
 
 #[inline(always)]

@@ -2,9 +2,9 @@
 
 use std::marker::PhantomData;
 
-use packmat_simd::{Simd, Strided, unrolled};
+use packmat_simd::{Simd, Strided, unroll};
 
-use super::SPAN_WORDS;
+use super::{SPAN_WORDS, move_bits};
 use crate::ggml::Type;
 use crate::ggml::layout::{Field, Numbers, SPAN};
 
@@ -32,34 +32,43 @@ impl<'a, S: Simd, T: Type> NumberReader<'a, S, T> {
     #[inline(always)]
     pub(super) fn read(&mut self, span: usize) -> Words<S> {
         let Self { s, blocks, .. } = *self;
-        match T::LAYOUT.numbers {
-            Numbers::Whole(field) => self.low.read(s, blocks, field, span, 0),
-            Numbers::Split { low, high } => {
-                let mut words = self.low.read(s, blocks, low, span, 0);
-                let upper = self.high.read(s, blocks, high, span, low.bits);
-                for word in 0..SPAN_WORDS {
-                    words[word] = s.or(words[word], upper[word]);
-                }
-                words
-            }
-            Numbers::Ternary => ternary(s, blocks, span),
+        if const { matches!(T::LAYOUT.numbers, Numbers::Ternary) } {
+            return ternary(s, blocks, span);
         }
+        let mut words = self.low.read::<T, false>(s, blocks, span);
+        if const { matches!(T::LAYOUT.numbers, Numbers::Split { .. }) } {
+            let upper = self.high.read::<T, true>(s, blocks, span);
+            for word in 0..SPAN_WORDS {
+                words[word] = s.or(words[word], upper[word]);
+            }
+        }
+        words
+    }
+}
+
+/// The field with the low or the high bits of a type's numbers, and the place of those in a number.
+const fn field_of<T: Type, const IS_HIGH: bool>() -> (Field, usize) {
+    match T::LAYOUT.numbers {
+        Numbers::Split { low, high } if IS_HIGH => (high, low.bits),
+        Numbers::Whole(low) | Numbers::Split { low, .. } => (low, 0),
+        // Digits lie in no field, and nothing reads this one.
+        Numbers::Ternary => (Field { start: 0, bits: 8, stripe: SPAN }, 0),
     }
 }
 
 impl<S: Simd> Loaded<S> {
-    /// The numbers of one field, shifted left by `to`.
+    /// The bits that one field has of the numbers, in their place. The field is a constant of the function,
+    /// since compiling all its branches for each span would take far longer.
     #[inline(always)]
-    fn read(
+    fn read<T: Type, const IS_HIGH: bool>(
         &mut self,
         s: S,
         blocks: Strided<'_, S>,
-        field: Field,
         span: usize,
-        to: usize,
     ) -> Words<S> {
+        let (field, to) = const { field_of::<T, IS_HIGH>() };
         let first = field.place(span * SPAN);
-        if field.stripe == 1 {
+        if const { field_of::<T, IS_HIGH>().0.stripe == 1 } {
             // Sixteen bytes from the field's start hold all its numbers.
             let packed = &blocks.words(field.start)[(first.byte - field.start) / 4..];
             return if field.bits == 1 {
@@ -79,10 +88,7 @@ impl<S: Simd> Loaded<S> {
         for word in 0..SPAN_WORDS {
             let place = field.place(span * SPAN + 4 * word);
             let bytes = loaded[(place.byte - first.byte) / 4];
-            let moved = match to.checked_sub(place.shift) {
-                Some(left) => s.shl_u32(bytes, left as u8),
-                None => s.shr_u32(bytes, (place.shift - to) as u8),
-            };
+            let moved = move_bits(s, bytes, place.shift, to);
             words[word] = s.and(moved, s.splat_u8((((1 << field.bits) - 1) << to) as u8));
         }
         words
@@ -94,14 +100,11 @@ impl<S: Simd> Loaded<S> {
 fn spread_bits<S: Simd>(s: S, bits: S::Int, to: usize) -> Words<S> {
     let upper_nibbles = [s.shl_u32(bits, 4), bits];
     let mut words = [bits; SPAN_WORDS];
-    unrolled::<SPAN_WORDS>(
-        #[inline(always)]
-        |word| {
-            let repeated = s.repeat_byte(upper_nibbles[word % 2], word / 2);
-            let own_bit = s.and(repeated, s.splat_u32(0x8040_2010));
-            words[word] = s.min_u8(own_bit, s.splat_u8(1 << to));
-        },
-    );
+    unroll!(for word in 0..SPAN_WORDS {
+        let repeated = s.repeat_byte(upper_nibbles[word % 2], word / 2);
+        let own_bit = s.and(repeated, s.splat_u32(0x8040_2010));
+        words[word] = s.min_u8(own_bit, s.splat_u8(1 << to));
+    });
     words
 }
 

@@ -4,6 +4,7 @@ use std::marker::PhantomData;
 
 use packmat_simd::{Simd, Strided};
 
+use super::move_bits;
 use crate::ggml::Type;
 use crate::ggml::layout::{Bits, Multiples, Offsets, Scales};
 
@@ -86,11 +87,7 @@ impl<S: Simd, T: Type> ScaleReader<S, T> {
         let s = self.s;
         let word = self.header[(bits.byte - start) / 4];
         let from = 8 * ((bits.byte - start) % 4) + bits.shift;
-        let moved = match to.checked_sub(from) {
-            Some(left) => s.shl_u32(word, left as u8),
-            None => s.shr_u32(word, (from - to) as u8),
-        };
-        s.and(moved, s.splat_u32(((1 << bits.width) - 1) << to))
+        s.and(move_bits(s, word, from, to), s.splat_u32(((1 << bits.width) - 1) << to))
     }
 }
 

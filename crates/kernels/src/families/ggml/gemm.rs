@@ -8,9 +8,10 @@ use packmat_codecs::ggml::{GgmlMatrix, SPAN, SPAN_VECTORS, StoredSpan, Type, Unp
 use packmat_codecs::vector::four;
 use packmat_simd::{Extras, KernelFor, Simd, Target};
 
-use super::microkernel::Scheme;
+use super::microkernel::Microkernel;
 use super::padding::{PaddedRows, in_multiples};
 use super::prefetch::NextRows;
+use super::scheme::Scheme;
 use super::term::{SLOTS, Term};
 use super::totals::{Totals, join_planes};
 use crate::families::{Epilogue, InputPanel, Plan, Tile};
@@ -80,27 +81,30 @@ const fn kernel_for(scheme: Scheme) -> fn(Gemm<'_, '_>) {
 /// The fields of a [`Scheme`] that the code differs by.
 struct Fields<const GROUP_WORDS: usize, const HAS_OFFSETS: bool, const SHORT_WORDS: usize>;
 
-impl<const GROUP_WORDS: usize, const HAS_OFFSETS: bool, const SHORT_WORDS: usize>
-    KernelFor<Fields<GROUP_WORDS, HAS_OFFSETS, SHORT_WORDS>> for Gemm<'_, '_>
+impl<const GROUP_WORDS: usize, const HAS_OFFSETS: bool, const SHORT_WORDS: usize> Microkernel
+    for Fields<GROUP_WORDS, HAS_OFFSETS, SHORT_WORDS>
 {
+    const SCHEME: Scheme = Scheme {
+        group_words: GROUP_WORDS,
+        has_offsets: HAS_OFFSETS,
+        short_words: SHORT_WORDS,
+        adds_in_order: true,
+    };
+}
+
+impl<K: Microkernel> KernelFor<K> for Gemm<'_, '_> {
     type Output = ();
     const EXTRAS: Extras = Extras::BYTE_MATRICES;
 
     #[inline(always)]
     fn run_for<S: Simd>(self, s: S) {
-        let scheme = Scheme {
-            group_words: GROUP_WORDS,
-            has_offsets: HAS_OFFSETS,
-            short_words: SHORT_WORDS,
-            adds_in_order: true,
-        };
         // A dot product of bytes waits for the one before, so it needs eight sums or more.
         if const { S::REGISTERS >= 32 && !S::HAS_BYTE_MATRICES } {
-            self.multiply::<S, 3>(s, scheme);
+            self.multiply::<S, K, 3>(s);
         } else if const { S::LANES == 1 || S::PAIRS_BYTES && S::LANES < 8 } {
-            self.multiply::<S, 1>(s, scheme);
+            self.multiply::<S, K, 1>(s);
         } else {
-            self.multiply::<S, 2>(s, scheme);
+            self.multiply::<S, K, 2>(s);
         }
     }
 }
@@ -108,7 +112,7 @@ impl<const GROUP_WORDS: usize, const HAS_OFFSETS: bool, const SHORT_WORDS: usize
 impl Gemm<'_, '_> {
     /// It takes a tile of `TERMS` terms at a time.
     #[inline(always)]
-    fn multiply<S: Simd, const TERMS: usize>(self, s: S, scheme: Scheme) {
+    fn multiply<S: Simd, K: Microkernel, const TERMS: usize>(self, s: S) {
         let Self { target, matrix, weights, inputs, panel, totals, epilogue } = self;
         let spans = matrix.shape()[1] / SPAN;
         let totals: &mut [[S::F32; VECTORS]] = bytemuck::cast_slice_mut(totals).as_chunks_mut().0;
@@ -139,7 +143,7 @@ impl Gemm<'_, '_> {
                 for (inputs, totals) in inputs.iter().zip(&mut *totals) {
                     let stored = panel.chunks_exact(VECTORS * StoredSpan::<S>::LEN);
                     for (terms, stored) in inputs.ggml.of_spans(spans.clone()).zip(stored) {
-                        multiply_span::<S, TERMS>(s, scheme, stored, terms, totals, &mut next_rows);
+                        multiply_span::<S, K, TERMS>(s, stored, terms, totals, &mut next_rows);
                     }
                 }
             }
@@ -156,9 +160,8 @@ impl Gemm<'_, '_> {
 }
 
 #[inline(always)]
-fn multiply_span<S: Simd, const TERMS: usize>(
+fn multiply_span<S: Simd, K: Microkernel, const TERMS: usize>(
     s: S,
-    scheme: Scheme,
     stored: &[f32],
     (terms, outliers): (&[Term], &[Term]),
     totals: &mut Totals<S, VECTORS>,
@@ -177,15 +180,15 @@ fn multiply_span<S: Simd, const TERMS: usize>(
             until_prefetch = TERMS_PER_PREFETCH;
         }
         until_prefetch -= TERMS;
-        scheme.multiply(s, &row_vectors, terms, totals);
+        K::multiply(s, &row_vectors, terms, totals);
     }
     if !rest.is_empty() && until_prefetch == 0 {
         next_rows.fetch_share();
     }
     for (term, totals) in rest.iter().zip(of_rest) {
-        scheme.multiply(s, &row_vectors, from_ref(term), from_mut(totals));
+        K::multiply(s, &row_vectors, from_ref(term), from_mut(totals));
     }
     for term in outliers {
-        scheme.multiply_outlier(s, &row_vectors, term, totals);
+        K::multiply_outlier(s, &row_vectors, term, totals);
     }
 }

@@ -1,15 +1,17 @@
 //! The GEMV, for a few terms: each span is multiplied as it is unpacked, and never stored.
 
 use std::array::{from_mut, from_ref};
+use std::marker::PhantomData;
 use std::ops::Range;
 
 use packmat_codecs::Ggml;
 use packmat_codecs::ggml::{GgmlMatrix, Type, WithType, unpack};
 use packmat_simd::{Extras, KernelFor, Simd, Strided, Target};
 
-use super::microkernel::Scheme;
+use super::microkernel::Microkernel;
 use super::padding::{PaddedRows, in_multiples};
 use super::prefetch::NextRows;
+use super::scheme::Scheme;
 use super::term::SLOTS;
 use super::terms::Terms;
 use super::totals::join_planes;
@@ -56,6 +58,12 @@ pub(super) fn multiply(
     });
 }
 
+struct OfType<T>(PhantomData<T>);
+
+impl<T: Type> Microkernel for OfType<T> {
+    const SCHEME: Scheme = Scheme::of(&T::LAYOUT);
+}
+
 struct Gemv<'a, 't> {
     target: Target,
     matrix: &'a GgmlMatrix<'a>,
@@ -90,7 +98,6 @@ impl Gemv<'_, '_> {
     #[inline(always)]
     fn multiply<S: Simd, T: Type>(self, s: S) {
         let Self { matrix, weights: PaddedRows { rows, bytes, stride }, terms, tile, .. } = self;
-        let scheme = const { Scheme::of(&T::LAYOUT) };
         let blocks = matrix.shape()[1] / T::LAYOUT.block_len;
         let span_bytes = S::LANES * T::LAYOUT.block_bytes / T::LAYOUT.spans();
         let mut totals = [[s.splat(0.0); 1]; SLOTS];
@@ -110,7 +117,7 @@ impl Gemv<'_, '_> {
                         loop {
                             (term, rest) = rest.split_first().expect("each span has a last term");
                             let totals = from_mut(&mut totals[term.slot()]);
-                            scheme.multiply(s, &[span], from_ref(term), totals);
+                            OfType::<T>::multiply(s, &[span], from_ref(term), totals);
                             if term.is_last() {
                                 break;
                             }

@@ -24,6 +24,7 @@ mod microkernel;
 mod padding;
 mod prefetch;
 mod rounding;
+mod scheme;
 mod term;
 mod terms;
 mod totals;

@@ -6,7 +6,7 @@
 use packmat_codecs::ggml::{BlockLayout, SPAN, SPAN_WORDS};
 use packmat_simd::{Extras, Kernel, MAX_LANES, ROUNDER, Simd, Strided};
 
-use super::microkernel::Scheme;
+use super::scheme::{Scheme, add_products};
 use super::term::{Outlier, Term};
 use crate::Rows;
 use crate::families::bytes::{LARGEST_BYTE, PAIR_FACTOR};
@@ -142,14 +142,16 @@ fn complete<S: Simd>(
     term: &mut TermVectors<S>,
 ) {
     let zero = s.splat_u32(0);
-    for group in 0..SPAN_WORDS / scheme.group_words {
+    for group in 0..scheme.groups() {
         let mut sum = zero;
         let mut start = zero;
         for &word in &term[group * scheme.group_words..][..scheme.group_words] {
             if scheme.has_offsets {
                 sum = s.dot_i8(s.splat_u8(1), word, sum);
             } else {
-                start = scheme.add_products(s, s.splat_u8(bias), s.sub_u8(zero, word), start);
+                let negated = s.sub_u8(zero, word);
+                start =
+                    add_products(s, scheme.adds_shorts::<S>(), s.splat_u8(bias), negated, start);
             }
         }
         term[Term::STARTS + group] = start;

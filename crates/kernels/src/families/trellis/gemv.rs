@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::atomic::{Ordering, compiler_fence};
 
 use packmat_codecs::trellis::{BUNDLE_ROWS, GROUP_STEPS, Line, Reader, WithBits};
-use packmat_simd::{Core, Extras, Kernel, Simd, Target, unrolled};
+use packmat_simd::{Core, Extras, Kernel, Simd, Target, unroll};
 
 use super::TrellisRows;
 use super::inputs::{CHUNK_STEPS, Planes};
@@ -63,9 +63,9 @@ struct Gemv<'a, 't, const BITS: usize, const PLANES: usize>(Operands<'a, 't>);
 impl<const BITS: usize, const PLANES: usize> Gemv<'_, '_, BITS, PLANES> {
     const WAITS_FOR_MEMORY: bool = BITS > 2 && PLANES < MOST_PLANES;
 
-    /// Whether `S` has AVX-512, but not at the level that only Intel's cores stop at.
+    /// Every Zen that has AVX-512 has VBMI too.
     const fn may_be_a_zen<S: Simd>() -> bool {
-        S::LANES == BUNDLE_ROWS && (S::HAS_LOOKUP128 || S::PAIRS_BYTES)
+        S::LANES == BUNDLE_ROWS && S::HAS_LOOKUP128
     }
 
     /// How far ahead each of so many streams is asked for. A wrong choice here, or of the number of
@@ -124,18 +124,15 @@ impl<const BITS: usize, const PLANES: usize> WithVectors for Gemv<'_, '_, BITS, 
                 let mut sums = Sums::<S, VECTORS, PLANES>::new(s, chunks);
                 for group in chunk * CHUNK_GROUPS..groups.min((chunk + 1) * CHUNK_GROUPS) {
                     let first_pair = group % CHUNK_GROUPS * GROUP_PAIRS;
-                    unrolled::<GROUP_PAIRS>(
-                        #[inline(always)]
-                        |pair| {
-                            sums.add_pair(
-                                s,
-                                chunks,
-                                first_pair + pair,
-                                #[inline(always)]
-                                |which| streams.read(s, group, 2 * pair + which),
-                            );
-                        },
-                    );
+                    unroll!(for pair in 0..GROUP_PAIRS {
+                        sums.add_pair(
+                            s,
+                            chunks,
+                            first_pair + pair,
+                            #[inline(always)]
+                            |which| streams.read(s, group, 2 * pair + which),
+                        );
+                    });
                 }
                 sums.add_to(s, chunks, &mut totals);
             }

@@ -6,7 +6,7 @@
 use std::ops::Range;
 
 use packmat_codecs::trellis::BUNDLE_ROWS;
-use packmat_simd::{Simd, unrolled};
+use packmat_simd::{Simd, unroll};
 
 use super::inputs::Chunk;
 use crate::families::byte_matrices;
@@ -130,29 +130,23 @@ impl<S: Simd, const VECTORS: usize, const PLANES: usize> Sums<S, VECTORS, PLANES
         chunks: &[Chunk; PLANES],
         step: usize,
     ) {
-        unrolled::<PLANES>(
-            #[inline(always)]
-            |plane| {
-                let words = &chunks[plane].words;
-                let inputs = [s.splat_u32(words[step]), s.splat_u32(words[step + 1])];
-                for (vector, sum) in self.0[plane].iter_mut().enumerate() {
-                    *sum = s.dot_i8_twice([first[vector], second[vector]], inputs, *sum);
-                }
-            },
-        );
+        unroll!(for plane in 0..PLANES {
+            let words = &chunks[plane].words;
+            let inputs = [s.splat_u32(words[step]), s.splat_u32(words[step + 1])];
+            for (vector, sum) in self.0[plane].iter_mut().enumerate() {
+                *sum = s.dot_i8_twice([first[vector], second[vector]], inputs, *sum);
+            }
+        });
     }
 
     #[inline(always)]
     fn add_step(&mut self, s: S, levels: [S::Int; VECTORS], chunks: &[Chunk; PLANES], step: usize) {
-        unrolled::<PLANES>(
-            #[inline(always)]
-            |plane| {
-                let inputs = s.splat_u32(chunks[plane].words[step]);
-                for vector in 0..VECTORS {
-                    self.0[plane][vector] = s.dot_i8(levels[vector], inputs, self.0[plane][vector]);
-                }
-            },
-        );
+        unroll!(for plane in 0..PLANES {
+            let inputs = s.splat_u32(chunks[plane].words[step]);
+            for vector in 0..VECTORS {
+                self.0[plane][vector] = s.dot_i8(levels[vector], inputs, self.0[plane][vector]);
+            }
+        });
     }
 
     #[inline(always)]
@@ -165,15 +159,12 @@ impl<S: Simd, const VECTORS: usize, const PLANES: usize> Sums<S, VECTORS, PLANES
         if const { byte_matrices::takes::<S>(PLANES) } {
             byte_matrices::interleave(s, &mut self.0);
         }
-        unrolled::<PLANES>(
-            #[inline(always)]
-            |plane| {
-                let unit = s.splat(chunks[plane].step);
-                for vector in 0..VECTORS {
-                    let sum = s.i32_to_f32(self.0[plane][vector]);
-                    totals[plane][vector] = s.mul_add(sum, unit, totals[plane][vector]);
-                }
-            },
-        );
+        unroll!(for plane in 0..PLANES {
+            let unit = s.splat(chunks[plane].step);
+            for vector in 0..VECTORS {
+                let sum = s.i32_to_f32(self.0[plane][vector]);
+                totals[plane][vector] = s.mul_add(sum, unit, totals[plane][vector]);
+            }
+        });
     }
 }

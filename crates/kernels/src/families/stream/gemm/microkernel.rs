@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use packmat_simd::{Extras, KernelFor, Simd, unrolled};
+use packmat_simd::{Extras, KernelFor, Simd, unroll};
 
 use super::blocking::{DepthRange, GRID_LEN, ROWS_AT_A_TIME, height};
 use super::inputs::{GemmInputs, PerSegment};
@@ -241,22 +241,19 @@ impl Microkernel<'_> {
         // Or the compiler carries the totals through the inner loop, and has to spill them there.
         let totals = &mut std::hint::black_box(&mut *self.totals)[..R * 2 * S::LANES];
         let rows = &self.panel.rows;
-        unrolled::<R>(
-            #[inline(always)]
-            |r| {
-                let step = s.splat(rows.steps[r][grid]);
-                let shift = s.splat(rows.shifts[r][grid]);
-                for v in 0..V {
-                    let place = &mut totals[(2 * r + v) * S::LANES..];
-                    let mut total = s.load(place);
-                    if SHIFTED {
-                        total = s.mul_add(negated[v], shift, total);
-                    }
-                    let sum = s.mul(s.i32_to_f32(sums[r][v]), input_steps[v]);
-                    s.store(s.mul_add(sum, step, total), place);
+        unroll!(for r in 0..R {
+            let step = s.splat(rows.steps[r][grid]);
+            let shift = s.splat(rows.shifts[r][grid]);
+            for v in 0..V {
+                let place = &mut totals[(2 * r + v) * S::LANES..];
+                let mut total = s.load(place);
+                if SHIFTED {
+                    total = s.mul_add(negated[v], shift, total);
                 }
-            },
-        );
+                let sum = s.mul(s.i32_to_f32(sums[r][v]), input_steps[v]);
+                s.store(s.mul_add(sum, step, total), place);
+            }
+        });
     }
 
     /// The products of the inputs' outliers in this depth range, in f32.

@@ -5,11 +5,10 @@ use std::ops::Range;
 use std::sync::atomic::{Ordering, compiler_fence};
 
 use packmat_codecs::vector::{Decoder, Digest, Element, Frame, StreamFormat};
-use packmat_simd::Simd;
+use packmat_simd::{Simd, unroll};
 
 use super::corrections::{Correction, own_lanes};
 use crate::families::stream::arithmetic::Arithmetic;
-use packmat_simd::unrolled;
 
 /// What some rows have added up so far, lane by lane.
 pub(super) struct Totals<S: Simd, const R: usize, const M: usize> {
@@ -105,14 +104,11 @@ impl<S: Simd, A: Arithmetic, F: StreamFormat, const R: usize, const M: usize>
     #[inline(always)]
     pub(super) fn add_to(&self, totals: &mut Totals<S, R, M>) {
         if const { Self::TAKES_SINGLE_ROWS } {
-            unrolled::<R>(
-                #[inline(always)]
-                |r| {
-                    self.add_rows::<1>(r, totals);
-                    // Or the compiler keeps the inputs for the next row, and has to spill them.
-                    compiler_fence(Ordering::SeqCst);
-                },
-            );
+            unroll!(for r in 0..R {
+                self.add_rows::<1>(r, totals);
+                // Or the compiler keeps the inputs for the next row, and has to spill them.
+                compiler_fence(Ordering::SeqCst);
+            });
         } else if const { Self::TAKES_PAIRS_OF_ROWS && R == 4 } {
             self.add_rows::<2>(0, totals);
             self.add_rows::<2>(2, totals);
@@ -222,12 +218,8 @@ impl<S: Simd, A: Arithmetic, F: StreamFormat, const R: usize, const M: usize>
     ) {
         let s = self.s;
         let words = &self.words[block * Self::BLOCK_WORDS..][..Self::BLOCK_WORDS];
-        unrolled::<N>(
-            #[inline(always)]
-            |n| {
-                if n % Self::DECODED_TOGETHER != 0 {
-                    return;
-                }
+        unroll!(for n in 0..N {
+            if n % Self::DECODED_TOGETHER == 0 {
                 let mut decoded =
                     [A::Decoder::<F>::decode(s, headers[n], self.rows[first + n], block); 2];
                 if const { Self::DECODED_TOGETHER == 2 } {
@@ -248,8 +240,8 @@ impl<S: Simd, A: Arithmetic, F: StreamFormat, const R: usize, const M: usize>
                         }
                     }
                 }
-            },
-        );
+            }
+        });
     }
 
     #[inline(always)]
