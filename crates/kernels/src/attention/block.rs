@@ -1,7 +1,7 @@
 //! One thread's heads, a block of queries at a time.
 //!
 //! A *row* is one head of one token's query. The rows of a block share a head of the cache, so each of
-//! its tiles is read once for all of them. The scores of a block and a span are all that is ever kept:
+//! its pages is read once for all of them. The scores of a block and a span are all that is ever kept:
 //!
 //! ```text
 //! for each block of rows:
@@ -19,7 +19,7 @@ use std::ops::Range;
 use half::f16;
 use packmat_simd::{Columns, Extras, Kernel, Simd};
 
-use super::cache::{TILE_TOKENS, Tile, TileSide};
+use super::cache::{PAGE_TOKENS, Page, PageSide};
 use super::element::Element;
 use super::shares::RunningSoftmax;
 use super::{Attention, Cache, CacheType};
@@ -32,7 +32,7 @@ use crate::small_product::{Grid, SmallProduct, column_step};
 
 const BLOCK_ROWS: usize = 24;
 /// Spans start at multiples of this, so a row meets the same ones in any block.
-const SPAN_TOKENS: usize = 4 * TILE_TOKENS;
+const SPAN_TOKENS: usize = 4 * PAGE_TOKENS;
 /// A cache line more keeps the rows of scores out of each other's sets.
 const SCORES_STRIDE: usize = SPAN_TOKENS + 16;
 
@@ -163,14 +163,14 @@ struct Block<'a, E> {
     element: PhantomData<E>,
 }
 
-/// The first token of each tile that has some of `tokens`, and the places of those in that tile.
+/// The first token of each page that has some of `tokens`, and the places of those in that page.
 #[inline(always)]
-fn by_tile(tokens: Range<usize>) -> impl Iterator<Item = (usize, Range<usize>)> {
-    (tokens.start / TILE_TOKENS..tokens.end.div_ceil(TILE_TOKENS)).map(
+fn by_page(tokens: Range<usize>) -> impl Iterator<Item = (usize, Range<usize>)> {
+    (tokens.start / PAGE_TOKENS..tokens.end.div_ceil(PAGE_TOKENS)).map(
         #[inline(always)]
-        move |tile| {
-            let first = tile * TILE_TOKENS;
-            let own = overlap(&tokens, &(first..first + TILE_TOKENS));
+        move |page| {
+            let first = page * PAGE_TOKENS;
+            let own = overlap(&tokens, &(first..first + PAGE_TOKENS));
             (first, own.start - first..own.end - first)
         },
     )
@@ -186,12 +186,12 @@ fn widened<S: Simd>(run: &Range<usize>) -> Range<usize> {
 impl<E: Element> Block<'_, E> {
     #[inline(always)]
     fn score<S: Simd>(&mut self, s: S, run: &Range<usize>) {
-        for (first, places) in by_tile(widened::<S>(run)) {
-            let Tile { keys, .. } = self.cache.tile(self.shared, first);
+        for (first, places) in by_page(widened::<S>(run)) {
+            let Page { keys, .. } = self.cache.page(self.shared, first);
             let scores = &mut self.scores[first % SPAN_TOKENS..];
             let product = SmallProduct {
                 left: Grid { values: self.queries, stride: self.cache.padded_len() },
-                right: Grid { values: keys.numbers::<E>(), stride: TILE_TOKENS },
+                right: Grid { values: keys.numbers::<E>(), stride: PAGE_TOKENS },
                 out: Grid { values: scores, stride: SCORES_STRIDE },
                 rows: self.seen.len(),
                 columns: places.clone(),
@@ -240,8 +240,8 @@ impl<E: Element> Block<'_, E> {
     #[inline(always)]
     fn gather<S: Simd>(&mut self, s: S, run: &Range<usize>) {
         let padded_len = self.cache.padded_len();
-        for (first, places) in by_tile(run.clone()) {
-            let Tile { values, .. } = self.cache.tile(self.shared, first);
+        for (first, places) in by_page(run.clone()) {
+            let Page { values, .. } = self.cache.page(self.shared, first);
             if E::IS_COARSE && !values.outliers.is_empty() {
                 for index in 0..self.seen.len() {
                     let shares = &self.scores[index * SCORES_STRIDE + first % SPAN_TOKENS..];
@@ -265,9 +265,9 @@ impl<E: Element> Block<'_, E> {
         }
     }
 
-    /// Multiplies the scores or shares of some `places` in the tile from token `first` on by their scales.
+    /// Multiplies the scores or shares of some `places` in the page from token `first` on by their scales.
     #[inline(always)]
-    fn apply_scales<S: Simd>(&mut self, s: S, side: &TileSide, first: usize, places: Range<usize>) {
+    fn apply_scales<S: Simd>(&mut self, s: S, side: &PageSide, first: usize, places: Range<usize>) {
         if E::LARGEST.is_none() {
             return;
         }

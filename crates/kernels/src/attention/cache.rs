@@ -1,7 +1,7 @@
 //! The keys and values of one sequence in one layer.
 //!
-//! Each head has a *tile* for every 64 tokens, which is allocated on its own. So the cache grows
-//! without moving. Both sides of a tile lie so that attention's vectors run along their rows:
+//! Each head has a *page* for every 64 tokens, which is allocated on its own. So the cache grows
+//! without moving. Both sides of a page lie so that attention's vectors run along their rows:
 //!
 //! ```text
 //!             tokens                          a head's values, padded
@@ -22,7 +22,7 @@ use crate::slices::{largest_magnitude_or_nan, prefetch_values};
 use crate::small_product::COLUMN_MULTIPLE;
 use crate::{Error, Rows};
 
-pub(super) const TILE_TOKENS: usize = 64;
+pub(super) const PAGE_TOKENS: usize = 64;
 const TOKENS_AT_A_TIME: usize = 4;
 const MOST_HEAD_LEN: usize = 1024;
 const MOST_HEADS: usize = 1 << 16;
@@ -55,28 +55,28 @@ pub struct Cache {
     head_len: usize,
     len: usize,
     /// For each 64 tokens, each head. Places after the last token hold anything.
-    tiles: Vec<Tile>,
+    pages: Vec<Page>,
 }
 
 #[derive(Clone)]
-pub(super) struct Tile {
-    pub(super) keys: TileSide,
-    pub(super) values: TileSide,
+pub(super) struct Page {
+    pub(super) keys: PageSide,
+    pub(super) values: PageSide,
 }
 
 #[derive(Clone)]
-pub(super) struct TileSide {
+pub(super) struct PageSide {
     numbers: Words,
     /// What each token's numbers are multiplied by, if their type has scales.
-    pub(super) scales: [f32; TILE_TOKENS],
+    pub(super) scales: [f32; PAGE_TOKENS],
     pub(super) outliers: Outliers,
 }
 
-impl TileSide {
+impl PageSide {
     fn new<E: Element>(len_per_token: usize) -> Self {
         let mut numbers = Words::default();
-        numbers.resize(TILE_TOKENS * len_per_token * size_of::<E>() / size_of::<f32>());
-        Self { numbers, scales: [1.0; TILE_TOKENS], outliers: Outliers::default() }
+        numbers.resize(PAGE_TOKENS * len_per_token * size_of::<E>() / size_of::<f32>());
+        Self { numbers, scales: [1.0; PAGE_TOKENS], outliers: Outliers::default() }
     }
 
     #[inline(always)]
@@ -124,7 +124,7 @@ impl Cache {
                 "a cache has 1 to {MOST_HEADS} heads of 1 to {MOST_HEAD_LEN} numbers, not {heads} of {head_len}"
             )));
         }
-        Ok(Self { kind, heads, head_len, len: 0, tiles: Vec::new() })
+        Ok(Self { kind, heads, head_len, len: 0, pages: Vec::new() })
     }
 
     /// The number of tokens.
@@ -163,10 +163,10 @@ impl Cache {
         let Self { heads, head_len, len: first, .. } = *self;
         let padded_len = self.padded_len();
         self.len += keys.shape()[0];
-        let new_tile =
-            || Tile { keys: TileSide::new::<E>(head_len), values: TileSide::new::<E>(padded_len) };
-        let needed = self.len.div_ceil(TILE_TOKENS) * heads;
-        self.tiles.resize_with(needed.max(self.tiles.len()), new_tile);
+        let new_page =
+            || Page { keys: PageSide::new::<E>(head_len), values: PageSide::new::<E>(padded_len) };
+        let needed = self.len.div_ceil(PAGE_TOKENS) * heads;
+        self.pages.resize_with(needed.max(self.pages.len()), new_page);
 
         with_scratch(2 * head_len, |scratch| {
             let (scaled, rounded) = scratch.split_at_mut(head_len);
@@ -196,12 +196,12 @@ impl Cache {
 
     /// The one that has `token`.
     #[inline(always)]
-    pub(super) fn tile(&self, head: usize, token: usize) -> &Tile {
-        &self.tiles[token / TILE_TOKENS * self.heads + head]
+    pub(super) fn page(&self, head: usize, token: usize) -> &Page {
+        &self.pages[token / PAGE_TOKENS * self.heads + head]
     }
 }
 
-/// Writes the tokens from `first` on into tiles that exist.
+/// Writes the tokens from `first` on into pages that exist.
 struct Push<'a, E> {
     cache: &'a mut Cache,
     first: usize,
@@ -221,7 +221,7 @@ impl<E: Element> Kernel for Push<'_, E> {
         let Self { cache, first, keys, values, scaled, rounded } = self;
         let Cache { heads, head_len, len, .. } = *cache;
         let padded_len = cache.padded_len();
-        // A few tokens at a time, since each key is spread over its whole tile, and each token over all heads.
+        // A few tokens at a time, since each key is spread over its whole page, and each token over all heads.
         for start in (first..len).step_by(TOKENS_AT_A_TIME) {
             for head in 0..heads {
                 let own = head * head_len..(head + 1) * head_len;
@@ -231,16 +231,16 @@ impl<E: Element> Kernel for Push<'_, E> {
                         prefetch_values(s, keys.row(row + TOKENS_AT_A_TIME), own.clone());
                         prefetch_values(s, values.row(row + TOKENS_AT_A_TIME), own.clone());
                     }
-                    let tile = &mut cache.tiles[token / TILE_TOKENS * heads + head];
-                    let place = token % TILE_TOKENS;
+                    let page = &mut cache.pages[token / PAGE_TOKENS * heads + head];
+                    let place = token % PAGE_TOKENS;
 
-                    let key = tile.keys.encode(place, &keys.row(row)[own.clone()], scaled, rounded);
-                    let lines = tile.keys.numbers_mut::<E>().as_chunks_mut::<TILE_TOKENS>().0;
+                    let key = page.keys.encode(place, &keys.row(row)[own.clone()], scaled, rounded);
+                    let lines = page.keys.numbers_mut::<E>().as_chunks_mut::<PAGE_TOKENS>().0;
                     lines.iter_mut().zip(key).for_each(|(line, &number)| line[place] = number);
 
                     let value =
-                        tile.values.encode(place, &values.row(row)[own.clone()], scaled, rounded);
-                    tile.values.numbers_mut()[place * padded_len..][..head_len]
+                        page.values.encode(place, &values.row(row)[own.clone()], scaled, rounded);
+                    page.values.numbers_mut()[place * padded_len..][..head_len]
                         .copy_from_slice(value);
                 }
             }

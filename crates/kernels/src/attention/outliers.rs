@@ -1,12 +1,12 @@
 //! The few numbers of a head that are far above the rest, which a cache of bytes keeps in f32.
 //!
 //! The keys of some models, such as Qwen2, have biases of hundreds in a few channels. Rounded with its
-//! head, such a number would set the step and wipe the others out. So it goes into a *line* of its tile,
-//! which has that channel for all the tile's tokens, and a zero takes its place among the bytes.
+//! head, such a number would set the step and wipe the others out. So it goes into a *line* of its page,
+//! which has that channel for all the page's tokens, and a zero takes its place among the bytes.
 
 use std::ops::Range;
 
-use super::cache::TILE_TOKENS;
+use super::cache::PAGE_TOKENS;
 use crate::slices::largest_magnitude_or_nan;
 
 /// Up to one channel in this many, the lines take no more memory than the bytes do.
@@ -20,7 +20,7 @@ const DROWNED: f32 = 1.0 / 64.0;
 /// Those above this share of the largest are then set aside, and the rest is looked at again.
 const SET_ASIDE: f32 = 1.0 / 2.0;
 
-/// The lines of one side of a tile, in the order in which they were first needed.
+/// The lines of one side of a page, in the order in which they were first needed.
 #[derive(Clone, Default)]
 pub(super) struct Outliers(Vec<Line>);
 
@@ -30,7 +30,7 @@ struct Line {
     /// The place of the token that first needed it.
     first_place: usize,
     /// It is 0 for the tokens that have this channel among their bytes.
-    numbers: [f32; TILE_TOKENS],
+    numbers: [f32; PAGE_TOKENS],
 }
 
 impl Outliers {
@@ -64,7 +64,7 @@ impl Outliers {
     fn line(&mut self, channel: usize, place: usize, most_lines: usize) -> Option<&mut Line> {
         let position = self.0.iter().position(|line| line.channel == channel);
         if position.is_none() && self.0.len() < most_lines {
-            self.0.push(Line { channel, first_place: place, numbers: [0.0; TILE_TOKENS] });
+            self.0.push(Line { channel, first_place: place, numbers: [0.0; PAGE_TOKENS] });
             return self.0.last_mut();
         }
         self.0.get_mut(position?)
@@ -90,7 +90,7 @@ impl Outliers {
     pub(super) fn gather(&self, shares: &[f32], places: Range<usize>, gathered: &mut [f32]) {
         /// With so many running sums, the compiler vectorises the loop.
         const SUMS: usize = 8;
-        let mut all_terms = [0.0; TILE_TOKENS];
+        let mut all_terms = [0.0; PAGE_TOKENS];
         for Line { channel, numbers, .. } in &self.0 {
             let factors = shares[places.clone()].iter().zip(&numbers[places.clone()]);
             for (term, (share, number)) in all_terms[places.clone()].iter_mut().zip(factors) {

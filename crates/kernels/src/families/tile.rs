@@ -47,7 +47,7 @@ impl Tile<'_> {
 }
 
 /// For a kernel that finds its sums a few rows at a time: has `fill` write tiles of the whole
-/// batch and many rows. Each input's sums are followed by room for a vector.
+/// batch, and of more rows than the registers hold. Each input's sums are followed by room for a vector.
 pub(super) fn in_wide_tiles(
     plan: &Plan,
     rows: Range<usize>,
@@ -56,7 +56,12 @@ pub(super) fn in_wide_tiles(
 ) {
     /// So many sums stay in the second-level cache, and repay starting the streams of weights anew.
     const SUMS: usize = 1 << 14;
-    let width = (SUMS / plan.batch).max(1).next_multiple_of(plan.row_multiple).min(rows.len());
+    /// From here on, the arithmetic hides those starts. What shows instead is fetching the places of the
+    /// results, and the epilogue asks for those of a narrow tile while it is multiplied.
+    const LARGE_BATCH: usize = 64;
+    const NARROW_ROWS: usize = 32;
+    let width = if plan.batch < LARGE_BATCH { SUMS / plan.batch } else { NARROW_ROWS };
+    let width = width.next_multiple_of(plan.row_multiple).min(rows.len());
     let stride = (width + MAX_LANES).next_multiple_of(MAX_LANES);
     with_scratch(plan.batch * stride, |sums| {
         for rows in parts(rows, width) {

@@ -12,20 +12,26 @@ use crate::families::stream::arithmetic::Arithmetic;
 use crate::families::{InputPanel, byte_matrices};
 
 pub(super) struct PanelProduct<'a> {
-    pub(super) panel: &'a WeightPanel,
+    pub(super) weights: FilledPanel<'a>,
     pub(super) inputs: &'a [InputPanel],
-    pub(super) depth: &'a DepthRange,
-    pub(super) segment_words: usize,
-    pub(super) has_shifts: bool,
-    /// At each outlier's column, its index among those of all inputs.
-    pub(super) outlier_indices: &'a [usize],
-    /// The index of the first that the weight panel has.
-    pub(super) first_outlier: usize,
     /// The weight panel's first row, among those of the totals.
     pub(super) first_row: usize,
     /// For each input panel and row, two vectors.
     pub(super) totals: &'a mut [f32],
     pub(super) upcoming: Upcoming<'a>,
+}
+
+/// A weight panel, and what it holds.
+#[derive(Clone, Copy)]
+pub(super) struct FilledPanel<'a> {
+    pub(super) panel: &'a WeightPanel,
+    pub(super) depth: &'a DepthRange,
+    pub(super) segment_words: usize,
+    pub(super) has_shifts: bool,
+    /// At each outlier's column, its index among those of all inputs.
+    pub(super) outlier_indices: &'a [usize],
+    /// The index of the first that the panel has.
+    pub(super) first_outlier: usize,
 }
 
 impl<A: Arithmetic> KernelFor<A> for PanelProduct<'_> {
@@ -45,32 +51,13 @@ impl<A: Arithmetic> KernelFor<A> for PanelProduct<'_> {
 impl PanelProduct<'_> {
     #[inline(always)]
     fn all_inputs<S: Simd, A: Arithmetic, const R: usize>(self, s: S) {
-        let Self {
-            panel,
-            inputs,
-            depth,
-            segment_words,
-            has_shifts,
-            outlier_indices,
-            first_outlier,
-            first_row,
-            totals,
-            mut upcoming,
-        } = self;
+        let Self { weights, inputs, first_row, totals, mut upcoming } = self;
         for (inputs, totals) in
             inputs.iter().zip(totals.chunks_exact_mut(ROWS_AT_A_TIME * 2 * S::LANES))
         {
             let inputs = &inputs.stream_gemm;
-            let product = Microkernel {
-                panel,
-                inputs,
-                depth,
-                segment_words,
-                has_shifts,
-                outlier_indices,
-                first_outlier,
-                totals: &mut totals[first_row * 2 * S::LANES..][..R * 2 * S::LANES],
-            };
+            let totals = &mut totals[first_row * 2 * S::LANES..][..R * 2 * S::LANES];
+            let product = Microkernel { weights, inputs, totals };
             if inputs.width == 2 * S::LANES {
                 product.run::<S, A, R, 2>(s, &mut upcoming);
             } else {
@@ -81,13 +68,8 @@ impl PanelProduct<'_> {
 }
 
 struct Microkernel<'a> {
-    panel: &'a WeightPanel,
+    weights: FilledPanel<'a>,
     inputs: &'a GemmInputs,
-    depth: &'a DepthRange,
-    segment_words: usize,
-    has_shifts: bool,
-    outlier_indices: &'a [usize],
-    first_outlier: usize,
     /// For each row of the panel, two vectors.
     totals: &'a mut [f32],
 }
@@ -100,7 +82,7 @@ impl Microkernel<'_> {
         upcoming: &mut Upcoming<'_>,
     ) {
         let width = V * S::LANES;
-        let Range { start, end } = self.depth.words;
+        let Range { start, end } = self.weights.depth.words;
         let inputs = &self.inputs.words.get()[start * width..end * width];
         let len = end - start;
         if const { !A::ROUNDS } {
@@ -111,9 +93,9 @@ impl Microkernel<'_> {
 
         self.add_to_totals::<S, R, V>(s, self.outliers(s));
         let described = &self.inputs.segments.get()
-            [PerSegment::Steps.offset(self.depth.segments.start, width)..];
+            [PerSegment::Steps.offset(self.weights.depth.segments.start, width)..];
         let described = described.chunks_exact(PerSegment::Steps.offset(1, width));
-        for (segment, described) in (0..self.depth.segments.len()).zip(described) {
+        for (segment, described) in (0..self.weights.depth.segments.len()).zip(described) {
             let mut sums = [[s.splat_u32(0); V]; R];
             if A::bias::<S>() != 0 {
                 for v in 0..V {
@@ -124,16 +106,16 @@ impl Microkernel<'_> {
                     }
                 }
             }
-            let first = segment * self.segment_words;
+            let first = segment * self.weights.segment_words;
             self.add_words::<S, A, R, V>(
                 s,
                 inputs,
-                first..len.min(first + self.segment_words),
+                first..len.min(first + self.weights.segment_words),
                 upcoming,
                 &mut sums,
             );
             let grid = GRID_MARGIN + (first * A::PER_WORD / GRID_LEN).min(MAX_GRIDS);
-            if self.has_shifts {
+            if self.weights.has_shifts {
                 self.add_on_grids::<S, R, V, true>(s, grid, described, sums);
             } else {
                 self.add_on_grids::<S, R, V, false>(s, grid, described, sums);
@@ -154,7 +136,7 @@ impl Microkernel<'_> {
         let width = V * S::LANES;
         // A window has one word of each row, so the loop needs no bounds checks.
         let window = (R - 1) * ROW_WORDS + 1;
-        let weights = &self.panel.rows.words.as_flattened()[WORD_MARGIN..];
+        let weights = &self.weights.panel.rows.words.as_flattened()[WORD_MARGIN..];
         let mut weights = &weights[words.start..words.end + window - 1];
         let mut inputs = &inputs[words.start * width..words.end * width];
         if const { A::PER_WORD == 4 && byte_matrices::takes::<S>(R) } {
@@ -207,7 +189,7 @@ impl Microkernel<'_> {
         s: S,
         mut sums: [[S::F32; V]; R],
     ) {
-        if self.depth.cols.start > 0 {
+        if self.weights.depth.cols.start > 0 {
             for r in 0..R {
                 for v in 0..V {
                     sums[r][v] = s.add(sums[r][v], s.load(&self.totals[(2 * r + v) * S::LANES..]));
@@ -240,7 +222,7 @@ impl Microkernel<'_> {
         }
         // Or the compiler carries the totals through the inner loop, and has to spill them there.
         let totals = &mut std::hint::black_box(&mut *self.totals)[..R * 2 * S::LANES];
-        let rows = &self.panel.rows;
+        let rows = &self.weights.panel.rows;
         unroll!(for r in 0..R {
             let step = s.splat(rows.steps[r][grid]);
             let shift = s.splat(rows.shifts[r][grid]);
@@ -263,8 +245,9 @@ impl Microkernel<'_> {
         let values = self.inputs.outlier_values.get().chunks_exact(V * S::LANES);
         for (&column, values) in self.inputs.outliers.columns().iter().zip(values) {
             // The outliers of other depth ranges fall outside the panel's columns, on either side.
-            let index = self.outlier_indices[column].wrapping_sub(self.first_outlier);
-            let Some(weights) = self.panel.columns.get(index) else {
+            let index =
+                self.weights.outlier_indices[column].wrapping_sub(self.weights.first_outlier);
+            let Some(weights) = self.weights.panel.columns.get(index) else {
                 continue;
             };
             for r in 0..R {

@@ -42,7 +42,7 @@ use std::ops::Range;
 use blocking::{Blocking, ROWS_AT_A_TIME};
 pub(super) use blocking::{ROW_MULTIPLE, panel_inputs, part_len, segment_within_groups};
 pub(in crate::families) use inputs::GemmInputs;
-use microkernel::PanelProduct;
+use microkernel::{FilledPanel, PanelProduct};
 use packmat_simd::Target;
 use panel::WeightPanel;
 pub(super) use source::Source;
@@ -147,14 +147,17 @@ impl Gemm<'_> {
                 panel,
             );
             let words = inputs.len() * place.depth.words.len();
-            let product = PanelProduct {
+            let filled = FilledPanel {
                 panel,
-                inputs,
                 depth: &place.depth,
                 segment_words: blocking.segment_words(),
                 has_shifts: blocking.copies_integers() && source.has_shifts(),
                 outlier_indices: &outliers.indices,
                 first_outlier: in_panel.start,
+            };
+            let product = PanelProduct {
+                weights: filled,
+                inputs,
                 first_row: place.rows.start - rows.start,
                 totals,
                 upcoming: Upcoming::new(weights, source.geometry(), &next, words),
