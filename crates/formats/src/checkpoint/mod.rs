@@ -91,6 +91,7 @@ pub fn with_fp8_decoded(source: &Store) -> Result<Store, Error> {
 /// # Errors
 ///
 /// It fails as [`with_fp8_decoded`] and [`Store::unpacked`] do.
+#[doc(hidden)]
 pub fn in_dtype(source: &Store, dtype: DType) -> Result<Store, Error> {
     let decoded = with_fp8_decoded(source)?;
     let mut notes = decoded.notes().to_vec();

@@ -356,6 +356,7 @@ impl Entry {
     }
 
     /// Adds this entry's name and file to an error.
+    #[doc(hidden)]
     pub fn locate(&self, error: impl Into<Error>) -> Error {
         let error = error.into().in_tensor(self.name());
         if let Some(file) = &self.file { error.in_file(file) } else { error }

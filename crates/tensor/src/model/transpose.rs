@@ -78,6 +78,7 @@ impl Entry {
 
     /// The same values, which products take as `[out, in]` whichever way round their model has them.
     #[must_use]
+    #[doc(hidden)]
     pub fn unoriented(self) -> Self {
         Self { orientation: Orientation::default(), ..self }
     }
