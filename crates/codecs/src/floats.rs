@@ -214,10 +214,12 @@ impl Kernel for EncodeBf16<'_> {
 
     #[inline(always)]
     fn run<S: Simd>(self, _: S) -> bool {
+        /// Halfway from the largest bf16 to the next power of two, which is the even one of the two.
+        const LEAST_INFINITE: f32 = f32::from_bits(0x7F7F_8000);
         let mut infinite = false;
         for (value, out) in self.values.iter().zip(self.out.as_chunks_mut().0) {
             let half = nearest_bf16(*value);
-            infinite |= half.is_infinite();
+            infinite |= value.abs() >= LEAST_INFINITE;
             *out = half.to_le_bytes();
         }
         infinite

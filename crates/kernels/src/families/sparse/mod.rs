@@ -31,6 +31,8 @@ use crate::{Precision, Rows};
 
 /// A large batch is taken in parts of about this many values, which bounds the scratch memory.
 const INPUT_VALUES: usize = 1 << 17;
+/// With several passes, every one visits so many rows before any goes on, so that their weights stay in cache.
+const CACHED_ROWS: usize = 256;
 
 impl Family for BlockSparse {
     fn form(&self) -> Form {
@@ -133,8 +135,9 @@ impl<T: Pod> Multiply<'_, T> {
         let padded = padded_cols(layer);
         with_scratch(PASS * TILE_ROWS, |sums| {
             let sums = bytemuck::cast_slice_mut::<_, O::Sum>(sums);
-            for rows in parts(rows, TILE_ROWS) {
-                for pass in passes(target, inputs.len() / padded, PASS) {
+            let passes = passes(target, inputs.len() / padded, PASS);
+            for rows in parts(rows, if passes.len() > 1 { CACHED_ROWS } else { TILE_ROWS }) {
+                for pass in passes.clone() {
                     let sums = &mut sums[..pass.len() * TILE_ROWS];
                     let work = Sums::<O> {
                         starts: &layer.row_starts()[rows.start / side..=rows.end.div_ceil(side)],

@@ -12,8 +12,8 @@ use crate::families::passes::is_compiled;
 
 /// The most inputs that one pass over the weights serves.
 pub(super) const PASS: usize = 5;
-/// The rows that every pass visits before any goes on, so that their weights stay in cache.
-pub(super) const TILE_ROWS: usize = 256;
+/// The most rows in a tile. They repay the epilogue, even for one input of a very sparse layer.
+pub(super) const TILE_ROWS: usize = 1024;
 /// So many single weights are added up on their own, since one long sum would err more.
 const CHAIN_LEN: usize = 256;
 

@@ -93,8 +93,9 @@ impl<S: Simd, A: Arithmetic, F: StreamFormat, const R: usize, const M: usize>
         F::GEOMETRY.group_len() > 1 && S::REGISTERS < 32
     };
     /// Whether the rows go one at a time, and load the inputs anew. Where a product of integers takes
-    /// several instructions, there is time for that, and no register to spare.
-    const TAKES_SINGLE_ROWS: bool = A::ROUNDS && M > 1 && S::PAIRS_BYTES && S::REGISTERS < 32;
+    /// several instructions, there is time for that, and no register to spare. SSE would need another
+    /// instruction for each load.
+    const TAKES_SINGLE_ROWS: bool = A::ROUNDS && M > 1 && S::PAIRS_BYTES && S::LANES == 8;
     /// With a single sum for each row, a multiply-add of floats would wait for the one before.
     const TAKES_TWO_CHAINS: bool = !A::ROUNDS && M == 1;
     /// Rows that are decoded together meet each vector of inputs at once. Where registers are so
