@@ -20,6 +20,7 @@ use packmat_tensor::Matrix;
 use super::{Epilogue, Family, Form, InputPanel, Plan, Request, Route, Tile, Unsuited};
 use crate::ranges::{even_part_len, parts};
 use crate::scratch::with_scratch;
+use crate::slices::prefetch_lines;
 use crate::small_product::{COLUMN_MULTIPLE, Grid, SmallProduct};
 use crate::{Error, Precision, Rows};
 
@@ -27,6 +28,10 @@ use crate::{Error, Precision, Rows};
 const GEMV_COLS: usize = 16 * MAX_FRAME_LEN;
 /// So many rows are added up on their own, since one long sum would err more.
 const GEMV_ROWS: usize = 256;
+/// A thread reads only a part of each row, and the CPU does not foresee where the next one starts. So the
+/// first bytes of a later one are asked for.
+const PREFETCH_ROWS: usize = 4;
+const PREFETCH_BYTES: usize = 1024;
 /// A panel takes about half of the first-level cache.
 const PANEL_ROWS: usize = 32;
 const PANEL_COLS: usize = 128;
@@ -220,8 +225,15 @@ impl<F: StreamFormat> KernelFor<F> for Read<'_> {
         let stride = matrix.stride();
         match to {
             Destination::Sums { x, sums } => {
+                let is_part = sums.len() < stride;
+                let prefetched = F::GEOMETRY.stream_bytes(sums.len()).min(PREFETCH_BYTES);
                 for row in rows {
-                    add_range::<S, F>(s, bytes, origin + row * stride + first_col, x[row], sums);
+                    let start = origin + row * stride + first_col;
+                    if is_part {
+                        let ahead = F::GEOMETRY.group_offset(start + PREFETCH_ROWS * stride);
+                        prefetch_lines(s, bytes, ahead..ahead + prefetched);
+                    }
+                    add_range::<S, F>(s, bytes, start, x[row], sums);
                 }
             }
             Destination::Panel { panel, cols } => {
