@@ -135,6 +135,31 @@ impl<'a> Schedule<'a> {
         from + (class + self.classes() - from % self.classes()) % self.classes()
     }
 
+    /// The rows from one of a tile's to the next, so that the tiles cover `rows`.
+    ///
+    /// Streams that are at the same place in their pages are read up to two fifths more slowly. A matrix of
+    /// 2048 or 4096 rows often has those, so the distance may grow by a few rows. The last stream then ends
+    /// early, which wastes up to a 32nd of the arithmetic.
+    fn distance(&self, rows: usize) -> usize {
+        const PAGE_BYTES: usize = 4096;
+        const ENOUGH_BYTES: usize = 512;
+        const MOST_TRIES: usize = 16;
+        let period = self.period(self.geometry.group_len());
+        let least = rows.div_ceil(TILE_ROWS).next_multiple_of(period);
+        let lacking_bytes = |&distance: &usize| {
+            // Only the remainder counts, so wrapping does no harm.
+            let groups =
+                distance.wrapping_mul(self.weights.stride) / self.geometry.group_len() % PAGE_BYTES;
+            let bytes = groups * self.geometry.group_bytes();
+            let places = (1..TILE_ROWS).map(|apart| apart * bytes % PAGE_BYTES);
+            let nearest =
+                places.map(|place| place.min(PAGE_BYTES - place)).fold(PAGE_BYTES, usize::min);
+            ENOUGH_BYTES.saturating_sub(nearest)
+        };
+        let tried = (least..=least + least / 32).step_by(period).take(MOST_TRIES);
+        tried.min_by_key(lacking_bytes).unwrap_or(least)
+    }
+
     /// Those of `rows` that are of `class`, in runs of tiles.
     pub(super) fn runs(
         &self,
@@ -142,8 +167,7 @@ impl<'a> Schedule<'a> {
         rows: Range<usize>,
     ) -> impl Iterator<Item = Run> + use<> {
         let step = self.classes();
-        let distance =
-            rows.len().div_ceil(TILE_ROWS).next_multiple_of(self.period(self.geometry.group_len()));
+        let distance = self.distance(rows.len());
         let tile_bytes = TILE_ROWS * self.geometry.stream_bytes(self.weights.cols);
         let most = if self.batch <= PASS { usize::MAX } else { (RUN_BYTES / tile_bytes).max(1) };
         let mut first = self.first_of(class, rows.start);
@@ -227,8 +251,14 @@ mod tests {
     ];
 
     fn for_each_schedule(test: impl Fn(&Schedule<'_>)) {
-        let shapes =
-            [(1, 5, 5, 0), (7, 576, 576, 0), (300, 257, 257, 0), (90, 200, 320, 77), (70, 3, 3, 1)];
+        let shapes = [
+            (1, 5, 5, 0),
+            (7, 576, 576, 0),
+            (300, 257, 257, 0),
+            (90, 200, 320, 77),
+            (70, 3, 3, 1),
+            (1536, 1024, 1024, 0),
+        ];
         for (geometry, (rows, cols, stride, origin)) in
             GEOMETRIES.into_iter().flat_map(|g| shapes.map(|shape| (g, shape)))
         {
@@ -265,6 +295,17 @@ mod tests {
             seen.sort_unstable();
             assert!(seen.into_iter().eq(rows));
         });
+    }
+
+    #[test]
+    fn streams_lie_apart_in_their_pages() {
+        let geometry = Geometry::header_first(4, 128, 8);
+        let weights =
+            Operand { bytes: &[], origin: 0, rows: 2048, cols: 4096, stride: 4096, scale: 1.0 };
+        let schedule = Schedule::new(weights, geometry, Target::default(), 1);
+        let first = schedule.runs(0, 0..2048).next().unwrap();
+        let places = first.firsts.map(|row| geometry.group_offset(weights.start(row)) % 4096);
+        assert_eq!(places, [0, 512, 1024, 1536]);
     }
 
     #[test]
