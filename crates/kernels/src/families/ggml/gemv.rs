@@ -36,9 +36,9 @@ pub(super) fn takes(target: Target, codec: Ggml, slots: usize) -> bool {
     // unpack, the more it gains from doing that between the products.
     let most_slots = match codec {
         _ if target.lanes() != 8 || !target.pairs_bytes() => MOST_SLOTS,
-        Q5_K | Q6_K => 8,
-        Q5_0 | Q8_0 => 4,
-        _ => 3,
+        Q6_K => 12,
+        Q5_K => 8,
+        _ => 5,
     };
     slots <= most_slots && is_common(codec) && has_room_for_gemv(target.lanes(), target.registers())
 }

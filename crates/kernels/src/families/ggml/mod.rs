@@ -84,7 +84,9 @@ impl Family for GgmlMatrix<'_> {
     }
 
     fn cost(&self, request: Request, rows: Range<usize>) -> usize {
-        (rows.len() * self.shape()[1]).saturating_mul(request.batch * request.precision.planes())
+        // Further terms cost a quarter of the first, which pays for loading and unpacking.
+        let terms = request.batch * request.precision.planes();
+        (rows.len() * self.shape()[1]).saturating_mul(terms.div_ceil(4))
     }
 
     fn pack(&self, plan: &Plan, x: Rows<'_>, panel: &mut InputPanel) -> Result<(), Unsuited> {
