@@ -1,5 +1,7 @@
 //! Every primitive of every target against plain arithmetic on its lanes.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
 use bytemuck::{Pod, pod_read_unaligned};
 use packmat_simd::{Columns, Extras, Kernel, Simd, Strided, Target, TargetError};
 
@@ -262,6 +264,11 @@ impl Kernel for Records {
         let halves: Vec<u8> =
             bytes.chunks(LEN).flat_map(|record| [record[19], record[20]]).collect();
         assert_eq!(lanes::<f32>(records.f16(17)), lanes::<f32>(s.load_f16(&halves)));
+
+        // Six parts of three bytes fit into 19.
+        let firsts = records.parts(3, 4..6).map(|part| lanes::<f32>(part.f16(0)));
+        assert!(firsts.eq([12, 15].map(|offset| lanes::<f32>(records.f16(offset)))));
+        assert!(catch_unwind(AssertUnwindSafe(|| records.parts(3, 4..7).count())).is_err());
     }
 }
 

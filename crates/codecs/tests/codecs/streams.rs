@@ -80,6 +80,17 @@ fn encoders_lose_no_more_than_the_original() {
 }
 
 #[test]
+fn bf16_refuses_exactly_what_rounds_to_infinity() {
+    for (target, bits) in Target::supported()
+        .flat_map(|target| (0x7F7F_7FFE..0x7F7F_8002).map(move |bits| (target, bits)))
+    {
+        let value = -f32::from_bits(bits);
+        let is_refused = Encoded::new(target, Codec::Bf16, &[value; 40]).is_err();
+        assert_eq!(is_refused, half::bf16::from_f32(value).is_infinite(), "{bits:x} on {target}");
+    }
+}
+
+#[test]
 fn bf16_matches_the_reference_unless_it_would_overflow() {
     for_each_reference(|_, tensor| {
         let mut input = Vec::new();
