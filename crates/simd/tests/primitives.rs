@@ -1,7 +1,5 @@
 //! Every primitive of every target against plain arithmetic on its lanes.
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
-
 use bytemuck::{Pod, pod_read_unaligned};
 use packmat_simd::{Columns, Extras, Kernel, Simd, Strided, Target, TargetError};
 
@@ -268,13 +266,27 @@ impl Kernel for Records {
         // Six parts of three bytes fit into 19.
         let firsts = records.parts(3, 4..6).map(|part| lanes::<f32>(part.f16(0)));
         assert!(firsts.eq([12, 15].map(|offset| lanes::<f32>(records.f16(offset)))));
-        assert!(catch_unwind(AssertUnwindSafe(|| records.parts(3, 4..7).count())).is_err());
     }
 }
 
 #[test]
 fn records_are_read_into_lanes() {
     Target::supported().for_each(|target| target.run(Records));
+}
+
+#[test]
+#[cfg(panic = "unwind")]
+#[should_panic(expected = "indices.end")]
+fn a_part_past_the_records_is_refused() {
+    struct PastTheEnd;
+    impl Kernel for PastTheEnd {
+        type Output = usize;
+
+        fn run<S: Simd>(self, s: S) -> usize {
+            Strided::new(s, &vec![0; 19 * S::LANES], 19).parts(3, 4..7).count()
+        }
+    }
+    Target::default().run(PastTheEnd);
 }
 
 #[test]
