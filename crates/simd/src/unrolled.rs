@@ -3,7 +3,7 @@
 /// `unroll!(for index in 0..N { … })` is that loop, certain to be unrolled, for a constant `N` up to 16.
 ///
 /// The compiler leaves a loop with a long body as it is, and then the sums that it indexes go through
-/// memory. It also takes far longer over a kernel of a hundred small loops than over straight code.
+/// memory. The body becomes a closure, so it cannot `break` or `continue`.
 #[doc(hidden)]
 #[macro_export]
 macro_rules! unroll {
