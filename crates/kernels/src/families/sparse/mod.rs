@@ -84,7 +84,9 @@ impl Family for BlockSparse {
             BlockWeights::Fixed16(weights, format) => {
                 let unit = format.decode(1);
                 product.run::<Fixed16Weights>(weights, &mut |inputs, rows, sums| {
-                    sums.iter_mut().for_each(|sum| *sum *= unit);
+                    for sums in sums.chunks_mut(TILE_ROWS) {
+                        sums[..rows.len()].iter_mut().for_each(|sum| *sum *= unit);
+                    }
                     deliver(inputs, rows, sums);
                 });
             }
