@@ -60,10 +60,12 @@ class Server:
         self._threads = threads
         self._built: dict[int, Products] = {}
         self.weights = kind.quantize(weights)
-        # An engine would not call from Python, so that cost is taken off.
+        # An engine would not call from Python, so the cost of a call that computes next to nothing is
+        # taken off.
         tiny = self._products([kind.quantize(weights[:16, :32])], threads)
         x, y = np.ones((1, 32), np.float32), np.empty((1, 16), np.float32)
-        self._call_seconds = best_seconds(tiny.bind(x, y))
+        self._tiny_call = tiny.bind(x, y)
+        self._call_seconds = math.inf
 
     def seconds_per_product(self, x: Floats, y: Floats, distinct: int) -> float:
         """The last of the copies is the matrix itself."""
@@ -71,6 +73,8 @@ class Server:
             copies = [self.weights.copy(index) for index in reversed(range(distinct))]
             self._built[distinct] = self._products(copies, self._threads)
         seconds = best_seconds(self._built[distinct].bind(x, y))
+        # The least ever seen: one from a busy moment would take off some of the product's own time.
+        self._call_seconds = min(self._call_seconds, best_seconds(self._tiny_call))
         calls = 1 if self._products.IS_ONE_CALL else distinct
         return max(seconds - calls * self._call_seconds, seconds / 2) / distinct
 
