@@ -11,23 +11,23 @@ pub struct RowOrder {
 }
 
 impl RowOrder {
-    /// Sorts the rows `0..keys.len()`. It panics, and changes nothing, if a key is not below
-    /// `key_count` or if the rows are too many for a `u32`.
+    /// Sorts the rows `0..keys.len()`. Those whose key is not below `key_count` come last, in one more
+    /// run. It panics, and changes nothing, if the rows are too many for a `u32`.
     pub fn sort(&mut self, keys: &[u32], key_count: usize) {
         assert!(u32::try_from(keys.len()).is_ok());
-        assert!(keys.iter().all(|&key| (key as usize) < key_count));
+        let runs = keys.iter().map(|&key| key_count.min(key as usize));
         self.rows.clear();
         self.ends.clear();
-        self.ends.resize(key_count, 0);
-        keys.iter().for_each(|&key| self.ends[key as usize] += 1);
+        self.ends.resize(key_count + 1, 0);
+        runs.clone().for_each(|run| self.ends[run] += 1);
         // Each end starts as its key's beginning, and moves on with every row that is placed.
         let mut placed = 0;
         for end in &mut self.ends {
             placed += std::mem::replace(end, placed);
         }
         self.rows.resize(keys.len(), 0);
-        for (row, &key) in (0..).zip(keys) {
-            let end = &mut self.ends[key as usize];
+        for (row, run) in (0..).zip(runs) {
+            let end = &mut self.ends[run];
             self.rows[*end as usize] = row;
             *end += 1;
         }

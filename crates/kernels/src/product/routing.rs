@@ -15,6 +15,7 @@ use crate::scratch::with_spare;
 pub struct Routing<'a> {
     choices: &'a [u32],
     per_token: usize,
+    skipped: Option<u32>,
 }
 
 impl<'a> Routing<'a> {
@@ -35,13 +36,18 @@ impl<'a> Routing<'a> {
             choices.len() as u64,
             u32::MAX as usize,
         )?;
-        Ok(Self { choices, per_token })
+        Ok(Self { choices, per_token, skipped: None })
+    }
+
+    /// Lets a choice of `u32::MAX`, or -1, stand for no expert. Its row of the output stays as it is.
+    #[must_use]
+    pub fn with_gaps(self) -> Self {
+        Self { skipped: Some(u32::MAX), ..self }
     }
 
     fn check_experts(self, experts: usize) -> Result<(), Error> {
-        let Some(at) = self.choices.iter().position(|&expert| expert as usize >= experts) else {
-            return Ok(());
-        };
+        let is_lacking = |&expert: &u32| expert as usize >= experts && Some(expert) != self.skipped;
+        let Some(at) = self.choices.iter().position(is_lacking) else { return Ok(()) };
         let (token, expert) = (at / self.per_token, self.choices[at]);
         Err(Error::Invalid(format!(
             "token {token} chose expert {expert}, but the stack has {experts}"
@@ -69,7 +75,8 @@ impl<'a> Routing<'a> {
 
         with_spare(|order: &mut RowOrder| {
             order.sort(self.choices, experts);
-            let chosen = order.runs().enumerate().filter(|(_, inputs)| !inputs.is_empty());
+            let chosen =
+                order.runs().take(experts).enumerate().filter(|(_, inputs)| !inputs.is_empty());
             // All experts have the same shape and type.
             let any = factors.expert(0);
             let costs = chosen.clone().map(|(_, inputs)| any.cost(inputs.len(), 0..rows));

@@ -82,6 +82,21 @@ fn each_choice_gets_its_experts_product_and_bias() {
 }
 
 #[test]
+fn a_gap_keeps_its_row_and_is_an_error_unless_gaps_are_allowed() {
+    let stack = Weights::from(Matrix::new(&[1.0f32, 10.0][..], 2, 1).unwrap()).experts(2).unwrap();
+    let multiply = |routing: Routing<'_>| {
+        let mut y = [7.0; 4];
+        let output = Product::new(stack).to(RowsMut::new(&mut y, 1).unwrap());
+        Engine::new().multiply_routed(Rows::new(&[2.0, 3.0], 1)?, routing, output).map(|()| y)
+    };
+    let routing = Routing::new(&[u32::MAX, 1, 0, u32::MAX], 2).unwrap();
+    assert_eq!(multiply(routing.with_gaps()).unwrap(), [7.0, 20.0, 3.0, 7.0]);
+    assert!(multiply(routing).is_err());
+    assert!(multiply(Routing::new(&[0, 1, 2, 0], 2).unwrap().with_gaps()).is_err());
+    assert_eq!(multiply(Routing::new(&[u32::MAX; 4], 2).unwrap().with_gaps()).unwrap(), [7.0; 4]);
+}
+
+#[test]
 fn the_halves_of_a_fused_stack_gate_each_other() {
     const HALF: usize = ROWS / 2;
     let bias = gaussian(EXPERTS * ROWS, 1.0, 2);
