@@ -16,6 +16,7 @@ mod model_race;
 mod npy;
 mod peers;
 mod platforms;
+mod plugin;
 mod python;
 mod race_table;
 mod shell;
@@ -35,6 +36,8 @@ use crate::shell::{Run, cargo, release_cargo};
 enum Task {
     /// Calibrate a real model, pack it into 4 bits, multiply with it, and let it write a sentence
     Demo(ModelFlag),
+    /// Build llama-server and the plug-in for it, and start it
+    LlamaCpp(plugin::Serve),
     /// Run the tests of the vector code on every target, emulated where need be
     TestTargets(targets::TestTargets),
     /// Check in the release assembly that no hot loop contains a call
@@ -63,6 +66,8 @@ enum Task {
     BenchGguf(gguf_race::BenchGguf),
     /// Race llama.cpp and ik_llama.cpp with a whole model
     BenchModel(model_race::BenchModel),
+    /// Race llama.cpp with the plug-in against itself alone, and against ik_llama.cpp
+    BenchPlugin(plugin::BenchPlugin),
     /// Race onnxruntime with the sentence encoder of the examples
     BenchEncoder(encoder_race::BenchEncoder),
     /// Compare the Python package with torch's f32 and 8 bits, on four models
@@ -77,6 +82,8 @@ enum Task {
     CheckPlatforms,
     /// Have llama.cpp load, tokenize and run the GGUF files that packmat writes
     CheckLlamaCpp(llama_cpp::CheckLlamaCpp),
+    /// Have llama.cpp's own programs compare the plug-in's results with ggml's
+    CheckPlugin(plugin::CheckPlugin),
     /// Fuzz each parser; needs cargo-fuzz
     Fuzz(fuzz::Fuzz),
 }
@@ -94,6 +101,7 @@ fn test_slow() -> anyhow::Result<()> {
 fn main() -> anyhow::Result<()> {
     match Task::parse() {
         Task::Demo(model) => demo::run(&model.folder()?),
+        Task::LlamaCpp(task) => task.run(),
         Task::TestTargets(task) => task.run(),
         Task::CheckAssembly => assembly::check_native(),
         Task::TestSlow => test_slow(),
@@ -112,6 +120,7 @@ fn main() -> anyhow::Result<()> {
         Task::BenchPeers(task) => task.run(),
         Task::BenchGguf(task) => task.run(),
         Task::BenchModel(task) => task.run(),
+        Task::BenchPlugin(task) => task.run(),
         Task::BenchEncoder(task) => task.run(),
         Task::BenchTorch(task) => task.run(),
         Task::BenchCodecs(task) => task.run(),
@@ -119,6 +128,7 @@ fn main() -> anyhow::Result<()> {
         Task::CheckCompatibility => compatibility::check(),
         Task::CheckPlatforms => platforms::check(),
         Task::CheckLlamaCpp(task) => task.run(),
+        Task::CheckPlugin(task) => task.run(),
         Task::Fuzz(task) => task.run(),
     }
 }

@@ -79,7 +79,7 @@ fn python() -> Result<Environment> {
     Environment::at(&target_dir().join("peers/python"))
 }
 
-fn llama_cpp_source() -> Result<PathBuf> {
+pub(crate) fn llama_cpp_source() -> Result<PathBuf> {
     let folder = target_dir().join("peers");
     let source = folder.join(LLAMA_CPP_PACKAGE).join("vendor/llama.cpp");
     if !source.exists() {

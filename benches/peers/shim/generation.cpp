@@ -3,6 +3,8 @@
 
 #include "llama.h"
 
+constexpr int MOST_SEQUENCES = 8;
+
 static void quiet(ggml_log_level level, const char *text, void *) {
   if (level == GGML_LOG_LEVEL_ERROR) fputs(text, stderr);
 }
@@ -33,6 +35,7 @@ llama_context *shim_open(const char *path, int context_tokens, int threads, bool
 #ifdef IK
   loading.repack_tensors = repack;
   loading.use_mmap = !repack;
+  running.n_seq_max = MOST_SEQUENCES;
   loading.flash_attn = running.flash_attn = flash_attention;
 #else
   loading.use_extra_bufts = repack;
@@ -53,4 +56,24 @@ const float *shim_read(llama_context *context, llama_token *tokens, int count, i
 #endif
   return llama_decode(context, batch) ? nullptr : llama_get_logits_ith(context, -1);
 }
+
+#ifdef IK
+// Reads one token of each of `count` sequences. Position 0 starts anew.
+bool shim_step(llama_context *context, const llama_token *tokens, int count, int position) {
+  if (position == 0) llama_kv_cache_clear(context);
+  llama_batch batch = llama_batch_init(count, 0, 1);
+  batch.n_tokens = count;
+  for (int sequence = 0; sequence < count; sequence++) {
+    batch.token[sequence] = tokens[sequence];
+    batch.pos[sequence] = position;
+    batch.n_seq_id[sequence] = 1;
+    batch.seq_id[sequence][0] = sequence;
+    batch.logits[sequence] = true;
+  }
+  bool is_read = !llama_decode(context, batch);
+  llama_synchronize(context);
+  llama_batch_free(batch);
+  return is_read;
+}
+#endif
 }

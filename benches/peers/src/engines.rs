@@ -29,6 +29,12 @@ type Read = unsafe extern "C" fn(
     count: i32,
     position: i32,
 ) -> *const f32;
+type Step = unsafe extern "C" fn(
+    context: *mut c_void,
+    tokens: *const u32,
+    count: i32,
+    position: i32,
+) -> bool;
 
 pub const PROMPT_TOKENS: usize = 512;
 /// What [`quantize`] writes, as `NAME.gguf`.
@@ -90,6 +96,15 @@ impl PeerEngine {
         };
         assert!(!context.is_null(), "{} does not load {file}", fork.engine_name());
         Self { fork, context, vocabulary }
+    }
+
+    /// Reads one token of each of up to eight sequences. Only ik_llama.cpp's shim has this.
+    pub fn step(&mut self, tokens: &[u32], position: usize) {
+        // SAFETY: that is its type, and the context is never freed.
+        assert!(unsafe {
+            let step = self.fork.load().function::<Step>("shim_step");
+            step(self.context, tokens.as_ptr(), tokens.len() as i32, position as i32)
+        });
     }
 }
 

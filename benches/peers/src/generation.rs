@@ -133,3 +133,18 @@ pub fn of_llama_cpp() {
         println!("{}", json!({ "kind": kind, "tokens_per_second": [best(1), best(2)] }));
     }
 }
+
+/// ik_llama.cpp in each setup, in the cases for which `cargo xtask bench-plugin` calls llama.cpp's programs.
+pub fn of_ik_llama_cpp(file: &str) {
+    let tokens = arbitrary_tokens();
+    for setup in Setup::ALL {
+        let mut engine = PeerEngine::open(Fork::Ik, file, rayon::current_num_threads(), setup);
+        let [one, four, eight] = [(1, 32), (4, 16), (8, 16)].map(|(sequences, steps)| {
+            engine.step(&tokens[..sequences], 0);
+            let start = Instant::now();
+            (1..=steps).for_each(|step| engine.step(&tokens[step..][..sequences], step));
+            (sequences * steps) as f64 / start.elapsed().as_secs_f64()
+        });
+        println!("{}", json!({ "speeds": [prompt_speed(&mut engine, &tokens), one, four, eight] }));
+    }
+}

@@ -27,6 +27,7 @@ fn main() {
         ["quantize", model] => engines::quantize(model.as_ref()),
         ["models", ref files @ ..] => generation::race(files),
         ["generation"] => generation::of_llama_cpp(),
+        ["ik-model", file] => generation::of_ik_llama_cpp(file),
         ["tokens", ref files @ ..] => model::race(files),
         ["decoded", kind, model, statistics, output] => {
             model::write_decoded(kind, model.as_ref(), statistics.as_ref(), output.as_ref())

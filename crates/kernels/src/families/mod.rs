@@ -17,7 +17,7 @@ mod byte_matrices;
 mod bytes;
 mod empty;
 #[cfg(feature = "gguf")]
-mod ggml;
+pub(crate) mod ggml;
 mod outliers;
 mod passes;
 mod planes;

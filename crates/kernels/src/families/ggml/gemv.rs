@@ -24,8 +24,9 @@ const MOST_SLOTS: usize = 16;
 /// The first span needs the vector's last row, which would otherwise have only just been asked for.
 const LEAD_BYTES: usize = 8192;
 
-/// The types that most files have. Each is compiled for every target, so the others do without.
-const fn is_common(codec: Ggml) -> bool {
+/// Whether the type has a kernel for small batches. Each is compiled for every target, so only the types
+/// that most files have get one.
+pub const fn has_gemv(codec: Ggml) -> bool {
     use Ggml::*;
     matches!(codec, Q4_0 | Q5_0 | Q8_0 | Q4_K | Q5_K | Q6_K | IQ4_NL | IQ4_XS | MXFP4)
 }
@@ -40,7 +41,7 @@ pub(super) fn takes(target: Target, codec: Ggml, slots: usize) -> bool {
         Q5_K => 8,
         _ => 5,
     };
-    slots <= most_slots && is_common(codec) && has_room_for_gemv(target.lanes(), target.registers())
+    slots <= most_slots && has_gemv(codec) && has_room_for_gemv(target.lanes(), target.registers())
 }
 
 pub(super) fn multiply(
@@ -76,7 +77,7 @@ impl WithType for Gemv<'_, '_> {
     type Output = ();
 
     fn call<T: Type>(self) {
-        if const { is_common(T::GGML) } {
+        if const { has_gemv(T::GGML) } {
             self.target.run_for::<T, _>(self);
         }
     }

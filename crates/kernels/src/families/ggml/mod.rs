@@ -31,6 +31,7 @@ mod totals;
 
 use std::ops::Range;
 
+pub use gemv::has_gemv;
 use packmat_codecs::ggml::GgmlMatrix;
 use packmat_simd::Target;
 use term::SLOTS;

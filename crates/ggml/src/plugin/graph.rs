@@ -1,0 +1,153 @@
+//! A copy of a graph, in which a custom operation stands in for each product that packmat takes.
+//!
+//! The graph itself and its tensors stay as they are. A stand-in writes to its product's memory, so the
+//! nodes that read the product find their values as ever.
+
+use std::ffi::{c_int, c_void};
+use std::sync::{Mutex, OnceLock, PoisonError};
+use std::{mem, ptr};
+
+use packmat_kernels::{Engine, Error, Workspace};
+
+use super::product::ProductNode;
+use super::tensor::{Tensor, custom_parameters};
+use super::{guarded, sys};
+use crate::team::Team;
+
+/// How many nodes after a product are searched for others of the same inputs. Between those for the
+/// queries, the keys and the values stand biases, norms, rotations and adapters.
+const LOOK_AHEAD: usize = 24;
+
+/// What all the steps of one computation use.
+pub(super) struct Shared<'w> {
+    pub(super) workspace: Mutex<&'w mut Workspace>,
+    /// The first, since a custom operation cannot report any.
+    pub(super) failure: OnceLock<Failure>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub(super) enum Failure {
+    #[error(transparent)]
+    Engine(#[from] Error),
+    #[error("it panicked")]
+    Panic,
+}
+
+/// Products that are one call of the engine.
+struct Step<'g, 'w> {
+    team: Team,
+    products: Vec<ProductNode<'g>>,
+    /// Where it stands among the nodes.
+    position: usize,
+    shared: &'g Shared<'w>,
+}
+
+pub(super) struct Rewritten<'g, 'w> {
+    /// Those of the steps are their first products, until the stand-ins are made.
+    nodes: Vec<*mut sys::ggml_tensor>,
+    steps: Vec<Step<'g, 'w>>,
+}
+
+impl<'g, 'w> Rewritten<'g, 'w> {
+    pub(super) fn new(
+        nodes: &[Tensor<'g>],
+        takes: impl Fn(&ProductNode<'g>) -> bool,
+        shared: &'g Shared<'w>,
+    ) -> Self {
+        let taken = |&node: &Tensor<'g>| {
+            // Others belong to a branch that the model does not follow this time.
+            let is_wanted = node.raw().flags.cast_unsigned() & sys::GGML_TENSOR_FLAG_COMPUTE != 0;
+            ProductNode::of(node).filter(|product| is_wanted && takes(product))
+        };
+        let mut rewritten = Self { nodes: Vec::with_capacity(nodes.len()), steps: Vec::new() };
+        let mut is_done = vec![false; nodes.len()];
+        for (at, node) in nodes.iter().enumerate() {
+            if is_done[at] {
+                continue;
+            }
+            if let Some(first) = taken(node) {
+                let mut products = vec![first];
+                for later in (at + 1..nodes.len()).take(LOOK_AHEAD) {
+                    if nodes[later].raw().src[1] == node.raw().src[1]
+                        && let Some(product) = taken(&nodes[later])
+                        && first.choices.is_none()
+                        && product.choices.is_none()
+                        && can_precede(&product, &nodes[at..later])
+                        && !mem::replace(&mut is_done[later], true)
+                    {
+                        products.push(product);
+                    }
+                }
+                let position = rewritten.nodes.len();
+                rewritten.steps.push(Step { team: Team::default(), products, position, shared });
+            }
+            rewritten.nodes.push(ptr::from_ref(node.raw()).cast_mut());
+        }
+        rewritten
+    }
+
+    pub(super) fn product_count(&self) -> usize {
+        self.steps.iter().map(|step| step.products.len()).sum()
+    }
+
+    /// Lends the copy of `original` to `compute`.
+    ///
+    /// # Safety
+    ///
+    /// `compute` may use the copy only to have ggml's CPU backend compute it, once. All the tensors must
+    /// have their memory, and no product's results may overlap its own operands.
+    pub(super) unsafe fn lend<R>(
+        self,
+        original: &sys::ggml_cgraph,
+        compute: impl FnOnce(&mut sys::ggml_cgraph) -> R,
+    ) -> R {
+        let Self { mut nodes, steps } = self;
+        let stand_in = |step: &Step<'_, '_>| {
+            custom_parameters(run_step, ptr::from_ref(step).cast_mut().cast())
+                .stand_in_for(step.products[0].results.tensor)
+        };
+        let mut stand_ins = Vec::from_iter(steps.iter().map(stand_in));
+        for (step, stand_in) in steps.iter().zip(&mut stand_ins) {
+            nodes[step.position] = stand_in;
+        }
+        let n_nodes = c_int::try_from(nodes.len()).expect("they are no more than the original's");
+        // With an identifier of zero, no backend takes it for a graph that it has seen.
+        compute(&mut sys::ggml_cgraph { nodes: nodes.as_mut_ptr(), n_nodes, uid: 0, ..*original })
+    }
+}
+
+/// Whether the product may be computed before `earlier` nodes instead of after them. ggml gives a tensor's
+/// memory to another once its last reader is done, so that takes more than not depending on them.
+fn can_precede(product: &ProductNode<'_>, earlier: &[Tensor<'_>]) -> bool {
+    let [weights, inputs, results] =
+        [product.weights, product.inputs, product.results].map(|operand| operand.tensor);
+    earlier.iter().filter(|node| !node.computes_nothing()).all(|&node| {
+        let writes_ours = [weights, inputs, results].iter().any(|ours| ours.overlaps(node));
+        !writes_ours && !node.sources().any(|source| source.overlaps(results))
+    })
+}
+
+/// # Safety
+///
+/// `step` must be a [`Step`] within [`Rewritten::lend`]. Each of `threads` threads must call this once,
+/// with its own number, and no other node may be computed meanwhile.
+unsafe extern "C" fn run_step(
+    _: *mut sys::ggml_tensor,
+    thread: c_int,
+    threads: c_int,
+    step: *mut c_void,
+) {
+    // SAFETY: the steps outlive the computation.
+    let Step { team, products, shared, .. } = unsafe { &*step.cast::<Step<'_, '_>>() };
+    let lead = |threads: &dyn packmat_kernels::Threads| {
+        let mut workspace = shared.workspace.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut engine = Engine::new().threads(threads).workspace(&mut workspace);
+        // SAFETY: no other node is being computed, and `can_precede` kept overlapping products apart.
+        unsafe { ProductNode::compute(products, &mut engine) }.map_err(Failure::from)
+    };
+    // SAFETY: the team is this step's own, and the step is computed once.
+    let join = || unsafe { team.join(thread as usize, threads as usize, lead) };
+    if let Some(Err(failure)) = guarded(Some(Err(Failure::Panic)), join) {
+        shared.failure.get_or_init(|| failure);
+    }
+}

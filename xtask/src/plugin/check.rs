@@ -1,0 +1,178 @@
+//! Shows with llama.cpp's own programs that the plug-in computes what ggml does.
+
+use std::fs;
+use std::path::{Path, PathBuf, absolute};
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+
+use super::build::{Effort, LlamaCpp, Options};
+use super::server;
+use crate::model;
+use crate::shell::{Run, build_release, command, root};
+
+/// What llama.cpp logs, when asked to be verbose, once the plug-in has taken part of a graph.
+pub(super) const AT_WORK: &str = "packmat: it computes";
+const PROGRAMS: [&str; 5] =
+    ["test-backend-ops", "test-llama-archs", "llama-results", "llama-perplexity", "llama-quantize"];
+/// A state-space model, and two mixtures of experts.
+const FEW_ARCHITECTURES: &str = "mamba|qwen3moe|gpt-oss";
+/// The cases with fewer than 100 rows of weights.
+const SMALL_CASES: &str = r",m=\d\d?,";
+
+#[derive(clap::Args)]
+pub(crate) struct CheckPlugin {
+    /// llama.cpp's source tree [default: that of the races, downloaded once]
+    tree: Option<PathBuf>,
+    #[command(flatten)]
+    options: Options,
+    /// Leave out the server, the large products and most architectures, and barely optimise llama.cpp
+    #[arg(long)]
+    short: bool,
+    /// The programs of another llama.cpp, beside which the plug-in must stay off
+    #[arg(long, value_name = "DIR")]
+    stranger: Option<PathBuf>,
+}
+
+struct Check {
+    llama_cpp: LlamaCpp,
+    folder: tempfile::TempDir,
+    is_short: bool,
+}
+
+impl CheckPlugin {
+    pub(crate) fn run(self) -> Result<()> {
+        let effort = if self.short { Effort::Quick } else { Effort::Optimised };
+        let llama_cpp = LlamaCpp::for_chores(self.tree, self.options, effort, &PROGRAMS)?;
+        let check = Check { llama_cpp, folder: tempfile::tempdir()?, is_short: self.short };
+        check.operations()?;
+        check.architectures()?;
+        let [exact, quantized] = check.smollm2()?;
+        check.divergence(&exact, &quantized)?;
+        if let Some(programs) = self.stranger {
+            check.stranger(&absolute(programs)?, &quantized)?;
+        }
+        if !self.short {
+            check.llama_cpp.build(&["llama-server"])?;
+            server::check(&check.llama_cpp, &quantized, check.folder.path())?;
+        }
+        Ok(())
+    }
+}
+
+impl Check {
+    fn operations(&self) -> Result<()> {
+        let mut test = self.llama_cpp.alone("test-backend-ops", "-b packmat");
+        if self.is_short {
+            test.args(["-o", "MUL_MAT,MUL_MAT_ID", "-p", SMALL_CASES]);
+        }
+        let log = log_of(test.env("GGML_BACKEND_PATH", self.llama_cpp.plugin()))?;
+        for operation in ["MUL_MAT(", "MUL_MAT_ID("] {
+            let passed = log.lines().filter(|line| line.contains(operation) && line.contains("OK"));
+            let count = passed.count();
+            ensure!(count > 0, "test-backend-ops ran no {operation}…)");
+            println!("test-backend-ops passes {count} cases of {operation}…)");
+        }
+        Ok(())
+    }
+
+    /// llama.cpp makes a tiny model in f32 of each, and demands that the logits have a relative squared error
+    /// below 1e-6.
+    fn architectures(&self) -> Result<()> {
+        let models = self.folder.path().join("architectures");
+        fs::create_dir(&models)?;
+        let mut make = self.llama_cpp.alone("test-llama-archs", "--seed 1 --out");
+        make.arg(&models);
+        if self.is_short {
+            make.args(["--arch", FEW_ARCHITECTURES]);
+        }
+        log_of(&mut make)?;
+        let results = self.folder.path().join("results.gguf");
+        let run = |mut program: Command, model: &Path| {
+            // An f16 cache would turn the last bit of a sum into one of its own.
+            program.args("--ctx-size 256 --cache-type-k f32 --cache-type-v f32".split(' '));
+            program.args(["--prompt", "The quick brown fox jumps over the lazy dog."]);
+            log_of(program.arg("--output").arg(&results).arg("--model").arg(model))
+        };
+        let [mut same, mut skipped] = [0, 0];
+        for model in models.read_dir()? {
+            let model = model?.path();
+            if run(self.llama_cpp.alone("llama-results", ""), &model).is_err() {
+                skipped += 1;
+                continue;
+            }
+            let log =
+                run(self.llama_cpp.with_plugin("llama-results", "--check --verbose"), &model)?;
+            ensure!(log.contains(AT_WORK), "the plug-in took nothing of {model:?}");
+            same += 1;
+        }
+        ensure!(same > skipped, "llama.cpp alone runs only {same} of its tiny models");
+        println!(
+            "{same} tiny models give the same logits; llama.cpp alone fails on {skipped} more"
+        );
+        Ok(())
+    }
+
+    /// The model as it is, and in Q4_0, which llama.cpp would repack.
+    fn smollm2(&self) -> Result<[PathBuf; 2]> {
+        let [exact, quantized] =
+            ["exact.gguf", "q4_0.gguf"].map(|name| self.folder.path().join(name));
+        command(build_release()?.join("packmat"), "pack --codec f32 -o")
+            .args([&exact, &model::download(model::DEMO)?])
+            .read()?;
+        log_of(self.llama_cpp.alone("llama-quantize", "").args([&exact, &quantized]).arg("Q4_0"))?;
+        Ok([exact, quantized])
+    }
+
+    fn divergence(&self, exact: &Path, quantized: &Path) -> Result<()> {
+        /// Either rounding of the inputs moves the figure by about so much, up or down.
+        const CHANCE: f64 = 1.03;
+        let arguments = format!("--ctx-size 256 --chunks {}", if self.is_short { 2 } else { 16 });
+        let logits = self.folder.path().join("logits");
+        let run = |mut program: Command, model: &Path| {
+            program.arg("--file").arg(root().join("docs/command.md"));
+            log_of(program.arg("--kl-divergence-base").arg(&logits).arg("--model").arg(model))
+        };
+        run(self.llama_cpp.alone("llama-perplexity", &arguments), exact)?;
+        let arguments = format!("{arguments} --kl-divergence --verbose");
+        let alone = run(self.llama_cpp.alone("llama-perplexity", &arguments), quantized)?;
+        let ours = run(self.llama_cpp.with_plugin("llama-perplexity", &arguments), quantized)?;
+        ensure!(ours.contains(AT_WORK), "the plug-in took nothing");
+        ensure!(
+            !ours.contains("CPU_REPACK model buffer"),
+            "llama.cpp copied weights to repack them"
+        );
+        let [alone, ours] = [mean_divergence(&alone)?, mean_divergence(&ours)?];
+        println!("in Q4_0, the KL divergence is {ours} with the plug-in and {alone} without");
+        ensure!(ours <= CHANCE * alone, "the plug-in harms the model");
+        Ok(())
+    }
+
+    fn stranger(&self, programs: &Path, model: &Path) -> Result<()> {
+        for variable in ["GGML_BACKEND_PATH", "LD_PRELOAD"] {
+            let mut bench = command(programs.join("llama-bench"), "-p 0 -n 1 -r 1 --no-warmup -m");
+            let log = log_of(bench.arg(model).env(variable, self.llama_cpp.plugin()))?;
+            let said = Vec::from_iter(log.lines().filter(|line| line.starts_with("packmat:")));
+            ensure!(said.len() == 1 && said[0].contains("is off"), "with {variable}: {said:?}");
+            println!("another llama.cpp runs on after \"{}\"", said[0]);
+        }
+        Ok(())
+    }
+}
+
+fn mean_divergence(log: &str) -> Result<f64> {
+    let (_, rest) =
+        log.split_once("Mean    KLD:").context("llama-perplexity gave no divergence")?;
+    Ok(rest.split_whitespace().next().unwrap_or_default().parse()?)
+}
+
+/// All that the program writes. It fails, with the end of that, unless the program succeeds.
+fn log_of(command: &mut Command) -> Result<String> {
+    let output =
+        command.output().with_context(|| format!("cannot run {:?}", command.get_program()))?;
+    let log = String::from_utf8_lossy(&[output.stderr, output.stdout].concat()).into_owned();
+    let lines = Vec::from_iter(log.lines().filter(|line| !line.contains("not supported")));
+    let end = lines[lines.len().saturating_sub(40)..].join("\n");
+    ensure!(output.status.success(), "{command:?} failed:\n{end}");
+    Ok(log)
+}
