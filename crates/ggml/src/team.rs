@@ -4,13 +4,13 @@
 //! job as it is posted, and leave when the leader does.
 
 use std::panic::{self, AssertUnwindSafe};
-use std::ptr;
+use std::sync::LazyLock;
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize, Ordering};
+use std::{hint, ptr, thread};
 
 use packmat_kernels::Threads;
 
-/// After these, a waiting thread offers its core to others. With more threads than cores, spinning would
-/// starve the one that it waits for.
+/// After these, a waiting thread offers its core to others.
 const MOST_SPINS: u32 = 2000;
 /// What [`Team::posted`] holds once there will be no more jobs.
 const DISMISSED: usize = usize::MAX;
@@ -47,7 +47,7 @@ impl Team {
         }
         for done in 0.. {
             let mut posted = done;
-            wait_until(|| {
+            wait_until(size, || {
                 posted = self.posted.load(Ordering::Acquire);
                 posted != done
             });
@@ -84,7 +84,7 @@ impl Threads for Leader<'_> {
         team.job.store(ptr::from_ref(&job).cast_mut().cast(), Ordering::Relaxed);
         let posted = team.posted.fetch_add(1, Ordering::Release) + 1;
         team.work(job, 0);
-        wait_until(|| team.finished.load(Ordering::Acquire) == posted * (size - 1));
+        wait_until(size, || team.finished.load(Ordering::Acquire) == posted * (size - 1));
         assert!(!team.has_panicked.load(Ordering::Relaxed), "a task of the product panicked");
     }
 }
@@ -95,18 +95,24 @@ impl Drop for Leader<'_> {
     }
 }
 
-fn wait_until(mut is_ready: impl FnMut() -> bool) {
-    let mut spins = 0;
+fn wait_until(threads: usize, mut is_ready: impl FnMut() -> bool) {
+    static CORES: LazyLock<usize> =
+        LazyLock::new(|| thread::available_parallelism().map_or(usize::MAX, usize::from));
+
+    // With more threads than cores, spinning would starve the one that this one waits for.
+    let mut spins_left = if threads > *CORES { 0 } else { MOST_SPINS };
     while !is_ready() {
-        spins = MOST_SPINS.min(spins + 1);
-        if spins < MOST_SPINS { std::hint::spin_loop() } else { std::thread::yield_now() }
+        if spins_left == 0 {
+            thread::yield_now()
+        } else {
+            hint::spin_loop()
+        }
+        spins_left = spins_left.saturating_sub(1);
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use std::thread;
-
     use super::*;
 
     /// Whether each thread came back without a panic.
