@@ -1,6 +1,7 @@
 //! packmat's chores: `cargo xtask help`.
 
 mod assembly;
+mod c_library;
 mod charts;
 mod codecs;
 mod compatibility;
@@ -24,6 +25,7 @@ mod targets;
 mod torch_race;
 mod wasm;
 
+use std::path::PathBuf;
 use std::process::Command;
 
 use clap::Parser;
@@ -38,6 +40,11 @@ enum Task {
     Demo(ModelFlag),
     /// Build llama-server and the plug-in for it, and start it
     LlamaCpp(plugin::Serve),
+    /// Build the C libraries, and install them with their header and a file for pkg-config
+    InstallC {
+        /// The folder that gets include/ and lib/
+        prefix: PathBuf,
+    },
     /// Run the tests of the vector code on every target, emulated where need be
     TestTargets(targets::TestTargets),
     /// Check in the release assembly that no hot loop contains a call
@@ -102,6 +109,7 @@ fn main() -> anyhow::Result<()> {
     match Task::parse() {
         Task::Demo(model) => demo::run(&model.folder()?),
         Task::LlamaCpp(task) => task.run(),
+        Task::InstallC { prefix } => c_library::install(&prefix),
         Task::TestTargets(task) => task.run(),
         Task::CheckAssembly => assembly::check_native(),
         Task::TestSlow => test_slow(),

@@ -1,9 +1,9 @@
 //! Running other programs.
 
-use std::env;
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
+use std::{env, fs};
 
 use anyhow::{Context, Result, ensure};
 
@@ -56,10 +56,27 @@ pub(crate) fn release_cargo(subcommand: &str, arguments: &str) -> Command {
     cargo(&format!("{subcommand} --release {packages} {arguments}"))
 }
 
-/// Builds the commands and the demo, and gives the folder that they are in.
+/// Builds the commands, the demo and the libraries for other programs.
+pub(crate) fn release_build() -> Command {
+    release_cargo("build", "--lib --bins --example demo")
+}
+
+/// Runs [`release_build`], and gives the folder of its results.
 pub(crate) fn build_release() -> Result<PathBuf> {
-    release_cargo("build", "--bins --example demo").run()?;
+    release_build().run()?;
     Ok(target_dir().join("release"))
+}
+
+/// Gives the copy's path. A running program may have an older one mapped, so that is replaced and never
+/// written over.
+pub(crate) fn copy_into(file: &Path, folder: &Path) -> Result<PathBuf> {
+    let copy = folder.join(file.file_name().unwrap_or_default());
+    let partial = copy.with_extension("partial");
+    fs::create_dir_all(folder)
+        .and_then(|()| fs::copy(file, &partial))
+        .and_then(|_| fs::rename(&partial, &copy))
+        .with_context(|| format!("cannot copy {file:?} into {folder:?}"))?;
+    Ok(copy)
 }
 
 pub(crate) fn require(program: &str, how_to_install: &str) -> Result<()> {

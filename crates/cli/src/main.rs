@@ -3,5 +3,5 @@
 use std::process::ExitCode;
 
 fn main() -> ExitCode {
-    packmat::run_in_terminal(std::env::args_os()).into()
+    packmat_cli::run_in_terminal(std::env::args_os()).into()
 }

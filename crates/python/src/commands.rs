@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 
 use clap::Parser;
-use packmat::{Arguments, GivenTensors};
+use packmat_cli::{Arguments, GivenTensors};
 use pyo3::prelude::*;
 
 use crate::arrays::{Given, to_store};
@@ -38,5 +38,5 @@ pub(crate) fn run(
 
 #[pyfunction]
 pub(crate) fn run_in_terminal(py: Python<'_>, arguments: Vec<OsString>) -> u8 {
-    py.detach(|| packmat::run_in_terminal(arguments))
+    py.detach(|| packmat_cli::run_in_terminal(arguments))
 }

@@ -132,12 +132,12 @@ impl Entry {
     }
 
     fn weights(&self, py: Python<'_>) -> PyResult<Weights> {
-        self.with_real(py, packmat::Weights::new).map(Weights)
+        self.with_real(py, packmat_cli::Weights::new).map(Weights)
     }
 }
 
 #[pyclass(frozen, module = "packmat._native")]
-pub(crate) struct Weights(packmat::Weights);
+pub(crate) struct Weights(packmat_cli::Weights);
 
 #[pymethods]
 impl Weights {

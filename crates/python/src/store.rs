@@ -61,7 +61,7 @@ impl Store {
         watch(watcher, |host| {
             Target::from_env().context("PACKMAT_TARGET")?;
             in_pool(None, || {
-                let stored = packmat::open(&path, &flags, host)?;
+                let stored = packmat_cli::open(&path, &flags, host)?;
                 let with_fp8_decoded = checkpoint::with_fp8_decoded(&stored)
                     .map(|decoded| host.pass_on(decoded))
                     .map_err(|error| error.to_string());
@@ -84,7 +84,7 @@ impl Store {
             if self.stored().entries().iter().any(is_decoded) {
                 host.note("FP8 weights are decoded into memory; `pack` with a codec avoids that");
             }
-            let mut stored = in_pool(threads, || packmat::in_hugging_face_form(source, host))??;
+            let mut stored = in_pool(threads, || packmat_cli::in_hugging_face_form(source, host))??;
             stored.add_sources(self.stored().sources().to_vec());
             let with_fp8_decoded = Ok(stored.clone());
             Ok(Self(Arc::new(Contents { stored, with_fp8_decoded, threads })))
@@ -119,7 +119,7 @@ impl Store {
     }
 
     fn entry(&self, name: &str) -> PyResult<Entry> {
-        match packmat::find_tensor(&self.0.stored, name) {
+        match packmat_cli::find_tensor(&self.0.stored, name) {
             Ok(stored) => Ok(Entry { stored: stored.clone(), model: Arc::clone(&self.0) }),
             Err(error) => Err(PyKeyError::new_err(visible(&error.to_string()))),
         }

@@ -10,7 +10,7 @@ use std::sync::{Mutex, mpsc};
 use std::time::Duration;
 use std::{panic, thread};
 
-use packmat::Host;
+use packmat_cli::Host;
 use packmat_console::text::visible;
 use packmat_tensor::Progress;
 use pyo3::prelude::*;

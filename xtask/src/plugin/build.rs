@@ -4,10 +4,10 @@ use std::fs;
 use std::path::{Path, PathBuf, absolute};
 use std::process::Command;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 
 use crate::peers::llama_cpp_source;
-use crate::shell::{Run, command, release_cargo, require, target_dir};
+use crate::shell::{Run, command, copy_into, release_build, require, target_dir};
 
 const PLUGIN: &str = "libggml-packmat.so";
 
@@ -68,11 +68,12 @@ impl LlamaCpp {
         let name = if effort == Effort::Quick { "build-packmat-quick" } else { "build-packmat" };
         options.build.get_or_insert_with(|| tree.join(name));
         // These would download the server's web page, and need a library that only downloads use.
-        options
-            .settings
-            .extend(["LLAMA_USE_PREBUILT_UI=OFF", "LLAMA_OPENSSL=OFF"].map(String::from));
+        options.settings.extend(
+            ["LLAMA_BUILD_UI=OFF", "LLAMA_USE_PREBUILT_UI=OFF", "LLAMA_OPENSSL=OFF"]
+                .map(String::from),
+        );
         let llama_cpp = Self::configure(&tree, &options, effort)?;
-        llama_cpp.build_plugin(release_cargo("build", "--lib"))?;
+        llama_cpp.build_plugin(release_build())?;
         llama_cpp.build(programs)?;
         Ok(llama_cpp)
     }
@@ -92,12 +93,7 @@ impl LlamaCpp {
     /// Puts it beside the programs, where no later build of the workspace replaces it.
     pub(super) fn build_plugin(&self, mut cargo: Command) -> Result<()> {
         cargo.env("LLAMA_CPP_DIR", &self.tree).run()?;
-        fs::create_dir_all(self.folder.join("bin"))?;
-        // A running server has the old file mapped, so that must not be written over.
-        let partial = self.plugin().with_extension("partial");
-        fs::copy(target_dir().join("release").join(PLUGIN), &partial)
-            .with_context(|| format!("cannot copy {PLUGIN}"))?;
-        Ok(fs::rename(partial, self.plugin())?)
+        copy_into(&target_dir().join("release").join(PLUGIN), &self.folder.join("bin")).map(drop)
     }
 
     pub(super) fn plugin(&self) -> PathBuf {

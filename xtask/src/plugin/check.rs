@@ -54,7 +54,9 @@ impl CheckPlugin {
         }
         if !self.short {
             check.llama_cpp.build(&["llama-server"])?;
-            server::check(&check.llama_cpp, &quantized, check.folder.path())?;
+            for model in [exact, quantized] {
+                server::check(&check.llama_cpp, &model, check.folder.path())?;
+            }
         }
         Ok(())
     }
