@@ -24,7 +24,7 @@ pub(super) struct Options {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Effort {
     Optimised,
-    /// Only ggml is optimised, which takes a third of the time.
+    /// Only ggml is optimised, and little, which builds in half the time.
     Quick,
 }
 
@@ -45,7 +45,7 @@ impl LlamaCpp {
         if effort == Effort::Quick {
             let for_ggml = folder.join("optimise.cmake");
             fs::create_dir_all(&folder)?;
-            fs::write(&for_ggml, "add_compile_options(-O1)")?;
+            fs::write(&for_ggml, "add_compile_options(-O1 -w)")?;
             cmake.args(
                 ["C", "CXX"].map(|language| format!("-DCMAKE_{language}_FLAGS_RELEASE=-DNDEBUG")),
             );

@@ -47,8 +47,10 @@ impl CheckPlugin {
         let check = Check { llama_cpp, folder: tempfile::tempdir()?, is_short: self.short };
         check.operations()?;
         check.architectures()?;
-        let [exact, quantized] = check.smollm2()?;
-        check.divergence(&exact, &quantized)?;
+        let exact = check.smollm2()?;
+        // Q8_0 shows small errors. Q4_0 is one that llama.cpp would repack.
+        let [fine, quantized] = [check.quantize(&exact, "Q8_0")?, check.quantize(&exact, "Q4_0")?];
+        check.divergences(&exact, [&fine, &quantized])?;
         if let Some(programs) = self.stranger {
             check.stranger(&absolute(programs)?, &quantized)?;
         }
@@ -115,38 +117,41 @@ impl Check {
         Ok(())
     }
 
-    /// The model as it is, and in Q4_0, which llama.cpp would repack.
-    fn smollm2(&self) -> Result<[PathBuf; 2]> {
-        let [exact, quantized] =
-            ["exact.gguf", "q4_0.gguf"].map(|name| self.folder.path().join(name));
+    fn smollm2(&self) -> Result<PathBuf> {
+        let exact = self.folder.path().join("F32.gguf");
         command(build_release()?.join("packmat"), "pack --codec f32 -o")
             .args([&exact, &model::download(model::DEMO)?])
             .read()?;
-        log_of(self.llama_cpp.alone("llama-quantize", "").args([&exact, &quantized]).arg("Q4_0"))?;
-        Ok([exact, quantized])
+        Ok(exact)
     }
 
-    fn divergence(&self, exact: &Path, quantized: &Path) -> Result<()> {
-        /// Either rounding of the inputs moves the figure by about so much, up or down.
-        const CHANCE: f64 = 1.03;
-        let arguments = format!("--ctx-size 256 --chunks {}", if self.is_short { 2 } else { 16 });
+    fn quantize(&self, exact: &Path, kind: &str) -> Result<PathBuf> {
+        let quantized = exact.with_file_name(format!("{kind}.gguf"));
+        log_of(self.llama_cpp.alone("llama-quantize", "").args([exact, &quantized]).arg(kind))?;
+        Ok(quantized)
+    }
+
+    fn divergences(&self, exact: &Path, models: [&Path; 2]) -> Result<()> {
+        /// On so short a text, any rounding of the inputs can move the figure by so much, up or down.
+        const CHANCE: f64 = 1.05;
+        let arguments = format!("--ctx-size 256 --chunks {}", if self.is_short { 2 } else { 8 });
         let logits = self.folder.path().join("logits");
         let run = |mut program: Command, model: &Path| {
-            program.arg("--file").arg(root().join("docs/command.md"));
+            program.arg("--file").arg(root().join("LICENSE"));
             log_of(program.arg("--kl-divergence-base").arg(&logits).arg("--model").arg(model))
         };
         run(self.llama_cpp.alone("llama-perplexity", &arguments), exact)?;
         let arguments = format!("{arguments} --kl-divergence --verbose");
-        let alone = run(self.llama_cpp.alone("llama-perplexity", &arguments), quantized)?;
-        let ours = run(self.llama_cpp.with_plugin("llama-perplexity", &arguments), quantized)?;
-        ensure!(ours.contains(AT_WORK), "the plug-in took nothing");
-        ensure!(
-            !ours.contains("CPU_REPACK model buffer"),
-            "llama.cpp copied weights to repack them"
-        );
-        let [alone, ours] = [mean_divergence(&alone)?, mean_divergence(&ours)?];
-        println!("in Q4_0, the KL divergence is {ours} with the plug-in and {alone} without");
-        ensure!(ours <= CHANCE * alone, "the plug-in harms the model");
+        for model in models {
+            let alone = run(self.llama_cpp.alone("llama-perplexity", &arguments), model)?;
+            let ours = run(self.llama_cpp.with_plugin("llama-perplexity", &arguments), model)?;
+            ensure!(ours.contains(AT_WORK), "the plug-in took nothing");
+            ensure!(!ours.contains("CPU_REPACK model buffer"), "llama.cpp repacked weights");
+            let [alone, ours] = [mean_divergence(&alone)?, mean_divergence(&ours)?];
+            let name = model.file_stem().unwrap_or_default().display();
+            println!("in {name}, the KL divergence is {ours} with the plug-in and {alone} without");
+            ensure!(ours <= CHANCE * alone, "the plug-in harms the model");
+        }
         Ok(())
     }
 
