@@ -36,7 +36,7 @@ pub(super) fn for_smollm2() -> Vec<u8> {
         values += shape[0] * shape[1];
     }
     file.resize(file.len().next_multiple_of(ALIGNMENT), 0);
-    let weight = |at: u64| 0.1 * ((at * at % 9973) as f32).sin();
+    let weight = |at: u64| 0.13 * ((at * at % 9973) as f32).sin();
     file.extend((0..values).flat_map(|at| weight(at).to_le_bytes()));
     file
 }
