@@ -1,9 +1,9 @@
 /* packmat's C interface. This file is generated from the Rust source.
  *
- * A function that can fail returns a packmat_status, and packmat_last_error() then gives the cause. It leaves
- * its outputs as they were. A null pointer is an error unless a comment allows it; any other pointer must be
- * valid for what its comment describes. Strings end in a zero. Models and weights may be used by several
- * threads at once, and an engine by one at a time. */
+ * A function that can fail returns a packmat_status, and packmat_last_error() then gives the cause. Unless
+ * packmat itself is at fault, it leaves its outputs as they were. A null pointer is an error unless a comment
+ * allows it; any other pointer must be valid for what its comment describes. Strings end in a zero. Models and
+ * weights may be used by several threads at once, and an engine by one at a time. */
 
 #ifndef PACKMAT_H
 #define PACKMAT_H
@@ -54,7 +54,7 @@ typedef struct packmat_threads {
 // The type of inputs or results: PACKMAT_F32, PACKMAT_F16 or PACKMAT_BF16.
 typedef uint32_t packmat_float_type;
 
-// A batch of inputs, each a row.
+// A batch of inputs, each a row. During a call, nothing may write between its first value and its last.
 typedef struct packmat_inputs {
   // The first value.
   const void *values;
@@ -68,7 +68,8 @@ typedef struct packmat_inputs {
   packmat_float_type float_type;
 } packmat_inputs;
 
-// The place for a product's results. From its first value to its last, it may overlap no other operand.
+// The place for a product's results. From its first value to its last, it may overlap no other operand, and
+// no other thread may use it during a call.
 typedef struct packmat_results {
   // The first value.
   void *values;
@@ -238,7 +239,7 @@ enum packmat_status packmat_model_experts(const struct packmat_model *model,
                                           struct packmat_weights **weights);
 
 // Views `size` bytes of the caller's, at any alignment, as `experts` matrices of `[rows, cols]`. For one
-// matrix, `experts` is 1. The bytes are not copied, and must stay until the weights are freed.
+// matrix, `experts` is 1. The bytes are not copied, and must stay unchanged until the weights are freed.
 //
 // `type_name` is one of packmat's or ggml's, such as "f16" or "q4_K". Rows start `stride` bytes apart. With a
 // stride of 0 they follow each other, and `size` must be exactly theirs.
@@ -252,7 +253,7 @@ enum packmat_status packmat_weights_view(const char *type_name,
                                          struct packmat_weights **weights);
 
 // Encodes `experts` matrices of `[rows, cols]` into weights that own their memory. For one matrix, `experts`
-// is 1. `codec` is one that the command packs with, such as "i8" or "q4_k".
+// is 1. `codec` is one that `packmat pack` takes, such as "i8" or "q4_k".
 enum packmat_status packmat_weights_encode(const char *codec,
                                            const float *values,
                                            size_t experts,

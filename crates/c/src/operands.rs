@@ -46,7 +46,7 @@ pub const PACKMAT_SIGMOID: Activation = 5;
 /// The hyperbolic tangent.
 pub const PACKMAT_TANH: Activation = 6;
 
-/// A batch of inputs, each a row.
+/// A batch of inputs, each a row. During a call, nothing may write between its first value and its last.
 #[repr(C)]
 pub struct Inputs {
     /// The first value.
@@ -61,7 +61,8 @@ pub struct Inputs {
     pub float_type: FloatType,
 }
 
-/// The place for a product's results. From its first value to its last, it may overlap no other operand.
+/// The place for a product's results. From its first value to its last, it may overlap no other operand, and
+/// no other thread may use it during a call.
 #[repr(C)]
 pub struct Results {
     /// The first value.

@@ -72,7 +72,7 @@ pub unsafe extern "C" fn packmat_model_experts(
 }
 
 /// Views `size` bytes of the caller's, at any alignment, as `experts` matrices of `[rows, cols]`. For one
-/// matrix, `experts` is 1. The bytes are not copied, and must stay until the weights are freed.
+/// matrix, `experts` is 1. The bytes are not copied, and must stay unchanged until the weights are freed.
 ///
 /// `type_name` is one of packmat's or ggml's, such as "f16" or "q4_K". Rows start `stride` bytes apart. With a
 /// stride of 0 they follow each other, and `size` must be exactly theirs.
@@ -103,7 +103,7 @@ pub unsafe extern "C" fn packmat_weights_view(
 }
 
 /// Encodes `experts` matrices of `[rows, cols]` into weights that own their memory. For one matrix, `experts`
-/// is 1. `codec` is one that the command packs with, such as "i8" or "q4_k".
+/// is 1. `codec` is one that `packmat pack` takes, such as "i8" or "q4_k".
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn packmat_weights_encode(
     codec: *const c_char,

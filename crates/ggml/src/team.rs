@@ -95,12 +95,16 @@ impl Drop for Leader<'_> {
     }
 }
 
-fn wait_until(threads: usize, mut is_ready: impl FnMut() -> bool) {
+/// The cores that the process may use. The first call should come before any thread is pinned to one.
+pub(crate) fn cores() -> usize {
     static CORES: LazyLock<usize> =
         LazyLock::new(|| thread::available_parallelism().map_or(usize::MAX, usize::from));
+    *CORES
+}
 
+fn wait_until(threads: usize, mut is_ready: impl FnMut() -> bool) {
     // With more threads than cores, spinning would starve the one that this one waits for.
-    let mut spins_left = if threads > *CORES { 0 } else { MOST_SPINS };
+    let mut spins_left = if threads > cores() { 0 } else { MOST_SPINS };
     while !is_ready() {
         if spins_left == 0 {
             thread::yield_now()

@@ -114,6 +114,10 @@ unsafe extern "C" fn properties(
         (*properties).name = name(device);
         (*properties).description = description(device);
         (*properties).type_ = device_type(device);
+        // llama.cpp pipelines several GPUs only if every device but the CPU claims these. This one is never
+        // scheduled, and ggml makes do without the events of a device that gives none.
+        (*properties).caps.async_ = true;
+        (*properties).caps.events = true;
     }
 }
 
@@ -160,12 +164,17 @@ unsafe extern "C" fn supports_operation(
         // SAFETY: ggml passes a tensor that it does not change meanwhile.
         let Some(node) = (unsafe { Tensor::new(node) }) else { return false };
         let Some(product) = ProductNode::of(node) else { return node.computes_nothing() };
-        // llama.cpp asks where to put a weight by giving it an empty buffer of each type in turn.
-        let buffer = product.weights.tensor.buffer();
-        if buffer.is_some_and(|buffer| is_own_buffer_type(device, buffer.buft)) {
-            placement::claims_weights_of(&product)
-        } else {
-            advantage::exists_for(&product)
+        match product
+            .weights
+            .tensor
+            .buffer()
+            .filter(|buffer| is_own_buffer_type(device, buffer.buft))
+        {
+            None => advantage::exists_for(&product),
+            // Only a trial run without memory, which must be scheduled as the real one is, has these.
+            Some(buffer) if buffer.usage == sys::GGML_BACKEND_BUFFER_USAGE_WEIGHTS => false,
+            // llama.cpp asks where to put a weight by giving it an empty buffer of each type in turn.
+            Some(_) => placement::claims_weights_of(&product),
         }
     })
 }

@@ -53,6 +53,7 @@ impl Plugin {
         });
         let plugin = plugin.as_ref()?;
         if is_new {
+            crate::team::cores();
             backend::intercept_cpu(&plugin.host);
             tell(format_args!("the plug-in is on, with the target {}", plugin.target));
         }
