@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf, absolute};
 use std::process::Command;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 
 use super::build::{Effort, LlamaCpp, Options};
 use super::server;
@@ -13,6 +13,7 @@ use crate::shell::{Run, build_release, command, root};
 
 /// What llama.cpp logs, when asked to be verbose, once the plug-in has taken part of a graph.
 pub(super) const AT_WORK: &str = "packmat: it computes";
+const DIVERGENCE: &str = "Mean    KLD:";
 const PROGRAMS: [&str; 5] =
     ["test-backend-ops", "test-llama-archs", "llama-results", "llama-perplexity", "llama-quantize"];
 /// A state-space model, and two mixtures of experts.
@@ -92,22 +93,22 @@ impl Check {
         }
         log_of(&mut make)?;
         let results = self.folder.path().join("results.gguf");
-        let run = |mut program: Command, model: &Path| {
+        let on = |model: &Path, mut program: Command| {
             // An f16 cache would turn the last bit of a sum into one of its own.
             program.args("--ctx-size 256 --cache-type-k f32 --cache-type-v f32".split(' '));
             program.args(["--prompt", "The quick brown fox jumps over the lazy dog."]);
-            log_of(program.arg("--output").arg(&results).arg("--model").arg(model))
+            program.arg("--output").arg(&results).arg("--model").arg(model);
+            program
         };
         let [mut same, mut skipped] = [0, 0];
         for model in models.read_dir()? {
             let model = model?.path();
-            if run(self.llama_cpp.alone("llama-results", ""), &model).is_err() {
+            if log_of(&mut on(&model, self.llama_cpp.alone("llama-results", ""))).is_err() {
                 skipped += 1;
                 continue;
             }
-            let log =
-                run(self.llama_cpp.with_plugin("llama-results", "--check --verbose"), &model)?;
-            ensure!(log.contains(AT_WORK), "the plug-in took nothing of {model:?}");
+            let compare = self.llama_cpp.with_plugin("llama-results", "--check --verbose");
+            log_with(AT_WORK, &mut on(&model, compare))?;
             same += 1;
         }
         ensure!(same > skipped, "llama.cpp alone runs only {same} of its tiny models");
@@ -136,15 +137,17 @@ impl Check {
         const CHANCE: f64 = 1.05;
         let arguments = format!("--ctx-size 256 --chunks {}", if self.is_short { 2 } else { 8 });
         let logits = self.folder.path().join("logits");
-        let run = |mut program: Command, model: &Path| {
+        let on = |model: &Path, mut program: Command| {
             program.arg("--file").arg(root().join("LICENSE"));
-            log_of(program.arg("--kl-divergence-base").arg(&logits).arg("--model").arg(model))
+            program.arg("--kl-divergence-base").arg(&logits).arg("--model").arg(model);
+            program
         };
-        run(self.llama_cpp.alone("llama-perplexity", &arguments), exact)?;
+        log_of(&mut on(exact, self.llama_cpp.alone("llama-perplexity", &arguments)))?;
         let arguments = format!("{arguments} --kl-divergence --verbose");
         for model in models {
-            let alone = run(self.llama_cpp.alone("llama-perplexity", &arguments), model)?;
-            let ours = run(self.llama_cpp.with_plugin("llama-perplexity", &arguments), model)?;
+            let measure = |program| log_with(DIVERGENCE, &mut on(model, program));
+            let alone = measure(self.llama_cpp.alone("llama-perplexity", &arguments))?;
+            let ours = measure(self.llama_cpp.with_plugin("llama-perplexity", &arguments))?;
             ensure!(ours.contains(AT_WORK), "the plug-in took nothing");
             ensure!(!ours.contains("CPU_REPACK model buffer"), "llama.cpp repacked weights");
             let [alone, ours] = [mean_divergence(&alone)?, mean_divergence(&ours)?];
@@ -168,9 +171,21 @@ impl Check {
 }
 
 fn mean_divergence(log: &str) -> Result<f64> {
-    let (_, rest) =
-        log.split_once("Mean    KLD:").context("llama-perplexity gave no divergence")?;
+    let (_, rest) = log.split_once(DIVERGENCE).context("llama-perplexity gave no divergence")?;
     Ok(rest.split_whitespace().next().unwrap_or_default().parse()?)
+}
+
+/// The log of a run that has `expected`. llama.cpp exits without waiting for the thread that writes its log,
+/// so on a busy machine the end of that can be lost, and the program is run again.
+fn log_with(expected: &str, command: &mut Command) -> Result<String> {
+    const TRIES: usize = 4;
+    for _ in 0..TRIES {
+        let log = log_of(command)?;
+        if log.contains(expected) {
+            return Ok(log);
+        }
+    }
+    bail!("{command:?} never logged {expected:?}")
 }
 
 /// All that the program writes. It fails, with the end of that, unless the program succeeds.
