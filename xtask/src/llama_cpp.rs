@@ -1,9 +1,7 @@
 //! Shows that llama.cpp loads the GGUF files that packmat writes, and reads and writes text alike.
 
-use std::ffi::OsStr;
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
@@ -91,17 +89,12 @@ impl Check {
 
     fn pack(&self, model: &Path, codec: &str) -> Result<()> {
         let mut pack = command(self.ours.join("packmat"), &format!("pack --codec {codec} -o"));
-        quietly(pack.arg(&self.file).arg(model)).map(drop)
+        pack.arg(&self.file).arg(model).quietly().map(drop)
     }
 
     fn llama_cpp(&self, program: &str, arguments: &str, prompt: &str) -> Result<String> {
         let mut command = command(self.theirs.join(program), arguments);
-        quietly(command.args([
-            OsStr::new("--model"),
-            self.file.as_os_str(),
-            "--prompt".as_ref(),
-            prompt.as_ref(),
-        ]))
+        Ok(command.arg("--model").arg(&self.file).args(["--prompt", prompt]).quietly()?.output)
     }
 
     fn tokens(&self, text: &str) -> Result<Value> {
@@ -112,17 +105,4 @@ impl Check {
         let greedy = "--predict 16 --temp 0 --ctx-size 256 --no-conversation --no-display-prompt";
         self.llama_cpp("llama-completion", greedy, PROMPT)
     }
-}
-
-/// The standard output, which a model with random weights fills with any bytes. The program's log is
-/// shown only if it fails.
-fn quietly(command: &mut Command) -> Result<String> {
-    let output =
-        command.output().with_context(|| format!("cannot run {:?}", command.get_program()))?;
-    ensure!(
-        output.status.success(),
-        "{command:?} failed:\n{}",
-        String::from_utf8_lossy(&output.stderr)
-    );
-    Ok(String::from_utf8_lossy(&output.stdout).into())
 }

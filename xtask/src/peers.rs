@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use crate::python::Environment;
 use crate::race_table::Race;
-use crate::shell::{Run, cargo, command, require, root, target_dir};
+use crate::shell::{Run, cargo, cmake_build, command, require, root, target_dir};
 
 const MANIFEST: &str = "--manifest-path benches/peers/Cargo.toml";
 /// Rows and columns: Gemma 2 2B's largest matrix, SmolLM2-1.7B's widest, and two of SmolLM2-135M.
@@ -110,8 +110,7 @@ fn build_shim(source: &Path, options: &str, folder: &Path) -> Result<()> {
         .arg(format!("-DPEER_SOURCE={}", source.display()))
         .read()?;
     eprintln!("building {}", source.display());
-    let jobs = std::thread::available_parallelism()?.to_string();
-    command("cmake", "--build").arg(folder).args(["--parallel", &jobs]).read().map(drop)
+    cmake_build(folder)?.read().map(drop)
 }
 
 /// The race's program, built.
@@ -153,9 +152,12 @@ pub(crate) fn thread_variables(threads: usize) -> [(String, String); 4] {
         .map(|library| (format!("{library}_NUM_THREADS"), threads.to_string()))
 }
 
-/// The lines of JSON. Some of the peers' quantizers print remarks between them.
 pub(crate) fn measurements(command: &mut Command) -> Result<Vec<Value>> {
-    let output = command.read()?;
+    json_lines(&command.read()?)
+}
+
+/// The lines of JSON. Some of the peers' programs print remarks between them.
+pub(crate) fn json_lines(output: &str) -> Result<Vec<Value>> {
     let lines = output.lines().filter(|line| line.starts_with('{'));
     lines.map(|line| Ok(serde_json::from_str(line)?)).collect()
 }

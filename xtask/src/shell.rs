@@ -86,12 +86,28 @@ pub(crate) fn require(program: &str, how_to_install: &str) -> Result<()> {
         .with_context(|| format!("{program} is missing; install it with `{how_to_install}`"))
 }
 
+/// Builds what CMake has configured in `folder`, on all cores.
+pub(crate) fn cmake_build(folder: &Path) -> Result<Command> {
+    let mut cmake = command("cmake", "--build");
+    cmake.arg(folder).args(["--parallel", &std::thread::available_parallelism()?.to_string()]);
+    Ok(cmake)
+}
+
+/// What a program wrote. Bytes that are not UTF-8 are replaced, since a model with random weights writes any.
+pub(crate) struct Printed {
+    pub(crate) output: String,
+    pub(crate) log: String,
+}
+
 pub(crate) trait Run {
     /// Fails unless the program succeeds.
     fn run(&mut self) -> Result<()>;
 
     /// The same, and gives its standard output.
     fn read(&mut self) -> Result<String>;
+
+    /// Keeps its standard error too, and shows the end of what it wrote only if it fails.
+    fn quietly(&mut self) -> Result<Printed>;
 
     fn read_json(&mut self) -> Result<serde_json::Value> {
         Ok(serde_json::from_str(&self.read()?)?)
@@ -110,5 +126,19 @@ impl Run for Command {
             .with_context(|| format!("cannot run {:?}", self.get_program()))?;
         ensure!(output.status.success(), "{self:?} failed: {}", output.status);
         Ok(String::from_utf8(output.stdout)?)
+    }
+
+    fn quietly(&mut self) -> Result<Printed> {
+        const SHOWN_LINES: usize = 40;
+        let end = |text: &str| {
+            let lines = Vec::from_iter(text.lines());
+            lines[lines.len().saturating_sub(SHOWN_LINES)..].join("\n")
+        };
+        let ended =
+            self.output().with_context(|| format!("cannot run {:?}", self.get_program()))?;
+        let [output, log] =
+            [ended.stdout, ended.stderr].map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
+        ensure!(ended.status.success(), "{self:?} failed:\n{}\n{}", end(&log), end(&output));
+        Ok(Printed { output, log })
     }
 }

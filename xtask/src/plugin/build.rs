@@ -7,7 +7,7 @@ use std::process::Command;
 use anyhow::{Result, ensure};
 
 use crate::peers::llama_cpp_source;
-use crate::shell::{Run, command, copy_into, release_build, require, target_dir};
+use crate::shell::{Run, cmake_build, command, copy_into, release_build, require, target_dir};
 
 const PLUGIN: &str = "libggml-packmat.so";
 
@@ -79,11 +79,9 @@ impl LlamaCpp {
     }
 
     pub(super) fn build(&self, programs: &[&str]) -> Result<()> {
-        let jobs = std::thread::available_parallelism()?;
         // Standard output is for the tables.
-        command("cmake", "--build")
-            .arg(&self.folder)
-            .args(["--parallel", &jobs.to_string(), "--target"])
+        cmake_build(&self.folder)?
+            .arg("--target")
             .args(programs)
             .stdout(std::io::stderr())
             .read()

@@ -9,7 +9,7 @@ use anyhow::{Context, Result, bail, ensure};
 use super::build::{Effort, LlamaCpp, Options};
 use super::server;
 use crate::model;
-use crate::shell::{Run, build_release, command, root};
+use crate::shell::{Printed, Run, build_release, command, root};
 
 /// What llama.cpp logs, when asked to be verbose, once the plug-in has taken part of a graph.
 pub(super) const AT_WORK: &str = "packmat: it computes";
@@ -188,13 +188,7 @@ fn log_with(expected: &str, command: &mut Command) -> Result<String> {
     bail!("{command:?} never logged {expected:?}")
 }
 
-/// All that the program writes. It fails, with the end of that, unless the program succeeds.
+/// All that the program writes, since llama.cpp logs to both streams.
 fn log_of(command: &mut Command) -> Result<String> {
-    let output =
-        command.output().with_context(|| format!("cannot run {:?}", command.get_program()))?;
-    let log = String::from_utf8_lossy(&[output.stderr, output.stdout].concat()).into_owned();
-    let lines = Vec::from_iter(log.lines().filter(|line| !line.contains("not supported")));
-    let end = lines[lines.len().saturating_sub(40)..].join("\n");
-    ensure!(output.status.success(), "{command:?} failed:\n{end}");
-    Ok(log)
+    command.quietly().map(|Printed { output, log }| log + &output)
 }

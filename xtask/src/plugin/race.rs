@@ -1,14 +1,15 @@
 //! Races llama.cpp with the plug-in against itself alone, and against ik_llama.cpp.
 
 use std::path::{Path, PathBuf, absolute};
-use std::process::{Command, Stdio};
+use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
 
 use super::build::{Effort, LlamaCpp, Options};
 use crate::markdown;
-use crate::peers::{Cpu, Peers, measurements, thread_variables};
+use crate::peers::{Cpu, Peers, json_lines, measurements, thread_variables};
+use crate::shell::{Printed, Run};
 
 const CASES: [&str; 4] = ["Prompt of 512", "Generation", "4 sequences", "8 sequences"];
 
@@ -137,16 +138,9 @@ impl Heat<'_> {
 }
 
 fn figures(program: &mut Command, key: &str) -> Result<Vec<f64>> {
-    let output = program.stderr(Stdio::piped()).output()?;
-    let log = String::from_utf8_lossy(&output.stderr);
-    ensure!(
-        output.status.success() && !log.contains("plug-in is off"),
-        "{program:?} failed:\n{log}"
-    );
-    let lines = output.stdout.split(|&byte| byte == b'\n').filter(|line| line.starts_with(b"{"));
-    lines
-        .map(|line| Ok(f64::deserialize(&serde_json::from_slice::<serde_json::Value>(line)?[key])?))
-        .collect()
+    let Printed { output, log } = program.quietly()?;
+    ensure!(!log.contains("plug-in is off"), "{program:?} failed:\n{log}");
+    json_lines(&output)?.iter().map(|line| Ok(f64::deserialize(&line[key])?)).collect()
 }
 
 fn keep_best(best: &mut Speeds, speeds: Speeds) {
