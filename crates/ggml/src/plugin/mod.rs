@@ -26,7 +26,6 @@ static PLUGIN: OnceLock<Option<Plugin>> = OnceLock::new();
 
 struct Plugin {
     host: Host,
-    target: Target,
     cpu: CpuFunctions,
     tables: Tables,
 }
@@ -55,7 +54,7 @@ impl Plugin {
         if is_new {
             crate::team::cores();
             backend::intercept_cpu(&plugin.host);
-            tell(format_args!("the plug-in is on, with the target {}", plugin.target));
+            tell(format_args!("the plug-in is on, with the target {}", Target::default()));
         }
         Some(plugin)
     }
@@ -66,7 +65,7 @@ impl Plugin {
         if !advantage::exists_on(target) {
             return Err(Refusal::NoAdvantage(target));
         }
-        Ok(Self { target, cpu: CpuFunctions::of(&host)?, tables: Tables::new(&host), host })
+        Ok(Self { cpu: CpuFunctions::of(&host)?, tables: Tables::new(&host), host })
     }
 
     /// For the functions that ggml calls, which it learns of only from a plug-in that has started.
