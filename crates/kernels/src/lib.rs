@@ -18,9 +18,6 @@ mod threads;
 
 pub use activation::Activation;
 pub use error::Error;
-#[cfg(feature = "gguf")]
-#[doc(hidden)]
-pub use families::ggml::has_gemv;
 pub use families::sparse::FixedProduct;
 pub use float::Float;
 pub use packmat_simd as simd;

@@ -90,6 +90,12 @@ impl<const VNNI: bool> Simd for Avx2<VNNI> {
         dot_i8_in_pairs(a: I, b: I, sum: I) -> I = _mm256_add_epi16(sum, _mm256_maddubs_epi16(a, b));
         opaque(a: I) -> I = if const { VNNI } { a } else { opaque(a) };
         lookup_wrapping(table: I, indices: I) -> I = _mm256_shuffle_epi8(table, indices);
+        add_i16(a: I, b: I) -> I = _mm256_add_epi16(a, b);
+        mul_u16(a: I, b: I) -> I = _mm256_mullo_epi16(a, b);
+        mul_high_u16(a: I, b: I) -> I = _mm256_mulhi_epu16(a, b);
+        unzip_segments(a: I, b: I) -> [I; 2] =
+            cast([_mm256_shuffle_ps::<0x88>(cast(a), cast(b)), _mm256_shuffle_ps::<0xDD>(cast(a), cast(b))]);
+        shuffle_segments(a: I, indices: I) -> I = _mm256_shuffle_epi8(a, indices);
         repeat_byte(a: I, byte: usize) -> I = _mm256_shuffle_epi8(a, cast([REPEAT[byte]; 2]));
         transpose_segments(v: [I; 4]) -> [I; 4] = {
             let ab_low = _mm256_unpacklo_epi32(v[0], v[1]);
@@ -151,7 +157,7 @@ impl<const VNNI: bool> Simd for Avx2<VNNI> {
         load_u16_as_u32(from: &[u8]) -> I = _mm256_cvtepu16_epi32(read(from));
         load_f16(from: &[u8]) -> F = _mm256_cvtph_ps(read(from));
         f16_by_lane(bits: impl Fn(usize) -> i16) -> F =
-            _mm256_cvtph_ps(_mm_setr_epi16(bits(0), bits(1), bits(2), bits(3), bits(4), bits(5), bits(6), bits(7)));
+            _mm256_cvtph_ps(_mm_set_epi64x(join_in_scalars(&bits, 4), join_in_scalars(&bits, 0)));
         load_nibbles(from: &[u8]) -> I = {
             let twice = _mm256_broadcastsi128_si256(read(from));
             _mm256_and_si256(_mm256_srlv_epi64(twice, _mm256_setr_epi64x(0, 0, 4, 4)), _mm256_set1_epi8(15))
@@ -193,6 +199,21 @@ fn opaque(mut a: I) -> I {
         );
     }
     a
+}
+
+/// Four values from `first` on, side by side. A kernel's scalar units are idle, and inserting each value
+/// into a vector would take two of the instructions that bound it.
+#[inline(always)]
+fn join_in_scalars(bits: &impl Fn(usize) -> i16, first: usize) -> i64 {
+    let mut joined = 0;
+    for index in 0..4 {
+        joined |= i64::from(bits(first + index).cast_unsigned()) << (16 * index);
+    }
+    // SAFETY: there is no instruction. It keeps the compiler from going back to insertions.
+    unsafe {
+        std::arch::asm!("/* {} */", inout(reg) joined, options(pure, nomem, nostack, preserves_flags));
+    }
+    joined
 }
 
 /// An i16 of 1 in each place, as an operand that takes no register. The compiler would rather keep a

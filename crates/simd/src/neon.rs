@@ -77,6 +77,13 @@ impl<const DOT: bool, const I8MM: bool> Simd for Neon<DOT, I8MM> {
         } else {
             sums
         };
+        mul_u16(a: I, b: I) -> I = cast(vmulq_u16(cast(a), cast(b)));
+        mul_high_u16(a: I, b: I) -> I = {
+            let low = vmull_u16(vget_low_u16(cast(a)), vget_low_u16(cast(b)));
+            cast(vuzp2q_u16(cast(low), cast(vmull_high_u16(cast(a), cast(b)))))
+        };
+        unzip_segments(a: I, b: I) -> [I; 2] = cast([vuzp1q_u32(cast(a), cast(b)), vuzp2q_u32(cast(a), cast(b))]);
+        shuffle_segments(a: I, indices: I) -> I = vqtbl1q_u8(a, indices);
         repeat_byte(a: I, byte: usize) -> I = vqtbl1q_u8(a, cast(REPEAT[byte]));
         transpose_segments(v: [I; 4]) -> [I; 4] = {
             let [a, b, c, d]: [uint32x4_t; 4] = cast(v);

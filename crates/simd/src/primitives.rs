@@ -361,6 +361,27 @@ pub trait Simd: Copy + sealed::Sealed {
         zip_lanes(a, b, |a: i8, b| a.wrapping_mul(b.signum()))
     }
 
+    /// Wrapping `a + b`.
+    #[inline(always)]
+    #[doc(hidden)]
+    fn add_i16(self, a: Self::Int, b: Self::Int) -> Self::Int {
+        zip_lanes(a, b, i16::wrapping_add)
+    }
+
+    /// Wrapping `a * b`.
+    #[inline(always)]
+    #[doc(hidden)]
+    fn mul_u16(self, a: Self::Int, b: Self::Int) -> Self::Int {
+        zip_lanes(a, b, u16::wrapping_mul)
+    }
+
+    /// The upper half of `a * b`.
+    #[inline(always)]
+    #[doc(hidden)]
+    fn mul_high_u16(self, a: Self::Int, b: Self::Int) -> Self::Int {
+        zip_lanes(a, b, |a: u16, b| ((u32::from(a) * u32::from(b)) >> 16) as u16)
+    }
+
     /// Wrapping `a - b`.
     #[inline(always)]
     #[doc(hidden)]
@@ -469,6 +490,28 @@ pub trait Simd: Copy + sealed::Sealed {
             let vector = index / Self::LANES;
             let place = index % Self::LANES;
             lane::<u32, _>(vectors[place % 4], place / 4 * 4 + vector)
+        })
+    }
+
+    /// In each segment, the even u32 values of `a` and of `b`; and likewise the odd ones.
+    #[inline(always)]
+    #[doc(hidden)]
+    fn unzip_segments(self, a: Self::Int, b: Self::Int) -> [Self::Int; 2] {
+        let words = Self::LANES.min(SEGMENT / 4);
+        from_lanes(|index| {
+            let (parity, place) = (index / Self::LANES, index % Self::LANES);
+            let among_both = place % words * 2 + parity;
+            lane::<u32, _>([a, b][among_both / words], place / words * words + among_both % words)
+        })
+    }
+
+    /// For each byte `i` of `indices`, byte `i` of the same segment of `a`, or 0 where `i` is 128.
+    #[inline(always)]
+    #[doc(hidden)]
+    fn shuffle_segments(self, a: Self::Int, indices: Self::Int) -> Self::Int {
+        from_lanes(|place| match lane::<u8, _>(indices, place) {
+            128.. => 0,
+            index => lane::<u8, _>(a, place / SEGMENT * SEGMENT + usize::from(index)),
         })
     }
 

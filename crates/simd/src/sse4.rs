@@ -74,6 +74,12 @@ impl Simd for Sse4 {
             _mm_add_epi32(sum, _mm_madd_epi16(fours, _mm_set1_epi16(1)))
         };
         dot_i8_in_pairs(a: I, b: I, sum: I) -> I = _mm_add_epi16(sum, _mm_maddubs_epi16(a, b));
+        add_i16(a: I, b: I) -> I = _mm_add_epi16(a, b);
+        mul_u16(a: I, b: I) -> I = _mm_mullo_epi16(a, b);
+        mul_high_u16(a: I, b: I) -> I = _mm_mulhi_epu16(a, b);
+        unzip_segments(a: I, b: I) -> [I; 2] =
+            cast([_mm_shuffle_ps::<0x88>(cast(a), cast(b)), _mm_shuffle_ps::<0xDD>(cast(a), cast(b))]);
+        shuffle_segments(a: I, indices: I) -> I = _mm_shuffle_epi8(a, indices);
         repeat_byte(a: I, byte: usize) -> I = _mm_shuffle_epi8(a, cast(REPEAT[byte]));
         transpose_segments(v: [I; 4]) -> [I; 4] = {
             let ab_low = _mm_unpacklo_epi32(v[0], v[1]);

@@ -91,6 +91,9 @@ impl Simd for Wasm128 {
             v128_andnot(i8x16_sub(v128_xor(a, is_negative), is_negative), i8x16_eq(b, i8x16_splat(0)))
         };
 
+        mul_u16(a: V, b: V) -> V = u16x8_mul(a, b);
+        unzip_segments(a: V, b: V) -> [V; 2] = [u32x4_shuffle::<0, 2, 4, 6>(a, b), u32x4_shuffle::<1, 3, 5, 7>(a, b)];
+        shuffle_segments(a: V, indices: V) -> V = u8x16_swizzle(a, indices);
         repeat_byte(a: V, byte: usize) -> V = u8x16_swizzle(a, cast(REPEAT[byte]));
         deal_u8(a: V) -> V = u8x16_swizzle(a, cast(DEAL));
         drop_high_u8(a: V) -> V = u8x16_swizzle(a, cast(DROP_HIGH));

@@ -57,6 +57,20 @@ impl Kernel for Integers {
         lanewise(s.dot_i8_in_pairs(small, b, b), small, b, |a: i16, b| {
             b.wrapping_add((a >> 8) * (b >> 8) + i16::from(a as i8) * i16::from(b as i8))
         });
+        lanewise(s.add_i16(a, b), a, b, i16::wrapping_add);
+        lanewise(s.mul_u16(a, b), a, b, u16::wrapping_mul);
+        lanewise(s.mul_high_u16(a, b), a, b, |a: u16, b| (a as u32 * b as u32 / 65536) as u16);
+        for (parity, found) in s.unzip_segments(a, b).into_iter().enumerate() {
+            let [a, b] = [a, b].map(lanes::<u32>);
+            let joined = a.chunks(4).zip(b.chunks(4)).flat_map(|(a, b)| [a, b].concat());
+            assert!(joined.skip(parity).step_by(2).eq(lanes::<u32>(found)));
+        }
+        let index = |byte: u8| if byte > 200 { 128 } else { byte % width.min(16) as u8 };
+        let indices = Vec::from_iter(lanes(b).into_iter().map(index));
+        let shuffled = indices.iter().enumerate().map(|(place, &index)| {
+            if index == 128 { 0 } else { bytes[place / 16 * 16 + usize::from(index)] }
+        });
+        assert!(shuffled.eq(lanes::<u8>(s.shuffle_segments(a, s.load_int(&indices)))));
         lanewise(s.sub_u8(a, b), a, b, u8::wrapping_sub);
         lanewise(s.max_u8(a, b), a, b, u8::max);
         lanewise(s.sub_i32(a, b), a, b, i32::wrapping_sub);

@@ -114,6 +114,34 @@ impl Field {
     }
 }
 
+impl Numbers {
+    /// The field with the low or the high bits of the numbers, and the place of those in a number.
+    pub(super) const fn field(self, is_high: bool) -> (Field, usize) {
+        match self {
+            Self::Split { low, high } if is_high => (high, low.bits),
+            Self::Whole(low) | Self::Split { low, .. } => (low, 0),
+            // Digits lie in no field, and only the start of this one is used.
+            Self::Ternary => (Field { start: 0, bits: 8, stripe: SPAN }, 0),
+        }
+    }
+}
+
+/// The size of a block's [`Numbers::Ternary`].
+pub(super) const TERNARY_BYTES: usize = 52;
+
+/// The byte that holds a digit, and 3 to the number of digits before it there. The digits lie in stripes
+/// of 32, 16 and 4 bytes.
+#[inline(always)]
+pub(super) const fn ternary_place(index: usize) -> (usize, u16) {
+    let (start, stripe) = match index {
+        0..160 => (0, 32),
+        160..240 => (32, 16),
+        _ => (48, 4),
+    };
+    let index = index - 5 * start;
+    (start + index % stripe, [1, 3, 9, 27, 81][index / stripe])
+}
+
 impl Bits {
     const NONE: Self = Self { byte: 0, shift: 0, width: 0 };
 }

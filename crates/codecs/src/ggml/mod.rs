@@ -7,12 +7,15 @@
 //! ```
 //!
 //! The types differ only in where they keep those parts. So each is a row of data in `types`, and
-//! one unpacker reads them all: for decoding, and for products.
+//! two readers serve them all. `unpack` puts a different block into each lane of a vector, and `run` the
+//! neighbouring spans of one row.
 
+mod conversions;
 mod decode;
 mod encode;
 mod layout;
 mod matrix;
+mod run;
 mod types;
 mod unpack;
 
@@ -20,6 +23,7 @@ use std::fmt;
 
 pub use layout::{BlockLayout, SPAN};
 pub use matrix::GgmlMatrix;
+pub use run::{Row, Run, record_len};
 pub use types::{Ggml, Type, WithType};
 pub use unpack::{SPAN_VECTORS, SPAN_WORDS, Span, SpanParts, StoredSpan, Unpack, unpack};
 

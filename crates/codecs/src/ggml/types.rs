@@ -71,7 +71,7 @@ macro_rules! types {
             }
 
             /// The values in a block.
-            pub fn block_len(self) -> usize {
+            pub const fn block_len(self) -> usize {
                 match self {
                     $(Self::$variant => $len,)+
                     $(Self::$opaque => $opaque_len,)+

@@ -11,7 +11,7 @@ use super::graph::{Rewritten, Shared};
 use super::host::{self, Host};
 use super::product::ProductNode;
 use super::tensor::Tensor;
-use super::{Plugin, advantage, guarded, sys};
+use super::{Plugin, guarded, sys};
 
 type InitBackend =
     unsafe extern "C" fn(sys::ggml_backend_dev_t, *const c_char) -> sys::ggml_backend_t;
@@ -101,9 +101,7 @@ unsafe fn compute(
     };
     // On the CPU's own device, only a model's weights are taken. So ggml's tests, which compare our device
     // with that one, still compare with ggml's kernels.
-    let takes = |product: &ProductNode<'_>| {
-        (is_ours || is_plain_weight(product.weights.tensor)) && advantage::exists_for(product)
-    };
+    let takes = |product: &ProductNode<'_>| is_ours || is_plain_weight(product.weights.tensor);
     let shared = Shared { workspace: Mutex::new(workspace), failure: OnceLock::new() };
     let rewritten = Rewritten::new(&nodes, takes, &shared);
     if let count @ 1.. = rewritten.product_count() {

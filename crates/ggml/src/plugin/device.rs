@@ -10,7 +10,7 @@ use std::ptr;
 use super::host::Host;
 use super::product::ProductNode;
 use super::tensor::Tensor;
-use super::{Plugin, advantage, backend, guarded, placement, sys};
+use super::{Plugin, backend, guarded, placement, sys};
 
 const NAME: &CStr = c"packmat";
 const DESCRIPTION: &CStr = c"packmat's products";
@@ -170,7 +170,7 @@ unsafe extern "C" fn supports_operation(
             .buffer()
             .filter(|buffer| is_own_buffer_type(device, buffer.buft))
         {
-            None => advantage::exists_for(&product),
+            None => true,
             // Only a trial run without memory, which must be scheduled as the real one is, has these.
             Some(buffer) if buffer.usage == sys::GGML_BACKEND_BUFFER_USAGE_WEIGHTS => false,
             // llama.cpp asks where to put a weight by giving it an empty buffer of each type in turn.

@@ -8,16 +8,14 @@ use std::{mem, ptr};
 
 use super::host::Host;
 use super::product::ProductNode;
-use super::{Plugin, advantage, sys};
+use super::{Plugin, sys};
 
 /// The buffers of ggml's plain vector kernels. Others are for matrix units such as AMX, and keep their weights.
 const REPACKING: &CStr = c"CPU_REPACK";
 
 pub(super) fn claims_weights_of(product: &ProductNode<'_>) -> bool {
     let host = &Plugin::get().host;
-    advantage::exists_for_every_batch(product)
-        && !has_other_devices(host)
-        && would_be_repacked(host, product)
+    !has_other_devices(host) && would_be_repacked(host, product)
 }
 
 /// Beside a GPU, llama.cpp puts the CPU's weights where the GPU fetches them fastest. And a library such as

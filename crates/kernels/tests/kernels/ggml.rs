@@ -42,11 +42,11 @@ pub(crate) fn random(codec: Ggml, shape: [usize; 2]) -> Entry {
 }
 
 #[test]
-fn every_type_by_both_routes() {
+fn every_type_by_each_route() {
     for codec in readable() {
-        let weights = random(codec, [17, 256]);
-        for batch in [1, GEMM_BATCH] {
-            check_product(&weights, &gaussian(batch * 256, 1.0, 1));
+        // The longer rows are more than the widest record, and not whole records.
+        for (cols, batch) in [(512 + codec.block_len(), 1), (256, GEMM_BATCH)] {
+            check_product(&random(codec, [17, cols]), &gaussian(batch * cols, 1.0, 1));
         }
     }
 }
@@ -61,6 +61,8 @@ fn shapes_and_batches_across_every_panel() {
         (Ggml::Q4_1, 3, 32, 261),
         (Ggml::Q4_K, 12, 4096, 1),
         (Ggml::Q6_K, 5, 768, 7),
+        (Ggml::Q5_K, 35, 1280, 2),
+        (Ggml::Q3_K, 3, 512, 4),
     ] {
         check_product(&random(codec, [rows, cols]), &gaussian(batch * cols, 1.0, 2));
     }
@@ -143,13 +145,17 @@ fn the_extreme_levels_and_equal_inputs_do_not_overflow() {
             }
             block
         };
-        let bytes = [0x00, 0xFF, 0x77, 0x7F, 0x80].map(block).concat();
-        let weights = entry_of(codec, [5, codec.block_len()], Bytes::new(bytes));
-        let x = vec![-1.0; codec.block_len()];
-        let expected = plain_product(&x, &weights.to_f32().unwrap(), x.len());
+        let bytes =
+            [0x00, 0xFF, 0x77, 0x7F, 0x80].map(|fill| block(fill).repeat(512 / codec.block_len()));
+        let weights = entry_of(codec, [5, 512], Bytes::new(bytes.concat()));
+        let x = vec![-1.0; GEMM_BATCH * 512];
+        let expected = plain_product(&x, &weights.to_f32().unwrap(), 512);
         for target in targets() {
             let product = Product::of(&weights).unwrap().target(target).precision(Precision::Int8);
-            assert!(relative_rms(&results(product, &x), &expected) < 1e-5, "{codec} on {target}");
+            for batch in [1, 2, GEMM_BATCH] {
+                let y = results(product, &x[..batch * 512]);
+                assert!(relative_rms(&y, &expected[..batch * 5]) < 1e-5, "{codec} on {target}");
+            }
         }
     }
 }
@@ -197,30 +203,36 @@ fn ranges_of_scaled_rows_with_bias_and_relu() {
 }
 
 #[test]
-fn results_depend_neither_on_the_threads_nor_on_the_batch() {
-    let weights = random(Ggml::Q4_K, [1100, 256]);
+fn results_do_not_depend_on_the_threads() {
+    let weights = random(Ggml::Q4_K, [1100, 512]);
     let product = Product::of(&weights).unwrap().precision(Precision::Int8);
-    for batch in [GEMM_BATCH - 1, GEMM_BATCH] {
-        let x = gaussian(batch * 256, 1.0, 9);
-        let together = in_pool(1, || results(product, &x));
-        assert_eq!(in_pool(3, || results(product, &x)), together);
-        assert_eq!(in_pool(3, || results(product, &x[..256])), together[..1100]);
+    for batch in [1, 4, GEMM_BATCH] {
+        let x = gaussian(batch * 512, 1.0, 9);
+        assert_eq!(in_pool(3, || results(product, &x)), in_pool(1, || results(product, &x)));
     }
 }
 
+/// Another rounding would differ by a thousand times as much as another order of additions does.
 #[test]
-fn results_do_not_depend_on_the_batch_even_with_outliers() {
+fn the_rounding_does_not_depend_on_the_batch_even_with_outliers() {
     let rows = 16;
-    let cols = 256;
-    let mut x = gaussian(GEMM_BATCH * cols, 1.0, 10);
-    x[5] = 123.456;
-    x[60] = -98.765;
     for codec in readable() {
+        let cols = 512 + codec.block_len();
+        let mut x = gaussian(GEMM_BATCH * cols, 1.0, 10);
+        for (at, outlier) in [(5, 123.456), (60, -98.765), (cols - 3, 55.5), (cols + 200, 70.0)] {
+            x[at] = outlier;
+        }
         let weights = random(codec, [rows, cols]);
         for target in targets() {
             let product = Product::of(&weights).unwrap().target(target).precision(Precision::Int8);
-            let alone = results(product, &x[..cols]);
-            assert_eq!(alone, results(product, &x)[..rows], "{codec} on {target}");
+            let together = Vec::from_iter(results(product, &x).into_iter().map(f64::from));
+            for batch in [1, 2] {
+                let few = results(product, &x[..batch * cols]);
+                assert!(
+                    relative_rms(&few, &together[..batch * rows]) < 2e-6,
+                    "{codec} on {target}"
+                );
+            }
         }
     }
 }

@@ -158,7 +158,7 @@ fn trellis_products() {
 fn ggml_products() {
     for codec in crate::ggml::readable() {
         // Whole bands are read in place, and the other rows are copied first.
-        for shape @ [rows, cols] in [[64, codec.block_len()], [3, codec.block_len()]] {
+        for shape @ [rows, cols] in [[64, codec.block_len()], [3, codec.block_len()], [16, 768]] {
             let bytes = crate::ggml::random_bytes(codec, shape);
             at_both_ends(|target, at_end, [first, second, _]| {
                 let entry = crate::ggml::entry_of(codec, shape, fenced_bytes(&bytes, at_end));

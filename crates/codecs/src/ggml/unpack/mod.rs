@@ -21,7 +21,8 @@ use packmat_simd::{Extras, KernelFor, Simd, Strided, Target, unroll};
 use scales::ScaleReader;
 pub use span::{SPAN_VECTORS, SPAN_WORDS, Span, SpanParts, StoredSpan};
 
-use super::layout::{Levels, SPAN};
+use super::conversions::biased_levels;
+use super::layout::SPAN;
 use super::{Ggml, Type, WithType};
 use crate::Error;
 
@@ -51,33 +52,6 @@ pub fn unpack<S: Simd, T: Type>(s: S, blocks: Strided<'_, S>, mut each: impl FnM
             each(unpacked);
         }
     });
-}
-
-/// Moves bit `from` of each lane to `to`. Both are constants, so one shift remains.
-#[inline(always)]
-fn move_bits<S: Simd>(s: S, word: S::Int, from: usize, to: usize) -> S::Int {
-    s.shr_u32(s.shl_u32(word, to.saturating_sub(from) as u8), from.saturating_sub(to) as u8)
-}
-
-#[inline(always)]
-fn biased_levels<S: Simd, T: Type>(s: S, numbers: S::Int) -> S::Int {
-    match T::LAYOUT.levels {
-        Levels::Above(_) => numbers,
-        Levels::Signed => s.xor(numbers, s.splat_u8(S::BYTE_BIAS)),
-        Levels::Signs => s.add_u8(numbers, numbers),
-        Levels::Table(_) => s.lookup(s.table(&const { biased_table::<S, T>() }), numbers),
-    }
-}
-
-const fn biased_table<S: Simd, T: Type>() -> [u8; 16] {
-    let mut biased = [0; 16];
-    let Levels::Table(table) = T::LAYOUT.levels else { return biased };
-    let mut index = 0;
-    while index < table.len() {
-        biased[index] = (table[index] as u8).wrapping_add(T::LAYOUT.bias(S::BYTE_BIAS));
-        index += 1;
-    }
-    biased
 }
 
 /// Unpacks some blocks into memory, for code that is the same for many types.

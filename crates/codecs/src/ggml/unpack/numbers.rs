@@ -4,9 +4,10 @@ use std::marker::PhantomData;
 
 use packmat_simd::{Simd, Strided, unroll};
 
-use super::{SPAN_WORDS, move_bits};
+use super::SPAN_WORDS;
 use crate::ggml::Type;
-use crate::ggml::layout::{Field, Numbers, SPAN};
+use crate::ggml::conversions::{move_bits, ternary_digits};
+use crate::ggml::layout::{Numbers, SPAN, TERNARY_BYTES, ternary_place};
 
 type Words<S> = [<S as Simd>::Int; SPAN_WORDS];
 
@@ -46,16 +47,6 @@ impl<'a, S: Simd, T: Type> NumberReader<'a, S, T> {
     }
 }
 
-/// The field with the low or the high bits of a type's numbers, and the place of those in a number.
-const fn field_of<T: Type, const IS_HIGH: bool>() -> (Field, usize) {
-    match T::LAYOUT.numbers {
-        Numbers::Split { low, high } if IS_HIGH => (high, low.bits),
-        Numbers::Whole(low) | Numbers::Split { low, .. } => (low, 0),
-        // Digits lie in no field, and nothing reads this one.
-        Numbers::Ternary => (Field { start: 0, bits: 8, stripe: SPAN }, 0),
-    }
-}
-
 impl<S: Simd> Loaded<S> {
     /// The bits that one field has of the numbers, in their place. The field is a constant of the function,
     /// since compiling all its branches for each span would take far longer.
@@ -66,9 +57,9 @@ impl<S: Simd> Loaded<S> {
         blocks: Strided<'_, S>,
         span: usize,
     ) -> Words<S> {
-        let (field, to) = const { field_of::<T, IS_HIGH>() };
+        let (field, to) = const { T::LAYOUT.numbers.field(IS_HIGH) };
         let first = field.place(span * SPAN);
-        if const { field_of::<T, IS_HIGH>().0.stripe == 1 } {
+        if const { T::LAYOUT.numbers.field(IS_HIGH).0.stripe == 1 } {
             // Sixteen bytes from the field's start hold all its numbers.
             let packed = &blocks.words(field.start)[(first.byte - field.start) / 4..];
             return if field.bits == 1 {
@@ -120,30 +111,14 @@ fn spread_pairs<S: Simd>(s: S, pairs: &[S::Int]) -> Words<S> {
     words
 }
 
-/// The digits lie in stripes of 32, 16 and 4 bytes. Tripling a byte carries its first digit out,
-/// and leaves the others.
 #[inline(always)]
 fn ternary<S: Simd>(s: S, blocks: Strided<'_, S>, span: usize) -> Words<S> {
     let mut words = [s.splat_u32(0); SPAN_WORDS];
-    for half in 0..2 {
-        let index = span * SPAN + 16 * half;
-        let (bytes, skipped) = match index {
-            0..160 => (blocks.words(index % 32), [index / 32; 4]),
-            160..240 => (blocks.words(32), [(index - 160) / 16; 4]),
-            _ => ([blocks.words(36)[3]; 4], [0, 1, 2, 3]),
-        };
-        for word in 0..4 {
-            let mut rest = bytes[word];
-            for _ in 0..skipped[word] {
-                rest = s.add_u8(rest, s.add_u8(rest, rest));
-            }
-            // The carry is 1 above a third, and 2 above two thirds.
-            let digit = &mut words[4 * half + word];
-            for threshold in [s.splat_u8(85), s.splat_u8(170)] {
-                let excess = s.sub_u8(s.max_u8(rest, threshold), threshold);
-                *digit = s.add_u8(*digit, s.min_u8(excess, s.splat_u8(1)));
-            }
-        }
-    }
+    unroll!(for word in 0..SPAN_WORDS {
+        let (byte, power) = ternary_place(span * SPAN + 4 * word);
+        let window = (byte / 16 * 16).min(TERNARY_BYTES - 16);
+        let bytes = blocks.words(window)[(byte - window) / 4];
+        words[word] = ternary_digits(s, bytes, s.splat_u32(u32::from(power) * 0x0001_0001));
+    });
     words
 }

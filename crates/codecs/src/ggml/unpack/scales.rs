@@ -4,8 +4,8 @@ use std::marker::PhantomData;
 
 use packmat_simd::{Simd, Strided};
 
-use super::move_bits;
 use crate::ggml::Type;
+use crate::ggml::conversions::{move_bits, power_of_two, small_float};
 use crate::ggml::layout::{Bits, Multiples, Offsets, Scales};
 
 pub(super) struct ScaleReader<S: Simd, T> {
@@ -89,26 +89,4 @@ impl<S: Simd, T: Type> ScaleReader<S, T> {
         let from = 8 * ((bits.byte - start) % 4) + bits.shift;
         s.and(move_bits(s, word, from, to), s.splat_u32(((1 << bits.width) - 1) << to))
     }
-}
-
-/// 2^(the lowest byte - 128).
-#[inline(always)]
-fn power_of_two<S: Simd>(s: S, word: S::Int) -> S::F32 {
-    let exponent = s.shl_u32(s.and(word, s.splat_u32(0xFF)), 23);
-    let normal = s.sub_i32(exponent, s.splat_u32(1 << 23));
-    // This is right for 0 and 1, and below the normal form for all others.
-    let subnormal = s.add_i32(s.shr_u32(exponent, 2), s.splat_u32(1 << 21));
-    s.as_f32(s.max_i32(normal, subnormal))
-}
-
-/// Half the value of a float with 4 bits of exponent and 3 of mantissa. Its NaN, 0x7F, counts as 0.
-#[inline(always)]
-fn small_float<S: Simd>(s: S, byte: S::Int) -> S::F32 {
-    const LEAST_NORMAL: f32 = 1.0 / 128.0;
-    let fields = s.shl_u32(s.and(byte, s.splat_u32(0x7F)), 20);
-    let normal = s.as_f32(s.add_i32(fields, s.as_int(s.splat(LEAST_NORMAL / 2.0))));
-    // This is right for the exponent 0, and at least the normal form for all others.
-    let subnormal = s.sub(s.add(normal, normal), s.splat(LEAST_NORMAL));
-    let is_number = s.less(s.splat(0.0), s.i32_to_f32(s.xor(byte, s.splat_u32(0x7F))));
-    s.as_f32(s.and(s.as_int(s.min(normal, subnormal)), is_number))
 }

@@ -3,7 +3,7 @@
 use packmat_codecs::ggml::{SPAN_WORDS, SpanParts, StoredSpan};
 use packmat_simd::{Simd, unroll};
 
-use super::scheme::{Scheme, add_products};
+use super::scheme::{Scheme, add_halves, add_products};
 use super::term::Term;
 use super::totals::Totals;
 use crate::families::byte_matrices;
@@ -193,10 +193,4 @@ pub(super) trait Microkernel {
             sum
         }
     }
-}
-
-/// `sums` plus the two i16 values in each lane of `shorts`.
-#[inline(always)]
-fn add_halves<S: Simd>(s: S, shorts: S::Int, sums: S::Int) -> S::Int {
-    s.dot_i16(shorts, s.splat_u32(0x0001_0001), sums)
 }

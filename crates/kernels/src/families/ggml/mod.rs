@@ -2,7 +2,8 @@
 //!
 //! The lanes of a vector are rows of the weights, which are transposed in registers as they are
 //! read. Inputs are broadcast four bytes at a time. So a *span* of 32 columns takes eight products
-//! of bytes and one multiplication by the rows' scales, and nothing is summed across lanes.
+//! of bytes and one multiplication by the rows' scales, and nothing is summed across lanes. Only one
+//! kernel differs: in `gemv/along_rows`, the lanes are neighbouring spans of one row.
 //!
 //! The weights are never rounded again. An input, which is one row of the batch, becomes a sum of
 //! *terms*: 32 bytes with one step. It has one for each span under `int8`, two under `fast` and three
@@ -18,6 +19,7 @@
 //!     add up the totals of each input                                       totals
 //! ```
 
+mod columns;
 mod gemm;
 mod gemv;
 mod microkernel;
@@ -31,10 +33,9 @@ mod totals;
 
 use std::ops::Range;
 
-pub use gemv::has_gemv;
 use packmat_codecs::ggml::GgmlMatrix;
 use packmat_simd::Target;
-use term::SLOTS;
+use term::{Lanes, SLOTS};
 pub(super) use terms::Terms;
 
 use super::{Epilogue, Family, InputPanel, Plan, Request, Route, Unsuited};
@@ -51,6 +52,8 @@ pub(crate) struct Form {
     fills_bytes: bool,
     /// What the sums must make up for. Types with offsets have none, and need the inputs' sums instead.
     bias: Option<u8>,
+    /// The two GEMVs take different terms.
+    may_go_across_rows: bool,
 }
 
 impl Family for GgmlMatrix<'_> {
@@ -60,6 +63,7 @@ impl Family for GgmlMatrix<'_> {
             group_len: layout.group_len,
             fills_bytes: layout.fills_bytes(),
             bias: (!layout.has_offsets()).then(|| layout.bias(0)),
+            may_go_across_rows: gemv::may_go_across_rows(self.codec()),
         })
     }
 
@@ -68,10 +72,9 @@ impl Family for GgmlMatrix<'_> {
     }
 
     fn plan(&self, Request { target, precision, batch }: Request) -> Plan {
-        let (route, vectors) = if gemv::takes(target, self.codec(), batch * precision.planes()) {
-            (Route::Gemv, 1)
-        } else {
-            (Route::Gemm, gemm::VECTORS)
+        let (route, row_multiple) = match gemv::choose(self, target, batch * precision.planes()) {
+            Some(lanes) => (Route::Gemv, gemv::row_multiple(lanes, target)),
+            None => (Route::Gemm, gemm::VECTORS * target.lanes()),
         };
         Plan {
             target,
@@ -79,7 +82,7 @@ impl Family for GgmlMatrix<'_> {
             batch,
             route,
             panel_inputs: even_part_len(batch, SLOTS / precision.planes()),
-            row_multiple: vectors * target.lanes(),
+            row_multiple,
             keeps_infinities: false,
         }
     }
@@ -91,7 +94,9 @@ impl Family for GgmlMatrix<'_> {
     }
 
     fn pack(&self, plan: &Plan, x: Rows<'_>, panel: &mut InputPanel) -> Result<(), Unsuited> {
-        panel.ggml.pack(plan.target, self.layout(), plan.precision, x);
+        let slots = plan.batch * plan.precision.planes();
+        let lanes = gemv::choose(self, plan.target, slots).unwrap_or(Lanes::Rows);
+        panel.ggml.pack(plan.target, self.layout(), lanes, plan.precision, x);
         Ok(())
     }
 

@@ -6,8 +6,9 @@
 use packmat_codecs::ggml::{BlockLayout, SPAN, SPAN_WORDS};
 use packmat_simd::{Extras, Kernel, MAX_LANES, ROUNDER, Simd, Strided};
 
+use super::columns::Columns;
 use super::scheme::{Scheme, add_products};
-use super::term::{Outlier, Term};
+use super::term::{Outlier, RUN_TERM_VECTORS, RunTerm, SLOTS, Term};
 use crate::Rows;
 use crate::families::bytes::{LARGEST_BYTE, PAIR_FACTOR};
 use crate::families::outliers::copy_ordinary;
@@ -18,6 +19,7 @@ const LEAST_FULL_SCALE: f32 = 1e-20;
 pub(super) struct Round<'a> {
     pub(super) layout: &'a BlockLayout,
     pub(super) x: Rows<'a>,
+    pub(super) columns: Columns,
     pub(super) planes: usize,
     pub(super) gains: &'a [f32],
     /// In the order of their inputs.
@@ -26,7 +28,12 @@ pub(super) struct Round<'a> {
     pub(super) bounds: &'a [usize],
     /// Room for one input, and whole vectors of spans.
     pub(super) values: &'a mut [f32],
-    pub(super) terms: &'a mut [Term],
+    pub(super) room: Room<'a>,
+}
+
+pub(super) enum Room<'a> {
+    Terms(&'a mut [Term]),
+    RunTerms(&'a mut [f32]),
 }
 
 /// The words of a term, for a span in each lane.
@@ -40,13 +47,15 @@ impl Kernel for Round<'_> {
     fn run<S: Simd>(mut self, s: S) {
         let scheme = Scheme::of(self.layout);
         let bias = self.layout.bias(S::BYTE_BIAS);
-        let spans = self.bounds.len() - 1;
+        let spans = self.columns.padded_len() / SPAN;
+        let slots = self.gains.len() * self.planes;
         let mut outliers = self.outliers.iter().peekable();
         for (input, x) in self.x.iter().enumerate() {
             copy_ordinary(s, x, 0, self.gains[input], &[], self.values);
             while let Some(outlier) = outliers.next_if(|outlier| outlier.input == input) {
                 self.values[outlier.column] = 0.0;
             }
+            self.columns.open_gap(self.values);
             for first in (0..spans).step_by(S::LANES) {
                 let mut values = spans_in_lanes(s, &self.values[first * SPAN..]);
                 let mut step = s.splat(1.0);
@@ -58,8 +67,16 @@ impl Kernel for Round<'_> {
                     let mut term = round(s, &mut values, s.div(s.splat(LARGEST_BYTE), full_scale));
                     let slot = input * self.planes + plane;
                     complete(s, scheme, bias, step, slot, &mut term);
-                    let places = &self.bounds[first..spans];
-                    store(s, &term, places, &mut self.terms[slot..]);
+                    match &mut self.room {
+                        Room::Terms(terms) => {
+                            store(s, &term, &self.bounds[first..spans], &mut terms[slot..]);
+                        }
+                        Room::RunTerms(room) => {
+                            let run = first / S::LANES;
+                            run_terms::<S>(room)[run * slots + slot] =
+                                of_run(s, scheme, &term, run);
+                        }
+                    }
                 }
             }
         }
@@ -73,15 +90,27 @@ impl Round<'_> {
         let slots = self.gains.len() * self.planes;
         self.outliers.sort_unstable_by_key(|outlier| (outlier.column, outlier.input));
         for (earlier, &Outlier { input, column }) in self.outliers.iter().enumerate() {
-            let mut term = [s.splat_u32(0); Term::WORDS];
-            let word = column % SPAN / 4;
-            term[word] = s.splat_u32(1 << (8 * (column % 4)));
-            term[Term::ONLY_WORD] = s.splat_u32(word as u32);
             let value = self.x.row(input)[column] * self.gains[input];
+            let column = self.columns.place(column);
+            let word = column % SPAN / 4;
+            let mut in_lanes = [0; MAX_LANES];
+            in_lanes[column % self.columns.per_term / SPAN] = 1u32 << (8 * (column % 4));
+            let mut term = [s.splat_u32(0); Term::WORDS];
+            term[word] = s.load_int(&in_lanes);
+            term[Term::ONLY_WORD] = s.splat_u32(word as u32);
             complete(s, scheme, bias, s.splat(value), input * self.planes, &mut term);
-            let place = (column / SPAN + 1) * slots + earlier;
-            for (word, vector) in self.terms[place].0.iter_mut().zip(term) {
-                *word = bytemuck::cast_slice(&[vector])[0];
+            match &mut self.room {
+                Room::Terms(terms) => {
+                    let place = (column / SPAN + 1) * slots + earlier;
+                    for (word, vector) in terms[place].0.iter_mut().zip(term) {
+                        *word = bytemuck::cast_slice(&[vector])[0];
+                    }
+                }
+                Room::RunTerms(room) => {
+                    let place = self.columns.term_count() * slots + earlier;
+                    run_terms::<S>(room)[place] =
+                        of_run(s, scheme, &term, column / self.columns.per_term);
+                }
             }
         }
     }
@@ -174,4 +203,32 @@ fn store<S: Simd>(s: S, term: &TermVectors<S>, places: &[usize], terms: &mut [Te
             s.store_int(s.as_int(*words), &mut terms[place].0[first..]);
         }
     }
+}
+
+/// The terms of all lanes as the vectors of one [`RunTerm`].
+#[inline(always)]
+fn of_run<S: Simd>(
+    s: S,
+    scheme: Scheme,
+    term: &TermVectors<S>,
+    run: usize,
+) -> [S::Int; RUN_TERM_VECTORS] {
+    let mut vectors = [s.splat_u32(0); RUN_TERM_VECTORS];
+    for (half, &words) in term[..SPAN_WORDS].as_chunks().0.iter().enumerate() {
+        for (span, bytes) in s.transpose_segments(words).into_iter().enumerate() {
+            vectors[2 * span + half] = bytes;
+        }
+    }
+    vectors[RunTerm::<S>::STEPS] = term[Term::STEP];
+    vectors[RunTerm::<S>::PLACE] = s.or(term[Term::SLOT], s.splat_u32((run * SLOTS) as u32));
+    for group in 0..2 {
+        let from = if scheme.has_offsets { Term::SUMS } else { Term::STARTS };
+        vectors[RunTerm::<S>::STARTS_OR_SUMS + group] = term[from + group];
+    }
+    vectors
+}
+
+#[inline(always)]
+fn run_terms<S: Simd>(room: &mut [f32]) -> &mut [[S::Int; RUN_TERM_VECTORS]] {
+    bytemuck::cast_slice_mut(room).as_chunks_mut().0
 }

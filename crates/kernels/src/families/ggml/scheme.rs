@@ -66,3 +66,9 @@ pub(super) fn add_products<S: Simd>(
 ) -> S::Int {
     if as_shorts { s.dot_i8_in_pairs(levels, inputs, sums) } else { s.dot_i8(levels, inputs, sums) }
 }
+
+/// `sums` plus the two i16 values in each lane of `shorts`.
+#[inline(always)]
+pub(super) fn add_halves<S: Simd>(s: S, shorts: S::Int, sums: S::Int) -> S::Int {
+    s.dot_i16(shorts, s.splat_u32(0x0001_0001), sums)
+}

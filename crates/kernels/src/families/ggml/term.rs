@@ -1,9 +1,20 @@
-//! One span of one input, as the products read it.
+//! One span of one input, or one run of spans, as the products read it.
 
 use packmat_codecs::ggml::SPAN_WORDS;
+use packmat_simd::Simd;
 
 /// The planes in a panel. Their totals stay in the first-level cache.
 pub(super) const SLOTS: usize = 64;
+
+/// What the lanes of a kernel hold, which decides the form of its terms.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(super) enum Lanes {
+    /// It reads a [`Term`] for each span.
+    #[default]
+    Rows,
+    /// It reads a [`RunTerm`] for each run.
+    Spans,
+}
 
 /// 32 values as bytes, times a step. It fills a cache line.
 #[derive(Clone, Copy, Default)]
@@ -57,6 +68,52 @@ impl Term {
     #[inline(always)]
     pub(super) fn is_last(&self) -> bool {
         self.0[Self::IS_LAST] != 0
+    }
+}
+
+/// The room that a [`RunTerm`] takes.
+pub(super) const RUN_TERM_VECTORS: usize = SPAN_WORDS + 4;
+
+/// The terms of a [`Run`](packmat_codecs::ggml::Run)'s spans, in the order of its levels and scales.
+#[derive(Clone, Copy)]
+pub(super) struct RunTerm<'a, S: Simd>(pub(super) &'a [S::Int; RUN_TERM_VECTORS]);
+
+impl<S: Simd> RunTerm<'_, S> {
+    /// Where its parts are. The bytes come first.
+    pub(super) const STEPS: usize = SPAN_WORDS;
+    pub(super) const STARTS_OR_SUMS: usize = Self::STEPS + 1;
+    /// Each lane holds `run * SLOTS + slot`.
+    pub(super) const PLACE: usize = Self::STARTS_OR_SUMS + 2;
+
+    #[inline(always)]
+    pub(super) fn bytes(self, vector: usize) -> S::Int {
+        self.0[vector]
+    }
+
+    /// Each span's [`Term::sum`] for a type with offsets, and otherwise its [`Term::start`].
+    #[inline(always)]
+    pub(super) fn starts_or_sums(self, group: usize) -> S::Int {
+        self.0[Self::STARTS_OR_SUMS + group]
+    }
+
+    #[inline(always)]
+    pub(super) fn steps(self, s: S) -> S::F32 {
+        s.as_f32(self.0[Self::STEPS])
+    }
+
+    #[inline(always)]
+    pub(super) fn slot(self) -> usize {
+        self.place() % SLOTS
+    }
+
+    #[inline(always)]
+    pub(super) fn run(self) -> usize {
+        self.place() / SLOTS
+    }
+
+    #[inline(always)]
+    fn place(self) -> usize {
+        bytemuck::cast_slice::<_, u32>(&self.0[Self::PLACE..])[0] as usize
     }
 }
 

@@ -3,14 +3,17 @@
 //! Each input has one to three *planes*, each of which holds what those before it left over. A plane
 //! has a term for every span, and a *slot* for its total. An outlier is left out of the planes. It
 //! gets a term whose only byte is a 1 and whose step is its value, so it is exact in any precision.
+//!
+//! For the GEMV along rows, a term covers a whole run of spans, and those of the outliers come last.
 
 use std::ops::Range;
 
 use packmat_codecs::ggml::{BlockLayout, SPAN};
-use packmat_simd::{MAX_LANES, Target};
+use packmat_simd::{MAX_LANES, Simd, Target};
 
-use super::rounding::Round;
-use super::term::{Outlier, Term};
+use super::columns::Columns;
+use super::rounding::{Room, Round};
+use super::term::{Lanes, Outlier, RUN_TERM_VECTORS, Term};
 use crate::families::outliers::{Outliers, Tolerance};
 use crate::scratch::{Words, first_items};
 use crate::{Precision, Rows};
@@ -23,7 +26,10 @@ const FEW_OUTLIERS: usize = 64;
 
 #[derive(Default)]
 pub(in crate::families) struct Terms {
+    lanes: Lanes,
     terms: Vec<Term>,
+    /// These take their place if the lanes are spans.
+    run_terms: Words,
     /// Where each span's terms begin, and where the last span's end. Those of the planes come first,
     /// in the order of their slots.
     bounds: Vec<usize>,
@@ -42,34 +48,45 @@ impl Terms {
         &mut self,
         target: Target,
         layout: &BlockLayout,
+        lanes: Lanes,
         precision: Precision,
         x: Rows<'_>,
     ) {
-        let cols = x.width();
+        let columns = Columns::new(x.width(), lanes, target);
+        self.lanes = lanes;
         self.planes = precision.planes();
         self.find_outliers(target, x);
 
         self.bounds.clear();
-        self.bounds.resize(cols / SPAN + 1, self.slots());
+        self.bounds.resize(columns.term_count() + 1, self.slots());
         self.bounds[0] = 0;
         for outlier in &self.outliers {
-            self.bounds[outlier.column / SPAN + 1] += 1;
+            self.bounds[columns.place(outlier.column) / columns.per_term + 1] += 1;
         }
         for span in 1..self.bounds.len() {
             self.bounds[span] += self.bounds[span - 1];
         }
+        let count = self.bounds[self.bounds.len() - 1];
         target.run(Round {
             layout,
             x,
+            columns,
             planes: self.planes,
             gains: &self.gains,
             outliers: &mut self.outliers,
             bounds: &self.bounds,
-            values: self.values.resize(cols.next_multiple_of(MAX_LANES * SPAN)),
-            terms: first_items(&mut self.terms, self.bounds[cols / SPAN]),
+            values: self.values.resize(x.width().next_multiple_of(MAX_LANES * SPAN)),
+            room: match lanes {
+                Lanes::Rows => Room::Terms(first_items(&mut self.terms, count)),
+                Lanes::Spans => {
+                    Room::RunTerms(self.run_terms.resize(count * RUN_TERM_VECTORS * target.lanes()))
+                }
+            },
         });
-        for &end in &self.bounds[1..] {
-            self.terms[end - 1].0[Term::IS_LAST] = 1;
+        if lanes == Lanes::Rows {
+            for &end in &self.bounds[1..] {
+                self.terms[end - 1].0[Term::IS_LAST] = 1;
+            }
         }
     }
 
@@ -86,6 +103,10 @@ impl Terms {
                 self.outliers.extend(columns.iter().map(|&column| Outlier { input, column }));
             }
         }
+    }
+
+    pub(super) fn lanes(&self) -> Lanes {
+        self.lanes
     }
 
     #[inline(always)]
@@ -112,6 +133,17 @@ impl Terms {
             #[inline(always)]
             move |&[start, end]| terms[start..end].split_at(slots),
         )
+    }
+
+    /// The vectors of each [`RunTerm`](super::term::RunTerm). Those of all outliers come last.
+    #[inline(always)]
+    pub(super) fn of_runs<S: Simd>(&self) -> &[[S::Int; RUN_TERM_VECTORS]] {
+        bytemuck::cast_slice(self.run_terms.get()).as_chunks().0
+    }
+
+    #[inline(always)]
+    pub(super) fn outlier_count(&self) -> usize {
+        self.outliers.len()
     }
 
     /// Those of the first span, and what follows them.
