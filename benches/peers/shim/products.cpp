@@ -1,6 +1,7 @@
 // ggml's products behind a C interface. It is built once on llama.cpp, and once on ik_llama.cpp.
 #include <strings.h>
 
+#include <algorithm>
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
@@ -55,13 +56,37 @@ static void encode_and_decode(ggml_type type, float *values, char *encoded, size
 
 #endif
 
-static ggml_type type_called(const char *name) {
+// It is GGML_TYPE_COUNT if there is none.
+static ggml_type find_type(const char *name) {
   start();
   for (int number = 0; number < GGML_TYPE_COUNT; ++number) {
     const char *candidate = ggml_type_name(ggml_type(number));
     if (candidate && !strcasecmp(candidate, name)) return ggml_type(number);
   }
-  GGML_ABORT("no type is called %s", name);
+  return GGML_TYPE_COUNT;
+}
+
+static ggml_type type_called(const char *name) {
+  ggml_type type = find_type(name);
+  if (type == GGML_TYPE_COUNT) GGML_ABORT("no type is called %s", name);
+  return type;
+}
+
+// For a race of speeds. The lattice types take seconds for a million weights, so a band of rows that repeats the
+// first one is copied.
+static void encode_for_speed(ggml_type type, float *values, char *encoded, size_t rows, size_t cols) {
+  const size_t band = std::min<size_t>(64, rows), row_bytes = ggml_row_size(type, cols);
+  const std::vector<float> first(values, values + band * cols), even(cols, 1);
+  for (size_t row = 0; row < rows; row += band) {
+    size_t count = std::min(band, rows - row);
+    if (row > 0 && std::equal(first.begin(), first.begin() + count * cols, values + row * cols)) {
+      std::copy_n(values, count * cols, values + row * cols);
+      std::copy_n(encoded, count * row_bytes, encoded + row * row_bytes);
+    } else {
+      const float *importance = ggml_quantize_requires_imatrix(type) ? even.data() : nullptr;
+      encode_and_decode(type, values + row * cols, encoded + row * row_bytes, count, cols, importance);
+    }
+  }
 }
 
 static ggml_context *context_for(size_t tensors) {
@@ -87,6 +112,8 @@ extern "C" {
 
 int shim_has_avx512() { return ggml_cpu_has_avx512(); }
 
+bool shim_has_type(const char *type_name) { return find_type(type_name) != GGML_TYPE_COUNT; }
+
 // The length of a row must be a multiple of this.
 size_t shim_block_length(const char *type_name) { return ggml_blck_size(type_called(type_name)); }
 
@@ -101,7 +128,7 @@ void shim_round_trip(const char *type_name, float *values, size_t rows, size_t c
 
 // `encoded` has room for the rows. `values` are replaced with what they decode to.
 void shim_encode(const char *type_name, float *values, size_t rows, size_t cols, char *encoded) {
-  encode_and_decode(type_called(type_name), values, encoded, rows, cols, nullptr);
+  encode_for_speed(type_called(type_name), values, encoded, rows, cols);
 }
 
 void shim_free_weights(Weights *weights) {
@@ -116,7 +143,7 @@ Weights *shim_weights(const char *type_name, bool repack, float *values, size_t 
   auto buffer_type = repack ? repacking_buffer() : ggml_backend_cpu_buffer_type();
   if (!buffer_type) return nullptr;
   std::vector<char> encoded(rows * ggml_row_size(type, cols));
-  encode_and_decode(type, values, encoded.data(), rows, cols, nullptr);
+  encode_for_speed(type, values, encoded.data(), rows, cols);
 
   auto *weights = new Weights{std::vector<char>(count * ggml_tensor_overhead()), nullptr, {}};
   ggml_context *context = ggml_init({weights->memory.size(), weights->memory.data(), true});

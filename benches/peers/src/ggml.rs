@@ -6,6 +6,7 @@ use std::fmt;
 use crate::contenders::Round;
 use crate::shim::{Fork, Shim};
 
+type HasType = unsafe extern "C" fn(kind: *const c_char) -> bool;
 type BlockLength = unsafe extern "C" fn(kind: *const c_char) -> usize;
 type RowBytes = unsafe extern "C" fn(kind: *const c_char, cols: usize) -> usize;
 type RoundTrip = unsafe extern "C" fn(
@@ -51,6 +52,12 @@ pub struct Kind {
 impl Kind {
     fn c_name(self) -> CString {
         CString::new(self.name).unwrap()
+    }
+
+    pub fn exists(self) -> bool {
+        let name = self.c_name();
+        // SAFETY: the name ends in NUL.
+        unsafe { self.fork.load().function::<HasType>("shim_has_type")(name.as_ptr()) }
     }
 
     /// The length of a row must be a multiple of this.

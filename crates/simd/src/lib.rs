@@ -13,6 +13,7 @@ mod avx2;
 mod avx512;
 mod columns;
 mod cpu;
+mod indices;
 mod kernel_for;
 #[cfg(target_arch = "aarch64")]
 mod neon;
@@ -34,6 +35,8 @@ mod wasm128;
 pub use columns::Columns;
 #[doc(hidden)]
 pub use cpu::Core;
+#[doc(hidden)]
+pub use indices::{Indices, TableLen};
 #[doc(hidden)]
 pub use kernel_for::{Count, KernelFor};
 #[doc(hidden)]

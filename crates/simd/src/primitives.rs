@@ -642,6 +642,33 @@ pub trait Simd: Copy + sealed::Sealed {
         from_lanes(|index| segment(index / SEGMENT)[index % SEGMENT])
     }
 
+    /// A vector whose lane `i` is `word(i)`.
+    #[inline(always)]
+    #[doc(hidden)]
+    fn load_words<'a>(self, word: impl Fn(usize) -> &'a [u8; 4]) -> Self::Int {
+        from_lanes(
+            #[inline(always)]
+            |lane| u32::from_le_bytes(*word(lane)),
+        )
+    }
+
+    /// Two vectors, whose lanes `i` are the two halves of `pair(i)`.
+    #[inline(always)]
+    #[doc(hidden)]
+    fn load_word_pairs<'a>(self, pair: impl Fn(usize) -> &'a [u8; 8]) -> [Self::Int; 2] {
+        // Unzipping takes two lanes of a segment from each vector. As floats, the compiler loads two pairs
+        // with two instructions and not three.
+        let per_vector = Self::LANES.div_ceil(2);
+        let [a, b] = from_lanes(
+            #[inline(always)]
+            |place| {
+                let (vector, place) = (place / per_vector, place % per_vector);
+                f64::from_le_bytes(*pair(place / 2 * 4 + 2 * vector + place % 2))
+            },
+        );
+        self.unzip_segments(a, b)
+    }
+
     /// The first vector of `bytes` repeated without end.
     #[inline(always)]
     #[doc(hidden)]

@@ -44,11 +44,15 @@ impl<'a, S: Simd> Strided<'a, S> {
     }
 
     #[inline(always)]
-    fn bytes<const N: usize>(self, lane: usize, offset: usize) -> &'a [u8; N] {
+    fn record(self, lane: usize) -> &'a [u8] {
         assert!(lane < S::LANES);
-        let part = self.part(offset, N);
-        // SAFETY: `part` has `N` bytes in each record, and the record exists.
-        unsafe { &*part.first.add(lane * self.stride).cast() }
+        // SAFETY: the record exists, and is borrowed.
+        unsafe { std::slice::from_raw_parts(self.first.add(lane * self.stride), self.len) }
+    }
+
+    #[inline(always)]
+    fn bytes<const N: usize>(self, lane: usize, offset: usize) -> &'a [u8; N] {
+        self.record(lane)[offset..].first_chunk().expect("the record has those bytes")
     }
 
     /// The four u32 values from `offset` on, each in a vector of its own.
@@ -73,12 +77,12 @@ impl<'a, S: Simd> Strided<'a, S> {
         self.s.transpose_segments(vectors)
     }
 
-    /// The IEEE half-precision value at `offset`.
+    /// The IEEE half-precision value whose bits `find` gives for each record.
     #[inline(always)]
-    pub fn f16(self, offset: usize) -> S::F32 {
+    pub fn f16(self, find: impl Fn(&[u8]) -> i16) -> S::F32 {
         self.s.f16_by_lane(
             #[inline(always)]
-            |lane| i16::from_le_bytes(*self.bytes(lane, offset)),
+            |lane| find(self.record(lane)),
         )
     }
 }

@@ -119,6 +119,14 @@ impl Kernel for Integers {
         assert!(
             lanes::<u8>(scattered).iter().eq(bytes.chunks(16).step_by(3).flatten().take(width))
         );
+        let words = s.load_words(|lane| &bytes.as_chunks().0[3 * lane]);
+        assert!(lanes::<u8>(words).iter().eq(bytes.chunks(4).step_by(3).flatten().take(width)));
+        for (half, words) in
+            s.load_word_pairs(|lane| &bytes.as_chunks().0[lane]).into_iter().enumerate()
+        {
+            let expected = bytes.chunks(4).skip(half).step_by(2).flatten().take(width);
+            assert!(lanes::<u8>(words).iter().eq(expected));
+        }
         let table = bytes.last_chunk().unwrap();
         lanewise(s.lookup32(table, s.and(a, s.splat_u8(31))), a, b, |a: u8, _| {
             table[usize::from(a & 31)]
@@ -275,11 +283,12 @@ impl Kernel for Records {
         }
         let halves: Vec<u8> =
             bytes.chunks(LEN).flat_map(|record| [record[19], record[20]]).collect();
-        assert_eq!(lanes::<f32>(records.f16(17)), lanes::<f32>(s.load_f16(&halves)));
+        let at = |offset: usize| move |record: &[u8]| pod_read_unaligned(&record[offset..][..2]);
+        assert_eq!(lanes::<f32>(records.f16(at(17))), lanes::<f32>(s.load_f16(&halves)));
 
         // Six parts of three bytes fit into 19.
-        let firsts = records.parts(3, 4..6).map(|part| lanes::<f32>(part.f16(0)));
-        assert!(firsts.eq([12, 15].map(|offset| lanes::<f32>(records.f16(offset)))));
+        let firsts = records.parts(3, 4..6).map(|part| lanes::<f32>(part.f16(at(0))));
+        assert!(firsts.eq([12, 15].map(|offset| lanes::<f32>(records.f16(at(offset))))));
     }
 }
 

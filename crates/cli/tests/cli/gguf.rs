@@ -57,13 +57,13 @@ fn the_other_commands_take_a_gguf_file() {
 }
 
 #[test]
-fn lattice_types_are_copied_and_otherwise_refused_by_name() {
+fn types_of_activations_are_copied_and_otherwise_refused_by_name() {
     let desk = with_samples(&["opaque.gguf"]);
     desk.run("pack opaque.gguf -o copy.sbs");
     desk.run("pack copy.sbs -o copy.gguf");
     assert!(desk.read("copy.gguf") == desk.read("opaque.gguf"));
     desk.notes_all("verify opaque.gguf", &["not checked"]);
-    desk.fails("unpack opaque.gguf --only IQ2_XS -o w.npy", &["opaque.gguf", "iq2_xs"]);
+    desk.fails("unpack opaque.gguf --only Q8_K -o w.npy", &["opaque.gguf", "q8_k"]);
     desk.fails("pack opaque.gguf --codec q4_0 -o more.gguf", &["cannot read their values"]);
 }
 

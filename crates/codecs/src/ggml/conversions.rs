@@ -15,7 +15,7 @@ pub(super) fn move_bits<S: Simd>(s: S, word: S::Int, from: usize, to: usize) -> 
 #[inline(always)]
 pub(super) fn biased_levels<S: Simd, T: Type>(s: S, numbers: S::Int) -> S::Int {
     match T::LAYOUT.levels {
-        Levels::Above(_) => numbers,
+        Levels::Above(_) | Levels::OfEntry => numbers,
         Levels::Signed => s.xor(numbers, s.splat_u8(S::BYTE_BIAS)),
         Levels::Signs => s.add_u8(numbers, numbers),
         Levels::Table(_) => s.lookup(s.table(&const { biased_table::<S, T>() }), numbers),

@@ -5,7 +5,7 @@
 
 use packmat_simd::{Extras, Kernel, MAX_LANES, Simd, Target};
 
-use super::{GgmlMatrix, SPAN, SPAN_VECTORS, SpanParts, StoredSpan, Unpack};
+use super::{Ggml, GgmlMatrix, SPAN, SPAN_VECTORS, SpanParts, StoredSpan, Unpack, e4m3};
 use crate::Error;
 
 /// The values of one lane that are decoded at a time: the longest block.
@@ -21,6 +21,10 @@ pub(super) fn decode(
     mut out: &mut [f32],
 ) -> Result<(), Error> {
     let codec = matrix.codec();
+    if codec == Ggml::F8_E4M3 {
+        target.run(e4m3::Decode { bytes: matrix.bytes(), start, scale: matrix.scale(), out });
+        return Ok(());
+    }
     let lanes = target.lanes();
     let mut spans = [0.0; RECORD / SPAN * SPAN_VECTORS * MAX_LANES];
     while !out.is_empty() {

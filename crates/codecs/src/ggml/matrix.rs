@@ -12,7 +12,6 @@ use crate::Error;
 #[derive(Clone, Copy)]
 pub struct GgmlMatrix<'a> {
     codec: Ggml,
-    layout: &'static BlockLayout,
     bytes: &'a [u8],
     rows: usize,
     cols: usize,
@@ -28,11 +27,11 @@ impl<'a> GgmlMatrix<'a> {
         [rows, cols]: [usize; 2],
         scale: f32,
     ) -> Result<Self, Error> {
-        let layout = codec.layout()?;
+        codec.check_readable()?;
         codec.check_cols(cols)?;
         let stride = codec.bytes_for(cols);
         Error::check_length(rows.saturating_mul(stride), bytes.len())?;
-        Ok(Self { codec, layout, bytes, rows, cols, stride, scale })
+        Ok(Self { codec, bytes, rows, cols, stride, scale })
     }
 
     /// Views rows that start `stride` bytes apart, which is at least the size of one. `bytes` ends with
@@ -95,9 +94,9 @@ impl<'a> GgmlMatrix<'a> {
         self.codec
     }
 
-    /// Where the type keeps its parts.
+    /// Where the type keeps its parts. It panics for plain floats, which have none.
     pub fn layout(&self) -> &'static BlockLayout {
-        self.layout
+        self.codec.layout().expect("the type has blocks of levels")
     }
 
     /// All the rows, with what lies between them.

@@ -12,7 +12,9 @@
 
 mod conversions;
 mod decode;
+mod e4m3;
 mod encode;
+mod lattice;
 mod layout;
 mod matrix;
 mod run;
@@ -21,6 +23,8 @@ mod unpack;
 
 use std::fmt;
 
+pub use e4m3::E4m3;
+pub use lattice::Codes;
 pub use layout::{BlockLayout, SPAN};
 pub use matrix::GgmlMatrix;
 pub use run::{Row, Run, record_len};
@@ -61,7 +65,13 @@ impl Ggml {
         if is_whole { Ok(()) } else { Err(Error::PartialBlock { codec: self, cols }) }
     }
 
-    /// Where it keeps its parts. This fails for the types that are only listed and copied.
+    /// Fails for the types that are only listed and copied.
+    #[doc(hidden)]
+    pub fn check_readable(self) -> Result<(), Error> {
+        if self == Self::F8_E4M3 { Ok(()) } else { self.layout().map(drop) }
+    }
+
+    /// Where it keeps its parts. This fails for the types that have no such blocks.
     #[doc(hidden)]
     pub fn layout(self) -> Result<&'static BlockLayout, Error> {
         struct Ask;

@@ -6,17 +6,21 @@
 //! | --- | --- |
 //! | `qs` | A number for each value, or only its low bits. It is `ql` in `q6_k`. |
 //! | `qh`, `hmask` | The numbers' high bits |
+//! | `signs` | A lattice's signs, unless they share `qs` |
 //! | `d`, `e` | The scale, or its exponent |
 //! | `m`, `dmin` | The offset, or the unit of the groups' offsets |
 //! | `scales` | A small integer for each group, which multiplies `d`, and perhaps one for `dmin` |
 
 use std::mem::offset_of;
 
-use super::layout::{BlockLayout, Field, Levels, Multiples, Numbers, Offsets, Scales};
+use super::lattice::{Lattice, grids};
+use super::layout::{
+    BitList, BlockLayout, Field, Half, Levels, Multiples, Numbers, Offsets, Scales,
+};
 use crate::Error;
 
 /// A block type as a type, so that code is compiled for its layout.
-pub trait Type {
+pub trait Type: Copy {
     /// The same as a value.
     const GGML: Ggml;
     /// Where it keeps its parts.
@@ -34,15 +38,16 @@ pub trait WithType {
 
 macro_rules! types {
     (
-        readable {$(
+        of_levels {$(
             $(#[$doc:meta])+
             $variant:ident = $id:literal, $name:literal, $len:literal values in groups of $group:literal,
             { $($field:ident: $bytes:literal),+ }
             $numbers:expr, $levels:expr, $scales:expr, $offsets:expr;
         )+}
-        opaque {$(
-            $opaque:ident = $opaque_id:literal, $opaque_name:literal,
-            $opaque_len:literal values in $opaque_bytes:literal bytes;
+        others {$(
+            $(#[$other_doc:meta])+
+            $other:ident = $other_id:literal, $other_name:literal,
+            $other_len:literal values in $other_bytes:literal bytes;
         )+}
     ) => {
         /// One of ggml's block types, in which GGUF files hold quantized weights. Each row of such
@@ -52,21 +57,18 @@ macro_rules! types {
         #[allow(non_camel_case_types, reason = "everyone knows them by ggml's names")]
         pub enum Ggml {
             $($(#[$doc])+ $variant = $id,)+
-            $(
-                /// It is listed and copied, but its values cannot be read.
-                $opaque = $opaque_id,
-            )+
+            $($(#[$other_doc])+ $other = $other_id,)+
         }
 
         impl Ggml {
             /// Every block type.
-            pub const ALL: &[Self] = &[$(Self::$variant,)+ $(Self::$opaque,)+];
+            pub const ALL: &[Self] = &[$(Self::$variant,)+ $(Self::$other,)+];
 
             /// ggml's name, in lower case.
             pub fn name(self) -> &'static str {
                 match self {
                     $(Self::$variant => $name,)+
-                    $(Self::$opaque => $opaque_name,)+
+                    $(Self::$other => $other_name,)+
                 }
             }
 
@@ -74,7 +76,7 @@ macro_rules! types {
             pub const fn block_len(self) -> usize {
                 match self {
                     $(Self::$variant => $len,)+
-                    $(Self::$opaque => $opaque_len,)+
+                    $(Self::$other => $other_len,)+
                 }
             }
 
@@ -82,22 +84,23 @@ macro_rules! types {
             pub fn block_bytes(self) -> usize {
                 match self {
                     $(Self::$variant => $variant::LAYOUT.block_bytes,)+
-                    $(Self::$opaque => $opaque_bytes,)+
+                    $(Self::$other => $other_bytes,)+
                 }
             }
 
-            /// Calls `work` with this as a type. It fails for those that are only listed and copied.
+            /// Calls `work` with this as a type. It fails for those that have no blocks of levels.
             #[inline(always)]
             #[doc(hidden)]
             pub fn with_type<W: WithType>(self, work: W) -> Result<W::Output, Error> {
                 match self {
                     $(Self::$variant => Ok(work.call::<$variant>()),)+
-                    $(Self::$opaque)|+ => Err(Error::Opaque(self)),
+                    $(Self::$other)|+ => Err(Error::Opaque(self)),
                 }
             }
         }
 
         $(
+            #[derive(Clone, Copy)]
             #[repr(C)]
             #[allow(non_camel_case_types, reason = "it is named after its variant")]
             struct $variant {
@@ -131,7 +134,7 @@ const NON_LINEAR: [i8; 16] =
 const FLOAT4: [i8; 16] = [0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12];
 
 types! {
-    readable {
+    of_levels {
         /// 8.5 bits: a byte for each value, and a scale for each 32.
         Q8_0 = 8, "q8_0", 32 values in groups of 32,
             { d: 2, qs: 32 }
@@ -145,7 +148,7 @@ types! {
                 high: Field { start: qh, bits: 2, stripe: 32 },
             },
             Levels::Above(32),
-            Scales::Multiples { unit: d, multiples: Multiples::Signed(scales) }, Offsets::None;
+            Scales::Multiples { unit: Half::At(d), multiples: Multiples::Signed(scales) }, Offsets::None;
         /// 6 bits, with a scale and an offset for each 32.
         Q5_1 = 7, "q5_1", 32 values in groups of 32,
             { d: 2, m: 2, qh: 4, qs: 16 }
@@ -163,7 +166,7 @@ types! {
                 high: Field { start: qh, bits: 1, stripe: 32 },
             },
             Levels::Above(0),
-            Scales::Multiples { unit: d, multiples: Multiples::Sixes }, Offsets::Multiples { unit: dmin };
+            Scales::Multiples { unit: Half::At(d), multiples: Multiples::Sixes }, Offsets::Multiples { unit: dmin };
         /// 5.5 bits, with a scale for each 32.
         Q5_0 = 6, "q5_0", 32 values in groups of 32,
             { d: 2, qh: 4, qs: 16 }
@@ -182,7 +185,7 @@ types! {
         Q4_K = 12, "q4_k", 256 values in groups of 32,
             { d: 2, dmin: 2, scales: 12, qs: 128 }
             Numbers::Whole(Field { start: qs, bits: 4, stripe: 32 }), Levels::Above(0),
-            Scales::Multiples { unit: d, multiples: Multiples::Sixes }, Offsets::Multiples { unit: dmin };
+            Scales::Multiples { unit: Half::At(d), multiples: Multiples::Sixes }, Offsets::Multiples { unit: dmin };
         /// 4.5 bits, with a scale for each 32.
         Q4_0 = 2, "q4_0", 32 values in groups of 32,
             { d: 2, qs: 16 }
@@ -203,7 +206,7 @@ types! {
             { d: 2, scales_h: 2, scales_l: 4, qs: 128 }
             Numbers::Whole(Field { start: qs, bits: 4, stripe: 16 }), Levels::Table(&NON_LINEAR),
             Scales::Multiples {
-                unit: d,
+                unit: Half::At(d),
                 multiples: Multiples::Centred {
                     low: Field { start: scales_l, bits: 4, stripe: 1 },
                     high: Field { start: scales_h, bits: 2, stripe: 1 },
@@ -224,7 +227,7 @@ types! {
             },
             Levels::Above(4),
             Scales::Multiples {
-                unit: d,
+                unit: Half::At(d),
                 multiples: Multiples::Centred {
                     low: Field { start: scales_l, bits: 4, stripe: 8 },
                     high: Field { start: scales_h, bits: 2, stripe: 4 },
@@ -236,7 +239,7 @@ types! {
             { scales: 16, qs: 64, d: 2, dmin: 2 }
             Numbers::Whole(Field { start: qs, bits: 2, stripe: 32 }), Levels::Above(0),
             Scales::Multiples {
-                unit: d,
+                unit: Half::At(d),
                 multiples: Multiples::Unsigned(Field { start: scales, bits: 4, stripe: 16 }),
             },
             Offsets::Multiples { unit: dmin };
@@ -260,17 +263,118 @@ types! {
             { d: 2, qs: 16 }
             Numbers::Whole(Field { start: qs, bits: 1, stripe: 1 }), Levels::Signs,
             Scales::Half(d), Offsets::None;
+        /// 3.44 bits: one of 512 lattice points for each 4 values, and a scale for each 32.
+        IQ3_S = 21, "iq3_s", 256 values in groups of 32,
+            { d: 2, qs: 64, qh: 8, signs: 32, scales: 4 }
+            Numbers::Lattice(Lattice {
+                grid: grids::IQ3_S,
+                low: BitList::packed(qs, 8, 8),
+                high: Some(BitList::packed(qh, 8, 1)),
+                flags: BitList::packed(signs, 4, 8),
+            }),
+            Levels::OfEntry,
+            Scales::Multiples {
+                unit: Half::At(d),
+                multiples: Multiples::Odd { list: BitList::packed(scales, 2, 4), divisor: 1 },
+            },
+            Offsets::None;
+        /// 3.06 bits: one of 256 lattice points for each 4 values, and a scale for each 32.
+        IQ3_XXS = 18, "iq3_xxs", 256 values in groups of 32,
+            { d: 2, qs: 64, signs: 32 }
+            Numbers::Lattice(Lattice {
+                grid: grids::IQ3_XXS,
+                low: BitList::packed(qs, 8, 8),
+                high: None,
+                flags: BitList::packed(signs, 4, 7),
+            }),
+            Levels::OfEntry,
+            Scales::Multiples {
+                unit: Half::At(d),
+                multiples: Multiples::Odd { list: BitList::packed(signs, 1, 4).within(4, 28), divisor: 4 },
+            },
+            Offsets::None;
+        /// 2.56 bits: one of 1,024 lattice points for each 8 values, and a scale for each 16.
+        IQ2_S = 22, "iq2_s", 256 values in groups of 16,
+            { d: 2, qs: 32, signs: 32, qh: 8, scales: 8 }
+            Numbers::Lattice(Lattice {
+                grid: grids::IQ2_S,
+                low: BitList::packed(qs, 4, 8),
+                high: Some(BitList::packed(qh, 4, 2)),
+                flags: BitList::packed(signs, 4, 8),
+            }),
+            Levels::OfEntry,
+            Scales::Multiples {
+                unit: Half::At(d),
+                multiples: Multiples::Odd { list: BitList::packed(scales, 2, 4), divisor: 8 },
+            },
+            Offsets::None;
+        /// 2.31 bits: one of 512 lattice points for each 8 values, and a scale for each 16.
+        IQ2_XS = 17, "iq2_xs", 256 values in groups of 16,
+            { d: 2, qs: 64, scales: 8 }
+            Numbers::Lattice(Lattice {
+                grid: grids::IQ2_XS,
+                low: BitList::packed(qs, 4, 8).within(8, 0).apart(16),
+                high: Some(BitList::packed(qs, 4, 1).within(8, 8).apart(16)),
+                flags: BitList::packed(qs, 4, 7).within(8, 9).apart(16),
+            }),
+            Levels::OfEntry,
+            Scales::Multiples {
+                unit: Half::At(d),
+                multiples: Multiples::Odd { list: BitList::packed(scales, 2, 4), divisor: 8 },
+            },
+            Offsets::None;
+        /// 2.06 bits: one of 256 lattice points for each 8 values, and a scale for each 32.
+        IQ2_XXS = 16, "iq2_xxs", 256 values in groups of 32,
+            { d: 2, qs: 64 }
+            Numbers::Lattice(Lattice {
+                grid: grids::IQ2_XXS,
+                low: BitList::packed(qs, 4, 8).within(8, 0),
+                high: None,
+                flags: BitList::packed(qs, 4, 7).within(8, 32),
+            }),
+            Levels::OfEntry,
+            Scales::Multiples {
+                unit: Half::At(d),
+                multiples: Multiples::Odd { list: BitList::packed(qs, 1, 4).within(8, 60), divisor: 8 },
+            },
+            Offsets::None;
+        /// 1.75 bits: one of 2,048 lattice points for each 8 values, and a scale for each 16.
+        IQ1_M = 29, "iq1_m", 256 values in groups of 16,
+            { qs: 32, qh: 16, scales: 8 }
+            Numbers::Lattice(Lattice {
+                grid: grids::IQ1,
+                low: BitList::packed(qs, 4, 8),
+                high: Some(BitList::packed(qh, 4, 3).apart(4)),
+                flags: BitList::packed(qh, 4, 1).within(2, 3).apart(4),
+            }),
+            Levels::OfEntry,
+            Scales::Multiples {
+                unit: Half::InNibbles(scales),
+                multiples: Multiples::Odd { list: BitList::packed(scales, 4, 3), divisor: 8 },
+            },
+            Offsets::None;
+        /// 1.56 bits: one of 2,048 lattice points for each 8 values, and a scale for each 32.
+        IQ1_S = 19, "iq1_s", 256 values in groups of 32,
+            { d: 2, qs: 32, qh: 16 }
+            Numbers::Lattice(Lattice {
+                grid: grids::IQ1,
+                low: BitList::packed(qs, 4, 8),
+                high: Some(BitList::packed(qh, 4, 3)),
+                flags: BitList::packed(qh, 4, 1).within(2, 15).apart(0),
+            }),
+            Levels::OfEntry,
+            Scales::Multiples {
+                unit: Half::At(d),
+                multiples: Multiples::Odd { list: BitList::packed(qh, 1, 3).within(2, 12), divisor: 8 },
+            },
+            Offsets::None;
     }
-    // The first two are ggml's types for activations. The others index large tables of lattice points.
-    opaque {
+    others {
+        /// 8 bits: a float with 4 bits of exponent and 3 of mantissa, and no scale.
+        F8_E4M3 = 43, "f8_e4m3", 1 values in 1 bytes;
+        /// One of ggml's types for activations. It is listed and copied, but its values cannot be read.
         Q8_1 = 9, "q8_1", 32 values in 36 bytes;
+        /// One of ggml's types for activations. It is listed and copied, but its values cannot be read.
         Q8_K = 15, "q8_k", 256 values in 292 bytes;
-        IQ3_S = 21, "iq3_s", 256 values in 110 bytes;
-        IQ3_XXS = 18, "iq3_xxs", 256 values in 98 bytes;
-        IQ2_S = 22, "iq2_s", 256 values in 82 bytes;
-        IQ2_XS = 17, "iq2_xs", 256 values in 74 bytes;
-        IQ2_XXS = 16, "iq2_xxs", 256 values in 66 bytes;
-        IQ1_M = 29, "iq1_m", 256 values in 56 bytes;
-        IQ1_S = 19, "iq1_s", 256 values in 50 bytes;
     }
 }

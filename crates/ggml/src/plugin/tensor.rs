@@ -54,7 +54,7 @@ impl<'g> Tensor<'g> {
             sys::GGML_TYPE_F32 => Some(DType::F32),
             sys::GGML_TYPE_F16 => Some(DType::F16),
             sys::GGML_TYPE_BF16 => Some(DType::Bf16),
-            id => Ggml::from_id(id).filter(|codec| codec.layout().is_ok()).map(DType::Ggml),
+            id => Ggml::from_id(id).filter(|codec| codec.check_readable().is_ok()).map(DType::Ggml),
         }
     }
 

@@ -32,6 +32,8 @@ use std::ops::Range;
 pub(crate) use empty::NoColumns;
 pub(crate) use outliers::Unsuited;
 use packmat_simd::Target;
+#[cfg(feature = "gguf")]
+pub(crate) use stream::E4m3Rows;
 pub(crate) use tile::{Epilogue, Tile};
 pub(crate) use trellis::TrellisRows;
 pub(crate) use untransposed::Untransposed;

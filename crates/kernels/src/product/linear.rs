@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use packmat_tensor::Entry;
 
-use crate::{Activation, Error, Precision, Product, View};
+use crate::{Activation, Error, Precision, Product, View, Weights};
 
 /// A layer's weights and bias, with the way to multiply them. It has no lifetime, so a model's struct
 /// can hold it. The weights are not copied: it shares them, and keeps their file mapped. Only
@@ -27,6 +27,8 @@ use crate::{Activation, Error, Precision, Product, View};
 pub struct Linear {
     weights: Entry,
     view: View,
+    /// All of a stack whose experts are tensors of their own.
+    experts: Option<Arc<[Entry]>>,
     bias: Option<Arc<[f32]>>,
     activation: Option<Activation>,
     precision: Precision,
@@ -50,7 +52,36 @@ impl Linear {
     pub fn of_view(weights: &Entry, view: View) -> Result<Self, Error> {
         Product::of_view(weights, view)?;
         let weights = weights.clone();
-        Ok(Self { weights, view, bias: None, activation: None, precision: Precision::Exact })
+        Ok(Self {
+            weights,
+            view,
+            experts: None,
+            bias: None,
+            activation: None,
+            precision: Precision::Exact,
+        })
+    }
+
+    /// A stack for a [routed product](crate::Engine::multiply_routed), whose experts are tensors of their
+    /// own. They may differ in type, and are not copied.
+    ///
+    /// # Errors
+    ///
+    /// It fails if there is none, as [`Product::of`] does, and unless all are `[out, in]` of one shape,
+    /// without a bias.
+    pub fn of_experts(experts: Vec<Entry>) -> Result<Self, Error> {
+        let first =
+            experts.first().ok_or_else(|| Error::Invalid("a stack needs an expert".into()))?;
+        for expert in &experts {
+            Product::of(expert.expect_shape(first.shape().rows_and_cols())?)?;
+            expert.expect_no_bias()?;
+            if expert.has_inputs_first() {
+                let message = "it is [in, out], which an expert of its own cannot be";
+                return Err(expert.locate(packmat_tensor::Error::unsupported(message)).into());
+            }
+        }
+        let single = Self::new(first)?;
+        Ok(Self { experts: (experts.len() > 1).then(|| experts.into()), ..single })
     }
 
     /// As [`Product::bias`].
@@ -75,14 +106,17 @@ impl Linear {
         Self { precision, ..self }
     }
 
-    /// The weights.
+    /// The weights, or those of the first of [separate experts](Self::of_experts).
     pub fn weights(&self) -> &Entry {
         &self.weights
     }
 
     /// The product to apply, which costs next to nothing to get.
     pub fn product(&self) -> Product<'_> {
-        let plain = Product::of_view(&self.weights, self.view).expect("it was built from the same");
+        let plain = match &self.experts {
+            Some(experts) => Product::new(Weights::of_experts(experts)),
+            None => Product::of_view(&self.weights, self.view).expect("it was built from the same"),
+        };
         let product = plain.precision(self.precision).activation(self.activation);
         self.bias.as_deref().map_or(product, |bias| product.bias(bias))
     }

@@ -164,6 +164,21 @@ impl<'a> Product<'a> {
         Ok(Self { weights, bias, ..self })
     }
 
+    /// The product with one matrix of a stack, and with its part of the bias.
+    ///
+    /// # Errors
+    ///
+    /// It fails if there is no such expert, or if the bias has the wrong length.
+    pub fn of_expert(self, expert: usize) -> Result<Self, Error> {
+        self.check_bias()?;
+        match self.weights.expert_count() {
+            count if expert < count => Ok(self.expert(expert)),
+            count => Err(Error::Invalid(format!(
+                "the stack has {count} experts, and so no expert {expert}"
+            ))),
+        }
+    }
+
     /// Decodes the given rows of the weights, one after another, into `out`, as an embedding does.
     ///
     /// # Errors

@@ -77,9 +77,9 @@ impl<'a> Routing<'a> {
             order.sort(self.choices, experts);
             let chosen =
                 order.runs().take(experts).enumerate().filter(|(_, inputs)| !inputs.is_empty());
-            // All experts have the same shape and type.
-            let any = factors.expert(0);
-            let costs = chosen.clone().map(|(_, inputs)| any.cost(inputs.len(), 0..rows));
+            let costs = chosen
+                .clone()
+                .map(|(expert, inputs)| factors.expert(expert).cost(inputs.len(), 0..rows));
             let cost = costs.fold(0, usize::saturating_add);
             let batches =
                 chosen.scan(Some(destination.in_order(order)), |rest, (expert, inputs)| {

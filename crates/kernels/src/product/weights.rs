@@ -11,6 +11,8 @@ use packmat_tensor::{
 };
 
 use crate::Error;
+#[cfg(feature = "gguf")]
+use crate::families::E4m3Rows;
 use crate::families::{Family, NoColumns, TrellisRows, Untransposed};
 
 /// Routing takes memory for each, and no bytes bound the number of those that have no columns.
@@ -49,6 +51,21 @@ enum AnyMatrix<'a> {
     Trellis(TrellisRows<'a>),
     #[cfg(feature = "gguf")]
     Ggml(GgmlMatrix<'a>),
+    #[cfg(feature = "gguf")]
+    E4m3(E4m3Rows<'a>),
+    /// Experts that are tensors of their own. They have one shape, and can all be multiplied.
+    Apart(&'a [Entry]),
+}
+
+#[cfg(feature = "gguf")]
+impl<'a> From<GgmlMatrix<'a>> for AnyMatrix<'a> {
+    fn from(matrix: GgmlMatrix<'a>) -> Self {
+        if matrix.codec() == Ggml::F8_E4M3 {
+            Self::E4m3(E4m3Rows(matrix))
+        } else {
+            Self::Ggml(matrix)
+        }
+    }
 }
 
 impl<'a> From<Matrix<'a>> for Weights<'a> {
@@ -153,7 +170,8 @@ impl<'a> Weights<'a> {
             AnyMatrix::Sparse(layer) => [layer.rows(), layer.cols()],
             AnyMatrix::Trellis(matrix) => matrix.shape(),
             #[cfg(feature = "gguf")]
-            AnyMatrix::Ggml(matrix) => matrix.shape(),
+            AnyMatrix::Ggml(matrix) | AnyMatrix::E4m3(E4m3Rows(matrix)) => matrix.shape(),
+            AnyMatrix::Apart(experts) => return experts[0].shape().rows_and_cols(),
         };
         [rows - of_other_experts, cols]
     }
@@ -201,7 +219,7 @@ impl<'a> Weights<'a> {
         shape: [usize; 2],
         stride: usize,
     ) -> Result<Self, Error> {
-        Ok(Self::single(AnyMatrix::Ggml(GgmlMatrix::strided(codec, bytes, shape, stride)?)))
+        Ok(Self::single(GgmlMatrix::strided(codec, bytes, shape, stride)?.into()))
     }
 
     #[cfg(not(feature = "gguf"))]
@@ -221,7 +239,7 @@ impl<'a> Weights<'a> {
             _ => match entry.ggml()? {
                 None => AnyMatrix::Stream(entry.matrix()?),
                 #[cfg(feature = "gguf")]
-                Some(matrix) => AnyMatrix::Ggml(matrix),
+                Some(matrix) => matrix.into(),
                 #[cfg(not(feature = "gguf"))]
                 Some(_) => {
                     return Err(entry
@@ -230,6 +248,11 @@ impl<'a> Weights<'a> {
                 }
             },
         }))
+    }
+
+    /// They are at least two, and each has been checked to be a plain matrix of the same shape.
+    pub(super) fn of_experts(experts: &'a [Entry]) -> Self {
+        Self { matrix: AnyMatrix::Apart(experts), experts: experts.len(), expert_stride: 0 }
     }
 
     pub(super) fn of_untransposed(matrix: Matrix<'a>) -> Self {
@@ -247,8 +270,8 @@ impl<'a> Weights<'a> {
         Ok(match self.matrix {
             AnyMatrix::Stream(matrix) => Some(Matrix::new(matrix.stream(), rows, cols)?.into()),
             #[cfg(feature = "gguf")]
-            AnyMatrix::Ggml(matrix) => {
-                Some(Self::single(AnyMatrix::Ggml(matrix.reshaped([rows, cols])?)))
+            AnyMatrix::Ggml(matrix) | AnyMatrix::E4m3(E4m3Rows(matrix)) => {
+                Some(Self::single(matrix.reshaped([rows, cols])?.into()))
             }
             _ => None,
         })
@@ -278,6 +301,9 @@ impl<'a> Weights<'a> {
         let first = expert * self.expert_stride;
         Self::single(match self.matrix {
             _ if self.experts == 1 => self.matrix,
+            AnyMatrix::Apart(experts) => {
+                Self::of(&experts[expert]).expect("each has been checked").matrix
+            }
             AnyMatrix::Untransposed(Untransposed(matrix)) => {
                 let own = matrix.slice_rows(first..first + cols).expect("the stack has the expert");
                 AnyMatrix::Untransposed(Untransposed(own))
@@ -310,6 +336,9 @@ impl<'a> Weights<'a> {
             AnyMatrix::Trellis(matrix) => matrix,
             #[cfg(feature = "gguf")]
             AnyMatrix::Ggml(matrix) => matrix,
+            #[cfg(feature = "gguf")]
+            AnyMatrix::E4m3(matrix) => matrix,
+            AnyMatrix::Apart(_) => unreachable!("only a routed product takes a stack"),
         }
     }
 }
@@ -325,7 +354,12 @@ impl AnyMatrix<'_> {
             }
             Self::Trellis(matrix) => Self::Trellis(matrix.slice_rows(rows)),
             #[cfg(feature = "gguf")]
-            Self::Ggml(matrix) => Self::Ggml(matrix.slice_rows(rows)),
+            Self::Ggml(matrix) | Self::E4m3(E4m3Rows(matrix)) => matrix.slice_rows(rows).into(),
+            Self::Apart(_) => {
+                return Err(unsupported(
+                    "experts that are tensors of their own cannot be cut into rows",
+                ));
+            }
         })
     }
 }

@@ -1,6 +1,6 @@
 //! The routed product of a mixture of experts.
 
-use packmat_kernels::{Activation, Engine, Product, Routing, Rows, RowsMut, View, Weights};
+use packmat_kernels::{Activation, Engine, Linear, Product, Routing, Rows, RowsMut, View, Weights};
 use packmat_tensor::{Codec, DType, Entry, Matrix, Store, Tensor, Trellis};
 
 use crate::dense::MODES;
@@ -79,6 +79,40 @@ fn each_choice_gets_its_experts_product_and_bias() {
             }
         }
     }
+}
+
+#[test]
+fn experts_may_be_tensors_of_their_own_in_any_types() {
+    let in_codec = |codec, seed| {
+        Entry::new(
+            "w",
+            Tensor::encode(codec, [ROWS, COLS], &gaussian(ROWS * COLS, 0.1, seed)).unwrap(),
+        )
+    };
+    let coded = |codec| trellis::random(codec, ROWS, COLS);
+    let experts = vec![
+        in_codec(Codec::I8, 1),
+        coded(Trellis::Tcq4),
+        in_codec(Codec::Sfp, 2),
+        coded(Trellis::Tcq3),
+        in_codec(Codec::F32, 3),
+    ];
+    let values = Vec::from_iter(experts.iter().flat_map(|expert| expert.to_f32().unwrap()));
+    let stack = Linear::of_experts(experts.clone()).unwrap();
+    let choices = uneven_choices(19);
+    let x = gaussian(19 * COLS, 1.0, 3);
+    let y = routed(&mut Engine::new(), stack.product(), &x, &choices);
+    assert!(relative_rms(&y, &plain_routed(&x, &values, &choices, 2)) < 1e-6);
+
+    let last = crate::results(stack.product().of_expert(4).unwrap(), &x);
+    assert_eq!(last, crate::results(Product::of(&experts[4]).unwrap(), &x));
+    assert!(stack.product().of_expert(5).is_err());
+    assert!(stack.product().slice_rows(0..8).is_err());
+    assert!(stack.product().apply(&x, &mut vec![0.0; 19 * ROWS]).is_err());
+    let misfit = experts[0].clone().reshaped([COLS, ROWS]).unwrap().renamed("misfit");
+    let error = Linear::of_experts(vec![experts[0].clone(), misfit]).unwrap_err();
+    assert!(error.to_string().contains("misfit"), "{error}");
+    assert!(Linear::of_experts(Vec::new()).is_err());
 }
 
 #[test]

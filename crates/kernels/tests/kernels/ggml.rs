@@ -12,7 +12,7 @@ use crate::{
 pub(crate) const GEMM_BATCH: usize = 17;
 
 pub(crate) fn readable() -> impl Iterator<Item = Ggml> {
-    Ggml::ALL.iter().copied().filter(|codec| codec.layout().is_ok())
+    Ggml::ALL.iter().copied().filter(|codec| codec.check_readable().is_ok())
 }
 
 pub(crate) fn entry_of(codec: Ggml, shape: [usize; 2], bytes: Bytes) -> Entry {
@@ -32,7 +32,8 @@ pub(crate) fn random_bytes(codec: Ggml, [rows, cols]: [usize; 2]) -> Vec<u8> {
     let mut ordinary: Vec<_> = blocks.filter(|(_, values)| is_ordinary(values)).collect();
     ordinary
         .sort_by_key(|(_, values)| values.iter().map(|value| value.abs()).sum::<f32>().to_bits());
-    ordinary.truncate(8);
+    // The 8-bit floats are blocks of one value, and must have both signs.
+    ordinary.truncate(if codec.block_len() == 1 { 100 } else { 8 });
     let count = rows * cols / codec.block_len();
     (0..count).flat_map(|_| ordinary.choose(&mut rng).unwrap().0).copied().collect()
 }
@@ -124,7 +125,7 @@ fn what_is_not_finite_spoils_only_its_own_results() {
 
 #[test]
 fn the_extreme_levels_and_equal_inputs_do_not_overflow() {
-    for codec in readable() {
+    for codec in readable().filter(|codec| codec.block_len() > 1) {
         // These bytes are ordinary scales, and give the least and the greatest numbers.
         let block = |fill: u8| {
             let mut block = random_bytes(codec, [1, codec.block_len()]);
@@ -216,7 +217,7 @@ fn results_do_not_depend_on_the_threads() {
 #[test]
 fn the_rounding_does_not_depend_on_the_batch_even_with_outliers() {
     let rows = 16;
-    for codec in readable() {
+    for codec in readable().filter(|codec| codec.block_len() > 1) {
         let cols = 512 + codec.block_len();
         let mut x = gaussian(GEMM_BATCH * cols, 1.0, 10);
         for (at, outlier) in [(5, 123.456), (60, -98.765), (cols - 3, 55.5), (cols + 200, 70.0)] {

@@ -181,7 +181,7 @@ impl Entry {
     #[doc(hidden)]
     pub fn expect_readable(&self) -> Result<(), Error> {
         match self.dtype {
-            DType::Ggml(codec) => codec.layout().map(drop).map_err(|error| self.locate(error)),
+            DType::Ggml(codec) => codec.check_readable().map_err(|error| self.locate(error)),
             _ => self.expect_known(),
         }
     }

@@ -4,7 +4,7 @@ use half::f16;
 
 use super::groups::GROUPS;
 use super::header::{Factors, Header};
-use crate::ggml::layout::{BlockLayout, Field, Multiples, Numbers, Offsets, Scales};
+use crate::ggml::layout::{BlockLayout, Field, Half, Multiples, Numbers, Offsets, Scales};
 
 /// Each header is that of 16 groups.
 pub(super) fn blocks(layout: &BlockLayout, headers: &[Header], numbers: &[u8], out: &mut [u8]) {
@@ -19,7 +19,7 @@ pub(super) fn blocks(layout: &BlockLayout, headers: &[Header], numbers: &[u8], o
                 put_field(low, numbers, 0, block);
                 put_field(high, numbers, low.bits, block);
             }
-            Numbers::Ternary => unreachable!("no ternary type is written"),
+            Numbers::Ternary | Numbers::Lattice(_) => unreachable!("no such type is written"),
         }
     }
 }
@@ -54,13 +54,13 @@ fn header(layout: &BlockLayout, header: &Header, first_group: usize, block: &mut
     };
     match layout.scales {
         Scales::Half(place) => put(&header.scales, place, None),
-        Scales::Multiples { unit, multiples } => {
+        Scales::Multiples { unit: Half::At(unit), multiples } => {
             put(&header.scales, unit, Some((multiples, 0)));
             if let Offsets::Multiples { unit } = layout.offsets {
                 put(&header.negated_offsets, unit, Some((multiples, layout.groups())));
             }
         }
-        Scales::PowerOfTwo | Scales::SmallFloats => unreachable!("no 4-bit float is written"),
+        _ => unreachable!("no type with such scales is written"),
     }
 }
 

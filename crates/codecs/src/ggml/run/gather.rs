@@ -60,20 +60,13 @@ impl Gather {
 }
 
 /// The quads of one run, of a record in the type `T`.
+#[derive(Clone, Copy)]
 pub(super) struct Quads<'a, S, T> {
     pub(super) s: S,
     record: &'a [u8],
     first: usize,
-    layout: PhantomData<fn() -> T>,
+    layout: PhantomData<T>,
 }
-
-impl<S: Copy, T> Clone for Quads<'_, S, T> {
-    fn clone(&self) -> Self {
-        *self
-    }
-}
-
-impl<S: Copy, T> Copy for Quads<'_, S, T> {}
 
 impl<'a, S: Simd, T: Type> Quads<'a, S, T> {
     #[inline(always)]

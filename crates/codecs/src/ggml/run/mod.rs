@@ -16,6 +16,7 @@
 //! for two quads at compile time, and a few loads and shuffles remain.
 
 mod gather;
+mod lattice;
 mod numbers;
 mod scales;
 
@@ -25,7 +26,7 @@ use gather::{QUAD, Quads};
 use packmat_simd::{Simd, unroll};
 
 use super::conversions::biased_levels;
-use super::{SPAN, SPAN_WORDS, Type};
+use super::{Codes, SPAN, SPAN_WORDS, Type};
 
 /// The values of a *record* on a target with so many lanes: the fewest whole runs that are whole blocks of
 /// every type.
@@ -35,7 +36,8 @@ pub const fn record_len(lanes: usize) -> usize {
 
 /// A run of one row, unpacked. It needs a target with four lanes or more.
 pub struct Run<S: Simd> {
-    /// With the layout's [`bias`](super::BlockLayout::bias) added.
+    /// With the layout's [`bias`](super::BlockLayout::bias) added. Those of a lattice type come transposed:
+    /// vector `2 * word + half` has that word of that half of each lane's span.
     pub levels: [S::Int; SPAN_WORDS],
     /// Those of each span's first group and of its second, times [`gain`](Self::gain).
     pub scales: [S::F32; 2],
@@ -69,28 +71,59 @@ impl<'a, S: Simd, T: Type> Row<'a, S, T> {
         }
     }
 
+    /// What a lattice type needs for a run. It is best read well before that.
+    #[inline(always)]
+    pub fn codes(&self, index: usize) -> Codes<S, T> {
+        if const { !T::LAYOUT.is_lattice() } {
+            return Codes::zeros(self.s);
+        }
+        self.with_quads(
+            index,
+            #[inline(always)]
+            |quads| lattice::codes(quads),
+        )
+    }
+
     /// One of the runs of its records.
     #[inline(always)]
-    pub fn run(&self, index: usize) -> Run<S> {
+    pub fn run(&self, index: usize, codes: &Codes<S, T>) -> Run<S> {
+        let mut run = self.with_quads(
+            index,
+            #[inline(always)]
+            |quads| Run::read(quads),
+        );
+        if const { T::LAYOUT.is_lattice() } {
+            let [a, b, c, d, e, f, g, h] = codes.levels(self.s);
+            run.levels = [a, e, b, f, c, g, d, h];
+        }
+        run
+    }
+
+    /// `work` is compiled for each place that a run can have in a record.
+    #[inline(always)]
+    fn with_quads<R>(&self, index: usize, work: impl Fn(Quads<'_, S, T>) -> R) -> R {
         let start = index / Self::RUNS_PER_RECORD * Self::RECORD_BYTES;
         let record = self.bytes.get(start..start + Self::RECORD_BYTES).unwrap_or(self.last_record);
         let record = &record[..Self::RECORD_BYTES];
         if const { Self::RUNS_PER_RECORD == 2 } && index % 2 == 1 {
-            Run::read::<T>(self.s, record, 1)
+            work(Quads::new(self.s, record, 1))
         } else {
-            Run::read::<T>(self.s, record, 0)
+            work(Quads::new(self.s, record, 0))
         }
     }
 }
 
 impl<S: Simd> Run<S> {
+    /// It leaves out the levels of a lattice.
     #[inline(always)]
-    fn read<T: Type>(s: S, record: &[u8], index: usize) -> Self {
-        let quads = Quads::<S, T>::new(s, record, index);
+    fn read<T: Type>(quads: Quads<'_, S, T>) -> Self {
+        let s = quads.s;
         let mut levels = [s.splat_u32(0); SPAN_WORDS];
-        unroll!(for vector in 0..SPAN_WORDS {
-            levels[vector] = biased_levels::<S, T>(s, numbers::read(quads, vector));
-        });
+        if const { !T::LAYOUT.is_lattice() } {
+            unroll!(for vector in 0..SPAN_WORDS {
+                levels[vector] = biased_levels::<S, T>(s, numbers::read(quads, vector));
+            });
+        }
         let mut run = Self {
             levels,
             scales: [scales::scales(quads, 0); 2],

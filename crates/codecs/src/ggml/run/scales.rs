@@ -4,7 +4,7 @@ use packmat_simd::{MAX_LANES, Simd};
 
 use super::gather::{Gather, QUAD, Quads, SEGMENT};
 use crate::ggml::conversions::{power_of_two, small_float};
-use crate::ggml::layout::{Bits, Multiples, Offsets, Scales};
+use crate::ggml::layout::{Bits, Half, Multiples, Offsets, Scales};
 use crate::ggml::{BlockLayout, SPAN, Type};
 
 /// Integers are not shifted down to bit 0 but multiplied up to this one, since a multiplication can move
@@ -16,7 +16,7 @@ const TOP_BYTE: usize = 3;
 pub(super) const fn gain(layout: &BlockLayout) -> f32 {
     match layout.scales {
         Scales::Multiples { multiples: Multiples::Signed(_), .. } => (1 << (8 * TOP_BYTE)) as f32,
-        Scales::Multiples { .. } => (1 << RAISED_TO) as f32,
+        Scales::Multiples { multiples, .. } => (1 << RAISED_TO) as f32 * multiples.divisor(),
         _ => 1.0,
     }
 }
@@ -27,7 +27,7 @@ pub(super) fn scales<S: Simd, T: Type>(quads: Quads<'_, S, T>, group: usize) -> 
     let s = quads.s;
     let sources @ [even, odd] = &const { &sources(&T::LAYOUT, Part::Scales) }[group];
     match T::LAYOUT.scales {
-        Scales::Half(place) => halves(quads, place),
+        Scales::Half(place) => halves(quads, Half::At(place)),
         Scales::PowerOfTwo => power_of_two(s, quads.gather(&even.bytes, &odd.bytes)),
         Scales::SmallFloats => small_float(s, quads.gather(&even.bytes, &odd.bytes)),
         Scales::Multiples { unit, multiples } => {
@@ -41,20 +41,20 @@ pub(super) fn offsets<S: Simd, T: Type>(quads: Quads<'_, S, T>, group: usize) ->
     match (T::LAYOUT.offsets, T::LAYOUT.scales) {
         (Offsets::Multiples { unit }, Scales::Multiples { multiples, .. }) => {
             let sources = &const { &sources(&T::LAYOUT, Part::Offsets) }[group];
-            quads.s.mul(halves(quads, unit), raised_multiples(quads, multiples, sources))
+            quads.s.mul(halves(quads, Half::At(unit)), raised_multiples(quads, multiples, sources))
         }
-        (Offsets::Half(place), _) => halves(quads, place),
+        (Offsets::Half(place), _) => halves(quads, Half::At(place)),
         _ => quads.s.splat(0.0),
     }
 }
 
-/// The f16 at `place` of each span's block.
+/// An f16 of each span's block.
 #[inline(always)]
-fn halves<S: Simd, T: Type>(quads: Quads<'_, S, T>, place: usize) -> S::F32 {
+fn halves<S: Simd, T: Type>(quads: Quads<'_, S, T>, place: Half) -> S::F32 {
     let s = quads.s;
     let mut halves = [0; MAX_LANES];
     for (lane, half) in halves[..S::LANES].iter_mut().enumerate() {
-        *half = bytemuck::pod_read_unaligned(&quads.block(lane)[place..place + 2]);
+        *half = place.bits(quads.block(lane));
     }
     if const { T::LAYOUT.spans() == 1 } {
         s.f16_by_lane(
@@ -129,7 +129,8 @@ const fn sources(layout: &BlockLayout, part: Part) -> [[Source; 2]; 2] {
                     let at = 2 * lane + half;
                     source.bytes.take(layout, value, [multiples.start(), byte], 2 * at);
                     source.masks[at] = ((1 << width) - 1) << shift;
-                    source.factors[at] = sign << (RAISED_TO + half * places[0].width - shift);
+                    let to = RAISED_TO + multiples.lowest_bit() + half * places[0].width;
+                    source.factors[at] = sign << (to - shift);
                     half += 1;
                 }
             }

@@ -22,7 +22,7 @@ use scales::ScaleReader;
 pub use span::{SPAN_VECTORS, SPAN_WORDS, Span, SpanParts, StoredSpan};
 
 use super::conversions::biased_levels;
-use super::layout::SPAN;
+use super::lattice::Codes;
 use super::{Ggml, Type, WithType};
 use crate::Error;
 
@@ -31,6 +31,9 @@ const MOST_SPANS: usize = 8;
 /// Hands `each` the spans of one block in each lane, in order.
 #[inline(always)]
 pub fn unpack<S: Simd, T: Type>(s: S, blocks: Strided<'_, S>, mut each: impl FnMut(Span<S>)) {
+    if const { T::LAYOUT.is_lattice() } {
+        return unpack_lattice::<S, T>(s, blocks, each);
+    }
     let mut numbers = NumberReader::<S, T>::new(s, blocks);
     let scales = ScaleReader::<S, T>::new(s, blocks);
     unroll!(for span in 0..MOST_SPANS {
@@ -39,19 +42,34 @@ pub fn unpack<S: Simd, T: Type>(s: S, blocks: Strided<'_, S>, mut each: impl FnM
             for level in &mut levels {
                 *level = biased_levels::<S, T>(s, *level);
             }
-            let group = span * SPAN / T::LAYOUT.group_len;
-            let mut unpacked = Span {
-                levels,
-                scales: [scales.scale(group); 2],
-                offsets: [scales.offset(group); 2],
-            };
-            if const { T::LAYOUT.group_len < SPAN } {
-                unpacked.scales[1] = scales.scale(group + 1);
-                unpacked.offsets[1] = scales.offset(group + 1);
-            }
-            each(unpacked);
+            let (scales, offsets) = scales.of_span(span);
+            each(Span { levels, scales, offsets });
         }
     });
+}
+
+/// The loop is not unrolled, since looking up the entries takes many instructions.
+#[inline(always)]
+fn unpack_lattice<S: Simd, T: Type>(s: S, blocks: Strided<'_, S>, mut each: impl FnMut(Span<S>)) {
+    let scales = ScaleReader::<S, T>::new(s, blocks);
+    let read = {
+        #[inline(always)]
+        |span: usize| {
+            let codes = Codes::<S, T>::read(
+                s,
+                #[inline(always)]
+                |_, list, bit| {
+                    let bit = 8 * span * list.unit_bytes + bit;
+                    (blocks.words(list.start + bit / 128 * 16)[bit / 32 % 4], bit % 32)
+                },
+            );
+            (codes, scales.of_span(span).0)
+        }
+    };
+    for (codes, scales) in &[read(0), read(1), read(2), read(3), read(4), read(5), read(6), read(7)]
+    {
+        each(Span { levels: codes.levels(s), scales: *scales, offsets: [s.splat(0.0); 2] });
+    }
 }
 
 /// Unpacks some blocks into memory, for code that is the same for many types.

@@ -9,7 +9,7 @@ use crate::assert_fails;
 #[test]
 fn every_type_with_a_formula_decodes_bit_for_bit() {
     let mut seen = Vec::new();
-    for file in ["quantized", "blocks", "q2_0"] {
+    for file in ["quantized", "blocks", "q2_0", "lattice"] {
         let expected = sample(&format!("{file}.safetensors"));
         for entry in sample(&format!("{file}.gguf")).entries() {
             let expected = bits(&expected.get(entry.name()).unwrap().to_f32().unwrap());
@@ -31,7 +31,7 @@ fn every_type_with_a_formula_decodes_bit_for_bit() {
         }
     }
     let readable = Ggml::ALL.iter().filter(|codec| codec.layout().is_ok());
-    assert_eq!(readable.filter(|codec| seen.contains(codec)).count(), 18);
+    assert_eq!(readable.filter(|codec| seen.contains(codec)).count(), 25);
 }
 
 #[test]
@@ -58,11 +58,40 @@ fn the_extreme_scales_of_the_small_floats() {
 }
 
 #[test]
-fn the_lattice_types_are_refused_by_name() {
+fn the_plain_8_bit_floats() {
+    let bytes = packmat_tensor::Bytes::new(Vec::from_iter(0..=255));
+    let entry =
+        packmat_tensor::Entry::from_bytes("", DType::Ggml(Ggml::F8_E4M3), [256], bytes).unwrap();
+    let value = |byte: i32| {
+        let magnitude = match (byte / 8 % 16, f64::from(byte % 8)) {
+            (15, 7.0) => f64::NAN,
+            (0, fraction) => fraction / 512.0,
+            (exponent, fraction) => (8.0 + fraction) * 2f64.powi(exponent - 10),
+        };
+        (if byte < 128 { magnitude } else { -magnitude }) as f32
+    };
+    for target in Target::supported() {
+        for range in [0..256, 125..130] {
+            let mut values = vec![0.0; range.len()];
+            entry
+                .ggml()
+                .unwrap()
+                .unwrap()
+                .decode(target, range.start as usize, &mut values)
+                .unwrap();
+            for (found, expected) in values.into_iter().zip(range.map(value)) {
+                assert!(
+                    found.to_bits() == expected.to_bits() || found.is_nan() && expected.is_nan()
+                );
+            }
+        }
+    }
+}
+
+#[test]
+fn the_types_of_activations_are_refused_by_name() {
     let store = sample("opaque.gguf");
-    assert_eq!(store.entries().len(), 9);
-    store.verify(&()).unwrap();
-    for entry in store.entries() {
+    for entry in ["Q8_1", "Q8_K"].map(|name| store.get(name).unwrap()) {
         let name = entry.name().to_lowercase();
         assert_eq!(entry.dtype().to_string(), name);
         assert_fails(entry.to_f32(), &format!("copies {name} tensors"));

@@ -68,6 +68,7 @@ impl WithType for Gemm<'_, '_> {
 /// Types with the same scheme share a kernel. This runs at compile time, so a new type cannot lack one.
 const fn kernel_for(scheme: Scheme) -> fn(Gemm<'_, '_>) {
     match (scheme.group_words, scheme.has_offsets, scheme.short_words) {
+        (4, false, 0) => |gemm| gemm.target.run_for::<Fields<4, false, 0>, _>(gemm),
         (4, false, 4) => |gemm| gemm.target.run_for::<Fields<4, false, 4>, _>(gemm),
         (4, true, 4) => |gemm| gemm.target.run_for::<Fields<4, true, 4>, _>(gemm),
         (8, false, 0) => |gemm| gemm.target.run_for::<Fields<8, false, 0>, _>(gemm),

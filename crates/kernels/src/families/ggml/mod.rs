@@ -52,8 +52,9 @@ pub(crate) struct Form {
     fills_bytes: bool,
     /// What the sums must make up for. Types with offsets have none, and need the inputs' sums instead.
     bias: Option<u8>,
-    /// The two GEMVs take different terms.
+    /// These decide the order of the terms' bytes in a GEMV.
     may_go_across_rows: bool,
+    is_lattice: bool,
 }
 
 impl Family for GgmlMatrix<'_> {
@@ -64,6 +65,7 @@ impl Family for GgmlMatrix<'_> {
             fills_bytes: layout.fills_bytes(),
             bias: (!layout.has_offsets()).then(|| layout.bias(0)),
             may_go_across_rows: gemv::may_go_across_rows(self.codec()),
+            is_lattice: layout.is_lattice(),
         })
     }
 

@@ -74,7 +74,7 @@ impl Kernel for Round<'_> {
                         Room::RunTerms(room) => {
                             let run = first / S::LANES;
                             run_terms::<S>(room)[run * slots + slot] =
-                                of_run(s, scheme, &term, run);
+                                of_run(s, self.layout, &term, run);
                         }
                     }
                 }
@@ -109,7 +109,7 @@ impl Round<'_> {
                 Room::RunTerms(room) => {
                     let place = self.columns.term_count() * slots + earlier;
                     run_terms::<S>(room)[place] =
-                        of_run(s, scheme, &term, column / self.columns.per_term);
+                        of_run(s, self.layout, &term, column / self.columns.per_term);
                 }
             }
         }
@@ -209,20 +209,21 @@ fn store<S: Simd>(s: S, term: &TermVectors<S>, places: &[usize], terms: &mut [Te
 #[inline(always)]
 fn of_run<S: Simd>(
     s: S,
-    scheme: Scheme,
+    layout: &BlockLayout,
     term: &TermVectors<S>,
     run: usize,
 ) -> [S::Int; RUN_TERM_VECTORS] {
     let mut vectors = [s.splat_u32(0); RUN_TERM_VECTORS];
     for (half, &words) in term[..SPAN_WORDS].as_chunks().0.iter().enumerate() {
-        for (span, bytes) in s.transpose_segments(words).into_iter().enumerate() {
-            vectors[2 * span + half] = bytes;
+        let words = if layout.is_lattice() { words } else { s.transpose_segments(words) };
+        for (index, bytes) in words.into_iter().enumerate() {
+            vectors[2 * index + half] = bytes;
         }
     }
     vectors[RunTerm::<S>::STEPS] = term[Term::STEP];
     vectors[RunTerm::<S>::PLACE] = s.or(term[Term::SLOT], s.splat_u32((run * SLOTS) as u32));
     for group in 0..2 {
-        let from = if scheme.has_offsets { Term::SUMS } else { Term::STARTS };
+        let from = if layout.has_offsets() { Term::SUMS } else { Term::STARTS };
         vectors[RunTerm::<S>::STARTS_OR_SUMS + group] = term[from + group];
     }
     vectors

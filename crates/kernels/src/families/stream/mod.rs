@@ -6,6 +6,8 @@
 
 mod arithmetic;
 mod choice;
+#[cfg(feature = "gguf")]
+mod e4m3;
 mod gemm;
 mod gemv;
 mod operand;
@@ -17,12 +19,14 @@ mod times;
 
 use std::ops::Range;
 
+#[cfg(feature = "gguf")]
+pub(crate) use e4m3::E4m3Rows;
 pub(super) use gemm::GemmInputs;
 pub(super) use gemv::GemvInputs;
 use operand::Operand;
 use packmat_codecs::vector::MAX_BLOCK;
 use packmat_simd::Target;
-use packmat_tensor::{Codec, Matrix};
+use packmat_tensor::{DType, Matrix};
 use routes::Routes;
 
 use super::{Epilogue, Family, InputPanel, Plan, Request, Unsuited};
@@ -31,19 +35,45 @@ use crate::Rows;
 /// The inputs are laid out to match where the rows start in their groups.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Form {
-    codec: Codec,
+    dtype: DType,
     origin_in_group: usize,
     stride_in_group: usize,
     /// With more rows, their places in a block repeat.
     rows: usize,
 }
 
-impl Family for Matrix<'_> {
+/// Weights that lie in a stream of some format.
+trait InStream {
+    fn operand(&self) -> Operand<'_>;
+    fn routes(&self) -> &'static Routes;
+    fn dtype(&self) -> DType;
+    fn decode_row(&self, target: Target, row: usize, out: &mut [f32]);
+}
+
+impl InStream for Matrix<'_> {
+    fn operand(&self) -> Operand<'_> {
+        Operand::of(*self)
+    }
+
+    fn routes(&self) -> &'static Routes {
+        Routes::of(self.codec())
+    }
+
+    fn dtype(&self) -> DType {
+        self.codec().into()
+    }
+
+    fn decode_row(&self, target: Target, row: usize, out: &mut [f32]) {
+        self.row(row).and_then(|row| Ok(row.decode(target, out)?)).expect("the row exists");
+    }
+}
+
+impl<W: InStream> Family for W {
     fn form(&self) -> super::Form {
-        let Operand { origin, stride, rows, .. } = Operand::of(*self);
-        let geometry = Routes::of(self.codec()).geometry;
+        let Operand { origin, stride, rows, .. } = self.operand();
+        let geometry = self.routes().geometry;
         super::Form::Stream(Form {
-            codec: self.codec(),
+            dtype: self.dtype(),
             origin_in_group: geometry.place_in_group(origin),
             stride_in_group: geometry.place_in_group(stride),
             rows: rows.min(MAX_BLOCK),
@@ -51,20 +81,20 @@ impl Family for Matrix<'_> {
     }
 
     fn part_len(&self, request: Request) -> usize {
-        Routes::of(self.codec()).part_len(&Operand::of(*self), request)
+        self.routes().part_len(&self.operand(), request)
     }
 
     fn plan(&self, request: Request) -> Plan {
-        Routes::of(self.codec()).plan(&Operand::of(*self), request)
+        self.routes().plan(&self.operand(), request)
     }
 
     fn cost(&self, request: Request, rows: Range<usize>) -> usize {
         // Further inputs cost less than the first, which pays for loading and decoding.
-        (rows.len() * self.cols()).saturating_mul(request.batch.div_ceil(3))
+        (rows.len() * self.operand().cols).saturating_mul(request.batch.div_ceil(3))
     }
 
     fn pack(&self, plan: &Plan, x: Rows<'_>, panel: &mut InputPanel) -> Result<(), Unsuited> {
-        Routes::of(self.codec()).pack(&Operand::of(*self), plan, x, panel)
+        self.routes().pack(&self.operand(), plan, x, panel)
     }
 
     fn multiply(
@@ -74,12 +104,12 @@ impl Family for Matrix<'_> {
         rows: Range<usize>,
         epilogue: Epilogue<'_>,
     ) {
-        Routes::of(self.codec()).multiply(&Operand::of(*self), plan, panels, rows, epilogue);
+        self.routes().multiply(&self.operand(), plan, panels, rows, epilogue);
     }
 
     fn decode(&self, target: Target, rows: Range<usize>, out: &mut [f32]) {
-        for (row, out) in rows.zip(out.chunks_mut(self.cols())) {
-            self.row(row).and_then(|row| Ok(row.decode(target, out)?)).expect("the row exists");
+        for (row, out) in rows.zip(out.chunks_mut(self.operand().cols)) {
+            self.decode_row(target, row, out);
         }
     }
 }

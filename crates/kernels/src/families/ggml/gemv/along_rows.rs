@@ -8,11 +8,12 @@
 //! for a few rows at a time:
 //!     with one slot:  for each row, and each run:  add the run's products to a register
 //!     with more:      for each run, and each row:  unpack it once, and add to each slot's total
+//!                     (a lattice type always goes this way, with the codes of all rows read first)
 //!     the same for the run of each outlier
 //!     add up the lanes of each total
 //! ```
 
-use packmat_codecs::ggml::{Row, Run, Type, WithType};
+use packmat_codecs::ggml::{Codes, Row, Run, Type, WithType};
 use packmat_simd::{Extras, KernelFor, Simd, unroll};
 
 use super::choice::goes_along_rows;
@@ -57,6 +58,7 @@ impl AlongRows<'_, '_> {
         let run_terms = terms.of_runs::<S>();
         let (of_planes, of_outliers) = run_terms.split_at(run_terms.len() - terms.outlier_count());
         let scale = matrix.scale() / Run::<S>::gain::<T>();
+        let mut codes = [Codes::zeros(s); ROWS];
         let mut totals = [[s.splat(0.0); ROWS]; SLOTS];
         for (first_row, bytes) in rows.step_by(ROWS).zip(bytes.chunks_exact(ROWS * stride)) {
             let rows = bytes.chunks_exact(stride).map(
@@ -64,22 +66,28 @@ impl AlongRows<'_, '_> {
                 |row| Row::<S, T>::new(s, &row[..row_bytes]),
             );
             let mut next_rows = NextRows::new(s, bytes, LEAD_BYTES, Row::<S, T>::RUN_BYTES);
-            if slots == 1 {
+            let mut rest = run_terms;
+            if const { !T::LAYOUT.is_lattice() } && slots == 1 {
                 for (row, total) in rows.clone().zip(&mut totals[0]) {
                     *total = multiply_one_slot(s, &row, of_planes, &mut next_rows);
                 }
+                rest = of_outliers;
             } else {
                 totals[..slots].fill([s.splat(0.0); ROWS]);
             }
-            let mut rest = if slots == 1 { of_outliers } else { run_terms };
             while let Some(first) = rest.first().map(RunTerm::<S>) {
                 let is_outlier = rest.len() <= of_outliers.len();
                 let terms;
                 (terms, rest) = rest.split_at(if is_outlier { 1 } else { slots });
                 let (index, totals) = (first.run(), &mut totals[first.slot()..][..terms.len()]);
+                if const { T::LAYOUT.is_lattice() } {
+                    for (codes, row) in codes.iter_mut().zip(rows.clone()) {
+                        *codes = row.codes(index);
+                    }
+                }
                 for (at, row) in (0..ROWS).zip(rows.clone()) {
                     next_rows.fetch_fixed_share();
-                    let run = row.run(index);
+                    let run = row.run(index, &codes[at]);
                     for (term, totals) in terms.iter().map(RunTerm).zip(&mut *totals) {
                         totals[at] = multiply_run::<S, T>(s, &run, term, totals[at]);
                     }
@@ -108,7 +116,7 @@ fn multiply_one_slot<S: Simd, T: Type>(
     let mut total = s.splat(0.0);
     for (index, term) in terms.iter().map(RunTerm).enumerate() {
         next_rows.fetch_fixed_share();
-        total = multiply_run::<S, T>(s, &row.run(index), term, total);
+        total = multiply_run::<S, T>(s, &row.run(index, &Codes::zeros(s)), term, total);
     }
     total
 }
@@ -156,11 +164,11 @@ fn group_sums<S: Simd, T: Type>(s: S, run: &Run<S>, term: RunTerm<'_, S>) -> [S:
                 }
             }
             let [a, b, c, d] = products;
-            let mut pairs = [fold(s, as_shorts, a, b), fold(s, as_shorts, c, d)];
+            let mut pairs = [fold::<S, T>(s, as_shorts, a, b), fold::<S, T>(s, as_shorts, c, d)];
             if as_shorts && !stays_short {
                 pairs = [add_halves(s, pairs[0], zero), add_halves(s, pairs[1], zero)];
             }
-            let mut sums = fold(s, stays_short, pairs[0], pairs[1]);
+            let mut sums = fold::<S, T>(s, stays_short, pairs[0], pairs[1]);
             if !scheme.has_offsets {
                 sums = add(s, stays_short, sums, term.starts_or_sums(group));
             }
@@ -170,11 +178,12 @@ fn group_sums<S: Simd, T: Type>(s: S, run: &Run<S>, term: RunTerm<'_, S>) -> [S:
     of_groups
 }
 
-/// In each segment, the sums of each two neighbouring lanes: first those of `a`, then those of `b`.
+/// In each segment, the sums of each two neighbouring lanes: first those of `a`, then those of `b`. A lattice's
+/// levels are in their spans' lanes already.
 #[inline(always)]
-fn fold<S: Simd>(s: S, as_shorts: bool, a: S::Int, b: S::Int) -> S::Int {
-    let [even, odd] = s.unzip_segments(a, b);
-    add(s, as_shorts, even, odd)
+fn fold<S: Simd, T: Type>(s: S, as_shorts: bool, a: S::Int, b: S::Int) -> S::Int {
+    let [a, b] = if const { T::LAYOUT.is_lattice() } { [a, b] } else { s.unzip_segments(a, b) };
+    add(s, as_shorts, a, b)
 }
 
 #[inline(always)]

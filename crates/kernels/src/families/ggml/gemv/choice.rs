@@ -48,6 +48,7 @@ pub(in crate::families::ggml) fn choose(
     // The GEMM gains with each slot, and loses with the bytes that it must transpose.
     let most_slots = match codec {
         Ggml::NVFP4 => 1,
+        _ if matrix.layout().is_lattice() => 12,
         _ => 1 + codec.bits_per_value() as usize,
     };
     (can_go_along && slots <= most_slots).then_some(Lanes::Spans)
