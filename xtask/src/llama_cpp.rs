@@ -16,7 +16,8 @@ const ANSWER: &str =
 /// These are exact enough to give all of it. The others must give its first word.
 const FAITHFUL_TYPES: [&str; 4] = ["f32", "f16", "bf16", "q8_0"];
 const SMALL_TYPES: [&str; 7] = ["q6_k", "q5_k", "q5_0", "q4_k", "q4_0", "iq4_nl", "iq4_xs"];
-const ARCHITECTURES: [&str; 4] = ["llama", "qwen2", "qwen3", "gemma3"];
+const ARCHITECTURES: [&str; 7] =
+    ["llama", "qwen2", "qwen3", "gemma3", "mixtral", "qwen3moe", "granitemoe"];
 
 #[derive(clap::Args)]
 pub(crate) struct CheckLlamaCpp {

@@ -32,7 +32,7 @@ pub mod side_files;
 #[cfg(any(feature = "gemma", feature = "gguf"))]
 #[doc(hidden)]
 pub mod text_model;
-#[cfg(feature = "gguf")]
+#[cfg(any(feature = "gemma", feature = "gguf"))]
 #[doc(hidden)]
 pub mod transformer;
 #[doc(hidden)]

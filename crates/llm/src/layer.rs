@@ -3,12 +3,14 @@
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
-use packmat_formats::transformer::{Config, Reach};
+use packmat_formats::transformer::{Config, Module, Reach};
 use packmat_kernels::attention::{Cache, CacheType};
-use packmat_kernels::{Activation, Linear, Target, activation, side_by_side};
+use packmat_kernels::{Target, activation, side_by_side};
+use packmat_tensor::Entry;
 
 use crate::attention::{self, Caches, Positions};
-use crate::parts::{Loader, Norm, multiply, multiply_each, multiply_gated};
+use crate::feed_forward::{self, FeedForward};
+use crate::parts::{Loader, Matrix, Norm, multiply, multiply_each};
 use crate::{Result, finite};
 
 /// The activations of a layer that calibration needs to see, in the order that they are made.
@@ -27,17 +29,19 @@ pub(crate) enum Stage {
     /// The residual stream between attention and the feed-forward network.
     Middle,
     FeedForwardInput,
-    /// Before the activation function.
+    /// Before the activation function. With experts, this and the next three have a row for each choice.
     Gate,
     Up,
     Gated,
+    /// Before they are weighted and added up.
+    OfExperts,
     /// Before its norm.
     Down,
 }
 
 /// Stages that do not depend on each other may be shown at the same time. Without an observer, some are
 /// never stored.
-type Observer<'a> = Option<&'a (dyn Fn(Stage, &[f32]) + Sync)>;
+pub(crate) type Observer<'a> = Option<&'a (dyn Fn(Stage, &[f32]) + Sync)>;
 
 /// The memory of the stages, which all layers use in turn.
 #[derive(Default)]
@@ -47,8 +51,7 @@ pub(crate) struct Workspace {
     keys: Vec<f32>,
     values: Vec<f32>,
     attended: Vec<f32>,
-    gate: Vec<f32>,
-    up: Vec<f32>,
+    feed_forward: feed_forward::Workspace,
     output: Vec<f32>,
 }
 
@@ -57,63 +60,49 @@ pub(crate) struct Layer {
     pub(crate) config: Arc<Config>,
     pub(crate) reach: Reach,
     pub(crate) before_attention: Norm,
-    pub(crate) query: Linear,
-    pub(crate) key: Linear,
-    pub(crate) value: Linear,
+    pub(crate) query: Matrix,
+    pub(crate) key: Matrix,
+    pub(crate) value: Matrix,
     pub(crate) query_norm: Option<Norm>,
     pub(crate) key_norm: Option<Norm>,
-    pub(crate) mix: Linear,
+    pub(crate) mix: Matrix,
     pub(crate) after_attention: Option<Norm>,
     pub(crate) before_feed_forward: Norm,
-    pub(crate) gate: Linear,
-    pub(crate) up: Linear,
-    pub(crate) down: Linear,
+    pub(crate) network: FeedForward,
     pub(crate) after_feed_forward: Option<Norm>,
 }
 
 impl Layer {
     pub(crate) fn new(loader: &Loader<'_>, index: usize) -> Result<Self> {
         let config = loader.config;
-        let Config { family, model_dim: dim, hidden_dim: hidden, head_dim, biases, .. } = **config;
-        let is_gemma = family.is_gemma();
-        let queries = config.heads * head_dim;
-        let keys = config.kv_heads * head_dim;
-        let linear = |name, shape, has_bias| {
-            loader.linear(&format!("model.layers.{index}.{name}"), shape, has_bias)
-        };
-        let norm = |name: &str, len| loader.norm(&format!("model.layers.{index}.{name}"), len);
-        let head_norm = |name| family.has_head_norms().then(|| norm(name, head_dim)).transpose();
-        let gemma_norm = |name| is_gemma.then(|| norm(name, dim)).transpose();
+        let linear = |module| loader.linear(index, module);
+        let norm_if_any = |module| loader.norm_if_any(index, module);
+        let norm = |module| norm_if_any(module).map(|norm| norm.expect("every model has it"));
         Ok(Self {
             index,
             config: Arc::clone(config),
             reach: config.layers[index].clone(),
-            before_attention: norm("input_layernorm", dim)?,
-            query: linear("self_attn.q_proj", [queries, dim], biases.attention_inputs)?,
-            key: linear("self_attn.k_proj", [keys, dim], biases.attention_inputs)?,
-            value: linear("self_attn.v_proj", [keys, dim], biases.attention_inputs)?,
-            query_norm: head_norm("self_attn.q_norm")?,
-            key_norm: head_norm("self_attn.k_norm")?,
-            mix: linear("self_attn.o_proj", [dim, queries], biases.attention_output)?,
-            after_attention: gemma_norm("post_attention_layernorm")?,
-            before_feed_forward: norm(
-                if is_gemma { "pre_feedforward_layernorm" } else { "post_attention_layernorm" },
-                dim,
-            )?,
-            gate: linear("mlp.gate_proj", [hidden, dim], biases.feed_forward)?,
-            up: linear("mlp.up_proj", [hidden, dim], biases.feed_forward)?,
-            down: linear("mlp.down_proj", [dim, hidden], biases.feed_forward)?,
-            after_feed_forward: gemma_norm("post_feedforward_layernorm")?,
+            before_attention: norm(Module::BeforeAttention)?,
+            query: linear(Module::Query)?,
+            key: linear(Module::Key)?,
+            value: linear(Module::Value)?,
+            query_norm: norm_if_any(Module::QueryNorm)?,
+            key_norm: norm_if_any(Module::KeyNorm)?,
+            mix: linear(Module::Mix)?,
+            after_attention: norm_if_any(Module::AfterAttention)?,
+            before_feed_forward: norm(Module::BeforeFeedForward)?,
+            network: FeedForward::new(loader, index)?,
+            after_feed_forward: norm_if_any(Module::AfterFeedForward)?,
         })
     }
 
     /// The stages that are multiplied, each with its matrices.
-    pub(crate) fn products(&self) -> [(Stage, Vec<&Linear>); 4] {
+    pub(crate) fn products(&self) -> [(Stage, Vec<&Matrix>); 4] {
         [
             (Stage::AttentionInput, vec![&self.query, &self.key, &self.value]),
             (Stage::Attended, vec![&self.mix]),
-            (Stage::FeedForwardInput, vec![&self.gate, &self.up]),
-            (Stage::Gated, vec![&self.down]),
+            (Stage::FeedForwardInput, vec![&self.network.gate, &self.network.up]),
+            (Stage::Gated, vec![&self.network.down]),
         ]
     }
 
@@ -132,7 +121,8 @@ impl Layer {
         self.before_attention.apply_to_copy(x, input)?;
         observe(Stage::AttentionInput, input);
 
-        multiply_each(input, [(&self.query, queries), (&self.key, keys), (&self.value, values)])?;
+        let [query, key, value] = [&self.query, &self.key, &self.value].map(Matrix::product);
+        multiply_each(input, [(query, queries), (key, keys), (value, values)])?;
         let rotations = positions.rotations(&reach.rope)?;
         let for_queries = || {
             observe(Stage::PlainQueries, queries);
@@ -140,14 +130,14 @@ impl Layer {
             rotations.apply(queries, config.heads)?;
             observe(Stage::Queries, queries);
             // A softmax could hide a score that is not finite.
-            self.check(queries, "queries", [&self.query])
+            self.check(queries, "queries", &self.query.tensors)
         };
         let for_cache = || {
             observe(Stage::PlainKeys, keys);
             normalize_if_any(&self.key_norm, keys)?;
             rotations.apply(keys, config.kv_heads)?;
             observe(Stage::Keys, keys);
-            self.check(keys, "keys", [&self.key])?;
+            self.check(keys, "keys", &self.key.tensors)?;
             observe(Stage::Values, values);
             attention::remember(config, caches, keys, values)
         };
@@ -156,11 +146,11 @@ impl Layer {
         attended.resize(queries.len(), 0.0);
         attention::attend(config, reach, caches, queries, attended)?;
         observe(Stage::Attended, attended);
-        multiply(&self.mix, attended, output)?;
+        multiply(self.mix.product(), attended, output)?;
         observe(Stage::Mixed, output);
         normalize_if_any(&self.after_attention, output)?;
-        activation::scaled_add(Target::default(), x, 1.0, output)?;
-        self.check(x, "attention", [&self.value, &self.mix])
+        activation::scaled_add(Target::default(), x, self.config.residual_scale, output)?;
+        self.check(x, "attention", self.value.tensors.iter().chain(&self.mix.tensors))
     }
 
     /// Adds the results of the feed-forward network to `x`.
@@ -170,38 +160,26 @@ impl Layer {
         work: &mut Workspace,
         observer: Observer<'_>,
     ) -> Result<()> {
-        let Workspace { input, gate, up, output, .. } = work;
+        let Workspace { input, feed_forward, output, .. } = work;
         let observe = |stage, values: &[f32]| observer.map_or((), |observe| observe(stage, values));
         observe(Stage::Middle, x);
         self.before_feed_forward.apply_to_copy(x, input)?;
         observe(Stage::FeedForwardInput, input);
-
-        if observer.is_none() {
-            multiply_gated([&self.gate, &self.up], self.activation(), input, gate)?;
-        } else {
-            multiply_each(input, [(&self.gate, gate), (&self.up, up)])?;
-            observe(Stage::Gate, gate);
-            observe(Stage::Up, up);
-            self.activation().gate(Target::default(), gate, up)?;
-        }
-        observe(Stage::Gated, gate);
-
-        multiply(&self.down, gate, output)?;
+        self.network.apply(input, output, feed_forward, observer)?;
         observe(Stage::Down, output);
         normalize_if_any(&self.after_feed_forward, output)?;
-        activation::scaled_add(Target::default(), x, 1.0, output)?;
-        self.check(x, "feed-forward network", [&self.gate, &self.up, &self.down])
+        activation::scaled_add(Target::default(), x, self.config.residual_scale, output)?;
+        self.check(x, "feed-forward network", self.network.tensors())
     }
 
-    /// Fails unless `values`, which `matrices` made in one `part` of this layer, are finite.
-    fn check<const N: usize>(
+    /// Fails unless `values`, which `tensors` made in one `part` of this layer, are finite.
+    fn check<'a>(
         &self,
         values: &[f32],
         part: &str,
-        matrices: [&Linear; N],
+        tensors: impl IntoIterator<Item = &'a Entry>,
     ) -> Result<()> {
-        let step = format_args!("the {part} of layer {}", self.index);
-        finite::check(values, step, matrices.map(Linear::weights))
+        finite::check(values, format_args!("the {part} of layer {}", self.index), tensors)
     }
 
     /// Both halves, for whole sequences of `len` tokens and without a cache. It gives a copy of each
@@ -224,10 +202,6 @@ impl Layer {
         self.attend(x, caches, &mut Positions::new(&self.config, 0..len), work, Some(observe))?;
         self.feed_forward(x, work, Some(observe))?;
         Ok(seen.into_inner().expect("no observer panics"))
-    }
-
-    pub(crate) fn activation(&self) -> Activation {
-        if self.config.family.is_gemma() { Activation::GeluTanh } else { Activation::Silu }
     }
 }
 

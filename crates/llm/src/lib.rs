@@ -2,12 +2,15 @@
 
 mod attention;
 mod calibrate;
+mod chat;
 mod decoder;
 mod eval;
+mod feed_forward;
 mod finite;
 mod layer;
 mod model;
 mod parts;
+mod router;
 mod sample;
 mod sequence;
 mod tokenizer;

@@ -4,17 +4,18 @@ use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
 
+use packmat_formats::chat::ChatTemplate;
 use packmat_formats::side_files::TOKENIZER_FILE;
 use packmat_formats::text_model::Tables;
 use packmat_formats::transformer::Config;
 use packmat_formats::{gemma, gguf};
-use packmat_kernels::{Linear, Precision};
+use packmat_kernels::Precision;
 use packmat_tensor::Store;
 
 use crate::attention::{self, Caches, Positions};
 use crate::layer::{Layer, Workspace};
-use crate::parts::{Loader, Norm, multiply};
-use crate::{Result, Tokenizer, finite, invalid};
+use crate::parts::{Loader, Matrix, Norm, multiply};
+use crate::{Result, Tokenizer, chat, finite, invalid};
 
 /// The most tokens that are read at a time.
 const WINDOW: usize = 512;
@@ -24,10 +25,10 @@ const WINDOW: usize = 512;
 pub struct Model {
     store: Store,
     pub(crate) config: Arc<Config>,
-    embedding: Linear,
+    embedding: Matrix,
     pub(crate) layers: Vec<Layer>,
     pub(crate) final_norm: Norm,
-    pub(crate) output: Linear,
+    pub(crate) output: Matrix,
 }
 
 /// The tokens whose hidden states are needed.
@@ -51,13 +52,13 @@ impl Model {
     ///
     /// # Errors
     ///
-    /// It fails if a checksum does not match, if the config is missing or of an unknown family, and if
+    /// It fails if a checksum does not match, if the config is missing or of an unknown architecture, and if
     /// the tensors do not fit it.
     pub fn new(source: &Store, precision: Precision) -> Result<Self> {
         let (store, config) = under_usual_names(source)?;
         let config = Arc::new(config);
         let loader = Loader { store: &store, config: &config, precision };
-        let table = [config.vocabulary, config.model_dim];
+        let table = &[config.vocabulary, config.model_dim];
         let tables = Tables::of(&store, config.tied_output)?;
         let layers = (0..config.layers.len()).map(|index| Layer::new(&loader, index));
         Ok(Self {
@@ -82,6 +83,18 @@ impl Model {
     /// It fails if that is not valid.
     pub fn tokenizer(&self) -> Result<Option<Tokenizer>> {
         self.store.file(TOKENIZER_FILE)?.map(|json| Tokenizer::from_json(&json)).transpose()
+    }
+
+    /// The text of a conversation in the model's own template: the user's `words`, and then the start of the
+    /// model's turn. There is none if it has no template. Give it to [`Tokenizer::encode_bare`].
+    ///
+    /// # Errors
+    ///
+    /// It fails if the template is damaged, or refuses such a conversation.
+    pub fn chat_prompt(&self, words: &str) -> Result<Option<String>> {
+        ChatTemplate::of(&self.store)?
+            .map(|template| chat::first_turn(&template, words))
+            .transpose()
     }
 
     /// The number of different tokens, and so of logits.
@@ -145,21 +158,20 @@ impl Model {
 
     /// What the first layer gets for `tokens`.
     pub(crate) fn embed(&self, tokens: &[u32]) -> Result<Vec<f32>> {
-        let Config { family, model_dim, .. } = *self.config;
+        let Config { model_dim, embedding_scale, .. } = *self.config;
         let mut x = vec![0.0; tokens.len() * model_dim];
         self.embedding.product().look_up_rows(tokens, &mut x)?;
-        if family.is_gemma() {
-            x.iter_mut().for_each(|value| *value *= (model_dim as f32).sqrt());
-        }
-        finite::check(&x, "the embedding", [self.embedding.weights()])?;
+        x.iter_mut().for_each(|value| *value *= embedding_scale);
+        finite::check(&x, "the embedding", &self.embedding.tensors)?;
         Ok(x)
     }
 
     /// The logits of the token that follows each hidden state.
     pub(crate) fn logits(&self, hidden: &[f32]) -> Result<Vec<f32>> {
         let mut logits = Vec::new();
-        multiply(&self.output, hidden, &mut logits)?;
-        finite::check(&logits, "the logits", [self.output.weights()])?;
+        let divided = Vec::from_iter(hidden.iter().map(|value| value / self.config.logit_divisor));
+        multiply(self.output.product(), &divided, &mut logits)?;
+        finite::check(&logits, "the logits", &self.output.tensors)?;
         attention::soft_cap(&mut logits, self.config.logit_cap);
         Ok(logits)
     }
@@ -167,7 +179,7 @@ impl Model {
 
 impl fmt::Debug for Model {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Model({:?}, {} layers)", self.config.family, self.layers.len())
+        write!(f, "Model({}, {} layers)", self.config.architecture.model_type, self.layers.len())
     }
 }
 

@@ -1,46 +1,59 @@
 //! The weights that a model is made of, and how they are found in its file.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use packmat_formats::text_model;
-use packmat_formats::transformer::Config;
+use packmat_formats::transformer::{Config, Module, Place, Stack};
 use packmat_kernels::{
-    Activation, Engine, Linear, Output, Precision, Rows, RowsMut, Target, activation,
+    Engine, Linear, Output, Precision, Product, Rows, RowsMut, Target, View, activation,
 };
 use packmat_tensor::{Entry, Store};
 
 use crate::{Result, finite};
 
-/// Makes `y` the results of `linear` for the tokens of `x`, in the memory that it has.
-pub(crate) fn multiply(linear: &Linear, x: &[f32], y: &mut Vec<f32>) -> Result<()> {
-    multiply_each(x, [(linear, y)])
+/// A matrix of the model, or one projection of all the experts of a layer.
+pub(crate) struct Matrix {
+    linear: Linear,
+    /// Its part of a tensor that it shares with another.
+    rows: Option<Range<usize>>,
+    /// What its statistics are called.
+    pub(crate) name: String,
+    pub(crate) tensors: Vec<Entry>,
 }
 
-/// The same for several layers, in one parallel region.
+impl Matrix {
+    pub(crate) fn product(&self) -> Product<'_> {
+        let whole = self.linear.product();
+        self.rows
+            .clone()
+            .map_or(whole, |rows| whole.slice_rows(rows).expect("its shape has been checked"))
+    }
+
+    /// The rows that its tensor has for each expert.
+    pub(crate) fn stored_rows(&self) -> usize {
+        self.linear.product().shape()[0]
+    }
+}
+
+/// Makes `y` the results of `product` for the tokens of `x`, in the memory that it has.
+pub(crate) fn multiply(product: Product<'_>, x: &[f32], y: &mut Vec<f32>) -> Result<()> {
+    multiply_each(x, [(product, y)])
+}
+
+/// The same for several products, in one parallel region.
 pub(crate) fn multiply_each<const N: usize>(
     x: &[f32],
-    layers: [(&Linear, &mut Vec<f32>); N],
+    products: [(Product<'_>, &mut Vec<f32>); N],
 ) -> Result<()> {
-    let x = Rows::new(x, layers[0].0.product().shape()[1])?;
-    let mut outputs = layers.map(|(linear, y)| output(linear, x, y));
+    let x = Rows::new(x, products[0].0.shape()[1])?;
+    let mut outputs = products.map(|(product, y)| output(product, x.shape()[0], y));
     Engine::new().multiply(x, &mut outputs)
 }
 
-/// Makes `y` the results of `up`, times those of `gate` after `activation`.
-pub(crate) fn multiply_gated(
-    [gate, up]: [&Linear; 2],
-    activation: Activation,
-    x: &[f32],
-    y: &mut Vec<f32>,
-) -> Result<()> {
-    let gate = gate.product().activation(activation);
-    let x = Rows::new(x, gate.shape()[1])?;
-    Engine::new().multiply(x, &mut [output(up, x, y).gated_by(gate)])
-}
-
-fn output<'a>(linear: &'a Linear, x: Rows<'_>, y: &'a mut Vec<f32>) -> Output<'a> {
-    let product = linear.product();
-    let [[batch, _], [rows, _]] = [x.shape(), product.shape()];
+/// Gives `y` room for `batch` results of `product`.
+pub(crate) fn output<'a>(product: Product<'a>, batch: usize, y: &'a mut Vec<f32>) -> Output<'a> {
+    let [rows, _] = product.shape();
     y.resize(batch * rows, 0.0);
     product.to(RowsMut::new(y, rows).expect("it has whole rows"))
 }
@@ -77,17 +90,42 @@ pub(crate) struct Loader<'a> {
 }
 
 impl Loader<'_> {
-    pub(crate) fn matrix(&self, weights: &Entry, shape: [usize; 2]) -> Result<Linear> {
-        Ok(Linear::new(weights.expect_shape(shape)?)?.precision(self.precision))
+    pub(crate) fn matrix(&self, weights: &Entry, shape: &[usize]) -> Result<Matrix> {
+        let linear = Linear::new(weights.expect_shape(shape)?)?.precision(self.precision);
+        Ok(Matrix {
+            linear,
+            rows: None,
+            name: weights.name().into(),
+            tensors: vec![weights.clone()],
+        })
     }
 
-    pub(crate) fn linear(&self, name: &str, shape: [usize; 2], has_bias: bool) -> Result<Linear> {
-        let linear =
-            self.matrix(text_model::tensor(self.store, &format!("{name}.weight"))?, shape)?;
-        if !has_bias {
-            return Ok(linear);
+    /// It panics unless the model has such a module.
+    pub(crate) fn linear(&self, layer: usize, module: Module) -> Result<Matrix> {
+        let Place { hugging_face: name, shape, has_bias, .. } =
+            self.config.place(layer, module).expect("the model has it");
+        let mut matrix =
+            self.matrix(text_model::tensor(self.store, &format!("{name}.weight"))?, &shape)?;
+        if has_bias {
+            matrix.linear = matrix.linear.bias(self.vector(&format!("{name}.bias"), shape[0])?)?;
         }
-        linear.bias(self.vector(&format!("{name}.bias"), shape[0])?)
+        Ok(matrix)
+    }
+
+    pub(crate) fn stack(&self, stack: Stack) -> Result<Matrix> {
+        let (name, tensors) = (stack.name(), stack.tensors().to_vec());
+        let (linear, rows) = match stack {
+            Stack::Apart(experts) => (Linear::of_experts(experts)?, None),
+            Stack::Together { tensor, rows } => {
+                (Linear::of_view(&tensor, View::Experts)?, Some(rows))
+            }
+        };
+        Ok(Matrix { linear: linear.precision(self.precision), rows, name, tensors })
+    }
+
+    pub(crate) fn norm_if_any(&self, layer: usize, module: Module) -> Result<Option<Norm>> {
+        let place = self.config.place(layer, module);
+        place.map(|place| self.norm(&place.hugging_face, place.shape[0])).transpose()
     }
 
     /// Vectors are small, so one that is not finite is refused at once.
@@ -101,7 +139,7 @@ impl Loader<'_> {
     pub(crate) fn norm(&self, name: &str, len: usize) -> Result<Norm> {
         let stored = self.vector(&format!("{name}.weight"), len)?;
         // Gemma stores each weight's difference from 1.
-        let base = f32::from(self.config.family.is_gemma());
+        let base = f32::from(self.config.architecture.is_gemma);
         let weights = stored.iter().map(|weight| weight + base).collect();
         Ok(Norm { weights, epsilon: self.config.epsilon })
     }

@@ -41,7 +41,23 @@ impl Tokenizer {
     ///
     /// It fails if the tokenizer has no token for some of it, or contradicts itself.
     pub fn encode(&self, text: &str) -> Result<Vec<u32>> {
-        Ok(without_panic(|| self.0.encode_fast(text, true)).map_err(invalid)?.get_ids().to_vec())
+        self.tokens_of(text, true)
+    }
+
+    /// The same without any token before or after, for a text that spells out its own.
+    ///
+    /// # Errors
+    ///
+    /// It fails as [`encode`](Self::encode) does.
+    pub fn encode_bare(&self, text: &str) -> Result<Vec<u32>> {
+        self.tokens_of(text, false)
+    }
+
+    fn tokens_of(&self, text: &str, is_framed: bool) -> Result<Vec<u32>> {
+        Ok(without_panic(|| self.0.encode_fast(text, is_framed))
+            .map_err(invalid)?
+            .get_ids()
+            .to_vec())
     }
 
     /// The first `count` tokens of a text file, in windows of up to 512 that `model` can read one by

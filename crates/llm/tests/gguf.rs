@@ -1,28 +1,22 @@
-//! The four architectures against llama.cpp's tokens and logits, from GGUF files and from folders.
+//! The architectures against llama.cpp's tokens and logits, from GGUF files and from folders. The logits of
+//! the mixtures of experts are those of Transformers.
 
 mod common;
 
-use std::path::{Path, PathBuf};
-
-use common::{logit_error, open, read_json, report, write, write_gguf};
+use common::{data, logit_error, open, read_json, report, tokens_and_logits, write, write_gguf};
 use packmat_formats::gguf;
 use packmat_tensor::{Codec, Ggml, PackOptions, Store};
-use serde_json::Value;
 
 /// Each with the error that its reference logits have themselves, and some room.
-const MODELS: [(&str, f32); 4] =
-    [("llama", 1e-5), ("qwen2", 1e-5), ("qwen3", 1e-5), ("gemma3", 1e-3)];
-
-fn data(model: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("../formats/tests/data/gguf/models").join(model)
-}
-
-fn tokens_and_logits(model: &str) -> (Vec<Value>, Vec<f32>) {
-    let file = open(data(model).join("logits.safetensors"));
-    let tokens =
-        file.get("tokens").unwrap().to_f32().unwrap().into_iter().map(|id| (id as u32).into());
-    (tokens.collect(), file.get("logits").unwrap().to_f32().unwrap())
-}
+const MODELS: [(&str, f32); 7] = [
+    ("llama", 1e-5),
+    ("qwen2", 1e-5),
+    ("qwen3", 1e-5),
+    ("gemma3", 1e-3),
+    ("mixtral", 1e-5),
+    ("qwen3moe", 1e-5),
+    ("granitemoe", 1e-5),
+];
 
 #[test]
 fn every_form_gives_the_tokens_and_logits_of_llama_cpp() {

@@ -155,7 +155,14 @@ fn an_older_importance_matrix_has_a_vector_for_each_expert() {
         desk.run("pack in -o m.gguf --codec q4_k --calibration old.dat");
         desk.read("m.gguf")
     };
-    let of_experts = Vec::from_iter((0..512).map(|at| (at % 7 * 2) as f32));
-    let mean = Vec::from_iter((0..256).map(|col| (of_experts[col] + of_experts[256 + col]) / 2.0));
-    assert!(packed(&of_experts) == packed(&mean) && packed(&mean) != packed(&[1.0; 256]));
+    let all = Vec::from_iter((0..512).map(|at| (at % 7 * 2 + 1) as f32));
+    let (first, second) = all.split_at(256);
+    // The two experts end the file.
+    let expert =
+        |file: Vec<u8>, expert: usize| file.rchunks(16 * 144).nth(1 - expert).unwrap().to_vec();
+    assert!(expert(packed(&all), 0) == expert(packed(first), 0));
+    assert!(expert(packed(&all), 1) == expert(packed(second), 1));
+    assert!(expert(packed(first), 1) != expert(packed(second), 1));
+    // One that met no token gets those of the others.
+    assert!(packed(&[first, &[0.0; 256]].concat()) == packed(first));
 }

@@ -2,7 +2,7 @@
 
 mod templates;
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
 use packmat_tensor::Store;
 use serde_json::Value;
@@ -24,6 +24,40 @@ pub struct Chat {
     /// Whether it has a chat template, or several end tokens in `config.json`. Those of
     /// `generation_config.json` say nothing, because pretrained models list several there too.
     pub is_instruction_tuned: bool,
+}
+
+/// A model's main chat template, which is written in Jinja.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct ChatTemplate {
+    /// The template itself.
+    pub source: String,
+    /// The texts of the special tokens that it may use, by their names such as `bos_token`.
+    pub special_tokens: BTreeMap<String, String>,
+}
+
+impl ChatTemplate {
+    /// That in the side files of `store`, if there is one.
+    ///
+    /// # Errors
+    ///
+    /// It fails if one of them is damaged.
+    pub fn of(store: &Store) -> Result<Option<Self>, Error> {
+        let of_tokenizer = settings(store, TOKENIZER_SETTINGS_FILE)?;
+        let main = Templates::of(store, &of_tokenizer)?.by_name.remove(Templates::MAIN);
+        let Some(source) = main.filter(|source| !source.trim().is_empty()) else { return Ok(None) };
+        let files = [settings(store, SPECIAL_TOKENS_FILE)?, of_tokenizer];
+        let all = files.iter().filter_map(Value::as_object).flatten();
+        let named = all.filter(|(name, _)| name.ends_with("_token"));
+        let texts =
+            named.filter_map(|(name, token)| Some((name.clone(), token_text(token)?.into())));
+        Ok(Some(Self { source, special_tokens: texts.collect() }))
+    }
+}
+
+/// `token` is its text, or an object with that as its `content`.
+pub(crate) fn token_text(token: &Value) -> Option<&str> {
+    token.get("content").unwrap_or(token).as_str()
 }
 
 impl Chat {
@@ -73,7 +107,7 @@ fn tokenizers_end_token(store: &Store, of_tokenizer: &Value) -> Result<Option<u3
     if named.is_null() {
         named = settings(store, SPECIAL_TOKENS_FILE)?["eos_token"].clone();
     }
-    let Some(text) = named.get("content").unwrap_or(&named).as_str() else { return Ok(None) };
+    let Some(text) = token_text(&named) else { return Ok(None) };
     let mut added = of_tokenizer["added_tokens_decoder"].as_object().into_iter().flatten();
     if let Some((id, _)) = added.find(|(_, token)| token["content"] == text) {
         return Ok(id.parse().ok());

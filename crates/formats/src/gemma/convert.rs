@@ -2,7 +2,7 @@
 
 use packmat_tensor::{Bytes, Encoding, Entry, Key, PackOptions, Store, counted};
 
-use super::hf_config::Settings;
+use super::hf_config;
 use super::tensors::{Anatomy, Split, unused_by};
 use super::types::{self, Kept};
 use super::{CONFIG_KEY, ModelConfig, tokenizer};
@@ -69,10 +69,10 @@ fn from_checkpoint(source: &Store) -> Result<(ModelConfig, Vec<Split<'_>>), Erro
     let file = source
         .file(CONFIG_FILE)?
         .ok_or_else(|| Error::unsupported("it has no config.json; give the model's folder"))?;
-    let settings = Settings::parse(&file)?;
+    let settings = hf_config::parse(&file)?;
     let Chat { end_tokens, is_instruction_tuned } = Chat::of(source)?;
-    let config = settings.config(is_instruction_tuned, &end_tokens)?;
-    let tensors = Anatomy::of(&config)?.split_from_hf(source, settings.vocabulary()? as usize)?;
+    let config = hf_config::translate(&settings, is_instruction_tuned, &end_tokens)?;
+    let tensors = Anatomy::of(&config)?.split_from_hf(source, settings.vocabulary)?;
     Ok((config, tensors))
 }
 

@@ -3,11 +3,12 @@
 use packmat_tensor::{Bytes, Store};
 use serde_json::json;
 
-use super::hf_config::Settings;
+use super::hf_config;
 use super::tensors::{Anatomy, unused_by};
 use super::{CONFIG_KEY, ModelConfig, TOKENIZER_KEY, tokenizer};
 use crate::Error;
 use crate::side_files::{CONFIG_FILE, SENTENCEPIECE_FILE};
+use crate::transformer::Config;
 
 /// A gemma.cpp model, stacked or split, under Hugging Face's names and layout, with a `config.json`
 /// and its tokenizer as side files. The tensors stay compressed wherever their groups allow it.
@@ -30,14 +31,14 @@ pub fn to_hugging_face(source: &Store) -> Result<Store, Error> {
     let mut store = source.with_entries(anatomy.to_hf(split)?.into_iter().chain(others))?;
 
     // The original is kept unless it describes more than was converted.
-    let original = source.file(CONFIG_FILE)?.and_then(|file| Settings::parse(&file).ok());
-    let describes_this = |settings: &Settings| {
-        settings.is_text_only() && settings.vocabulary().ok() == Some(config.vocab_size)
+    let original = source.file(CONFIG_FILE)?.and_then(|file| hf_config::parse(&file).ok());
+    let describes_this = |settings: &Config| {
+        !settings.sees_images && settings.vocabulary == config.vocab_size as usize
     };
     if !original.as_ref().is_some_and(describes_this) {
         let mut settings = config.hugging_face_settings()?;
         // The weights were trained with it, and Transformers can apply it.
-        if let Some(factor) = original.as_ref().and_then(Settings::linear_scaling) {
+        if let Some(factor) = original.as_ref().and_then(hf_config::linear_scaling) {
             settings["rope_scaling"] = json!({ "rope_type": "linear", "factor": factor });
         }
         store.insert_file(CONFIG_FILE, Bytes::new(format!("{settings:#}\n")));

@@ -5,11 +5,11 @@ use std::collections::BTreeMap;
 use packmat_tensor::{Codec, DType, Encoding, Entry, Ggml, PackOptions, Store, TensorLayout};
 
 use super::container::has_type;
-use super::model::{self, Architecture, Converted, EMBEDDING, OUTPUT};
+use super::model::{self, Converted, EMBEDDING, OUTPUT};
 use super::{Metadata, describes_tensors, unquantized};
 use crate::conversion::listed;
 use crate::side_files::{CONFIG_FILE, GGUF_METADATA_FILE};
-use crate::transformer::Family;
+use crate::transformer::Architecture;
 use crate::{Conversion, Error, json};
 
 const USUAL_CODEC: Ggml = Ggml::Q8_0;
@@ -31,7 +31,8 @@ const FILE_TYPES: [(DType, u32); 11] = [
 
 /// Prepares `source` for [`pack`](super::pack).
 ///
-/// A Hugging Face checkpoint of llama, qwen2, qwen3 or gemma3 becomes a model that llama.cpp runs,
+/// A Hugging Face checkpoint of Llama, Mistral, Mixtral, Qwen2, Qwen3, Qwen3-MoE, Granite, Granite-MoE or
+/// Gemma 3 becomes a model that llama.cpp runs,
 /// with its tokenizer, and `options` then matches llama.cpp's names. Anything else keeps its names,
 /// and its [`Metadata`] if it has some. Without a codec, matrices get `q8_0` unless they have one
 /// of ggml's block types already.
@@ -48,21 +49,17 @@ fn convert_unlocated(source: &Store, given: &PackOptions) -> Result<Conversion, 
     check_codec(codec)?;
     let Conversion { store: source, mut options, mut notes } =
         plain(source, given.clone().codec(codec))?;
-    let mut store = match architecture(&source, &mut notes)? {
-        Some(architecture) => {
-            let Converted { store, renamed, absorbed, notes: more } =
-                model::from_checkpoint(architecture, &source)?;
-            notes.extend(more);
-            notes.extend(left_out(&source, &absorbed));
-            for (name, old_name) in renamed {
-                options = options.calibrated_as(&name, &old_name);
-            }
-            store
+    let mut store = if is_convertible(&source, &mut notes)? {
+        let Converted { store, renamed, absorbed, notes: more } = model::from_checkpoint(&source)?;
+        notes.extend(more);
+        notes.extend(left_out(&source, &absorbed));
+        for (name, old_name) in renamed {
+            options = options.calibrated_as(&name, &old_name);
         }
-        None => {
-            notes.extend(left_out(&source, &[GGUF_METADATA_FILE.to_owned()]));
-            source
-        }
+        store
+    } else {
+        notes.extend(left_out(&source, &[GGUF_METADATA_FILE.to_owned()]));
+        source
     };
 
     if given.named_codec().is_none() {
@@ -153,16 +150,17 @@ fn plain(source: &Store, options: PackOptions) -> Result<Conversion, Error> {
     Ok(Conversion { store, options, notes: Vec::new() })
 }
 
-/// That of a checkpoint which can become a model.
-fn architecture(source: &Store, notes: &mut Vec<String>) -> Result<Option<Architecture>, Error> {
+/// Whether it is a checkpoint that can become a model.
+fn is_convertible(source: &Store, notes: &mut Vec<String>) -> Result<bool, Error> {
     if describes_tensors(source) {
-        return Ok(None);
+        return Ok(false);
     }
     let config =
         source.file(CONFIG_FILE)?.map(|file| json::parse::<serde_json::Value>(CONFIG_FILE, &file));
     let model_type = config.transpose()?.unwrap_or_default()["model_type"].clone();
-    let architecture = Family::of_model_type(&model_type).and_then(Architecture::of_family);
-    if architecture.is_none() {
+    let is_known =
+        Architecture::of_model_type(&model_type).is_some_and(|known| known.gguf_name.is_some());
+    if !is_known {
         let cause = if model_type.is_null() {
             "no config.json names its model_type".into()
         } else {
@@ -170,10 +168,10 @@ fn architecture(source: &Store, notes: &mut Vec<String>) -> Result<Option<Archit
         };
         notes.push(format!(
             "{cause}, so the tensors keep their names and llama.cpp will not run them; packmat converts {}",
-            Architecture::names()
+            model::known_names()
         ));
     }
-    Ok(architecture)
+    Ok(is_known)
 }
 
 fn left_out(source: &Store, absorbed: &[String]) -> Option<String> {

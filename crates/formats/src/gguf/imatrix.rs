@@ -1,9 +1,9 @@
 //! llama.cpp's importance matrices, which hold the mean square of each input of each matrix.
 
-use packmat_tensor::{Entry, Store, Tensor};
+use packmat_tensor::{Entry, Store, Tensor, average_by_expert};
 
 use super::container::Cursor;
-use super::model::{gguf_name, hugging_face_name};
+use super::model::{gguf_names, hugging_face_names};
 use crate::Error;
 use crate::text_model::spellings;
 
@@ -14,35 +14,33 @@ pub(crate) fn statistics_under_all_names(mut store: Store) -> Result<Store, Erro
         store = store.with_entries(mean_squares(&store)?)?;
         store.metadata_mut().clear();
     }
-    let own =
-        store.entries().iter().map(|entry| (entry.name().to_owned(), entry.name().to_owned()));
+    let own = store.entries().iter().filter(|entry| !entry.name().ends_with(".sensitivity"));
+    let own = own.map(|entry| (entry.name().to_owned(), entry.name().to_owned()));
     let described: Vec<(String, String)> = own.chain(store.metadata().clone()).collect();
     for (name, tensor) in described {
-        let in_gguf = gguf_name(&name).unwrap_or(name);
-        let hugging_face =
-            hugging_face_name(&in_gguf).into_iter().flat_map(|name| spellings(&name));
-        for alias in hugging_face.chain([in_gguf.clone()]) {
-            store.metadata_mut().entry(alias).or_insert_with(|| tensor.clone());
+        for in_gguf in gguf_names(&name).into_iter().chain([name]) {
+            let hugging_face =
+                hugging_face_names(&in_gguf).into_iter().flat_map(|name| spellings(&name));
+            for alias in hugging_face.chain([in_gguf]) {
+                store.metadata_mut().entry(alias).or_insert_with(|| tensor.clone());
+            }
         }
     }
     Ok(store)
 }
 
-/// The file has sums and counts for each expert. Their means are those of all tokens together.
+/// The file has sums and a count for each expert, or for a matrix.
 fn mean_squares(file: &Store) -> Result<Vec<Entry>, Error> {
     let mut entries = Vec::new();
     for sums in file.entries().iter().filter(|entry| entry.shape().count() > 0) {
         let Some(name) = sums.name().strip_suffix(".in_sum2") else { continue };
-        let count: f32 = file.get(&format!("{name}.counts"))?.to_f32()?.iter().sum();
-        let [_, cols] = sums.shape().rows_and_cols();
-        let sums = sums.to_f32()?;
-        let mut means = vec![0.0; cols];
-        for expert in sums.chunks(cols) {
-            means.iter_mut().zip(expert).for_each(|(mean, sum)| *mean += sum / count);
-        }
+        let [experts, cols] = sums.shape().rows_and_cols();
+        let counts = file.get(&format!("{name}.counts"))?.clone().reshaped([experts])?.to_f32()?;
         // A matrix that met no token has no statistics.
-        if count != 0.0 {
-            entries.push(Entry::new(name, Tensor::from_values([cols], means)?));
+        if counts.iter().sum::<f32>() != 0.0 {
+            let mut means = sums.to_f32()?;
+            average_by_expert(&mut means, &counts, cols);
+            entries.push(Entry::new(name, Tensor::from_values([means.len()], means)?));
         }
     }
     Ok(entries)

@@ -37,7 +37,7 @@ fn use_store(store: Store) {
     for entry in store.entries().iter().filter(|entry| small(entry.shape())) {
         let _ = entry.to_f32();
         let _ = entry.tensor().map(|tensor| tensor.strings().map(Iterator::count).is_ok());
-        for view in [View::Plain, View::Untransposed] {
+        for view in [View::Plain, View::Untransposed, View::Expert(1)] {
             Product::of_view(entry, view).into_iter().for_each(use_product);
         }
     }

@@ -2,7 +2,7 @@
 
 use std::slice;
 
-use packmat_kernels::tensor::DType;
+use packmat_kernels::tensor::{DType, Ggml};
 use packmat_kernels::{Engine, Error, Output, Precision, Product, Routing, Rows, RowsMut, Weights};
 
 use super::sys;
@@ -149,9 +149,8 @@ fn precision(dtype: DType, parameters: &[i32]) -> Option<Precision> {
     }
     match (parameters[INPUT_PRECISION].cast_unsigned(), dtype) {
         (sys::GGML_PREC_F32, _) | (_, DType::F32) => Some(Precision::Exact),
-        (sys::GGML_PREC_BF16 | sys::GGML_PREC_F16, _) | (_, DType::F16 | DType::Bf16) => {
-            Some(Precision::Fast)
-        }
+        (sys::GGML_PREC_BF16 | sys::GGML_PREC_F16, _)
+        | (_, DType::F16 | DType::Bf16 | DType::Ggml(Ggml::F8_E4M3)) => Some(Precision::Fast),
         (sys::GGML_PREC_UNDEFINED | sys::GGML_PREC_Q8 | sys::GGML_PREC_Q4, _) => {
             Some(Precision::Int8)
         }

@@ -3,16 +3,20 @@
 //! Each function here takes the gradient of a loss by the outputs of one step of the forward pass,
 //! and gives the gradient by that step's inputs.
 
-use packmat_kernels::{Linear, Target, activation};
+use std::collections::HashMap;
 
-use super::matrices::{add, times, times_transposed, transposed};
+use packmat_kernels::{Activation, Product, Target, activation};
+
+use super::matrices::{add, rows_of, times, times_transposed, transposed};
 use crate::Result;
 use crate::attention::{Positions, soft_cap};
+use crate::feed_forward::FeedForward;
 use crate::layer::{Layer, Stage};
-use crate::parts::Norm;
+use crate::parts::{Matrix, Norm};
+use crate::router::{Choices, Router};
 
-/// Is shown each matrix, and the gradient by its outputs.
-pub(super) type Visitor<'a> = &'a mut dyn FnMut(&Linear, &[f32]);
+/// Is shown each matrix, for a stack the number of an expert, and the gradient by its outputs.
+pub(super) type Visitor<'a> = &'a mut dyn FnMut(&Matrix, Option<usize>, &[f32]);
 
 /// For whole sequences of `len` tokens, for which the layer got `x`.
 pub(super) fn through_layer(
@@ -23,26 +27,31 @@ pub(super) fn through_layer(
     visit: Visitor<'_>,
 ) -> Result<Vec<f32>> {
     let seen = layer.read(&mut x.to_vec(), len, |_| true)?;
-    let mut through = |linear: &Linear, gradient: Vec<f32>| {
-        visit(linear, &gradient);
-        through_linear(linear, &gradient)
-    };
     let through_any = |norm: &Option<Norm>, stage, gradient| match norm {
         Some(norm) => through_norm(norm, &seen[&stage], gradient),
         None => gradient,
     };
+    let scaled = |residual: &[f32]| {
+        Vec::from_iter(residual.iter().map(|slope| slope * layer.config.residual_scale))
+    };
 
-    let gated = through(
-        &layer.down,
-        through_any(&layer.after_feed_forward, Stage::Down, residual.clone()),
-    )?;
-    let [gate, up] = through_gate(layer, &seen[&Stage::Gate], &seen[&Stage::Up], &gated);
-    let mut input = through(&layer.gate, gate)?;
-    add(&mut input, &through(&layer.up, up)?);
+    let output = through_any(&layer.after_feed_forward, Stage::Down, scaled(&residual));
+    let input = match &layer.network.router {
+        Some(router) => through_mixture(&layer.network, router, &seen, &output, visit)?,
+        None => through_network(
+            &layer.network,
+            None,
+            [&seen[&Stage::Gate], &seen[&Stage::Up]],
+            &output,
+            visit,
+        )?,
+    };
     add(&mut residual, &through_norm(&layer.before_feed_forward, &seen[&Stage::Middle], input));
 
+    let mut through =
+        |matrix: &Matrix, gradient: Vec<f32>| through_matrix(matrix, None, &gradient, visit);
     let attended =
-        through(&layer.mix, through_any(&layer.after_attention, Stage::Mixed, residual.clone()))?;
+        through(&layer.mix, through_any(&layer.after_attention, Stage::Mixed, scaled(&residual)))?;
     let operands = [Stage::Queries, Stage::Keys, Stage::Values].map(|stage| &seen[&stage][..]);
     let [mut queries, mut keys, values] = through_attention(layer, operands, len, &attended)?;
     let mut positions = Positions::backwards(&layer.config, 0..len);
@@ -57,17 +66,101 @@ pub(super) fn through_layer(
     Ok(residual)
 }
 
-pub(super) fn through_linear(linear: &Linear, gradient: &[f32]) -> Result<Vec<f32>> {
+/// The dense network, or one expert. `operands` are the results of its gate and of its up matrix.
+fn through_network(
+    network: &FeedForward,
+    expert: Option<usize>,
+    operands: [&[f32]; 2],
+    gradient: &[f32],
+    visit: Visitor<'_>,
+) -> Result<Vec<f32>> {
+    let gated = through_matrix(&network.down, expert, gradient, visit)?;
+    let [gate, up] = through_gate(network.activation, operands, &gated);
+    let mut input = through_matrix(&network.gate, expert, &gate, visit)?;
+    add(&mut input, &through_matrix(&network.up, expert, &up, visit)?);
+    Ok(input)
+}
+
+/// A small change leaves the choices as they are, but it moves their weights.
+fn through_mixture(
+    network: &FeedForward,
+    router: &Router,
+    seen: &HashMap<Stage, Vec<f32>>,
+    gradient: &[f32],
+    visit: Visitor<'_>,
+) -> Result<Vec<f32>> {
+    let [hidden, width] = network.gate.product().shape();
+    let choices = &mut Choices::default();
+    let choices = router.choose(&seen[&Stage::FeedForwardInput], choices)?;
+    let of_token = |choice: usize| {
+        choice / choices.per_token * width..(choice / choices.per_token + 1) * width
+    };
+    let results = seen[&Stage::OfExperts].chunks(width).enumerate();
+    let by_weights =
+        Vec::from_iter(results.map(|(choice, result)| dot(result, &gradient[of_token(choice)])));
+    let mut input =
+        through_product(router.linear.product(), &through_weights(router, choices, &by_weights))?;
+    for expert in 0..router.mixture.experts {
+        let own = choices.of_expert(expert);
+        let weighted = |&choice: &usize| {
+            gradient[of_token(choice)].iter().map(move |slope| slope * choices.weights[choice])
+        };
+        let [gate, up] = [Stage::Gate, Stage::Up]
+            .map(|stage| rows_of(&seen[&stage], hidden, own.iter().copied()));
+        let by_own = through_network(
+            network,
+            Some(expert),
+            [&gate, &up],
+            &Vec::from_iter(own.iter().flat_map(weighted)),
+            visit,
+        )?;
+        own.iter()
+            .zip(by_own.chunks(width))
+            .for_each(|(&choice, part)| add(&mut input[of_token(choice)], part));
+    }
+    Ok(input)
+}
+
+/// From the weights of the choices to the router's logits. Weights that add up to 1 are a softmax of the
+/// chosen logits alone.
+fn through_weights(router: &Router, choices: &Choices, gradient: &[f32]) -> Vec<f32> {
+    let mut by_logits = choices.shares.clone();
+    for (token, by_logits) in by_logits.chunks_mut(router.mixture.experts).enumerate() {
+        let own = token * choices.per_token..(token + 1) * choices.per_token;
+        let mean = dot(&choices.weights[own.clone()], &gradient[own.clone()]);
+        let [of_shares, of_weights] =
+            if router.mixture.normalizes { [0.0, mean] } else { [mean, 0.0] };
+        by_logits.iter_mut().for_each(|share| *share *= -of_shares);
+        for choice in own {
+            by_logits[choices.experts[choice] as usize] +=
+                choices.weights[choice] * (gradient[choice] - of_weights);
+        }
+    }
+    by_logits
+}
+
+fn through_matrix(
+    matrix: &Matrix,
+    expert: Option<usize>,
+    gradient: &[f32],
+    visit: Visitor<'_>,
+) -> Result<Vec<f32>> {
+    visit(matrix, expert, gradient);
+    through_product(matrix.product().of_expert(expert.unwrap_or(0))?, gradient)
+}
+
+pub(super) fn through_product(product: Product<'_>, gradient: &[f32]) -> Result<Vec<f32>> {
     /// The rows of the matrix that are decoded at a time.
     const BAND: usize = 512;
-    let [rows, cols] = linear.product().shape();
+    let [rows, cols] = product.shape();
     let mut sums = vec![0.0; gradient.len() / rows * cols];
+    if sums.is_empty() {
+        return Ok(sums);
+    }
     for first in (0..rows).step_by(BAND) {
         let band = first..rows.min(first + BAND);
         let mut weights = vec![0.0; band.len() * cols];
-        linear
-            .product()
-            .look_up_rows(&Vec::from_iter(band.clone().map(|row| row as u32)), &mut weights)?;
+        product.look_up_rows(&Vec::from_iter(band.clone().map(|row| row as u32)), &mut weights)?;
         let part: Vec<&[f32]> = gradient.chunks(rows).map(|token| &token[band.clone()]).collect();
         add(&mut sums, &times(&part.concat(), &weights, cols)?);
     }
@@ -96,12 +189,16 @@ pub(super) fn through_cap(cap: Option<f32>, capped: &[f32], gradient: &mut [f32]
     }
 }
 
-fn through_gate(layer: &Layer, gate: &[f32], up: &[f32], gradient: &[f32]) -> [Vec<f32>; 2] {
+fn through_gate(
+    activation: Activation,
+    [gate, up]: [&[f32]; 2],
+    gradient: &[f32],
+) -> [Vec<f32>; 2] {
     /// A difference over this distance gives the slope of any of the activations within 0.1%.
     const NUDGE: f32 = 1.0 / 32.0;
     let [below, activated, above] = [-NUDGE, 0.0, NUDGE].map(|nudge| {
         let mut values: Vec<f32> = gate.iter().map(|value| value + nudge).collect();
-        layer.activation().apply(Target::default(), &mut values);
+        activation.apply(Target::default(), &mut values);
         values
     });
     let by_gate = |i: usize| gradient[i] * up[i] * (above[i] - below[i]) / (2.0 * NUDGE);

@@ -35,3 +35,8 @@ pub(super) fn times(a: &[f32], b: &[f32], cols: usize) -> Result<Vec<f32>> {
 pub(super) fn add(sums: &mut [f32], terms: &[f32]) {
     sums.iter_mut().zip(terms).for_each(|(sum, term)| *sum += term);
 }
+
+/// Some of the rows, one after another.
+pub(super) fn rows_of(values: &[f32], cols: usize, rows: impl Iterator<Item = usize>) -> Vec<f32> {
+    rows.flat_map(|row| &values[row * cols..][..cols]).copied().collect()
+}

@@ -14,14 +14,16 @@ mod tests;
 use std::collections::BTreeMap;
 use std::io::Write;
 
+use matrices::rows_of;
 pub use moments::Detail;
 use moments::Moments;
 use packmat_formats::safetensors;
-use packmat_kernels::Linear;
 use packmat_tensor::{DType, ErrorKind, Progress, counted};
 pub use samples::write_samples;
 
-use crate::layer::Layer;
+use crate::layer::{Layer, Stage};
+use crate::parts::Matrix;
+use crate::router::Choices;
 use crate::{Model, Result, finite, invalid};
 
 /// Each matrix's sensitivity and the moments of its inputs, for a
@@ -41,7 +43,7 @@ pub struct Statistics<'a> {
     model: &'a Model,
     texts: &'a [Vec<u32>],
     detail: Detail,
-    sensitivities: BTreeMap<String, f32>,
+    sensitivities: BTreeMap<String, Vec<f32>>,
 }
 
 impl<'a> Statistics<'a> {
@@ -56,8 +58,8 @@ impl<'a> Statistics<'a> {
         }
         texts.iter().try_for_each(|text| model.check_tokens(0, text))?;
         let sensitivities = sensitivity::measure(model, texts)?;
-        for (name, &sensitivity) in &sensitivities {
-            finite::check(&[sensitivity], format_args!("the sensitivity of {name:?}"), [])?;
+        for (name, sensitivity) in &sensitivities {
+            finite::check(sensitivity, format_args!("the sensitivity of {name:?}"), [])?;
         }
         Ok(Self { model, texts, detail, sensitivities })
     }
@@ -94,7 +96,7 @@ impl<'a> Statistics<'a> {
         let mut write = |values: &[f32]| {
             out.write_all(bytemuck::cast_slice(values)).map_err(packmat_tensor::Error::from)
         };
-        write(&Vec::from_iter(self.sensitivities.values().copied()))?;
+        write(&Vec::from_iter(self.sensitivities.values().flatten().copied()))?;
 
         let mut streams =
             self.texts.iter().map(|text| model.embed(text)).collect::<Result<Vec<_>>>()?;
@@ -104,30 +106,29 @@ impl<'a> Statistics<'a> {
                 write(&finished(moments, matrices[0])?)?;
             }
         }
-        let mut moments = self.moments_for(&model.output);
+        let mut moments = self.moments_for(&model.output, None);
         for mut x in streams {
             model.final_norm.apply(&mut x)?;
-            moments.add(&x)?;
+            moments[0].add(&x)?;
         }
         Ok(write(&finished(moments, &model.output)?)?)
     }
 
     /// Lists the sensitivities, and then the moments in the order of the forward pass.
     fn write_header(&self, out: &mut impl Write) -> Result<()> {
-        let mut tensors: Vec<(String, Vec<usize>)> = self
-            .sensitivities
-            .keys()
-            .map(|name| (format!("{name}.sensitivity"), Vec::new()))
-            .collect();
+        let of_sensitivities = self.sensitivities.iter().map(|(name, all)| {
+            (format!("{name}.sensitivity"), Vec::from_iter(Some(all.len()).filter(|&len| len > 1)))
+        });
+        let mut tensors = Vec::from_iter(of_sensitivities);
         let mut sharers = BTreeMap::new();
-        let in_layers =
-            self.model.layers.iter().flat_map(Layer::products).map(|(_, matrices)| matrices);
-        for matrices in in_layers.chain([vec![&self.model.output]]) {
-            let name = matrices[0].weights().name();
-            tensors.push((name.to_string(), self.detail.shape(matrices[0].product().shape()[1])));
-            sharers.extend(
-                matrices[1..].iter().map(|other| (other.weights().name().into(), name.to_string())),
-            );
+        let in_layers = self.model.layers.iter().flat_map(Layer::products);
+        let in_layers = in_layers.map(|(stage, matrices)| (self.experts_of(stage), matrices));
+        for (experts, matrices) in in_layers.chain([(None, vec![&self.model.output])]) {
+            let name = &matrices[0].name;
+            tensors
+                .push((name.clone(), self.detail.shape(matrices[0].product().shape()[1], experts)));
+            let others = matrices.iter().filter(|other| other.name != *name);
+            sharers.extend(others.map(|other| (other.name.clone(), name.clone())));
         }
         let tensors = tensors.iter().map(|(name, shape)| (&name[..], DType::F32, &shape[..]));
         Ok(safetensors::write_header(tensors, &sharers, out)?)
@@ -139,27 +140,56 @@ impl<'a> Statistics<'a> {
         layer: &Layer,
         streams: &mut [Vec<f32>],
         progress: &dyn Progress,
-    ) -> Result<Vec<Moments>> {
-        let mut all =
-            layer.products().map(|(stage, matrices)| (stage, self.moments_for(matrices[0])));
+    ) -> Result<Vec<Vec<Moments>>> {
+        let mut all = layer.products().map(|(stage, matrices)| {
+            (
+                stage,
+                matrices[0].product().shape()[1],
+                self.moments_for(matrices[0], self.experts_of(stage)),
+            )
+        });
+        let choices = &mut Choices::default();
         for (x, text) in streams.iter_mut().zip(self.texts) {
             if progress.advance(text.len() as u64).is_break() {
                 return Err(packmat_tensor::Error::from(ErrorKind::Interrupted).into());
             }
             let seen = layer
-                .read(x, text.len(), |stage| all.iter().any(|(wanted, _)| *wanted == stage))?;
-            all.iter_mut().try_for_each(|(stage, moments)| moments.add(&seen[stage]))?;
+                .read(x, text.len(), |stage| all.iter().any(|(wanted, ..)| *wanted == stage))?;
+            if let Some(router) = &layer.network.router {
+                router.choose(&seen[&Stage::FeedForwardInput], choices)?;
+            }
+            for (stage, cols, moments) in &mut all {
+                if self.experts_of(*stage).is_none() {
+                    moments[0].add(&seen[stage])?;
+                    continue;
+                }
+                let choices_per_row = if *stage == Stage::Gated { 1 } else { choices.per_token };
+                for (expert, moments) in moments.iter_mut().enumerate() {
+                    let rows = choices
+                        .of_expert(expert)
+                        .into_iter()
+                        .map(|choice| choice / choices_per_row);
+                    moments.add(&rows_of(&seen[stage], *cols, rows))?;
+                }
+            }
         }
-        Ok(all.into_iter().map(|(_, moments)| moments).collect())
+        Ok(all.into_iter().map(|(.., moments)| moments).collect())
     }
 
-    fn moments_for(&self, matrix: &Linear) -> Moments {
-        Moments::new(self.detail, matrix.product().shape()[1])
+    /// How many experts the inputs of a stage are divided among, if they are.
+    fn experts_of(&self, stage: Stage) -> Option<usize> {
+        let is_routed = matches!(stage, Stage::FeedForwardInput | Stage::Gated);
+        self.model.config.mixture.filter(|_| is_routed).map(|mixture| mixture.experts)
+    }
+
+    fn moments_for(&self, matrix: &Matrix, experts: Option<usize>) -> Vec<Moments> {
+        let [_, cols] = matrix.product().shape();
+        (0..experts.unwrap_or(1)).map(|_| Moments::new(self.detail, cols)).collect()
     }
 }
 
-fn finished(moments: Moments, matrix: &Linear) -> Result<Vec<f32>> {
-    let means = moments.finish()?;
-    finite::check(&means, format_args!("the statistics of {:?}", matrix.weights().name()), [])?;
+fn finished(moments: Vec<Moments>, matrix: &Matrix) -> Result<Vec<f32>> {
+    let means = Moments::finish(moments)?;
+    finite::check(&means, format_args!("the statistics of {:?}", matrix.name), [])?;
     Ok(means)
 }

@@ -1,5 +1,7 @@
 //! The mean of `x·xᵀ` over the inputs of a matrix, or its diagonal.
 
+use packmat_tensor::average_by_expert;
+
 use super::matrices::{add, times_transposed, transposed};
 use crate::Result;
 
@@ -23,10 +25,11 @@ pub enum Detail {
 }
 
 impl Detail {
-    pub(super) fn shape(self, cols: usize) -> Vec<usize> {
+    /// That of the statistics of a matrix, or of a stack of so many experts.
+    pub(super) fn shape(self, cols: usize, experts: Option<usize>) -> Vec<usize> {
         match self {
-            Self::Full => vec![cols, cols],
-            Self::Diagonal => vec![cols],
+            Self::Full => experts.into_iter().chain([cols, cols]).collect(),
+            Self::Diagonal => vec![experts.unwrap_or(1) * cols],
         }
     }
 }
@@ -41,7 +44,7 @@ pub(super) struct Moments {
 
 impl Moments {
     pub(super) fn new(detail: Detail, cols: usize) -> Self {
-        let sums = vec![0.0; detail.shape(cols).iter().product()];
+        let sums = vec![0.0; detail.shape(cols, None).iter().product()];
         Self { detail, cols, sums, pending: Vec::new(), count: 0 }
     }
 
@@ -50,9 +53,22 @@ impl Moments {
         if self.pending.len() >= PENDING * self.cols { self.flush() } else { Ok(()) }
     }
 
-    pub(super) fn finish(mut self) -> Result<Vec<f32>> {
-        self.flush()?;
-        let Self { detail, cols, mut sums, count, .. } = self;
+    /// The means of one matrix, or those of each expert of a stack.
+    pub(super) fn finish(all: Vec<Self>) -> Result<Vec<f32>> {
+        let cols = all[0].cols;
+        let (mut means, mut counts) =
+            (Vec::with_capacity(all.len() * all[0].sums.len()), Vec::new());
+        for mut moments in all {
+            moments.flush()?;
+            counts.push(moments.count as f32);
+            means.append(&mut moments.into_sums());
+        }
+        average_by_expert(&mut means, &counts, cols);
+        Ok(means)
+    }
+
+    fn into_sums(self) -> Vec<f32> {
+        let Self { detail, cols, mut sums, .. } = self;
         if detail == Detail::Full {
             for first in (0..cols).step_by(BAND) {
                 for col in 0..first {
@@ -62,8 +78,7 @@ impl Moments {
                 }
             }
         }
-        sums.iter_mut().for_each(|sum| *sum /= count as f32);
-        Ok(sums)
+        sums
     }
 
     fn flush(&mut self) -> Result<()> {

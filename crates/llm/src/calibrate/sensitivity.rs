@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 
 use packmat_kernels::{Target, activation};
 
-use super::backward::{through_cap, through_layer, through_linear, through_norm};
+use super::backward::{through_cap, through_layer, through_norm, through_product};
 use crate::Result;
 use crate::model::Model;
 use crate::sample::Sampler;
@@ -21,8 +21,9 @@ const TOKENS: usize = 128;
 /// would take more than this.
 const HELD_BYTES: usize = 1 << 30;
 
-/// For each matrix of the layers: the divergence that a squared error of 1 in its outputs adds.
-pub(super) fn measure(model: &Model, texts: &[Vec<u32>]) -> Result<BTreeMap<String, f32>> {
+/// For each matrix of the layers: the divergence that a squared error of 1 in its outputs adds. A stack
+/// has one for each expert.
+pub(super) fn measure(model: &Model, texts: &[Vec<u32>]) -> Result<BTreeMap<String, Vec<f32>>> {
     let len = texts.iter().map(Vec::len).max().unwrap_or(1).min(TOKENS);
     let starts: Vec<&[u32]> = texts.iter().filter_map(|text| text.get(..len)).collect();
     let count = starts.len().min(TEXTS);
@@ -41,12 +42,13 @@ pub(super) fn measure(model: &Model, texts: &[Vec<u32>]) -> Result<BTreeMap<Stri
         }
         let mut gradient = gradient_of_surprise(model, &x, &mut sampler)?;
         for (layer, x) in model.layers.iter().zip(inputs).rev() {
-            gradient = through_layer(layer, &x, len, gradient, &mut |linear, gradient| {
-                let [rows, _] = linear.product().shape();
+            gradient = through_layer(layer, &x, len, gradient, &mut |matrix, expert, gradient| {
                 let squares: f64 = gradient.iter().map(|&slope| f64::from(slope).powi(2)).sum();
-                let share = squares / 2.0 / (count * len * rows) as f64;
-                *sensitivities.entry(linear.weights().name().to_owned()).or_default() +=
-                    share as f32;
+                let share = squares / 2.0 / (count * len * matrix.stored_rows()) as f64;
+                let all: &mut Vec<f32> = sensitivities.entry(matrix.name.clone()).or_default();
+                let expert = expert.unwrap_or(0);
+                all.resize(all.len().max(expert + 1), 0.0);
+                all[expert] += share as f32;
             })?;
         }
     }
@@ -66,5 +68,6 @@ fn gradient_of_surprise(model: &Model, x: &[f32], sampler: &mut Sampler) -> Resu
         prediction[drawn as usize] -= 1.0;
     }
     through_cap(config.logit_cap, &logits, &mut gradient);
-    Ok(through_norm(&model.final_norm, x, through_linear(&model.output, &gradient)?))
+    gradient.iter_mut().for_each(|slope| *slope /= config.logit_divisor);
+    Ok(through_norm(&model.final_norm, x, through_product(model.output.product(), &gradient)?))
 }

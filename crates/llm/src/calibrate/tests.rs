@@ -1,4 +1,4 @@
-//! The statistics against their definitions, on the tiny Gemma models.
+//! The statistics against their definitions, on tiny models.
 
 use std::collections::HashMap;
 use std::path::Path;
@@ -6,19 +6,38 @@ use std::path::Path;
 use packmat_formats::gemma;
 use packmat_kernels::Precision;
 use packmat_kernels::attention::CacheType;
-use packmat_tensor::{Entry, Store, Tensor};
+use packmat_tensor::{Bytes, Entry, Store, Tensor};
 use rand::{Rng, SeedableRng, rngs::SmallRng};
+use serde_json::{Value, json};
 
 use super::backward::through_layer;
 use super::moments::{Detail, Moments};
 use super::{samples, sensitivity};
 use crate::attention::Caches;
+use crate::layer::Stage;
 use crate::model::{Model, Wanted};
 
 fn tiny_models() -> [Store; 2] {
     let data = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/data");
     ["tiny_gemma2_bf16.sbs", "tiny_gemma3_bf16.sbs"]
         .map(|name| gemma::to_hugging_face(&Store::open(data.join(name)).unwrap()).unwrap())
+}
+
+/// Each token chooses every expert, so that no nudge changes a choice. Only the second normalizes its weights.
+fn tiny_mixtures() -> [Store; 2] {
+    let data = Path::new(env!("CARGO_MANIFEST_DIR")).join("../formats/tests/data/gguf/models");
+    [("qwen3moe", "norm_topk_prob", json!(false)), ("granitemoe", "num_experts_per_tok", json!(5))]
+        .map(|(model, setting, value)| {
+            let mut store = packmat_formats::open(data.join(model), &Default::default()).unwrap();
+            let mut config: Value =
+                serde_json::from_slice(&store.file("config.json").unwrap().unwrap()).unwrap();
+            config[setting] = value;
+            if model == "qwen3moe" {
+                config["num_experts_per_tok"] = 12.into();
+            }
+            store.insert_file("config.json", Bytes::new(config.to_string()));
+            store
+        })
 }
 
 fn noise(len: usize, seed: u64) -> Vec<f32> {
@@ -43,7 +62,7 @@ fn moments_are_the_mean_of_the_outer_products() {
     let [full, diagonal] = [Detail::Full, Detail::Diagonal].map(|detail| {
         let mut moments = Moments::new(detail, COLS);
         inputs.chunks(300 * COLS).for_each(|part| moments.add(part).unwrap());
-        moments.finish().unwrap()
+        Moments::finish(vec![moments]).unwrap()
     });
     for (index, &moment) in full.iter().enumerate() {
         let expected = dot(&columns[index / COLS], &columns[index % COLS]) / 700.0;
@@ -56,7 +75,7 @@ fn moments_are_the_mean_of_the_outer_products() {
 fn a_massive_input_counts_for_a_hundred_in_a_diagonal() {
     let mut moments = Moments::new(Detail::Diagonal, 2);
     moments.add(&[[0.0, 1e5].as_slice(), &[1.0, 0.0].repeat(199)].concat()).unwrap();
-    let means = moments.finish().unwrap();
+    let means = Moments::finish(vec![moments]).unwrap();
     assert!((means[0] - 0.995).abs() < 1e-6 && (means[1] - 0.5).abs() < 1e-6, "{means:?}");
 }
 
@@ -64,14 +83,15 @@ fn a_massive_input_counts_for_a_hundred_in_a_diagonal() {
 fn gradients_match_finite_differences() {
     const LEN: usize = 24;
     const NUDGE: f32 = 0.004;
-    for store in tiny_models() {
+    for store in tiny_models().into_iter().chain(tiny_mixtures()) {
         for layer in Model::new(&store, Precision::Exact).unwrap().layers {
             let [x, weights] = [1, 2].map(|seed| noise(2 * LEN * layer.config.model_dim, seed));
             let loss = |mut x: Vec<f32>| {
                 layer.read(&mut x, LEN, |_| false).unwrap();
                 dot(&x, &weights)
             };
-            let gradient = through_layer(&layer, &x, LEN, weights.clone(), &mut |_, _| ()).unwrap();
+            let gradient =
+                through_layer(&layer, &x, LEN, weights.clone(), &mut |_, _, _| ()).unwrap();
             for direction in (3..8).map(|seed| noise(x.len(), seed)) {
                 let [below, above] = [-NUDGE, NUDGE].map(|nudge| loss(plus(&x, nudge, &direction)));
                 let slope = (above - below) / f64::from(2.0 * NUDGE);
@@ -80,6 +100,36 @@ fn gradients_match_finite_differences() {
             }
         }
     }
+}
+
+#[test]
+fn an_experts_statistics_are_those_of_the_tokens_that_chose_it() {
+    let data = Path::new(env!("CARGO_MANIFEST_DIR")).join("../formats/tests/data/gguf/models");
+    let model = Model::open(data.join("mixtral"), Precision::Exact).unwrap();
+    let texts = samples::write_samples(&model, None, 8).unwrap();
+    let mut file = Vec::new();
+    super::Statistics::new(&model, &texts, Detail::Full).unwrap().write(&mut file, &()).unwrap();
+    let statistics = packmat_formats::safetensors::read(Bytes::new(file)).unwrap();
+
+    let (layer, cols) = (&model.layers[0], model.config.model_dim);
+    let seen =
+        layer.read(&mut model.embed(&texts.concat()).unwrap(), texts[0].len(), |_| true).unwrap();
+    let router = layer.network.router.as_ref().unwrap().linear.weights().to_f32().unwrap();
+    let mut sums = vec![0.0; 6 * cols * cols];
+    let mut counts = [0.0; 6];
+    for x in seen[&Stage::FeedForwardInput].chunks(cols) {
+        let mut ranking = Vec::from_iter(router.chunks(cols).map(|row| -dot(row, x)).zip(0..));
+        ranking.sort_by(|a, b| a.0.total_cmp(&b.0));
+        for &(_, expert) in &ranking[..2] {
+            counts[expert] += 1.0;
+            (0..cols * cols)
+                .for_each(|at| sums[expert * cols * cols + at] += x[at / cols] * x[at % cols]);
+        }
+    }
+    packmat_tensor::average_by_expert(&mut sums, &counts, cols);
+    let found = statistics.get("model.layers.0.block_sparse_moe.experts.w1.weight").unwrap();
+    let errors = plus(&found.expect_shape([6, cols, cols]).unwrap().to_f32().unwrap(), -1.0, &sums);
+    assert!(dot(&errors, &errors) < 1e-10 * dot(&sums, &sums));
 }
 
 fn mean_divergence(exact: &Model, changed: &Model, texts: &[Vec<u32>]) -> f64 {
@@ -115,16 +165,13 @@ fn a_sensitivity_foretells_the_divergence_that_noise_adds() {
     for (stage, matrices) in &model.layers.last().unwrap().products()[2..] {
         let x = &last_inputs[stage];
         for matrix in matrices {
-            let entry = store.get(matrix.weights().name()).unwrap();
+            let entry = store.get(&matrix.name).unwrap();
             let weights = entry.to_f32().unwrap();
             let size = 0.02 * (dot(&weights, &weights) / weights.len() as f64).sqrt() as f32;
             let noisy = plus(&weights, size, &noise(weights.len(), 9));
-            let noisy = Entry::new(
-                matrix.weights().name(),
-                Tensor::from_values(entry.shape(), noisy).unwrap(),
-            );
-            let others =
-                store.entries().iter().filter(|other| other.name() != matrix.weights().name());
+            let noisy =
+                Entry::new(&matrix.name, Tensor::from_values(entry.shape(), noisy).unwrap());
+            let others = store.entries().iter().filter(|other| other.name() != matrix.name);
             let changed = store.with_entries(others.cloned().chain([noisy])).unwrap();
             let measured =
                 mean_divergence(&model, &Model::new(&changed, Precision::Exact).unwrap(), &texts);
@@ -132,8 +179,8 @@ fn a_sensitivity_foretells_the_divergence_that_noise_adds() {
             let [rows, _] = matrix.product().shape();
             let variance = f64::from(size * size) / 3.0;
             let error = rows as f64 * variance * dot(x, x) / texts.concat().len() as f64;
-            let ratio = measured / (f64::from(sensitivities[matrix.weights().name()]) * error);
-            assert!((0.75..1.33).contains(&ratio), "{}: {ratio}", matrix.weights().name());
+            let ratio = measured / (f64::from(sensitivities[&matrix.name][0]) * error);
+            assert!((0.75..1.33).contains(&ratio), "{}: {ratio}", matrix.name);
         }
     }
 }

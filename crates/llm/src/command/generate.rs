@@ -4,7 +4,7 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use packmat_console::output::{StagedFile, spare_inputs, without_side_arrays};
 use packmat_console::signals::Signals;
 use packmat_console::text::{note, visible_lines};
@@ -15,10 +15,10 @@ use serde_json::json;
 use crate::source::{Opened, Source, needed};
 use crate::{CacheChoice, Report};
 
-/// Continue a prompt
+/// Continue a prompt, or answer it
 #[derive(clap::Args)]
 #[command(
-    after_help = "Example:\n  packmat-llm generate model.sbs --prompt 'The capital of France is' --tokens 16"
+    after_help = "Examples:\n  packmat-llm generate model.sbs --prompt 'The capital of France is' --tokens 16\n  packmat-llm generate model.gguf --chat --prompt 'What is the capital of France?'"
 )]
 pub(crate) struct Generate {
     #[command(flatten)]
@@ -26,6 +26,9 @@ pub(crate) struct Generate {
     /// The text to continue
     #[arg(long, value_name = "TEXT", required_unless_present = "ids")]
     prompt: Option<String>,
+    /// Put the prompt into the model's chat template, as a user's turn, and show only the answer
+    #[arg(long, conflicts_with = "ids")]
+    chat: bool,
     /// The prompt as token ids, which needs no tokenizer
     #[arg(long, value_name = "ID,...", value_delimiter = ',', conflicts_with = "prompt")]
     ids: Vec<u32>,
@@ -61,6 +64,12 @@ impl Generate {
         let Opened { store, model, tokenizer } = self.source.open(precision)?;
         self.logits.iter().try_for_each(|path| spare_inputs(path, without_side_arrays(&store)))?;
         let prompt = match &self.prompt {
+            Some(words) if self.chat => {
+                let text = model
+                    .chat_prompt(words)?
+                    .context("the model has no chat template; leave out --chat")?;
+                needed(&tokenizer)?.encode_bare(&text)?
+            }
             Some(text) => needed(&tokenizer)
                 .map_err(|error| anyhow!("{error}, or give the prompt as --ids"))?
                 .encode(text)?,
@@ -86,8 +95,10 @@ impl Generate {
             save(std::mem::replace(&mut logits, last), [prompt.len(), model.vocabulary()], path)?;
         }
 
-        let mut screen = Screen { decoder: tokenizer.as_ref().map(Tokenizer::decoder), is_shown };
+        let decoder = tokenizer.as_ref().map(Tokenizer::decoder);
+        let mut screen = Screen { decoder, is_shown: is_shown && !self.chat };
         screen.spell(&prompt)?;
+        screen.is_shown = is_shown;
         let mut sampler = Sampler::new(self.temperature, self.seed);
         let mut tokens = Vec::new();
         let mut text = String::new();
@@ -111,6 +122,16 @@ impl Generate {
         if tokens.len() == room && room < self.tokens {
             screen.show("\n")?;
             note(&format!("it stopped because the model's context of {context} tokens is full"));
+        }
+        if tokens.is_empty() && self.tokens > 0 {
+            screen.show("\n")?;
+            let expects_turns =
+                !self.chat && model.chat_prompt("").is_ok_and(|text| text.is_some());
+            note(if expects_turns {
+                "the model ended the text at once; it is tuned for conversation, so try --chat"
+            } else {
+                "the model ended the text at once; --ignore-end makes it go on"
+            });
         }
         let json = json!({
             "text": text,

@@ -1,5 +1,7 @@
 //! Running the command on models that the tests write.
 
+#![allow(dead_code, reason = "each file of tests uses some of these")]
+
 use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
@@ -49,4 +51,16 @@ pub(crate) fn logit_error(folder: &Path, model: &str, tokens: &[Value], expected
     let pairs = || logits[logits.len() - expected.len()..].iter().zip(expected);
     (pairs().map(|(a, b)| (a - b).powi(2)).sum::<f32>() / pairs().map(|(_, b)| b * b).sum::<f32>())
         .sqrt()
+}
+
+/// The folder of a tiny model that has a GGUF file too.
+pub(crate) fn data(model: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("../formats/tests/data/gguf/models").join(model)
+}
+
+pub(crate) fn tokens_and_logits(model: &str) -> (Vec<Value>, Vec<f32>) {
+    let file = open(data(model).join("logits.safetensors"));
+    let tokens =
+        file.get("tokens").unwrap().to_f32().unwrap().into_iter().map(|id| (id as u32).into());
+    (tokens.collect(), file.get("logits").unwrap().to_f32().unwrap())
 }

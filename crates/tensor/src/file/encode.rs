@@ -7,6 +7,7 @@ use packmat_codecs::{InputStatistics, largest_magnitude};
 use rayon::prelude::*;
 
 use super::write::Sink;
+use crate::pack::Moments;
 use crate::pieces::{PIECE, TASK, ranges};
 use crate::progress::report;
 use crate::scratch::with_values;
@@ -52,7 +53,7 @@ pub(crate) struct FlatEncoder<'a> {
     pub(super) entry: &'a Entry,
     pub(super) codec: Flat,
     pub(super) scale: f32,
-    statistics: Option<InputStatistics>,
+    moments: Option<Moments<'a>>,
 }
 
 impl<'a> FlatEncoder<'a> {
@@ -62,7 +63,7 @@ impl<'a> FlatEncoder<'a> {
         entry: &'a Entry,
         codec: Flat,
         largest: Option<f32>,
-        statistics: Option<InputStatistics>,
+        moments: Option<Moments<'a>>,
     ) -> Result<Self, Error> {
         entry.expect_encodable(codec.dtype())?;
         let largest = match (largest, codec) {
@@ -71,7 +72,7 @@ impl<'a> FlatEncoder<'a> {
             }
             _ => largest.unwrap_or(1.0),
         };
-        Ok(Self { statistics, ..Self::plain(entry, codec, largest) })
+        Ok(Self { moments, ..Self::plain(entry, codec, largest) })
     }
 
     /// Without statistics, and without a check of the source.
@@ -80,7 +81,7 @@ impl<'a> FlatEncoder<'a> {
             Flat::Stream(codec) => codec.scale_for(largest),
             Flat::Ggml(_) => 1.0,
         };
-        Self { entry, codec, scale, statistics: None }
+        Self { entry, codec, scale, moments: None }
     }
 
     fn largest_magnitude(&self) -> Result<f32, Error> {
@@ -101,7 +102,7 @@ impl<'a> FlatEncoder<'a> {
         let dtype = self.codec.dtype();
         let len = dtype.group_len();
         let values = Vec::from_iter([magnitude, -magnitude].into_iter().cycle().take(len));
-        self.encode_and_decode(&values, &mut vec![0; dtype.size_of(len)], &mut vec![0.0; len])
+        self.encode_and_decode(None, &values, &mut vec![0; dtype.size_of(len)], &mut vec![0.0; len])
             .is_ok()
     }
 
@@ -113,6 +114,7 @@ impl<'a> FlatEncoder<'a> {
         self.with_source(start, len, |values| {
             let mut decoded = vec![0.0; values.len()];
             self.encode_and_decode(
+                None,
                 values,
                 &mut vec![0; dtype.size_of(values.len())],
                 &mut decoded,
@@ -126,17 +128,40 @@ impl<'a> FlatEncoder<'a> {
         progress: &dyn Progress,
         write: Sink<'_>,
     ) -> Result<Distortion, Error> {
+        let count = self.entry.shape.count();
+        let Some(moments) = self.moments else {
+            return self.run_on(0..count, None, progress, write);
+        };
+        let mut total = Distortion::default();
+        for (values, moments) in moments.by_expert(count, self.codec.dtype().group_len())? {
+            total = total.merge(self.run_on(
+                values,
+                Some(&moments.statistics(progress)?),
+                progress,
+                write,
+            )?);
+        }
+        Ok(total)
+    }
+
+    fn run_on(
+        &self,
+        values: Range<usize>,
+        statistics: Option<&InputStatistics>,
+        progress: &dyn Progress,
+        write: Sink<'_>,
+    ) -> Result<Distortion, Error> {
         let mut total = Distortion::default();
         let mut piece = Vec::new();
         let dtype = self.codec.dtype();
-        let len = self.statistics.as_ref().map_or(TASK, InputStatistics::piece_len);
-        for range in ranges(self.entry.shape.count(), PIECE.next_multiple_of(len)) {
+        let len = statistics.map_or(TASK, InputStatistics::piece_len);
+        for range in ranges(values.len(), PIECE.next_multiple_of(len)) {
             piece.resize(dtype.size_of(range.len()), 0);
-            let tasks = piece.par_chunks_mut(dtype.size_of(len)).enumerate();
-            for distortion in tasks
-                .map(|(task, out)| self.task(range.start + task * len, len, out))
-                .collect::<Vec<_>>()
-            {
+            let tasks = piece.par_chunks_mut(dtype.size_of(len)).enumerate().map(|(task, out)| {
+                let start = values.start + range.start + task * len;
+                self.task(start, len.min(values.end - start), statistics, out)
+            });
+            for distortion in tasks.collect::<Vec<_>>() {
                 total = total.merge(distortion?);
             }
             write(&piece)?;
@@ -145,10 +170,16 @@ impl<'a> FlatEncoder<'a> {
         Ok(total)
     }
 
-    fn task(&self, start: usize, len: usize, out: &mut [u8]) -> Result<Distortion, Error> {
+    fn task(
+        &self,
+        start: usize,
+        len: usize,
+        statistics: Option<&InputStatistics>,
+        out: &mut [u8],
+    ) -> Result<Distortion, Error> {
         self.with_source(start, len, |values| {
             with_values(values.len(), |decoded| {
-                self.encode_and_decode(values, out, decoded)
+                self.encode_and_decode(statistics, values, out, decoded)
                     .map_err(|error| self.refusal(error, start))?;
                 Ok(Distortion::between(Target::default(), values, decoded)?)
             })
@@ -157,12 +188,12 @@ impl<'a> FlatEncoder<'a> {
 
     fn encode_and_decode(
         &self,
+        statistics: Option<&InputStatistics>,
         values: &[f32],
         out: &mut [u8],
         decoded: &mut [f32],
     ) -> Result<(), packmat_codecs::Error> {
         let target = Target::default();
-        let statistics = self.statistics.as_ref();
         match self.codec {
             Flat::Stream(codec) => {
                 codec.encode_calibrated(target, statistics, values, self.scale, out)?;

@@ -115,17 +115,17 @@ impl<'a> PackPlan<'a> {
 
     /// There is none if the tensor is copied, or gets a trellis codec.
     pub(super) fn flat_encoder<'e>(
-        &self,
+        &'e self,
         choice: &Choice<'e>,
     ) -> Result<Option<FlatEncoder<'e>>, Error> {
         let Choice { entry, verdict: Verdict { dtype, largest, .. }, .. } = *choice;
         let Some(codec) = Flat::of(dtype).filter(|_| dtype != entry.dtype) else { return Ok(None) };
-        let statistics =
-            match self.options.calibration.as_ref().filter(|_| dtype.takes_calibration()) {
-                Some(calibration) => calibration.statistics(entry, self.progress)?,
-                None => None,
-            };
-        FlatEncoder::new(entry, codec, largest, statistics).map(Some)
+        let moments = match self.options.calibration.as_ref().filter(|_| dtype.takes_calibration())
+        {
+            Some(calibration) => calibration.moments(entry)?,
+            None => None,
+        };
+        FlatEncoder::new(entry, codec, largest, moments).map(Some)
     }
 
     pub(super) fn packed(

@@ -11,8 +11,8 @@ use rayon::prelude::*;
 
 use crate::file::Sink;
 use crate::model::trellis::check_trellis_cols;
-use crate::pack::calibration::{Moments, run_stage};
 use crate::pack::embedding::quiet_columns;
+use crate::pack::moments::{Moments, run_stage};
 use crate::pieces::{PIECE, ranges};
 use crate::progress::report;
 use crate::{
@@ -40,7 +40,7 @@ impl<'a> TrellisPlan<'a> {
         let moments = calibration.map_or(Ok(None), |calibration| calibration.moments(entry))?;
 
         let mut survey = Survey::new(cols);
-        for band in bands(entry) {
+        for band in bands(0..entry.shape.count(), cols) {
             survey.add_rows(&read(entry, band)?).map_err(|error| entry.locate(error))?;
             report(progress, 0)?;
         }
@@ -67,21 +67,32 @@ impl<'a> TrellisPlan<'a> {
         if self.entry.shape.count() == 0 {
             return Ok(total);
         }
-        let feedback = self.feedback(progress)?;
-        let encoder = BandEncoder { codec, columns: &self.columns, feedback: feedback.as_ref() };
-        let bands: Vec<Range<usize>> = bands(self.entry).collect();
-        let at_a_time =
-            (PIECE / bands[0].len()).max(1).next_multiple_of(rayon::current_num_threads());
+        let (count, [_, cols]) = (self.entry.shape.count(), self.entry.shape.rows_and_cols());
+        // All experts share the transform of the columns, but each has feedback of its own.
+        let experts = match self.moments {
+            Some(moments) => moments.by_expert(count, BUNDLE_ROWS * cols)?,
+            None => Vec::new(),
+        };
+        let experts = experts.into_iter().map(|(values, moments)| (values, Some(moments)));
         let mut row_data = Vec::new();
-        for bands in bands.chunks(at_a_time) {
-            let encode = |band: &Range<usize>| self.encode_band(&encoder, band.clone());
-            for (band, result) in bands.iter().zip(bands.par_iter().map(encode).collect::<Vec<_>>())
-            {
-                let (encoded, distortion) = result?;
-                write(&encoded.numbers)?;
-                row_data.extend(encoded.row_data);
-                total = total.merge(distortion);
-                report(progress, band.len())?;
+        for (values, moments) in experts.chain(self.moments.is_none().then_some((0..count, None))) {
+            let feedback = moments.map(|moments| self.feedback(moments, progress)).transpose()?;
+            let encoder =
+                BandEncoder { codec, columns: &self.columns, feedback: feedback.as_ref() };
+            let bands = Vec::from_iter(bands(values, cols));
+            let at_a_time =
+                (PIECE / bands[0].len()).max(1).next_multiple_of(rayon::current_num_threads());
+            for bands in bands.chunks(at_a_time) {
+                let encode = |band: &Range<usize>| self.encode_band(&encoder, band.clone());
+                for (band, result) in
+                    bands.iter().zip(bands.par_iter().map(encode).collect::<Vec<_>>())
+                {
+                    let (encoded, distortion) = result?;
+                    write(&encoded.numbers)?;
+                    row_data.extend(encoded.row_data);
+                    total = total.merge(distortion);
+                    report(progress, band.len())?;
+                }
             }
         }
         write(&row_data)?;
@@ -89,17 +100,17 @@ impl<'a> TrellisPlan<'a> {
         Ok(total)
     }
 
-    fn feedback(&self, progress: &dyn Progress) -> Result<Option<Feedback>, Error> {
-        let Some(moments) = self.moments else { return Ok(None) };
+    fn feedback(&self, moments: Moments<'_>, progress: &dyn Progress) -> Result<Feedback, Error> {
         let target = Target::default();
+        let columns = self.columns.for_inputs(&moments.diagonal()?);
+        let columns = columns.map_err(|error| moments.blame(error.into()))?;
         let factorisation = if moments.is_diagonal() {
-            Ok(self.columns.factorisation_of_diagonal(target))
+            Ok(columns.factorisation_of_diagonal(target))
         } else {
-            self.columns.factorisation(target, |row, out| moments.read_row(row, out))
+            columns.factorisation(target, |row, out| moments.read_rows(row, out))
         };
         factorisation
             .and_then(|factorisation| factorisation.finish(|tasks| run_stage(tasks, progress)))
-            .map(Some)
             .map_err(|error| moments.blame(error))
     }
 
@@ -145,10 +156,10 @@ impl<'a> TrellisPlan<'a> {
     }
 }
 
-/// The values of each band of rows.
-fn bands(entry: &Entry) -> impl Iterator<Item = Range<usize>> {
-    let [_, cols] = entry.shape.rows_and_cols();
-    ranges(entry.shape.count(), BandEncoder::BAND_ROWS * cols.max(1))
+/// Cuts some whole rows into bands.
+fn bands(values: Range<usize>, cols: usize) -> impl Iterator<Item = Range<usize>> {
+    let bands = ranges(values.len(), BandEncoder::BAND_ROWS * cols.max(1));
+    bands.map(move |band| values.start + band.start..values.start + band.end)
 }
 
 fn read(entry: &Entry, range: Range<usize>) -> Result<Vec<f32>, Error> {

@@ -88,12 +88,14 @@ fn square(weight: f32) -> f64 {
 }
 
 /// A column that is stored as f16 values times a factor.
+#[derive(Clone)]
 pub(super) struct Kept {
     pub(super) col: usize,
     pub(super) factor: f32,
 }
 
 /// All that is chosen for a matrix's columns. It does not depend on the width.
+#[derive(Clone)]
 pub struct Columns {
     kept: Vec<Kept>,
     /// Padded to whole blocks. It is 0 where the levels have nothing to hold.
@@ -134,6 +136,12 @@ impl Columns {
             rounded_output: survey.squares * mean_root * mean_root,
             output: survey.squares * energies.iter().sum::<f64>() / cols as f64,
         })
+    }
+
+    /// The same scales, for the feedback of rows that meet inputs of their own, as an expert's do.
+    pub fn for_inputs(&self, mean_squares: &[f32]) -> Result<Self, Error> {
+        Error::check_length(self.len(), mean_squares.len())?;
+        Ok(Self { inputs: damped(mean_squares)?, ..self.clone() })
     }
 
     /// That of `rows` rows with these columns.

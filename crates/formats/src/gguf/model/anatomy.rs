@@ -1,24 +1,14 @@
-//! The tensors of a model: their names in both worlds, their shapes, and how they differ.
+//! The tensors of a model, and how they differ between the two worlds.
 
 use packmat_tensor::{Entry, Tensor};
 
 use crate::gather::gather;
-use crate::transformer::{Config, Family, RopePairs};
+use crate::transformer::{Config, Module, Place, Projection, RopePairs};
 use crate::{Error, text_model};
 
 pub(in crate::gguf) const EMBEDDING: &str = "token_embd.weight";
 pub(in crate::gguf) const OUTPUT: &str = "output.weight";
 
-/// Hugging Face's name for each module that is a matrix, and llama.cpp's.
-const MATRICES: [(&str, &str); 7] = [
-    ("self_attn.q_proj", "attn_q"),
-    ("self_attn.k_proj", "attn_k"),
-    ("self_attn.v_proj", "attn_v"),
-    ("self_attn.o_proj", "attn_output"),
-    ("mlp.gate_proj", "ffn_gate"),
-    ("mlp.up_proj", "ffn_up"),
-    ("mlp.down_proj", "ffn_down"),
-];
 const TABLES: [(&str, &str); 2] =
     [(text_model::EMBEDDING, EMBEDDING), (text_model::OUTPUT, OUTPUT)];
 
@@ -55,91 +45,95 @@ impl Part {
     }
 }
 
-/// All the tensors that a model has. A bias follows its matrix.
-pub(super) fn parts(config: &Config) -> Vec<Part> {
+/// A tensor that both worlds have, or all of a layer's experts.
+pub(super) enum Item {
+    Tensor(Part),
+    ExpertsOfLayer(usize),
+}
+
+/// All that a model has. A bias follows its matrix.
+pub(super) fn items(config: &Config) -> Vec<Item> {
     let table = |(hugging_face, gguf)| {
-        Part::new(hugging_face, gguf, Role::Matrix, &[config.vocabulary, config.model_dim])
+        Item::Tensor(Part::new(
+            hugging_face,
+            gguf,
+            Role::Matrix,
+            &[config.vocabulary, config.model_dim],
+        ))
     };
-    let mut parts = vec![table(TABLES[0])];
+    let mut items = vec![table(TABLES[0])];
     for layer in 0..config.layers.len() {
-        parts.extend(layer_parts(config).map(|part| Part {
-            hugging_face: format!("model.layers.{layer}.{}", part.hugging_face),
-            gguf: format!("blk.{layer}.{}", part.gguf),
-            ..part
-        }));
-    }
-    parts.push(Part::new(
-        "model.norm.weight",
-        "output_norm.weight",
-        Role::Norm,
-        &[config.model_dim],
-    ));
-    parts.extend((!config.tied_output).then(|| table(TABLES[1])));
-    parts
-}
-
-fn layer_parts(config: &Config) -> impl Iterator<Item = Part> {
-    let Config { family, model_dim, hidden_dim, head_dim, biases, .. } = *config;
-    let queries = config.heads * head_dim;
-    let keys = config.kv_heads * head_dim;
-    let shapes_and_biases = [
-        ([queries, model_dim], biases.attention_inputs),
-        ([keys, model_dim], biases.attention_inputs),
-        ([keys, model_dim], biases.attention_inputs),
-        ([model_dim, queries], biases.attention_output),
-        ([hidden_dim, model_dim], biases.feed_forward),
-        ([hidden_dim, model_dim], biases.feed_forward),
-        ([model_dim, hidden_dim], biases.feed_forward),
-    ];
-    let mut parts = Vec::new();
-    for ((hugging_face, gguf), (shape, has_bias)) in MATRICES.into_iter().zip(shapes_and_biases) {
-        let is_reordered = family == Family::Llama && ["attn_q", "attn_k"].contains(&gguf);
-        let part = |ending: &str, role, shape: &[usize]| Part {
-            is_reordered,
-            ..Part::new(format!("{hugging_face}.{ending}"), format!("{gguf}.{ending}"), role, shape)
+        let tensors = |modules: &[Module], role| {
+            let parts = modules.iter().flat_map(|&module| parts_of(config, layer, module, role));
+            Vec::from_iter(parts.map(Item::Tensor))
         };
-        parts.push(part("weight", Role::Matrix, &shape));
-        parts.extend(has_bias.then(|| part("bias", Role::Bias, &shape[..1])));
+        items.extend(tensors(&Module::MATRICES, Role::Matrix));
+        items.extend(config.mixture.map(|_| Item::ExpertsOfLayer(layer)));
+        items.extend(tensors(&Module::NORMS, Role::Norm));
     }
-
-    let mut norms = vec![("input_layernorm", "attn_norm", model_dim)];
-    if family.has_head_norms() {
-        norms.push(("self_attn.q_norm", "attn_q_norm", head_dim));
-        norms.push(("self_attn.k_norm", "attn_k_norm", head_dim));
-    }
-    if family.is_gemma() {
-        norms.push(("post_attention_layernorm", "post_attention_norm", model_dim));
-        norms.push(("pre_feedforward_layernorm", "ffn_norm", model_dim));
-        norms.push(("post_feedforward_layernorm", "post_ffw_norm", model_dim));
-    } else {
-        norms.push(("post_attention_layernorm", "ffn_norm", model_dim));
-    }
-    parts.into_iter().chain(norms.into_iter().map(|(hugging_face, gguf, len)| {
-        Part::new(format!("{hugging_face}.weight"), format!("{gguf}.weight"), Role::Norm, &[len])
-    }))
+    let last_norm =
+        Part::new("model.norm.weight", "output_norm.weight", Role::Norm, &[config.model_dim]);
+    items.push(Item::Tensor(last_norm));
+    items.extend((!config.tied_output).then(|| table(TABLES[1])));
+    items
 }
 
-/// llama.cpp's name for a matrix of any of the architectures.
-pub(in crate::gguf) fn gguf_name(name: &str) -> Option<String> {
+fn parts_of(config: &Config, layer: usize, module: Module, role: Role) -> Vec<Part> {
+    let Some(Place { hugging_face, gguf, shape, has_bias }) = config.place(layer, module) else {
+        return Vec::new();
+    };
+    let is_reordered = config.architecture.gguf_pairs == RopePairs::Neighbours
+        && matches!(module, Module::Query | Module::Key);
+    let part = |ending: &str, role, shape: &[usize]| Part {
+        is_reordered,
+        ..Part::new(format!("{hugging_face}.{ending}"), format!("{gguf}.{ending}"), role, shape)
+    };
+    let bias = has_bias.then(|| part("bias", Role::Bias, &shape[..1]));
+    [part("weight", role, &shape)].into_iter().chain(bias).collect()
+}
+
+/// The module of a layer's router in a GGUF file.
+pub(super) const ROUTER: &str = "ffn_gate_inp";
+/// Those of its stacks, for each [`Projection`].
+pub(super) const STACKS: [&str; 3] = ["ffn_gate_exps", "ffn_up_exps", "ffn_down_exps"];
+
+/// Each name of a matrix within a layer of a checkpoint, with llama.cpp's module for it.
+fn matrix_names() -> impl Iterator<Item = (String, &'static str)> {
+    let dense = Module::MATRICES.map(|module| module.names(false));
+    let stacks = Projection::ALL.into_iter().zip(STACKS);
+    let stacks = stacks
+        .flat_map(|(projection, gguf)| projection.stack_names().map(move |name| (name, gguf)));
+    dense
+        .into_iter()
+        .map(|[hugging_face, gguf]| (format!("{hugging_face}.weight"), gguf))
+        .chain(stacks)
+}
+
+/// llama.cpp's name for a matrix of any of the architectures. A fused stack has two.
+pub(in crate::gguf) fn gguf_names(name: &str) -> Vec<String> {
     let name = name.replacen("language_model.", "", 1);
     let name = name.strip_prefix("model.").unwrap_or(&name);
-    let is_named = |hugging_face: &str| hugging_face.trim_start_matches("model.") == name;
-    if let Some((_, gguf)) = TABLES.iter().find(|(hugging_face, _)| is_named(hugging_face)) {
-        return Some((*gguf).into());
-    }
-    let (layer, module) = name.strip_prefix("layers.")?.strip_suffix(".weight")?.split_once('.')?;
-    let (_, gguf) = MATRICES.iter().find(|(hugging_face, _)| *hugging_face == module)?;
-    Some(format!("blk.{layer}.{gguf}.weight"))
+    let Some((layer, within)) = name.strip_prefix("layers.").and_then(|rest| rest.split_once('.'))
+    else {
+        let tables = TABLES
+            .iter()
+            .filter(|(hugging_face, _)| hugging_face.trim_start_matches("model.") == name);
+        return tables.map(|(_, gguf)| (*gguf).into()).collect();
+    };
+    let found = matrix_names().filter(|(hugging_face, _)| hugging_face == within);
+    found.map(|(_, gguf)| format!("blk.{layer}.{gguf}.weight")).collect()
 }
 
-/// The other way round.
-pub(in crate::gguf) fn hugging_face_name(name: &str) -> Option<String> {
-    if let Some((hugging_face, _)) = TABLES.iter().find(|(_, gguf)| *gguf == name) {
-        return Some((*hugging_face).into());
-    }
-    let (layer, module) = name.strip_prefix("blk.")?.strip_suffix(".weight")?.split_once('.')?;
-    let (hugging_face, _) = MATRICES.iter().find(|(_, gguf)| *gguf == module)?;
-    Some(format!("model.layers.{layer}.{hugging_face}.weight"))
+/// The other way round. A stack has a name in each form of each architecture.
+pub(in crate::gguf) fn hugging_face_names(name: &str) -> Vec<String> {
+    let in_layer =
+        name.strip_prefix("blk.").and_then(|rest| rest.strip_suffix(".weight")?.split_once('.'));
+    let Some((layer, module)) = in_layer else {
+        let tables = TABLES.iter().filter(|(_, gguf)| *gguf == name);
+        return tables.map(|(hugging_face, _)| (*hugging_face).into()).collect();
+    };
+    let found = matrix_names().filter(|(_, gguf)| *gguf == module);
+    found.map(|(hugging_face, _)| format!("model.layers.{layer}.{hugging_face}")).collect()
 }
 
 /// `source`, whose rows turn in the other kind of pairs, with them in the order for `pairs`. Whole

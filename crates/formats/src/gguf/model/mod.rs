@@ -1,4 +1,4 @@
-//! Models of four architectures, between llama.cpp's form and Hugging Face's.
+//! Language models, between llama.cpp's form and Hugging Face's.
 
 mod anatomy;
 mod from_checkpoint;
@@ -8,7 +8,7 @@ mod to_checkpoint;
 mod unknown_keys;
 mod write_settings;
 
-pub(super) use anatomy::{EMBEDDING, OUTPUT, gguf_name, hugging_face_name};
+pub(super) use anatomy::{EMBEDDING, OUTPUT, gguf_names, hugging_face_names};
 pub(super) use from_checkpoint::{Converted, from_checkpoint};
 pub(super) use read_settings::add_llama_cpps_bases;
 pub use to_checkpoint::{in_place, to_hugging_face};
@@ -18,9 +18,17 @@ use std::collections::BTreeMap;
 use packmat_tensor::Store;
 
 use crate::side_files::{CONFIG_FILE, GGUF_METADATA_FILE};
-use crate::transformer::Family;
+use crate::transformer::Architecture;
 
 const MOST_LAYERS: usize = 512;
+const MOST_EXPERTS: usize = 1024;
+/// Granite's keys, and the settings of `config.json` that they hold.
+const MULTIPLIERS: [(&str, &str); 4] = [
+    ("embedding_scale", "embedding_multiplier"),
+    ("attention.scale", "attention_multiplier"),
+    ("residual_scale", "residual_multiplier"),
+    ("logit_scale", "logits_scaling"),
+];
 pub(super) const ARCHITECTURE_KEY: &str = "general.architecture";
 /// The tensor that holds [`Scaling::Divisors`](crate::transformer::Scaling::Divisors).
 const ROPE_DIVISORS: &str = "rope_freqs.weight";
@@ -46,67 +54,27 @@ fn description(store: &Store) -> BTreeMap<String, String> {
     strings
 }
 
-/// A family under the names that it has in both worlds.
-#[derive(Clone, Copy)]
-pub(super) struct Architecture {
-    family: Family,
-    /// It also starts the keys of the settings.
-    name: &'static str,
-    model_type: &'static str,
-    class: &'static str,
+/// llama.cpp's name for an architecture that it has.
+fn name_of(architecture: &Architecture) -> &'static str {
+    architecture.gguf_name.expect("only those with a name are converted")
 }
 
-const ARCHITECTURES: [Architecture; 4] = [
-    Architecture {
-        family: Family::Llama,
-        name: "llama",
-        model_type: "llama",
-        class: "LlamaForCausalLM",
-    },
-    Architecture {
-        family: Family::Qwen2,
-        name: "qwen2",
-        model_type: "qwen2",
-        class: "Qwen2ForCausalLM",
-    },
-    Architecture {
-        family: Family::Qwen3,
-        name: "qwen3",
-        model_type: "qwen3",
-        class: "Qwen3ForCausalLM",
-    },
-    Architecture {
-        family: Family::Gemma3,
-        name: "gemma3",
-        model_type: "gemma3_text",
-        class: "Gemma3ForCausalLM",
-    },
-];
+/// All the names, as in a sentence.
+pub(super) fn known_names() -> String {
+    let mut names = Vec::from_iter(Architecture::ALL.iter().filter_map(|known| known.gguf_name));
+    names.dedup();
+    let last = names.pop().unwrap_or_default();
+    format!("{} and {last}", names.join(", "))
+}
 
-impl Architecture {
-    pub(super) fn of_family(family: Family) -> Option<Self> {
-        ARCHITECTURES.into_iter().find(|known| known.family == family)
-    }
-
-    /// All the names, as in a sentence.
-    pub(super) fn names() -> String {
-        let [others @ .., last] = ARCHITECTURES.map(|known| known.name);
-        format!("{} and {last}", others.join(", "))
-    }
-
-    /// What a model divides its scores by the root of. No key holds it, so llama.cpp tells the one
-    /// exception, Gemma 3 27B, by its depth.
-    fn query_divisor(
-        self,
-        layers: usize,
-        model_dim: usize,
-        heads: usize,
-        head_dim: usize,
-    ) -> usize {
-        if self.family == Family::Gemma3 && layers == 62 {
-            model_dim / heads.max(1)
-        } else {
-            head_dim
-        }
-    }
+/// What a model divides its scores by the root of, unless it has Granite's key for that. llama.cpp tells
+/// the one exception, Gemma 3 27B, by its depth.
+fn query_divisor(
+    architecture: &Architecture,
+    layers: usize,
+    model_dim: usize,
+    heads: usize,
+    head_dim: usize,
+) -> usize {
+    if architecture.is_gemma && layers == 62 { model_dim / heads.max(1) } else { head_dim }
 }

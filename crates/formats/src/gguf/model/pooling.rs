@@ -4,9 +4,10 @@
 use packmat_tensor::{Bytes, Store};
 use serde_json::{Value, json};
 
-use super::Architecture;
+use super::name_of;
 use crate::gguf::Metadata;
 use crate::gguf::keys::Keys;
+use crate::transformer::Architecture;
 use crate::{Error, json};
 
 const MODULES_FILE: &str = "modules.json";
@@ -79,8 +80,8 @@ impl Pooling {
         pooling.ok_or_else(|| refusal(format_args!("the pooling {modes:?} of {name}")))
     }
 
-    pub(super) fn write(self, architecture: Architecture, metadata: &mut Metadata) {
-        metadata.insert(&format!("{}.{KEY}", architecture.name), self.number);
+    pub(super) fn write(self, architecture: &Architecture, metadata: &mut Metadata) {
+        metadata.insert(&format!("{}.{KEY}", name_of(architecture)), self.number);
     }
 
     /// Adds the files of sentence-transformers to `store`, if `metadata` has a pooling.

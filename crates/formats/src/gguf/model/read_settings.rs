@@ -4,12 +4,13 @@ use packmat_tensor::Store;
 use serde_json::{Value, json};
 
 use super::{
-    ARCHITECTURES, Architecture, EMBEDDING, MOST_LAYERS, OUTPUT, ROPE_DIVISORS, unknown_keys,
+    EMBEDDING, MOST_EXPERTS, MOST_LAYERS, MULTIPLIERS, OUTPUT, ROPE_DIVISORS, known_names,
+    query_divisor, unknown_keys,
 };
 use crate::Error;
 use crate::gguf::Metadata;
 use crate::gguf::keys::Keys;
-use crate::transformer::{Attention, Family, Scaling};
+use crate::transformer::{Architecture, Attention, BiasRule, Scaling};
 
 const USUAL_BASE: f64 = 10_000.0;
 /// llama.cpp's key for the base of the full layers, and ollama's.
@@ -19,15 +20,8 @@ const SLIDING_BASE_KEYS: [&str; 2] = ["rope.freq_base_swa", "rope.local.freq_bas
 
 pub(super) fn config(metadata: &Metadata, store: &Store) -> Result<Value, Error> {
     let name: String = Keys::new(metadata, "general").required("architecture")?;
-    let architecture =
-        ARCHITECTURES.into_iter().find(|known| known.name == name).ok_or_else(|| {
-            let known = Architecture::names();
-            Error::unsupported(format!("its architecture is {name:?}; packmat knows {known}"))
-        })?;
     let keys = Keys::new(metadata, &name);
-    if keys.optional::<u32>("expert_count")?.is_some_and(|experts| experts > 0) {
-        return Err(Error::unsupported("it is a mixture of experts, which is not implemented"));
-    }
+    let architecture = architecture(&name, &keys)?;
     if keys.optional("attention.causal")? == Some(false) {
         return Err(Error::unsupported("its attention is not causal, which is not implemented"));
     }
@@ -49,8 +43,8 @@ pub(super) fn config(metadata: &Metadata, store: &Store) -> Result<Value, Error>
     Error::check_limit("its number of layers", layers as u64, MOST_LAYERS)?;
     let context = size("context_length")?;
     let base = rope_base(&keys, BASE_KEYS)?;
-    let query_divisor = architecture.query_divisor(layers, model_dim, heads, head_dim);
-    unknown_keys::refuse(metadata, &name, head_dim, (query_divisor as f64).sqrt().recip())?;
+    let query_divisor = query_divisor(architecture, layers, model_dim, heads, head_dim);
+    unknown_keys::refuse(metadata, architecture, head_dim, (query_divisor as f64).sqrt().recip())?;
 
     let mut config = json!({
         "architectures": [architecture.class],
@@ -74,13 +68,19 @@ pub(super) fn config(metadata: &Metadata, store: &Store) -> Result<Value, Error>
             .iter()
             .any(|entry| entry.name().contains(module) && entry.name().ends_with(".bias"))
     };
-    if architecture.family != Family::Qwen2 {
+    if matches!(architecture.biases, BiasRule::Attention | BiasRule::All) {
         config["attention_bias"] = has_bias(".attn_").into();
     }
-    if architecture.family == Family::Llama {
+    if architecture.biases == BiasRule::All {
         config["mlp_bias"] = has_bias(".ffn_").into();
     }
-    if architecture.family == Family::Gemma3 {
+    if let Some(names) = architecture.experts {
+        add_expert_settings(&keys, names.has_own_settings, &mut config)?;
+    }
+    if architecture.has_multipliers {
+        add_multipliers(&keys, head_dim, &mut config)?;
+    }
+    if architecture.is_gemma {
         config["query_pre_attn_scalar"] = query_divisor.into();
         add_gemma_settings(&keys, layers, &mut config)?;
     } else {
@@ -92,6 +92,71 @@ pub(super) fn config(metadata: &Metadata, store: &Store) -> Result<Value, Error>
         }
     }
     Ok(config)
+}
+
+/// Mixtral has Llama's name, and is told by its experts.
+fn architecture(name: &str, keys: &Keys<'_>) -> Result<&'static Architecture, Error> {
+    let mut named =
+        Architecture::ALL.into_iter().filter(|known| known.gguf_name == Some(name)).peekable();
+    if named.peek().is_none() {
+        let known = known_names();
+        return Err(Error::unsupported(format!(
+            "its architecture is {name:?}; packmat knows {known}"
+        )));
+    }
+    let experts = keys.optional::<u32>("expert_count")?.unwrap_or(0);
+    named.find(|known| known.experts.is_some() == (experts > 0)).ok_or_else(|| {
+        Error::unsupported(format!(
+            "its {name}.expert_count is {experts}, which is not implemented for {name}"
+        ))
+    })
+}
+
+fn add_expert_settings(
+    keys: &Keys<'_>,
+    has_own_settings: bool,
+    config: &mut Value,
+) -> Result<(), Error> {
+    let [experts, per_token] =
+        [keys.required::<u32>("expert_count")?, keys.required("expert_used_count")?];
+    Error::check_limit("its expert_count", experts.into(), MOST_EXPERTS)?;
+    if !(1..=experts).contains(&per_token) {
+        let message = format!(
+            "its expert_used_count is {per_token}, but must be from 1 to its expert_count, {experts}"
+        );
+        return Err(Error::invalid(message));
+    }
+    config[if has_own_settings { "num_experts" } else { "num_local_experts" }] = experts.into();
+    config["num_experts_per_tok"] = per_token.into();
+    if has_own_settings {
+        let usual = keys.required::<u32>("feed_forward_length")? / per_token;
+        config["moe_intermediate_size"] =
+            keys.optional("expert_feed_forward_length")?.unwrap_or(usual).into();
+        config["norm_topk_prob"] = true.into();
+        config["decoder_sparse_step"] = 1.into();
+        config["mlp_only_layers"] = json!([]);
+    }
+    Ok(())
+}
+
+/// Transformers takes 1 for each that is absent, and llama.cpp does not, so all are written.
+fn add_multipliers(keys: &Keys<'_>, head_dim: usize, config: &mut Value) -> Result<(), Error> {
+    if keys.optional("rope.scaling.finetuned")? == Some(false) {
+        return Err(Error::unsupported(
+            "its rope.scaling.finetuned switches the rope off, which is not implemented",
+        ));
+    }
+    let usual = [Some(1.0), Some((head_dim as f64).sqrt().recip()), Some(1.0), None];
+    for ((key, setting), usual) in MULTIPLIERS.into_iter().zip(usual) {
+        config[setting] = match usual {
+            Some(usual) => {
+                keys.optional::<f64>(key)?.filter(|&value| value != 0.0).unwrap_or(usual)
+            }
+            None => keys.required(key)?,
+        }
+        .into();
+    }
+    Ok(())
 }
 
 fn rope_base(keys: &Keys<'_>, [first, second]: [&str; 2]) -> Result<f64, Error> {

@@ -4,16 +4,18 @@ use std::collections::HashSet;
 
 use packmat_tensor::{Bytes, DType, Entry, Store, Tensor};
 
-use super::anatomy::{GEMMA_NORM_BASE, Part, Role, parts, shifted_vector, with_rows_for};
+use super::anatomy::{
+    GEMMA_NORM_BASE, Item, Part, ROUTER, Role, STACKS, items, shifted_vector, with_rows_for,
+};
 use super::pooling::Pooling;
 use super::{EMBEDDING, ROPE_DIVISORS, description, read_settings};
 use crate::gguf::{Metadata, tokenizer};
 use crate::side_files::{CONFIG_FILE, TOKENIZER_FILE};
-use crate::transformer::{Config, Family, RopePairs};
+use crate::transformer::{Config, Experts, Projection, RopePairs, Stack};
 use crate::{Error, gather};
 
-/// A llama, qwen2, qwen3 or gemma3 model from a GGUF file, as Hugging Face has it: with that world's
-/// names and order of rows, a `config.json`, and the tokenizer's files. The matrices stay quantized.
+/// A llama, qwen2, qwen3, qwen3moe, granite, granitemoe or gemma3 model from a GGUF file, as Hugging Face
+/// has it: with that world's names and order of rows, a `config.json`, and the tokenizer's files. The matrices stay quantized.
 ///
 /// A tokenizer that it does not know is left out, with a note.
 ///
@@ -22,7 +24,7 @@ use crate::{Error, gather};
 /// It fails for any other model, if the keys or the tensors do not fit the architecture, and if a
 /// checksum does not match.
 pub fn to_hugging_face(store: &Store) -> Result<Store, Error> {
-    convert(store, RopePairs::Halves).map(|(store, _)| store).map_err(|error| store.locate(error))
+    convert(store, Purpose::Checkpoint).map(|(store, _)| store).map_err(|error| store.locate(error))
 }
 
 /// The same for an engine. No matrix is copied, because the rows stay in the file's order, and the
@@ -33,11 +35,16 @@ pub fn to_hugging_face(store: &Store) -> Result<Store, Error> {
 /// It fails as [`to_hugging_face`] does.
 #[doc(hidden)]
 pub fn in_place(store: &Store) -> Result<(Store, Config), Error> {
-    convert(store, RopePairs::Neighbours).map_err(|error| store.locate(error))
+    convert(store, Purpose::Engine).map_err(|error| store.locate(error))
 }
 
-/// `pairs` is the order that a llama model's rows are to have.
-fn convert(source: &Store, pairs: RopePairs) -> Result<(Store, Config), Error> {
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Purpose {
+    Checkpoint,
+    Engine,
+}
+
+fn convert(source: &Store, purpose: Purpose) -> Result<(Store, Config), Error> {
     source.entries().iter().try_for_each(Entry::expect_untransposed)?;
     let metadata = Metadata::of(source)?
         .ok_or_else(|| Error::unsupported("it did not come from a GGUF file"))?;
@@ -61,24 +68,24 @@ fn convert(source: &Store, pairs: RopePairs) -> Result<(Store, Config), Error> {
             "its keys do not describe a model; in Hugging Face's terms, {error}"
         ))
     })?;
-    if config.family == Family::Llama {
-        config.pairs = pairs;
+    if purpose == Purpose::Engine {
+        config.pairs = config.architecture.gguf_pairs;
     }
     Pooling::restore(&metadata, config.model_dim, &mut store)?;
 
     source.verify_checksums()?;
     let mut finder =
         Finder { source, config: &config, used: HashSet::from([ROPE_DIVISORS.into()]) };
-    for part in parts(&config) {
-        let mut entry = finder.find(&part)?;
-        entry.expect_known()?;
-        if part.role == Role::Norm && config.family.is_gemma() {
-            entry = shifted_vector(&entry, -GEMMA_NORM_BASE)?;
-        }
-        if part.is_reordered && pairs == RopePairs::Halves {
-            entry = with_rows_for(pairs, &entry, config.head_dim)?;
-        }
-        store.insert(entry.renamed(part.hugging_face))?;
+    for item in items(&config) {
+        let tensors = match (item, config.architecture.experts) {
+            (Item::Tensor(part), _) => vec![finder.restore(part, purpose)?],
+            (Item::ExpertsOfLayer(layer), Some(names)) => match purpose {
+                Purpose::Checkpoint => finder.experts(layer)?.published(names, layer)?,
+                Purpose::Engine => finder.experts(layer)?.in_place(names, layer)?,
+            },
+            (Item::ExpertsOfLayer(_), None) => unreachable!("a mixture has names"),
+        };
+        tensors.into_iter().try_for_each(|tensor| store.insert(tensor))?;
     }
     if let Some(stray) = source.entries().iter().find(|entry| !finder.used.contains(entry.name())) {
         let message =
@@ -96,6 +103,18 @@ struct Finder<'a> {
 }
 
 impl<'a> Finder<'a> {
+    fn restore(&mut self, part: Part, purpose: Purpose) -> Result<Entry, Error> {
+        let mut entry = self.find(&part)?;
+        entry.expect_known()?;
+        if part.role == Role::Norm && self.config.architecture.is_gemma {
+            entry = shifted_vector(&entry, -GEMMA_NORM_BASE)?;
+        }
+        if part.is_reordered && purpose == Purpose::Checkpoint {
+            entry = with_rows_for(RopePairs::Halves, &entry, self.config.head_dim)?;
+        }
+        Ok(entry.renamed(part.hugging_face))
+    }
+
     fn find(&mut self, part: &Part) -> Result<Entry, Error> {
         let entry = match (self.take(&part.gguf), part.role) {
             (Ok(entry), _) => entry.expect_shape(&part.shape)?.clone(),
@@ -110,12 +129,53 @@ impl<'a> Finder<'a> {
             },
         };
         let Some(module) = part.gguf.strip_suffix(".weight") else { return Ok(entry) };
-        // Matrices of 4-bit floats may have two scales beside them. That of the inputs serves only an
-        // engine that rounds those to 4 bits too.
+        let Some(scale) = self.take_scales(module) else { return Ok(entry) };
+        scaled(entry, scale.clone().reshaped([])?.to_f32()?[0])
+    }
+
+    /// Matrices of small floats may have two kinds of scales beside them. That of the inputs serves only an
+    /// engine that rounds those as coarsely.
+    fn take_scales(&mut self, module: &str) -> Option<&'a Entry> {
         self.used.insert(format!("{module}.input_scale"));
-        let Ok(scale) = self.take(&format!("{module}.scale")) else { return Ok(entry) };
-        let scale = entry.scale() * scale.clone().reshaped([])?.to_f32()?[0];
-        entry.with_scale(scale)
+        self.take(&format!("{module}.scale")).ok()
+    }
+
+    fn experts(&mut self, layer: usize) -> Result<Experts, Error> {
+        let experts = self.config.mixture.map_or(0, |mixture| mixture.experts);
+        let router = self.take(&format!("blk.{layer}.{ROUTER}.weight"))?;
+        let router = router.expect_shape([experts, self.config.model_dim])?.clone();
+        let [gate, up, down] =
+            Projection::ALL.map(|projection| self.stack(layer, experts, projection));
+        Ok(Experts { router, stacks: [gate?, up?, down?] })
+    }
+
+    /// A file may have each expert's gate rows and up rows in one tensor.
+    fn stack(
+        &mut self,
+        layer: usize,
+        experts: usize,
+        projection: Projection,
+    ) -> Result<Stack, Error> {
+        let [rows, cols] = projection.shape(self.config);
+        let fused = format!("blk.{layer}.ffn_gate_up_exps");
+        let is_fused =
+            projection != Projection::Down && self.source.get(&format!("{fused}.weight")).is_ok();
+        let (module, height, first) = match projection {
+            Projection::Gate if is_fused => (fused, 2 * rows, 0),
+            Projection::Up if is_fused => (fused, 2 * rows, rows),
+            _ => (format!("blk.{layer}.{}", STACKS[projection as usize]), rows, 0),
+        };
+        let tensor =
+            self.take(&format!("{module}.weight"))?.expect_shape([experts, height, cols])?;
+        tensor.expect_known()?;
+        let stack = Stack::Together { tensor: tensor.clone(), rows: first..first + rows };
+        let Some(scales) = self.take_scales(&module) else { return Ok(stack) };
+        let scaled_experts =
+            stack.matrices()?.into_iter().zip(scales.expect_shape([experts])?.to_f32()?);
+        scaled_experts
+            .map(|(expert, scale)| scaled(expert, scale))
+            .collect::<Result<_, _>>()
+            .map(Stack::Apart)
     }
 
     fn take(&mut self, name: &str) -> Result<&'a Entry, Error> {
@@ -143,4 +203,9 @@ impl<'a> Finder<'a> {
             gather::rows(&part.gguf, &fused.reshaped([all_rows, cols])?, first, part.shape[0])?;
         rows.reshaped(&part.shape).map(Some)
     }
+}
+
+fn scaled(matrix: Entry, factor: f32) -> Result<Entry, Error> {
+    let scale = matrix.scale() * factor;
+    matrix.with_scale(scale)
 }

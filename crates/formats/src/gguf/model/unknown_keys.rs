@@ -1,7 +1,9 @@
 //! Refusing the keys that would change a model's arithmetic, and that are not implemented.
 
+use super::{MULTIPLIERS, name_of};
 use crate::Error;
 use crate::gguf::{Metadata, Value};
+use crate::transformer::Architecture;
 
 /// Each key that starts so changes the arithmetic, unless it is known not to.
 const ARITHMETIC_PREFIXES: [&str; 2] = ["rope.", "attention."];
@@ -33,16 +35,24 @@ const UNDERSTOOD: [&str; 20] = [
 /// `query_scale` is what the model multiplies its scores by.
 pub(super) fn refuse(
     metadata: &Metadata,
-    architecture: &str,
+    architecture: &Architecture,
     head_dim: usize,
     query_scale: f64,
 ) -> Result<(), Error> {
-    let prefix = format!("{architecture}.");
+    let prefix = format!("{}.", name_of(architecture));
     for name in metadata.keys().filter_map(|key| key.strip_prefix(&prefix)) {
         // The values with which a key changes nothing.
         let neutral: &[f64] = match name {
             _ if UNDERSTOOD.contains(&name) => continue,
-            "attn_logit_softcapping" | "final_logit_softcapping" if architecture == "gemma3" => {
+            _ if architecture.has_multipliers
+                && MULTIPLIERS.iter().any(|(key, _)| *key == name) =>
+            {
+                continue;
+            }
+            // The one function, softmax, has the number 1, and 0 stands for no choice.
+            "expert_weights_scale" | "expert_gating_func" | "expert_group_count" => &[0.0, 1.0],
+            "expert_weights_norm" if architecture.experts.is_some() => &[1.0],
+            "attn_logit_softcapping" | "final_logit_softcapping" if architecture.is_gemma => {
                 continue;
             }
             "attn_logit_softcapping" | "final_logit_softcapping" | "use_parallel_residual" => {

@@ -1,9 +1,9 @@
 //! A model's settings as GGUF's keys.
 
-use super::{ARCHITECTURE_KEY, Architecture, MOST_LAYERS};
+use super::{ARCHITECTURE_KEY, MOST_EXPERTS, MOST_LAYERS, MULTIPLIERS, name_of, query_divisor};
 use crate::Error;
 use crate::gguf::{Metadata, Value};
-use crate::transformer::{Config, Family, Reach, Rope, Scaling};
+use crate::transformer::{BiasRule, Config, Reach, Rope, Scaling};
 
 fn refusal(what: &str) -> Error {
     Error::unsupported(format!(
@@ -12,21 +12,22 @@ fn refusal(what: &str) -> Error {
 }
 
 /// It fails if the model differs from what llama.cpp assumes.
-pub(super) fn metadata(
-    architecture: Architecture,
-    config: &Config,
-    notes: &mut Vec<String>,
-) -> Result<Metadata, Error> {
-    check(architecture, config)?;
+pub(super) fn metadata(config: &Config, notes: &mut Vec<String>) -> Result<Metadata, Error> {
+    check(config)?;
+    let architecture = config.architecture;
     let mut metadata = Metadata::default();
-    metadata.insert(ARCHITECTURE_KEY, architecture.name);
-    let mut set =
-        |name: &str, value: Value| metadata.insert(&format!("{}.{name}", architecture.name), value);
+    metadata.insert(ARCHITECTURE_KEY, name_of(architecture));
+    let mut set = |name: &str, value: Value| {
+        metadata.insert(&format!("{}.{name}", name_of(architecture)), value)
+    };
     for (name, size) in [
         ("context_length", context(config, notes)),
         ("embedding_length", config.model_dim),
         ("block_count", config.layers.len()),
-        ("feed_forward_length", config.hidden_dim),
+        (
+            "feed_forward_length",
+            config.mixture.map_or(config.hidden_dim, |mixture| mixture.stated_hidden_dim),
+        ),
         ("attention.head_count", config.heads),
         ("attention.head_count_kv", config.kv_heads),
         ("attention.key_length", config.head_dim),
@@ -37,6 +38,22 @@ pub(super) fn metadata(
         set(name, count(size));
     }
     set("attention.layer_norm_rms_epsilon", config.epsilon.into());
+    if let Some((mixture, names)) = config.mixture.zip(architecture.experts) {
+        set("expert_count", count(mixture.experts));
+        set("expert_used_count", count(mixture.per_token));
+        if names.has_own_settings {
+            set("expert_feed_forward_length", count(config.hidden_dim));
+        }
+    }
+    if architecture.has_multipliers {
+        let values = [
+            config.embedding_scale,
+            config.query_scale,
+            config.residual_scale,
+            config.logit_divisor,
+        ];
+        MULTIPLIERS.into_iter().zip(values).for_each(|((key, _), value)| set(key, value.into()));
+    }
 
     let full = config.layers.iter().find(|layer| layer.window.is_none());
     let Rope { base, scaling } = &full.unwrap_or(&config.layers[0]).rope;
@@ -54,7 +71,7 @@ pub(super) fn metadata(
         }
     }
 
-    if config.family == Family::Gemma3 {
+    if architecture.is_gemma {
         let sliding =
             config.layers.iter().find_map(|Reach { window, rope }| Some(((*window)?, rope)));
         if let Some((window, rope)) = sliding {
@@ -75,7 +92,7 @@ pub(super) fn metadata(
 /// llama.cpp has sliding windows only for Gemma. Other models are right as long as no window is full.
 fn context(config: &Config, notes: &mut Vec<String>) -> usize {
     let windows = config.layers.iter().filter_map(|layer| layer.window);
-    match windows.min().filter(|&window| window < config.context && !config.family.is_gemma()) {
+    match windows.min().filter(|&window| window < config.context && !config.architecture.is_gemma) {
         Some(window) => {
             notes.push(format!(
                 "llama.cpp ignores this model's sliding_window, so its context is given as {window} tokens, not {}",
@@ -100,24 +117,31 @@ fn period(config: &Config) -> Result<usize, Error> {
     if is_regular { Ok(period) } else { Err(refusal("its layer_types have no period")) }
 }
 
-fn check(architecture: Architecture, config: &Config) -> Result<(), Error> {
-    let Config { family, model_dim, heads, head_dim, biases, ref layers, .. } = *config;
+fn check(config: &Config) -> Result<(), Error> {
+    let Config { architecture, mixture, model_dim, heads, head_dim, biases, ref layers, .. } =
+        *config;
     Error::check_limit("the number of layers for llama.cpp", layers.len() as u64, MOST_LAYERS)?;
-    let query_divisor = architecture.query_divisor(layers.len(), model_dim, heads, head_dim);
+    let experts = mixture.map_or(0, |mixture| mixture.experts);
+    Error::check_limit("the number of experts for llama.cpp", experts as u64, MOST_EXPERTS)?;
+    let query_divisor = query_divisor(architecture, layers.len(), model_dim, heads, head_dim);
     let any_layer = |has: &dyn Fn(&Reach) -> bool| layers.iter().any(has);
-    let is_gemma = family.is_gemma();
+    let is_gemma = architecture.is_gemma;
     let differences = [
         (
-            config.query_scale != (query_divisor as f32).sqrt().recip(),
+            !architecture.has_multipliers
+                && config.query_scale != (query_divisor as f32).sqrt().recip(),
             "its query_pre_attn_scalar is not the usual one",
         ),
         (
-            family == Family::Qwen2 && heads * head_dim != model_dim,
+            architecture.biases == BiasRule::AttentionInputs && heads * head_dim != model_dim,
             "its heads do not fill hidden_size",
         ),
+        (architecture.has_head_norms && biases.attention_output, "it has attention_bias"),
+        (mixture.is_some_and(|mixture| !mixture.normalizes), "its norm_topk_prob is false"),
         (
-            matches!(family, Family::Qwen3 | Family::Gemma3) && biases.attention_output,
-            "it has attention_bias",
+            mixture.is_some()
+                && any_layer(&|layer| layer.window.is_some_and(|window| window < config.context)),
+            "it has a sliding_window",
         ),
         (
             !is_gemma && any_layer(&|layer| layer.rope != layers[0].rope),
@@ -131,7 +155,7 @@ fn check(architecture: Architecture, config: &Config) -> Result<(), Error> {
             "its sliding layers scale their rope",
         ),
         (
-            family != Family::Llama
+            name_of(architecture) != "llama"
                 && any_layer(&|layer| matches!(layer.rope.scaling, Scaling::Divisors(_))),
             "it has that kind of rope_scaling",
         ),

@@ -82,6 +82,10 @@ enum Method {
     SentencePiece {
         adds_space: bool,
     },
+    /// Gemma 4's: the tokens of SentencePiece, with a list of merges in place of scores. It is only read.
+    MergedPieces {
+        merges: Vec<String>,
+    },
 }
 
 struct Vocabulary {

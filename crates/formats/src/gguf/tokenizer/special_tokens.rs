@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 use super::from_json::steps;
 use super::{Kind, Method, PREFIX, Token, Vocabulary, end_tokens, templates};
 use crate::Error;
+use crate::chat::token_text;
 use crate::gguf::Metadata;
 use crate::gguf::keys::Keys;
 use crate::side_files::GENERATION_FILE;
@@ -93,7 +94,7 @@ impl SpecialTokens {
         let is_sentencepiece = matches!(method, Some(Method::SentencePiece { .. }));
         let usual = |id: u32| is_sentencepiece.then_some(id);
         let usually_adds_start = match method {
-            Some(Method::BytePairs { splitting, .. }) => splitting.adds_start(),
+            Some(Method::BytePairs { splitting, .. }) => splitting.adds_start,
             _ => is_sentencepiece,
         };
         let mut ends = Vec::from_iter(keys.optional(END_KEYS[0])?.or(usual(2)));
@@ -108,7 +109,9 @@ impl SpecialTokens {
             ends,
             unknown: keys.optional("unknown_token_id")?.or(usual(0)),
             padding: keys.optional("padding_token_id")?,
-            adds_start: keys.optional("add_bos_token")?.unwrap_or(usually_adds_start),
+            // Early files of Gemma 4 wrongly deny it, and llama.cpp overrules them too.
+            adds_start: matches!(method, Some(Method::MergedPieces { .. }))
+                || keys.optional("add_bos_token")?.unwrap_or(usually_adds_start),
             adds_end: keys.optional("add_eos_token")?.unwrap_or(false),
         })
     }
@@ -190,9 +193,8 @@ impl Framing {
     }
 }
 
-/// `token` is its text, or an object with that as its `content`.
 fn id_of(tokens: &[Token], token: &Value) -> Option<u32> {
-    let text = token.get("content").unwrap_or(token).as_str()?;
+    let text = token_text(token)?;
     tokens.iter().position(|token| token.text == text).map(|id| id as u32)
 }
 

@@ -60,31 +60,47 @@ pub(super) fn write(vocabulary: &Vocabulary, special: &SpecialTokens) -> Result<
     };
     match &vocabulary.method {
         Method::BytePairs { merges, splitting } => {
-            file.normalizer = splitting.normalizes().then(|| json!({ "type": "NFC" })).into();
+            file.normalizer = splitting.normalizes.then(|| json!({ "type": "NFC" })).into();
             file.pre_tokenizer = splitting.pre_tokenizer();
             file.decoder = byte_level(true);
             file.model.ignore_merges = splitting.ignores_merges;
-            file.model.merges =
-                merges.iter().map(|merge| halves(merge)).collect::<Result<_, _>>()?;
+            file.model.merges = listed_merges(merges)?;
         }
         &Method::SentencePiece { adds_space } => {
-            let replace = |from, to| json!({ "type": "Replace", "pattern": { "String": from }, "content": to });
-            let prepend = adds_space.then(|| json!({ "type": "Prepend", "prepend": SPACE }));
-            let strip = adds_space
-                .then(|| json!({ "type": "Strip", "content": " ", "start": 1, "stop": 0 }));
-            let normalizers = Vec::from_iter(prepend.into_iter().chain([replace(" ", SPACE)]));
-            let decoders =
-                [replace(SPACE, " "), json!({ "type": "ByteFallback" }), json!({ "type": "Fuse" })];
-            file.normalizer = json!({ "type": "Sequence", "normalizers": normalizers });
-            file.decoder = json!({ "type": "Sequence", "decoders": Vec::from_iter(decoders.into_iter().chain(strip)) });
-            file.model.unk_token =
-                special.unknown().and_then(|id| Some(tokens.get(id as usize)?.text.as_str()));
-            file.model.fuse_unk = true;
-            file.model.byte_fallback = true;
+            file.spell_as_sentencepiece(adds_space, special);
             file.model.merges = merges_by_score(tokens)?;
+        }
+        Method::MergedPieces { merges } => {
+            file.spell_as_sentencepiece(false, special);
+            file.model.merges = listed_merges(merges)?;
         }
     }
     serde_json::to_vec(&file).map_err(Error::invalid)
+}
+
+impl File<'_> {
+    /// A mark stands for each space, and bytes for what the vocabulary lacks.
+    fn spell_as_sentencepiece(&mut self, adds_space: bool, special: &SpecialTokens) {
+        let replace =
+            |from, to| json!({ "type": "Replace", "pattern": { "String": from }, "content": to });
+        let prepend = adds_space.then(|| json!({ "type": "Prepend", "prepend": SPACE }));
+        let strip =
+            adds_space.then(|| json!({ "type": "Strip", "content": " ", "start": 1, "stop": 0 }));
+        let normalizers = Vec::from_iter(prepend.into_iter().chain([replace(" ", SPACE)]));
+        let decoders =
+            [replace(SPACE, " "), json!({ "type": "ByteFallback" }), json!({ "type": "Fuse" })];
+        self.normalizer = json!({ "type": "Sequence", "normalizers": normalizers });
+        self.decoder = json!({ "type": "Sequence", "decoders": Vec::from_iter(decoders.into_iter().chain(strip)) });
+        let tokens = self.model.vocab;
+        self.model.unk_token =
+            special.unknown().and_then(|id| Some(tokens.get(id as usize)?.text.as_str()));
+        self.model.fuse_unk = true;
+        self.model.byte_fallback = true;
+    }
+}
+
+fn listed_merges(merges: &[String]) -> Result<Vec<(&str, &str)>, Error> {
+    merges.iter().map(|merge| halves(merge)).collect()
 }
 
 fn added_tokens(tokens: &[Token]) -> Vec<Value> {

@@ -9,6 +9,7 @@ use crate::gguf::{Metadata, Value};
 
 const BYTE_PAIRS: &str = "gpt2";
 const SENTENCEPIECE: &str = "llama";
+const MERGED_PIECES: &str = "gemma4";
 
 impl Vocabulary {
     pub(super) fn write(self, metadata: &mut Metadata) -> Result<(), Error> {
@@ -36,6 +37,7 @@ impl Vocabulary {
                 set("add_space_prefix", adds_space.into());
                 set("scores", Vec::from_iter(tokens.iter().map(|token| token.score)).into());
             }
+            Method::MergedPieces { .. } => unreachable!("no checkpoint is read as that"),
         }
         set("token_type", Vec::from_iter(tokens.iter().map(|token| token.kind as i32)).into());
         set("tokens", Vec::from_iter(tokens.into_iter().map(|token| token.text)).into());
@@ -76,6 +78,7 @@ pub(super) fn read_method(keys: &Keys<'_>) -> Result<Method, Error> {
         Some(SENTENCEPIECE) => Ok(Method::SentencePiece {
             adds_space: keys.optional("add_space_prefix")?.unwrap_or(true),
         }),
+        Some(MERGED_PIECES) => Ok(Method::MergedPieces { merges: keys.required("merges")? }),
         Some(BYTE_PAIRS) => {
             let name = keys.optional::<String>("pre")?.ok_or_else(|| {
                 Error::unsupported(format!(

@@ -3,6 +3,7 @@
 mod container;
 mod decoding;
 mod encoding;
+mod experts;
 mod models;
 mod settings;
 mod statistics;
@@ -11,7 +12,7 @@ mod tokenizers;
 
 use packmat_formats::Error;
 use packmat_formats::gguf;
-use packmat_tensor::{Bytes, Entry, PackOptions, Store, Tensor};
+use packmat_tensor::{Bytes, DType, Entry, Ggml, PackOptions, Store, Tensor};
 
 fn sample(name: &str) -> Store {
     packmat_formats::open(crate::data("gguf").join(name), &Default::default()).unwrap()
@@ -44,11 +45,19 @@ pub(crate) fn small_files() -> Vec<Vec<u8>> {
         let bytes = entry.stored().unwrap().slice(0..entry.dtype().size_of(len)).unwrap();
         Entry::from_bytes(entry.name(), entry.dtype(), [1, len], bytes).unwrap()
     };
-    let blocks =
-        Store::default().with_entries(sample("blocks.gguf").entries().iter().map(first_block));
-    files.push(written(&blocks.unwrap(), &keep).unwrap().0);
+    let floats = Entry::from_bytes(
+        "f8",
+        DType::Ggml(Ggml::F8_E4M3),
+        [2, 64],
+        Bytes::new(Vec::from_iter(0..128)),
+    );
+    for (file, further) in [("blocks.gguf", None), ("lattice.gguf", floats.ok())] {
+        let blocks = Store::default()
+            .with_entries(sample(file).entries().iter().map(first_block).chain(further));
+        files.push(written(&blocks.unwrap(), &keep).unwrap().0);
+    }
 
-    for model in ["llama", "gemma3"] {
+    for model in ["llama", "gemma3", "granitemoe"] {
         let whole = sample(&format!("models/{model}/model.gguf"));
         let shrunk = |entry: &Entry| {
             let side = |&side: &usize| if side > 300 { side } else { 2 };
@@ -72,6 +81,11 @@ pub(crate) fn small_files() -> Vec<Vec<u8>> {
         }
         for key in ["head_count", "head_count_kv"] {
             metadata.insert(&format!("{model}.attention.{key}"), 1u32);
+        }
+        for key in
+            ["expert_count", "expert_used_count"].into_iter().filter(|_| model == "granitemoe")
+        {
+            metadata.insert(&format!("{model}.{key}"), 2u32);
         }
         metadata.attach_to(&mut store);
         gguf::to_hugging_face(&store).unwrap();

@@ -9,13 +9,14 @@ use super::container::keys;
 use super::{rewritten, sample, written};
 use crate::assert_fails;
 
-const MODELS: [&str; 4] = ["llama", "qwen2", "qwen3", "gemma3"];
+const MODELS: [&str; 7] =
+    ["llama", "qwen2", "qwen3", "gemma3", "mixtral", "qwen3moe", "granitemoe"];
 
 pub(super) fn keep() -> PackOptions {
     PackOptions::default().codec(Encoding::Keep)
 }
 
-fn assert_close(found: &Store, expected: &Store) {
+pub(super) fn assert_close(found: &Store, expected: &Store) {
     assert_eq!(found.entries().len(), expected.entries().len());
     for expected in expected.entries() {
         let found = found.get(expected.name()).unwrap().expect_shape(expected.shape()).unwrap();
@@ -313,7 +314,7 @@ fn a_file_that_is_not_understood_says_why() {
     );
     assert_fails(
         gguf::to_hugging_face(&with_key(qwen(), "qwen2.expert_count", 8u32)),
-        "mixture of experts",
+        "qwen2.expert_count is 8",
     );
     assert_fails(
         gguf::to_hugging_face(&with_key(qwen(), "qwen2.block_count", "2")),
@@ -324,9 +325,9 @@ fn a_file_that_is_not_understood_says_why() {
         gguf::to_hugging_face(&with_key(qwen(), "qwen2.rope.dimension_count", 8u32)),
         "dimension_count",
     );
-    let noted = gguf::to_hugging_face(&with_key(qwen(), "tokenizer.ggml.pre", "tekken")).unwrap();
+    let noted = gguf::to_hugging_face(&with_key(qwen(), "tokenizer.ggml.pre", "falcon")).unwrap();
     assert!(
-        noted.notes()[0].contains("\"tekken\"") && noted.file("tokenizer.json").unwrap().is_none()
+        noted.notes()[0].contains("\"falcon\"") && noted.file("tokenizer.json").unwrap().is_none()
     );
     assert!(side_file(&noted, "tokenizer_config.json")["chat_template"].is_string());
 }

@@ -1,0 +1,51 @@
+//! Putting a user's words into a model's chat template, as Transformers does.
+
+use jiff::Zoned;
+use minijinja::syntax::SyntaxConfig;
+use minijinja::{Environment, Error, ErrorKind, context};
+use packmat_formats::chat::ChatTemplate;
+
+use crate::{Result, invalid};
+
+/// The steps that a template may take. Real ones need a few hundred, and a damaged one might never end.
+const FUEL: u64 = 10_000_000;
+
+/// The text of a conversation that has one turn of the user, up to where the model's answer begins.
+pub(crate) fn first_turn(template: &ChatTemplate, words: &str) -> Result<String> {
+    render(template, words).map_err(|error| invalid(format!("its chat template failed: {error}")))
+}
+
+fn render(template: &ChatTemplate, words: &str) -> Result<String, Error> {
+    let failure = |message: String| Error::new(ErrorKind::InvalidOperation, message);
+    let mut jinja = Environment::new();
+    jinja.set_syntax(SyntaxConfig::builder().trim_blocks(true).lstrip_blocks(true).build()?);
+    jinja.set_fuel(Some(FUEL));
+    jinja.set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
+    jinja.add_function("raise_exception", move |message: String| Err::<(), _>(failure(message)));
+    jinja.add_function("strftime_now", move |format: &str| {
+        jiff::fmt::strtime::format(format, &Zoned::now())
+            .map_err(|error| failure(error.to_string()))
+    });
+    for (name, text) in &template.special_tokens {
+        jinja.add_global(name.clone(), text);
+    }
+    let conversation = context! {
+        messages => vec![context! { role => "user", content => words }],
+        add_generation_prompt => true,
+        tools => (),
+        documents => (),
+    };
+    jinja.render_str(&without_generation_tags(&template.source), conversation)
+}
+
+/// Transformers has a block `generation`, which only marks the model's own turns for training. A block that is
+/// always entered takes its place.
+fn without_generation_tags(source: &str) -> String {
+    let mut source = source.to_owned();
+    for opening in ["{% ", "{%- ", "{%+ "] {
+        for (tag, neutral) in [("generation ", "if true "), ("endgeneration ", "endif ")] {
+            source = source.replace(&format!("{opening}{tag}"), &format!("{opening}{neutral}"));
+        }
+    }
+    source
+}

@@ -1,0 +1,129 @@
+//! The second moments of the inputs of one matrix, or of each expert of a stack.
+
+use std::ops::Range;
+
+use packmat_codecs::InputStatistics;
+use packmat_codecs::feedback::Task;
+use rayon::prelude::*;
+
+use crate::progress::report;
+use crate::{Entry, Error, ErrorKind, Progress, Target};
+
+/// The mean of `x·xᵀ` over some inputs, or its diagonal, in the right shape.
+#[derive(Clone, Copy)]
+pub(crate) struct Moments<'a> {
+    entry: &'a Entry,
+    cols: usize,
+    /// The experts of `entry` that these are about. One matrix counts as one expert.
+    first: usize,
+    count: usize,
+}
+
+impl<'a> Moments<'a> {
+    /// Those in `entry` of a `matrix`, which may be one `expert` of the stack that `entry` describes.
+    pub(super) fn new(
+        entry: &'a Entry,
+        matrix: &Entry,
+        expert: Option<usize>,
+    ) -> Result<Self, Error> {
+        let [_, cols] = matrix.shape.rows_and_cols();
+        let described = match entry.shape[..] {
+            [len] => len / cols,
+            [experts, _, _] => experts,
+            _ => 1,
+        };
+        let own_experts = matrix.shape.iter().rev().skip(2).product::<usize>();
+        let (first, count, all) = match expert {
+            _ if described == 1 => (0, 1, 1),
+            Some(expert) => (expert, 1, described.max(expert.saturating_add(1))),
+            None => (0, own_experts, own_experts),
+        };
+        match entry.shape.len() {
+            1 => entry.expect_shape([all.saturating_mul(cols)]),
+            3 => entry.expect_shape([all, cols, cols]),
+            _ => entry.expect_shape([cols, cols]),
+        }?;
+        Ok(Self { entry, cols, first, count })
+    }
+
+    /// Cuts the `len` values of the matrix into its experts, each with its own moments. It stays whole if
+    /// they share theirs, or if they are not multiples of `unit` values.
+    pub(crate) fn by_expert(
+        self,
+        len: usize,
+        unit: usize,
+    ) -> Result<Vec<(Range<usize>, Self)>, Error> {
+        let each = len / self.count;
+        if self.count == 1 || !each.is_multiple_of(unit) {
+            return Ok(vec![(0..len, self)]);
+        }
+        let of_expert = |expert: usize| {
+            let own = Self { first: self.first + expert, count: 1, ..self };
+            // An old importance matrix has zeros for an expert that met no token.
+            let is_blank = own.diagonal()?.iter().all(|&square| square == 0.0);
+            Ok((expert * each..(expert + 1) * each, if is_blank { self } else { own }))
+        };
+        (0..self.count).map(of_expert).collect()
+    }
+
+    /// Of several experts together, only the diagonal is used.
+    pub(crate) fn is_diagonal(self) -> bool {
+        self.entry.shape.len() == 1 || self.count > 1
+    }
+
+    /// For several experts, this is their mean.
+    pub(crate) fn diagonal(self) -> Result<Vec<f32>, Error> {
+        let cols = self.cols;
+        let [mut diagonal, mut own] = [0; 2].map(|_| vec![0.0; cols]);
+        for expert in self.first..self.first + self.count {
+            if self.entry.shape.len() == 1 {
+                self.entry.read_f32(expert * cols, &mut own)?;
+            } else {
+                for (col, term) in own.chunks_mut(1).enumerate() {
+                    self.entry.read_f32(expert * cols * cols + col * (cols + 1), term)?;
+                }
+            }
+            diagonal
+                .iter_mut()
+                .zip(&own)
+                .for_each(|(mean, term)| *mean += term / self.count as f32);
+        }
+        Ok(diagonal)
+    }
+
+    /// Whole rows from `first` on, of moments that are not only a diagonal.
+    pub(crate) fn read_rows(self, first: usize, out: &mut [f32]) -> Result<(), Error> {
+        self.entry.read_f32((self.first * self.cols + first) * self.cols, out)
+    }
+
+    /// In the form that the encoders of flat types take.
+    pub(crate) fn statistics(self, progress: &dyn Progress) -> Result<InputStatistics, Error> {
+        let statistics = if self.is_diagonal() {
+            InputStatistics::from_mean_squares(&self.diagonal()?).map_err(Error::from)
+        } else {
+            let mut all = Vec::new();
+            let len = self.cols * self.cols;
+            all.try_reserve_exact(len)
+                .map_err(|error| self.entry.locate(std::io::Error::from(error)))?;
+            all.resize(len, 0.0);
+            self.read_rows(0, &mut all)?;
+            let run = |tasks: Vec<Task<'_>>| run_stage(tasks, progress);
+            InputStatistics::from_second_moments_in_tasks(Target::default(), &all, self.cols, run)
+        };
+        statistics.map_err(|error| self.blame(error))
+    }
+
+    /// Not as a codec error of the matrix, which would send the user after the wrong file.
+    pub(crate) fn blame(self, error: Error) -> Error {
+        match error.kind() {
+            ErrorKind::Codec(cause) => self.entry.locate(Error::invalid(cause)),
+            _ => error,
+        }
+    }
+}
+
+/// Runs one stage of a factorisation on all threads.
+pub(crate) fn run_stage(tasks: Vec<Task<'_>>, progress: &dyn Progress) -> Result<(), Error> {
+    tasks.into_par_iter().for_each(Task::run);
+    report(progress, 0)
+}
