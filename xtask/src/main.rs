@@ -7,6 +7,7 @@ mod codecs;
 mod compatibility;
 mod demo;
 mod encoder_race;
+mod experts_race;
 mod fuzz;
 mod gguf_race;
 mod install;
@@ -71,6 +72,8 @@ enum Task {
     BenchPeers(peers::BenchPeers),
     /// Race ggml and ik_llama.cpp on the types of GGUF files
     BenchGguf(gguf_race::BenchGguf),
+    /// Race ggml and ik_llama.cpp on the experts of one layer
+    BenchExperts(experts_race::BenchExperts),
     /// Race llama.cpp and ik_llama.cpp with a whole model
     BenchModel(model_race::BenchModel),
     /// Race llama.cpp with the plug-in against itself alone, and against ik_llama.cpp
@@ -100,7 +103,10 @@ enum Task {
 /// elsewhere, neither command would run them.
 fn test_slow() -> anyhow::Result<()> {
     let models = model::download_all()?;
-    let run = |mut tests: Command| tests.env("PACKMAT_MODELS", &models).run();
+    let vocabularies = peers::llama_cpp_source()?.join("models");
+    let run = |mut tests: Command| {
+        tests.env("PACKMAT_MODELS", &models).env("PACKMAT_VOCABULARIES", &vocabularies).run()
+    };
     run(cargo("test --workspace --tests -- --ignored --skip smollm2"))?;
     run(release_cargo("test", "--test models -- --ignored"))
 }
@@ -127,6 +133,7 @@ fn main() -> anyhow::Result<()> {
         Task::BenchWasm => wasm::bench(),
         Task::BenchPeers(task) => task.run(),
         Task::BenchGguf(task) => task.run(),
+        Task::BenchExperts(task) => task.run(),
         Task::BenchModel(task) => task.run(),
         Task::BenchPlugin(task) => task.run(),
         Task::BenchEncoder(task) => task.run(),

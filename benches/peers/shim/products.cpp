@@ -93,12 +93,34 @@ static ggml_context *context_for(size_t tensors) {
   return ggml_init({tensors * ggml_tensor_overhead() + ggml_graph_overhead_custom(2 * tensors, false), nullptr, true});
 }
 
+struct Shape {
+  size_t matrices, rows, cols;
+};
+
 struct Weights {
   // The tensors live here, not in a context, of which ik_llama.cpp has too few for a whole race.
   std::vector<char> memory;
   ggml_backend_buffer_t buffer;
   std::vector<ggml_tensor *> copies;
 };
+
+// Copies of `encoded` for each shape in turn, or null if `repack` cannot be granted.
+static Weights *load(ggml_type type, bool repack, const std::vector<Shape> &shapes, const char *encoded) {
+  auto buffer_type = repack ? repacking_buffer() : ggml_backend_cpu_buffer_type();
+  if (!buffer_type) return nullptr;
+  auto *weights = new Weights{std::vector<char>(shapes.size() * ggml_tensor_overhead()), nullptr, {}};
+  ggml_context *context = ggml_init({weights->memory.size(), weights->memory.data(), true});
+  for (auto [matrices, rows, cols] : shapes) weights->copies.push_back(ggml_new_tensor_3d(context, type, cols, rows, matrices));
+  weights->buffer = ggml_backend_alloc_ctx_tensors_from_buft(context, buffer_type);
+  ggml_free(context);
+  if (repack && !weights->copies[0]->extra) {
+    ggml_backend_buffer_free(weights->buffer);
+    delete weights;
+    return nullptr;
+  }
+  for (auto *copy : weights->copies) ggml_backend_tensor_set(copy, encoded, 0, ggml_nbytes(copy));
+  return weights;
+}
 
 struct Graph {
   ggml_context *context;
@@ -107,6 +129,13 @@ struct Graph {
   ggml_cgraph *graph;
   ggml_tensor *output;
 };
+
+static Graph *new_graph(size_t tensors, int threads) {
+  auto *g = new Graph{context_for(tensors), nullptr, ggml_backend_cpu_init(), nullptr, nullptr};
+  ggml_backend_cpu_set_n_threads(g->backend, threads);
+  g->graph = ggml_new_graph_custom(g->context, tensors, false);
+  return g;
+}
 
 extern "C" {
 
@@ -140,26 +169,19 @@ void shim_free_weights(Weights *weights) {
 // `values` are replaced with what they decode to.
 Weights *shim_weights(const char *type_name, bool repack, float *values, size_t rows, size_t cols, size_t count) {
   ggml_type type = type_called(type_name);
-  auto buffer_type = repack ? repacking_buffer() : ggml_backend_cpu_buffer_type();
-  if (!buffer_type) return nullptr;
   std::vector<char> encoded(rows * ggml_row_size(type, cols));
   encode_for_speed(type, values, encoded.data(), rows, cols);
+  return load(type, repack, std::vector<Shape>(count, {1, rows, cols}), encoded.data());
+}
 
-  auto *weights = new Weights{std::vector<char>(count * ggml_tensor_overhead()), nullptr, {}};
-  ggml_context *context = ggml_init({weights->memory.size(), weights->memory.data(), true});
-  for (size_t i = 0; i < count; ++i) weights->copies.push_back(ggml_new_tensor_2d(context, type, cols, rows));
-  weights->buffer = ggml_backend_alloc_ctx_tensors_from_buft(context, buffer_type);
-  ggml_free(context);
-  if (repack && !weights->copies[0]->extra) return shim_free_weights(weights), nullptr;
-  for (auto *copy : weights->copies) ggml_backend_tensor_set(copy, encoded.data(), 0, encoded.size());
-  return weights;
+// A stack of experts, or null if this type cannot repack it.
+Weights *shim_stack(const char *type_name, bool repack, const char *encoded, size_t experts, size_t rows, size_t cols) {
+  return load(type_called(type_name), repack, {{experts, rows, cols}}, encoded);
 }
 
 // One graph with all the products, as a model has, over the first `distinct` copies in turn.
 Graph *shim_graph(Weights *weights, const float *x, size_t batch, size_t products, size_t distinct, int threads) {
-  auto *g = new Graph{context_for(2 * products + 2), nullptr, ggml_backend_cpu_init(), nullptr, nullptr};
-  ggml_backend_cpu_set_n_threads(g->backend, threads);
-  g->graph = ggml_new_graph_custom(g->context, 2 * products + 2, false);
+  Graph *g = new_graph(2 * products + 2, threads);
   ggml_tensor *input = ggml_new_tensor_2d(g->context, GGML_TYPE_F32, weights->copies[0]->ne[0], batch);
   g->output = ggml_new_tensor_2d(g->context, GGML_TYPE_F32, weights->copies[0]->ne[1], batch);
   g->buffer = ggml_backend_alloc_ctx_tensors(g->context, g->backend);
@@ -173,6 +195,30 @@ Graph *shim_graph(Weights *weights, const float *x, size_t batch, size_t product
     product->buffer = g->output->buffer;
     ggml_build_forward_expand(g->graph, product);
   }
+  return g;
+}
+
+// The gated network of a mixture of experts, as the library's own models have it. It runs once for each of
+// `rounds` sets of choices, which are [rounds, tokens, per_token].
+Graph *shim_mixture(Weights *const stacks[3], const float *x, const int32_t *choices, size_t rounds, size_t tokens, size_t per_token, int threads) {
+  ggml_tensor *gate = stacks[0]->copies[0], *up = stacks[1]->copies[0], *down = stacks[2]->copies[0];
+  Graph *g = new_graph(6 * rounds + 4, threads);
+  ggml_tensor *input = ggml_new_tensor_3d(g->context, GGML_TYPE_F32, gate->ne[0], 1, tokens);
+  std::vector<ggml_tensor *> chosen;
+  for (size_t round = 0; round < rounds; ++round) {
+    ggml_tensor *ids = chosen.emplace_back(ggml_new_tensor_2d(g->context, GGML_TYPE_I32, per_token, tokens));
+#ifdef IK
+    ggml_tensor *gated = ggml_moe_up_gate(g->context, up, gate, input, ids, GGML_UNARY_OP_SILU);
+#else
+    ggml_tensor *gated = ggml_swiglu_split(g->context, ggml_mul_mat_id(g->context, gate, input, ids), ggml_mul_mat_id(g->context, up, input, ids));
+#endif
+    g->output = ggml_mul_mat_id(g->context, down, gated, ids);
+    ggml_build_forward_expand(g->graph, g->output);
+  }
+  g->buffer = ggml_backend_alloc_ctx_tensors(g->context, g->backend);
+  ggml_backend_tensor_set(input, x, 0, ggml_nbytes(input));
+  for (size_t round = 0; round < rounds; ++round)
+    ggml_backend_tensor_set(chosen[round], choices + round * tokens * per_token, 0, ggml_nbytes(chosen[round]));
   return g;
 }
 

@@ -16,7 +16,7 @@ const TURNS: usize = 10;
 const TRIAL_TURNS: usize = 2;
 const HOPELESS: f64 = 0.85;
 /// OpenMP's threads spin for a while after their work.
-const REST: Duration = Duration::from_millis(30);
+pub const REST: Duration = Duration::from_millis(30);
 /// How far a peer's logits may lie from packmat's on the same file. Both round their activations.
 const MOST_RELATIVE_GAP: f32 = 0.2;
 
@@ -68,9 +68,9 @@ fn generation_speed(engine: &mut dyn Engine, tokens: &[u32]) -> f64 {
     GENERATED_TOKENS as f64 / start.elapsed().as_secs_f64()
 }
 
-fn relative_gap(logits: &[f32], expected: &[f32]) -> f32 {
-    let noise: f32 = logits.iter().zip(expected).map(|(a, b)| (a - b).powi(2)).sum();
-    (noise / expected.iter().map(|logit| logit.powi(2)).sum::<f32>()).sqrt()
+pub fn relative_gap(values: &[f32], expected: &[f32]) -> f32 {
+    let noise: f32 = values.iter().zip(expected).map(|(a, b)| (a - b).powi(2)).sum();
+    (noise / expected.iter().map(|value| value.powi(2)).sum::<f32>()).sqrt()
 }
 
 /// packmat runs all `files`, and the peers those that are GGUF files.

@@ -39,6 +39,23 @@ type NewGraph = unsafe extern "C" fn(
     distinct: usize,
     threads: i32,
 ) -> *mut c_void;
+type NewStack = unsafe extern "C" fn(
+    kind: *const c_char,
+    repack: bool,
+    encoded: *const u8,
+    experts: usize,
+    rows: usize,
+    cols: usize,
+) -> *mut c_void;
+type NewMixture = unsafe extern "C" fn(
+    stacks: &[*mut c_void; 3],
+    x: *const f32,
+    choices: *const u32,
+    rounds: usize,
+    tokens: usize,
+    per_token: usize,
+    threads: i32,
+) -> *mut c_void;
 type WithHandle = unsafe extern "C" fn(*mut c_void);
 type Finish = unsafe extern "C" fn(graph: *mut c_void, y: *mut f32);
 
@@ -131,6 +148,17 @@ impl Layout {
     pub fn repacked(name: &'static str) -> Self {
         Self { repacked: true, ..Self::stored(Fork::Llama, name) }
     }
+
+    /// All the ways in which the two libraries can hold a file's type.
+    pub fn all_of(name: &'static str) -> impl Iterator<Item = Self> {
+        // These are what ik_llama.cpp turns the type into as it loads a model, if it is asked to. For IQ1,
+        // such names are those of other formats.
+        let suffixes = ["_r4", "_r8"].into_iter().filter(|_| !name.starts_with("iq1"));
+        let interleaved = suffixes.map(move |suffix| &*format!("{name}{suffix}").leak());
+        let of_ik = interleaved.chain([name]).map(|name| Self::stored(Fork::Ik, name));
+        let of_llama = [Self::stored(Fork::Llama, name), Self::repacked(name)];
+        of_llama.into_iter().chain(of_ik).filter(|layout| layout.kind.exists())
+    }
 }
 
 impl fmt::Display for Layout {
@@ -139,7 +167,7 @@ impl fmt::Display for Layout {
     }
 }
 
-/// Copies of one matrix.
+/// Copies of one matrix, or a stack of experts.
 pub struct Weights {
     shim: Shim,
     handle: *mut c_void,
@@ -177,6 +205,23 @@ impl Weights {
         (!handle.is_null()).then(|| Self { shim, handle, shape, copies })
     }
 
+    /// There is none if the layout cannot hold the shape.
+    pub fn stack(
+        layout: Layout,
+        [experts, rows, cols]: [usize; 3],
+        encoded: &[u8],
+    ) -> Option<Self> {
+        assert_eq!(encoded.len(), experts * rows * layout.kind.row_bytes(cols));
+        let shim = layout.kind.fork.load();
+        let name = layout.kind.c_name();
+        // SAFETY: the size was just checked.
+        let handle = unsafe {
+            let new = shim.function::<NewStack>("shim_stack");
+            new(name.as_ptr(), layout.repacked, encoded.as_ptr(), experts, rows, cols)
+        };
+        (!handle.is_null()).then(|| Self { shim, handle, shape: [rows, cols], copies: experts })
+    }
+
     pub fn copies(&self) -> usize {
         self.copies
     }
@@ -194,15 +239,13 @@ impl Weights {
                 rayon::current_num_threads() as i32,
             )
         };
-        // SAFETY: that is its type.
-        let run = *unsafe { self.shim.function::<WithHandle>("shim_run") };
-        Graph { weights: self, handle, run, batch: round.batch }
+        Graph::new(self, handle, round.batch)
     }
 }
 
 impl Drop for Weights {
     fn drop(&mut self) {
-        // SAFETY: the pointer came from `shim_weights`, and nothing else frees it.
+        // SAFETY: the pointer came from the shim, and nothing else frees it.
         unsafe { self.shim.function::<WithHandle>("shim_free_weights")(self.handle) }
     }
 }
@@ -215,7 +258,40 @@ pub struct Graph<'a> {
     batch: usize,
 }
 
-impl Graph<'_> {
+impl<'a> Graph<'a> {
+    /// `weights` are those of its last product.
+    fn new(weights: &'a Weights, handle: *mut c_void, batch: usize) -> Self {
+        // SAFETY: that is its type.
+        let run = *unsafe { weights.shim.function::<WithHandle>("shim_run") };
+        Self { weights, handle, run, batch }
+    }
+
+    /// A gated network of experts. `choices` is `[rounds, tokens, per_token]`.
+    pub fn of_mixture(
+        stacks @ [gate, up, down]: &'a [Weights; 3],
+        x: &[f32],
+        choices: &[u32],
+        per_token: usize,
+    ) -> Self {
+        let [hidden, width] = gate.shape;
+        let tokens = x.len() / width;
+        assert!(up.shape == gate.shape && down.shape == [width, hidden]);
+        assert!(stacks.iter().all(|stack| choices.iter().all(|&id| (id as usize) < stack.copies)));
+        // SAFETY: the shapes and the choices were just checked, and the graph borrows the weights.
+        let handle = unsafe {
+            down.shim.function::<NewMixture>("shim_mixture")(
+                &stacks.each_ref().map(|stack| stack.handle),
+                x.as_ptr(),
+                choices.as_ptr(),
+                choices.len() / (tokens * per_token),
+                tokens,
+                per_token,
+                rayon::current_num_threads() as i32,
+            )
+        };
+        Self::new(down, handle, tokens * per_token)
+    }
+
     pub fn run(&self) {
         // SAFETY: only `finish` frees the graph, and that consumes it.
         unsafe { (self.run)(self.handle) }

@@ -4,6 +4,7 @@
 
 mod contenders;
 mod engines;
+mod experts;
 mod generation;
 mod ggml;
 mod ggml_contenders;
@@ -23,6 +24,7 @@ fn main() {
         ["blocks", name, rows, cols] => {
             same_blocks::race(name, [rows, cols].map(|side| side.parse().unwrap()))
         }
+        ["experts", name] => experts::race(same_blocks::type_called(name)),
         ["others"] => others::race(),
         ["quantize", model] => engines::quantize(model.as_ref()),
         ["models", ref files @ ..] => generation::race(files),

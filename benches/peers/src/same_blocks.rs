@@ -11,8 +11,12 @@ use crate::{contenders, ggml_contenders, products};
 /// The shim encodes only these, since the lattice types take long.
 const DISTINCT_ROWS: usize = 64;
 
+pub fn type_called(name: &str) -> Ggml {
+    *Ggml::ALL.iter().find(|codec| codec.name() == name).expect("a type of ggml")
+}
+
 pub fn race(name: &str, shape @ [rows, cols]: [usize; 2]) {
-    let codec = *Ggml::ALL.iter().find(|codec| codec.name() == name).expect("a type of ggml");
+    let codec = type_called(name);
     if !cols.is_multiple_of(codec.block_len()) {
         return;
     }
@@ -21,19 +25,8 @@ pub fn race(name: &str, shape @ [rows, cols]: [usize; 2]) {
     let entry = Entry::from_bytes("w", DType::Ggml(codec), shape, Bytes::new(encoded)).unwrap();
     let copies = mapped_copies_of(&entry, COLD_BYTES);
     let mut all = contenders::packmat_on(codec.into(), &copies, &[Precision::Int8]);
-    // These are what ik_llama.cpp turns the type into as it loads a model, if it is asked to. For IQ1,
-    // such names are those of other formats.
-    let suffixes = ["_r4", "_r8"].into_iter().filter(|_| !name.starts_with("iq1"));
-    let interleaved = suffixes.map(|suffix| &*format!("{name}{suffix}").leak());
-    let of_ik = interleaved.chain([codec.name()]).map(|name| Layout::stored(Fork::Ik, name));
-    let layouts = [Layout::stored(Fork::Llama, codec.name()), Layout::repacked(codec.name())];
-    all.extend(
-        layouts
-            .into_iter()
-            .chain(of_ik)
-            .filter(|layout| layout.kind.exists())
-            .filter_map(|layout| ggml_contenders::contender(layout, shape, &weights)),
-    );
+    let peer = |layout| ggml_contenders::contender(layout, shape, &weights);
+    all.extend(Layout::all_of(codec.name()).filter_map(peer));
     products::keep_checked_rows(&mut all, cols);
     for batch in [1, 4, 8, 256] {
         products::heat(&all, shape, batch, || ());
