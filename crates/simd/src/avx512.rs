@@ -5,7 +5,7 @@ use std::arch::x86_64::*;
 
 use bytemuck::cast;
 
-use crate::portable::look_up_each;
+use crate::portable::{bytes_by_shifts, look_up_each};
 use crate::primitives::{Simd, read, sealed::Sealed};
 use crate::shuffles::{DEAL, DROP_HIGH, REPEAT};
 use crate::{avx2, sse4};
@@ -133,6 +133,15 @@ impl<const VNNI: bool, const VBMI: bool> Simd for Avx512<VNNI, VBMI> {
             cast([_mm512_shuffle_ps::<0x88>(cast(a), cast(b)), _mm512_shuffle_ps::<0xDD>(cast(a), cast(b))]);
         shuffle_segments(a: I, indices: I) -> I = _mm512_shuffle_epi8(a, indices);
         repeat_byte(a: I, byte: usize) -> I = _mm512_shuffle_epi8(a, cast([REPEAT[byte]; 4]));
+        bytes_from_bits(a: I, starts: [i8; 4]) -> I = if const { VBMI } {
+            // The instruction counts the bits of two lanes as one.
+            let second_lane = _mm512_set1_epi64(0x2020_2020 << 32);
+            _mm512_multishift_epi64_epi8(_mm512_add_epi8(_mm512_set1_epi32(cast(starts)), second_lane), a)
+        } else {
+            bytes_by_shifts(Self(()), a, starts)
+        };
+        choose_bytes(selectors: I, bit: u8, choices: [I; 2]) -> I =
+            _mm512_mask_blend_epi8(_mm512_test_epi8_mask(selectors, _mm512_set1_epi8(1 << bit)), choices[0], choices[1]);
         transpose_segments(v: [I; 4]) -> [I; 4] = {
             let ab_low = _mm512_unpacklo_epi32(v[0], v[1]);
             let ab_high = _mm512_unpackhi_epi32(v[0], v[1]);

@@ -5,6 +5,8 @@
 
 use bytemuck::Pod;
 
+use crate::Simd;
+
 /// The bytes of a segment, on a target whose vectors are at least that long.
 pub(crate) const SEGMENT: usize = 16;
 
@@ -47,4 +49,17 @@ pub(crate) fn look_up_each<T: Pod + Into<u32>, V: Pod>(table: &[T], indices: V) 
         #[inline(always)]
         |index| table[lane::<T, V>(indices, index).into() as usize % table.len()],
     )
+}
+
+/// [`Simd::bytes_from_bits`], one byte of each lane at a time.
+#[inline(always)]
+pub(crate) fn bytes_by_shifts<S: Simd>(s: S, a: S::Int, starts: [i8; 4]) -> S::Int {
+    let mut bytes = s.splat_u32(0);
+    for byte in 0..4 {
+        let distance = 8 * byte as i8 - starts[byte];
+        let raised = s.shl_u32(a, distance.max(0).unsigned_abs());
+        let moved = s.shr_u32(raised, distance.min(0).unsigned_abs());
+        bytes = s.or(bytes, s.and(moved, s.splat_u32(0xFF << (8 * byte))));
+    }
+    bytes
 }

@@ -2,7 +2,7 @@
 
 use bytemuck::Pod;
 
-use crate::portable::{SEGMENT, from_lanes, lane, lanes, look_up_each, zip_lanes};
+use crate::portable::{SEGMENT, bytes_by_shifts, from_lanes, lane, lanes, look_up_each, zip_lanes};
 
 /// The largest [`Simd::LANES`] of any target, for sizing buffers.
 pub const MAX_LANES: usize = 16;
@@ -73,7 +73,8 @@ pub trait Simd: Copy + sealed::Sealed {
     /// Whether it serves only CPUs that are old or rare. Kernels then compile fewer sizes of tile for it.
     #[doc(hidden)]
     const IS_FALLBACK: bool = false;
-    /// Whether [`lookup128`](Self::lookup128) is a single instruction.
+    /// Whether [`lookup128`](Self::lookup128) and [`bytes_from_bits`](Self::bytes_from_bits) are single
+    /// instructions.
     #[doc(hidden)]
     const HAS_LOOKUP128: bool = false;
     /// Whether [`dot_i8`](Self::dot_i8) adds each two products in 16 bits first. That takes three
@@ -481,6 +482,27 @@ pub trait Simd: Copy + sealed::Sealed {
         )
     }
 
+    /// In byte `i` of each u32 lane, the 8 bits of that lane from bit `starts[i]` on. Bits that lie outside
+    /// the lane may be anything.
+    #[inline(always)]
+    #[doc(hidden)]
+    fn bytes_from_bits(self, a: Self::Int, starts: [i8; 4]) -> Self::Int {
+        bytes_by_shifts(self, a, starts)
+    }
+
+    /// Each byte of `choices[1]` where that of `selectors` has `bit` set, and otherwise that of `choices[0]`.
+    #[inline(always)]
+    #[doc(hidden)]
+    fn choose_bytes(self, selectors: Self::Int, bit: u8, choices: [Self::Int; 2]) -> Self::Int {
+        from_lanes(
+            #[inline(always)]
+            |index| {
+                let choice = lane::<u8, _>(selectors, index) >> bit & 1;
+                lane::<u8, _>(choices[usize::from(choice)], index)
+            },
+        )
+    }
+
     /// Transposes the u32 values of four vectors as a 4 × 4 matrix in each segment. It needs at
     /// least four lanes.
     #[inline(always)]
@@ -592,7 +614,8 @@ pub trait Simd: Copy + sealed::Sealed {
         look_up_each(table, indices)
     }
 
-    /// `table[i]` for each byte `i`, which must be below 64.
+    /// `table[i]` for each byte `i`, which must be below 64. With [`HAS_LOOKUP128`](Self::HAS_LOOKUP128)
+    /// it may be any, and is taken modulo 64.
     #[inline(always)]
     #[doc(hidden)]
     fn lookup64(self, table: &[u8; 64], indices: Self::Int) -> Self::Int {

@@ -53,6 +53,14 @@ impl Kernel for Integers {
             assert!(lanes::<f32>(s.swap_lanes(x, distance)).into_iter().eq(swapped));
         }
         lanewise(s.repeat_byte(a, 2), a, b, |a: [u8; 4], _| [a[2]; 4]);
+        let moved = s.and(s.bytes_from_bits(a, [-3, 13, 28, 2]), s.splat_u32(0xFF0F_FFF8));
+        lanewise(moved, a, b, |a: u32, _| {
+            u32::from_le_bytes([a << 3, a >> 13, a >> 28, a >> 2].map(|bits| bits as u8))
+        });
+        for bit in [0, 7] {
+            let chosen = s.choose_bytes(b, bit, [a, b]);
+            lanewise(chosen, a, b, |a: u8, b| if b >> bit & 1 == 1 { b } else { a });
+        }
         let small = s.and(a, s.splat_u8(127));
         lanewise(s.dot_i8_in_pairs(small, b, b), small, b, |a: i16, b| {
             b.wrapping_add((a >> 8) * (b >> 8) + i16::from(a as i8) * i16::from(b as i8))

@@ -24,7 +24,7 @@ mod unpack;
 use std::fmt;
 
 pub use e4m3::E4m3;
-pub use lattice::Codes;
+pub use lattice::{Codes, extras_for, has_codes};
 pub use layout::{BlockLayout, SPAN};
 pub use matrix::GgmlMatrix;
 pub use run::{Row, Run, record_len};

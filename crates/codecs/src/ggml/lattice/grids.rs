@@ -16,10 +16,27 @@ pub(in crate::ggml) struct Grid {
     /// The levels in each: 4 or 8.
     pub(super) entry_len: usize,
     pub(in crate::ggml) largest_level: u8,
+    pub(super) digits: Digits,
 }
 
-/// No entry then crosses a cache line.
-#[repr(align(8))]
+impl Grid {
+    /// The bits that a digit may have.
+    pub(super) const fn digit_mask(self) -> u8 {
+        if self.entry_len == 8 { 3 } else { 7 }
+    }
+}
+
+/// The same entries in 16 bits each. A *digit* takes 2 or 4 of those, and stands for one of a few numbers.
+#[derive(Clone, Copy)]
+pub(super) struct Digits {
+    /// The first byte of each entry, and the second.
+    pub(super) tables: [&'static [u8]; 2],
+    /// What each digit stands for.
+    pub(super) numbers: [u8; 8],
+}
+
+/// No load then crosses a cache line.
+#[repr(align(64))]
 struct Aligned<const N: usize>([u8; N]);
 
 const fn scaled<const N: usize>(mut numbers: [u8; N], factor: u8, addend: u8) -> Aligned<N> {
@@ -31,11 +48,36 @@ const fn scaled<const N: usize>(mut numbers: [u8; N], factor: u8, addend: u8) ->
     Aligned(numbers)
 }
 
+/// The tables and the numbers of [`Digits`], for `N` entries.
+const fn as_digits<const N: usize>(entries: &[u8]) -> ([Aligned<N>; 2], [u8; 8]) {
+    let half_len = entries.len() / N / 2;
+    let mut tables = [Aligned([0; N]), Aligned([0; N])];
+    let (mut numbers, mut known) = ([0; 8], 0);
+    let mut index = 0;
+    while index < entries.len() {
+        let mut digit = 0;
+        while digit < known && numbers[digit] != entries[index] {
+            digit += 1;
+        }
+        if digit == known {
+            numbers[digit] = entries[index];
+            known += 1;
+        }
+        let (half, place) = (index / half_len, index % half_len);
+        tables[half % 2].0[half / 2] |= (digit << (place * 8 / half_len)) as u8;
+        index += 1;
+    }
+    (tables, numbers)
+}
+
 macro_rules! grids {
     ($($name:ident = $file:literal, $count:literal of $len:literal, up to $largest:literal, $factor:expr, $addend:expr;)+) => {$(
         pub(in crate::ggml) const $name: Grid = {
-            static ENTRIES: Aligned<{ $count * $len }> = scaled(*include_bytes!($file), $factor, $addend);
-            Grid { entries: &ENTRIES.0, entry_len: $len, largest_level: $largest }
+            const NUMBERS: Aligned<{ $count * $len }> = scaled(*include_bytes!($file), $factor, $addend);
+            static ENTRIES: Aligned<{ $count * $len }> = NUMBERS;
+            const DIGITS: &([Aligned<$count>; 2], [u8; 8]) = &as_digits(&NUMBERS.0);
+            let digits = Digits { tables: [&DIGITS.0[0].0, &DIGITS.0[1].0], numbers: DIGITS.1 };
+            Grid { entries: &ENTRIES.0, entry_len: $len, largest_level: $largest, digits }
         };
     )+};
 }

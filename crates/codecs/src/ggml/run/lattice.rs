@@ -3,20 +3,17 @@
 use packmat_simd::Simd;
 
 use super::gather::{Gather, QUAD, Quads};
-use crate::ggml::lattice::{Codes, Part};
+use crate::ggml::lattice::{Part, Words};
 use crate::ggml::layout::Numbers;
 use crate::ggml::{BlockLayout, SPAN, Type};
 
 #[inline(always)]
-pub(super) fn codes<S: Simd, T: Type>(quads: Quads<'_, S, T>) -> Codes<S, T> {
-    Codes::read(
-        quads.s,
-        #[inline(always)]
-        |part, _, bit| {
-            let [even, odd] = &const { &sources(&T::LAYOUT) }[part as usize][bit / 32];
-            (quads.gather(even, odd), bit % 32)
-        },
-    )
+pub(super) fn words<S: Simd, T: Type>(quads: Quads<'_, S, T>) -> impl Words<S> {
+    #[inline(always)]
+    move |part: Part, _, bit: usize| {
+        let [even, odd] = &const { &sources(&T::LAYOUT) }[part as usize][bit / 32];
+        (quads.gather(even, odd), bit % 32)
+    }
 }
 
 /// For each part and each word of its units, what puts that in the lanes of an even quad and of an odd one.

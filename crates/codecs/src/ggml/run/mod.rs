@@ -26,7 +26,8 @@ use gather::{QUAD, Quads};
 use packmat_simd::{Simd, unroll};
 
 use super::conversions::biased_levels;
-use super::{Codes, SPAN, SPAN_WORDS, Type};
+use super::lattice::in_registers;
+use super::{Codes, SPAN, SPAN_WORDS, Type, has_codes};
 
 /// The values of a *record* on a target with so many lanes: the fewest whole runs that are whole blocks of
 /// every type.
@@ -71,32 +72,27 @@ impl<'a, S: Simd, T: Type> Row<'a, S, T> {
         }
     }
 
-    /// What a lattice type needs for a run. It is best read well before that.
+    /// What a type that [`has_codes`] needs for a run. It is best read well before that.
     #[inline(always)]
     pub fn codes(&self, index: usize) -> Codes<S, T> {
-        if const { !T::LAYOUT.is_lattice() } {
+        if const { !has_codes::<S, T>() } {
             return Codes::zeros(self.s);
         }
         self.with_quads(
             index,
             #[inline(always)]
-            |quads| lattice::codes(quads),
+            |quads| Codes::read(self.s, lattice::words(quads)),
         )
     }
 
     /// One of the runs of its records.
     #[inline(always)]
     pub fn run(&self, index: usize, codes: &Codes<S, T>) -> Run<S> {
-        let mut run = self.with_quads(
+        self.with_quads(
             index,
             #[inline(always)]
-            |quads| Run::read(quads),
-        );
-        if const { T::LAYOUT.is_lattice() } {
-            let [a, b, c, d, e, f, g, h] = codes.levels(self.s);
-            run.levels = [a, e, b, f, c, g, d, h];
-        }
-        run
+            |quads| Run::read(quads, codes),
+        )
     }
 
     /// `work` is compiled for each place that a run can have in a record.
@@ -114,12 +110,18 @@ impl<'a, S: Simd, T: Type> Row<'a, S, T> {
 }
 
 impl<S: Simd> Run<S> {
-    /// It leaves out the levels of a lattice.
     #[inline(always)]
-    fn read<T: Type>(quads: Quads<'_, S, T>) -> Self {
+    fn read<T: Type>(quads: Quads<'_, S, T>, codes: &Codes<S, T>) -> Self {
         let s = quads.s;
         let mut levels = [s.splat_u32(0); SPAN_WORDS];
-        if const { !T::LAYOUT.is_lattice() } {
+        if const { T::LAYOUT.is_lattice() } {
+            let [a, b, c, d, e, f, g, h] = if const { has_codes::<S, T>() } {
+                codes.levels(s)
+            } else {
+                in_registers::levels::<S, T>(s, lattice::words(quads))
+            };
+            levels = [a, e, b, f, c, g, d, h];
+        } else {
             unroll!(for vector in 0..SPAN_WORDS {
                 levels[vector] = biased_levels::<S, T>(s, numbers::read(quads, vector));
             });

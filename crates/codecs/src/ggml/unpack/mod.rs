@@ -22,7 +22,8 @@ use scales::ScaleReader;
 pub use span::{SPAN_VECTORS, SPAN_WORDS, Span, SpanParts, StoredSpan};
 
 use super::conversions::biased_levels;
-use super::lattice::Codes;
+use super::lattice::{Codes, Words, extras_for, has_codes, in_registers};
+use super::layout::BitList;
 use super::{Ggml, Type, WithType};
 use crate::Error;
 
@@ -31,14 +32,18 @@ const MOST_SPANS: usize = 8;
 /// Hands `each` the spans of one block in each lane, in order.
 #[inline(always)]
 pub fn unpack<S: Simd, T: Type>(s: S, blocks: Strided<'_, S>, mut each: impl FnMut(Span<S>)) {
-    if const { T::LAYOUT.is_lattice() } {
-        return unpack_lattice::<S, T>(s, blocks, each);
+    if const { has_codes::<S, T>() } {
+        return unpack_by_codes::<S, T>(s, blocks, each);
     }
     let mut numbers = NumberReader::<S, T>::new(s, blocks);
     let scales = ScaleReader::<S, T>::new(s, blocks);
     unroll!(for span in 0..MOST_SPANS {
         if span < const { T::LAYOUT.spans() } {
-            let mut levels = numbers.read(span);
+            let mut levels = if const { T::LAYOUT.is_lattice() } {
+                in_registers::levels::<S, T>(s, lattice_words(blocks, span))
+            } else {
+                numbers.read(span)
+            };
             for level in &mut levels {
                 *level = biased_levels::<S, T>(s, *level);
             }
@@ -50,25 +55,24 @@ pub fn unpack<S: Simd, T: Type>(s: S, blocks: Strided<'_, S>, mut each: impl FnM
 
 /// The loop is not unrolled, since looking up the entries takes many instructions.
 #[inline(always)]
-fn unpack_lattice<S: Simd, T: Type>(s: S, blocks: Strided<'_, S>, mut each: impl FnMut(Span<S>)) {
+fn unpack_by_codes<S: Simd, T: Type>(s: S, blocks: Strided<'_, S>, mut each: impl FnMut(Span<S>)) {
     let scales = ScaleReader::<S, T>::new(s, blocks);
     let read = {
         #[inline(always)]
-        |span: usize| {
-            let codes = Codes::<S, T>::read(
-                s,
-                #[inline(always)]
-                |_, list, bit| {
-                    let bit = 8 * span * list.unit_bytes + bit;
-                    (blocks.words(list.start + bit / 128 * 16)[bit / 32 % 4], bit % 32)
-                },
-            );
-            (codes, scales.of_span(span).0)
-        }
+        |span: usize| (Codes::<S, T>::read(s, lattice_words(blocks, span)), scales.of_span(span).0)
     };
     for (codes, scales) in &[read(0), read(1), read(2), read(3), read(4), read(5), read(6), read(7)]
     {
         each(Span { levels: codes.levels(s), scales: *scales, offsets: [s.splat(0.0); 2] });
+    }
+}
+
+#[inline(always)]
+fn lattice_words<S: Simd>(blocks: Strided<'_, S>, span: usize) -> impl Words<S> {
+    #[inline(always)]
+    move |_, list: BitList, bit: usize| {
+        let bit = 8 * span * list.unit_bytes + bit;
+        (blocks.words(list.start + bit / 128 * 16)[bit / 32 % 4], bit % 32)
     }
 }
 
@@ -108,7 +112,7 @@ impl WithType for (Target, Unpacking<'_>) {
 
 impl<T: Type> KernelFor<T> for Unpacking<'_> {
     type Output = ();
-    const EXTRAS: Extras = Extras::NOTHING;
+    const EXTRAS: Extras = extras_for::<T>();
 
     #[inline(always)]
     fn run_for<S: Simd>(self, s: S) {

@@ -53,7 +53,7 @@ pub(crate) struct Form {
     /// What the sums must make up for. Types with offsets have none, and need the inputs' sums instead.
     bias: Option<u8>,
     /// These decide the order of the terms' bytes in a GEMV.
-    may_go_across_rows: bool,
+    registers_to_go_across: Option<usize>,
     is_lattice: bool,
 }
 
@@ -64,7 +64,7 @@ impl Family for GgmlMatrix<'_> {
             group_len: layout.group_len,
             fills_bytes: layout.fills_bytes(),
             bias: (!layout.has_offsets()).then(|| layout.bias(0)),
-            may_go_across_rows: gemv::may_go_across_rows(self.codec()),
+            registers_to_go_across: gemv::registers_to_go_across(self.codec()),
             is_lattice: layout.is_lattice(),
         })
     }
@@ -74,9 +74,10 @@ impl Family for GgmlMatrix<'_> {
     }
 
     fn plan(&self, Request { target, precision, batch }: Request) -> Plan {
-        let (route, row_multiple) = match gemv::choose(self, target, batch * precision.planes()) {
-            Some(lanes) => (Route::Gemv, gemv::row_multiple(lanes, target)),
-            None => (Route::Gemm, gemm::VECTORS * target.lanes()),
+        let (route, row_multiple) = if gemv::is_faster(self, target, batch * precision.planes()) {
+            (Route::Gemv, gemv::ROWS)
+        } else {
+            (Route::Gemm, gemm::VECTORS * target.lanes())
         };
         Plan {
             target,
@@ -97,7 +98,10 @@ impl Family for GgmlMatrix<'_> {
 
     fn pack(&self, plan: &Plan, x: Rows<'_>, panel: &mut InputPanel) -> Result<(), Unsuited> {
         let slots = plan.batch * plan.precision.planes();
-        let lanes = gemv::choose(self, plan.target, slots).unwrap_or(Lanes::Rows);
+        let lanes = |outliers| match plan.route {
+            Route::Gemv => gemv::lanes(self, plan.target, slots, outliers),
+            Route::Gemm => Lanes::Rows,
+        };
         panel.ggml.pack(plan.target, self.layout(), lanes, plan.precision, x);
         Ok(())
     }

@@ -8,7 +8,7 @@ use packmat_simd::{Extras, Kernel, MAX_LANES, ROUNDER, Simd, Strided};
 
 use super::columns::Columns;
 use super::scheme::{Scheme, add_products};
-use super::term::{Outlier, RUN_TERM_VECTORS, RunTerm, SLOTS, Term};
+use super::term::{Outlier, RUN_TERM_VECTORS, RunTerm, Term};
 use crate::Rows;
 use crate::families::bytes::{LARGEST_BYTE, PAIR_FACTOR};
 use crate::families::outliers::copy_ordinary;
@@ -48,7 +48,6 @@ impl Kernel for Round<'_> {
         let scheme = Scheme::of(self.layout);
         let bias = self.layout.bias(S::BYTE_BIAS);
         let spans = self.columns.padded_len() / SPAN;
-        let slots = self.gains.len() * self.planes;
         let mut outliers = self.outliers.iter().peekable();
         for (input, x) in self.x.iter().enumerate() {
             copy_ordinary(s, x, 0, self.gains[input], &[], self.values);
@@ -72,9 +71,8 @@ impl Kernel for Round<'_> {
                             store(s, &term, &self.bounds[first..spans], &mut terms[slot..]);
                         }
                         Room::RunTerms(room) => {
-                            let run = first / S::LANES;
-                            run_terms::<S>(room)[run * slots + slot] =
-                                of_run(s, self.layout, &term, run);
+                            let place = self.bounds[first / S::LANES] + slot;
+                            run_terms::<S>(room)[place] = of_run(s, self.layout, &term);
                         }
                     }
                 }
@@ -99,18 +97,14 @@ impl Round<'_> {
             term[word] = s.load_int(&in_lanes);
             term[Term::ONLY_WORD] = s.splat_u32(word as u32);
             complete(s, scheme, bias, s.splat(value), input * self.planes, &mut term);
+            let place = (column / self.columns.per_term + 1) * slots + earlier;
             match &mut self.room {
                 Room::Terms(terms) => {
-                    let place = (column / SPAN + 1) * slots + earlier;
                     for (word, vector) in terms[place].0.iter_mut().zip(term) {
                         *word = bytemuck::cast_slice(&[vector])[0];
                     }
                 }
-                Room::RunTerms(room) => {
-                    let place = self.columns.term_count() * slots + earlier;
-                    run_terms::<S>(room)[place] =
-                        of_run(s, self.layout, &term, column / self.columns.per_term);
-                }
+                Room::RunTerms(room) => run_terms::<S>(room)[place] = of_run(s, self.layout, &term),
             }
         }
     }
@@ -211,7 +205,6 @@ fn of_run<S: Simd>(
     s: S,
     layout: &BlockLayout,
     term: &TermVectors<S>,
-    run: usize,
 ) -> [S::Int; RUN_TERM_VECTORS] {
     let mut vectors = [s.splat_u32(0); RUN_TERM_VECTORS];
     for (half, &words) in term[..SPAN_WORDS].as_chunks().0.iter().enumerate() {
@@ -221,7 +214,7 @@ fn of_run<S: Simd>(
         }
     }
     vectors[RunTerm::<S>::STEPS] = term[Term::STEP];
-    vectors[RunTerm::<S>::PLACE] = s.or(term[Term::SLOT], s.splat_u32((run * SLOTS) as u32));
+    vectors[RunTerm::<S>::SLOT] = term[Term::SLOT];
     for group in 0..2 {
         let from = if layout.has_offsets() { Term::SUMS } else { Term::STARTS };
         vectors[RunTerm::<S>::STARTS_OR_SUMS + group] = term[from + group];

@@ -82,8 +82,7 @@ impl<S: Simd> RunTerm<'_, S> {
     /// Where its parts are. The bytes come first.
     pub(super) const STEPS: usize = SPAN_WORDS;
     pub(super) const STARTS_OR_SUMS: usize = Self::STEPS + 1;
-    /// Each lane holds `run * SLOTS + slot`.
-    pub(super) const PLACE: usize = Self::STARTS_OR_SUMS + 2;
+    pub(super) const SLOT: usize = Self::STARTS_OR_SUMS + 2;
 
     #[inline(always)]
     pub(super) fn bytes(self, vector: usize) -> S::Int {
@@ -103,17 +102,7 @@ impl<S: Simd> RunTerm<'_, S> {
 
     #[inline(always)]
     pub(super) fn slot(self) -> usize {
-        self.place() % SLOTS
-    }
-
-    #[inline(always)]
-    pub(super) fn run(self) -> usize {
-        self.place() / SLOTS
-    }
-
-    #[inline(always)]
-    fn place(self) -> usize {
-        bytemuck::cast_slice::<_, u32>(&self.0[Self::PLACE..])[0] as usize
+        bytemuck::cast_slice::<_, u32>(&self.0[Self::SLOT..])[0] as usize % SLOTS
     }
 }
 

@@ -4,7 +4,7 @@
 //! has a term for every span, and a *slot* for its total. An outlier is left out of the planes. It
 //! gets a term whose only byte is a 1 and whose step is its value, so it is exact in any precision.
 //!
-//! For the GEMV along rows, a term covers a whole run of spans, and those of the outliers come last.
+//! For the GEMV along rows, a term covers a whole run of spans.
 
 use std::ops::Range;
 
@@ -13,7 +13,7 @@ use packmat_simd::{MAX_LANES, Simd, Target};
 
 use super::columns::Columns;
 use super::rounding::{Room, Round};
-use super::term::{Lanes, Outlier, RUN_TERM_VECTORS, Term};
+use super::term::{Lanes, Outlier, RUN_TERM_VECTORS, RunTerm, Term};
 use crate::families::outliers::{Outliers, Tolerance};
 use crate::scratch::{Words, first_items};
 use crate::{Precision, Rows};
@@ -44,18 +44,20 @@ pub(in crate::families) struct Terms {
 }
 
 impl Terms {
+    /// `lanes` is told the number of outliers.
     pub(super) fn pack(
         &mut self,
         target: Target,
         layout: &BlockLayout,
-        lanes: Lanes,
+        lanes: impl FnOnce(usize) -> Lanes,
         precision: Precision,
         x: Rows<'_>,
     ) {
-        let columns = Columns::new(x.width(), lanes, target);
-        self.lanes = lanes;
         self.planes = precision.planes();
         self.find_outliers(target, x);
+        let lanes = lanes(self.outliers.len());
+        self.lanes = lanes;
+        let columns = Columns::new(x.width(), lanes, target);
 
         self.bounds.clear();
         self.bounds.resize(columns.term_count() + 1, self.slots());
@@ -135,10 +137,26 @@ impl Terms {
         )
     }
 
-    /// The vectors of each [`RunTerm`](super::term::RunTerm). Those of all outliers come last.
+    /// For each run, the vectors of each of its [`RunTerm`]s.
     #[inline(always)]
-    pub(super) fn of_runs<S: Simd>(&self) -> &[[S::Int; RUN_TERM_VECTORS]] {
-        bytemuck::cast_slice(self.run_terms.get()).as_chunks().0
+    pub(super) fn of_runs<S: Simd>(
+        &self,
+    ) -> impl ExactSizeIterator<Item = &[[S::Int; RUN_TERM_VECTORS]]> {
+        let (terms, _) = bytemuck::cast_slice(self.run_terms.get()).as_chunks();
+        self.bounds.array_windows().map(
+            #[inline(always)]
+            |&[start, end]| &terms[start..end],
+        )
+    }
+
+    /// For each run, the term of the first slot.
+    #[inline(always)]
+    pub(super) fn first_of_runs<S: Simd>(&self) -> impl Iterator<Item = RunTerm<'_, S>> {
+        let (terms, _) = bytemuck::cast_slice(self.run_terms.get()).as_chunks();
+        self.bounds[..self.bounds.len() - 1].iter().map(
+            #[inline(always)]
+            |&start| RunTerm(&terms[start]),
+        )
     }
 
     #[inline(always)]

@@ -6,7 +6,7 @@ use std::marker::PhantomData;
 use packmat_codecs::ggml::{Type, WithType, unpack};
 use packmat_simd::{Extras, KernelFor, Simd, Strided};
 
-use super::choice::{goes_across_rows, may_go_across_rows};
+use super::choice::{goes_across_rows, registers_to_go_across};
 use super::{Gemv, LEAD_BYTES};
 use crate::families::ggml::microkernel::Microkernel;
 use crate::families::ggml::padding::PaddedRows;
@@ -30,7 +30,7 @@ impl WithType for AcrossRows<'_, '_> {
     type Output = ();
 
     fn call<T: Type>(self) {
-        if const { may_go_across_rows(T::GGML) } {
+        if const { registers_to_go_across(T::GGML).is_some() } {
             self.0.target.run_for::<T, _>(self);
         }
     }

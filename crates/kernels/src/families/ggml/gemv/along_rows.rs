@@ -7,25 +7,29 @@
 //! ```text
 //! for a few rows at a time:
 //!     with one slot:  for each row, and each run:  add the run's products to a register
-//!     with more:      for each run, and each row:  unpack it once, and add to each slot's total
-//!                     (a lattice type always goes this way, with the codes of all rows read first)
-//!     the same for the run of each outlier
+//!     for each run that has further terms, and each row:
+//!         unpack it once, and add to the total of each term's slot
 //!     add up the lanes of each total
 //! ```
 
-use packmat_codecs::ggml::{Codes, Row, Run, Type, WithType};
+use packmat_codecs::ggml::{Codes, Row, Run, Type, WithType, extras_for, has_codes};
 use packmat_simd::{Extras, KernelFor, Simd, unroll};
 
 use super::choice::goes_along_rows;
-use super::{Gemv, LEAD_BYTES};
+use super::{Gemv, LEAD_BYTES, ROWS};
 use crate::families::ggml::padding::PaddedRows;
 use crate::families::ggml::prefetch::NextRows;
 use crate::families::ggml::scheme::{Scheme, add_halves, add_products};
-use crate::families::ggml::term::{RUN_TERM_VECTORS, RunTerm, SLOTS};
+use crate::families::ggml::term::{RunTerm, SLOTS};
+use crate::families::ggml::terms::Terms;
 use crate::families::ggml::totals::join_planes;
 
-/// The rows that meet a run's terms while those are in the first-level cache.
-pub(super) const ROWS: usize = 16;
+/// Whether nearly every run has only one term. It then pays to go row by row, which unpacks those with
+/// outliers twice.
+#[inline(always)]
+pub(super) fn has_few_terms(slots: usize, outliers: usize, runs: usize) -> bool {
+    slots == 1 && 4 * outliers <= runs
+}
 
 pub(super) struct AlongRows<'a, 't>(pub(super) Gemv<'a, 't>);
 
@@ -39,11 +43,11 @@ impl WithType for AlongRows<'_, '_> {
 
 impl<T: Type> KernelFor<T> for AlongRows<'_, '_> {
     type Output = ();
-    const EXTRAS: Extras = Extras::DOT_PRODUCTS;
+    const EXTRAS: Extras = Extras::DOT_PRODUCTS.and(extras_for::<T>());
 
     #[inline(always)]
     fn run_for<S: Simd>(self, s: S) {
-        if const { goes_along_rows(T::GGML, S::LANES, S::REGISTERS) } {
+        if const { goes_along_rows(S::LANES) } {
             self.multiply::<S, T>(s);
         }
     }
@@ -55,8 +59,8 @@ impl AlongRows<'_, '_> {
         let Gemv { matrix, weights: PaddedRows { rows, bytes, stride }, terms, tile, .. } = self.0;
         let row_bytes = matrix.row_bytes();
         let slots = terms.slots();
-        let run_terms = terms.of_runs::<S>();
-        let (of_planes, of_outliers) = run_terms.split_at(run_terms.len() - terms.outlier_count());
+        let goes_row_by_row = const { !has_codes::<S, T>() }
+            && has_few_terms(slots, terms.outlier_count(), terms.of_runs::<S>().len());
         let scale = matrix.scale() / Run::<S>::gain::<T>();
         let mut codes = [Codes::zeros(s); ROWS];
         let mut totals = [[s.splat(0.0); ROWS]; SLOTS];
@@ -66,21 +70,19 @@ impl AlongRows<'_, '_> {
                 |row| Row::<S, T>::new(s, &row[..row_bytes]),
             );
             let mut next_rows = NextRows::new(s, bytes, LEAD_BYTES, Row::<S, T>::RUN_BYTES);
-            let mut rest = run_terms;
-            if const { !T::LAYOUT.is_lattice() } && slots == 1 {
+            if goes_row_by_row {
                 for (row, total) in rows.clone().zip(&mut totals[0]) {
-                    *total = multiply_one_slot(s, &row, of_planes, &mut next_rows);
+                    *total = multiply_one_slot(s, &row, terms, &mut next_rows);
                 }
-                rest = of_outliers;
             } else {
                 totals[..slots].fill([s.splat(0.0); ROWS]);
             }
-            while let Some(first) = rest.first().map(RunTerm::<S>) {
-                let is_outlier = rest.len() <= of_outliers.len();
-                let terms;
-                (terms, rest) = rest.split_at(if is_outlier { 1 } else { slots });
-                let (index, totals) = (first.run(), &mut totals[first.slot()..][..terms.len()]);
-                if const { T::LAYOUT.is_lattice() } {
+            for (index, terms) in terms.of_runs::<S>().enumerate() {
+                let terms = &terms[usize::from(goes_row_by_row)..];
+                if terms.is_empty() {
+                    continue;
+                }
+                if const { has_codes::<S, T>() } {
                     for (codes, row) in codes.iter_mut().zip(rows.clone()) {
                         *codes = row.codes(index);
                     }
@@ -88,8 +90,9 @@ impl AlongRows<'_, '_> {
                 for (at, row) in (0..ROWS).zip(rows.clone()) {
                     next_rows.fetch_fixed_share();
                     let run = row.run(index, &codes[at]);
-                    for (term, totals) in terms.iter().map(RunTerm).zip(&mut *totals) {
-                        totals[at] = multiply_run::<S, T>(s, &run, term, totals[at]);
+                    for term in terms.iter().map(RunTerm) {
+                        let total = &mut totals[term.slot()][at];
+                        *total = multiply_run::<S, T>(s, &run, term, *total);
                     }
                 }
             }
@@ -110,11 +113,11 @@ impl AlongRows<'_, '_> {
 fn multiply_one_slot<S: Simd, T: Type>(
     s: S,
     row: &Row<'_, S, T>,
-    terms: &[[S::Int; RUN_TERM_VECTORS]],
+    terms: &Terms,
     next_rows: &mut NextRows<'_, S>,
 ) -> S::F32 {
     let mut total = s.splat(0.0);
-    for (index, term) in terms.iter().map(RunTerm).enumerate() {
+    for (index, term) in terms.first_of_runs::<S>().enumerate() {
         next_rows.fetch_fixed_share();
         total = multiply_run::<S, T>(s, &row.run(index, &Codes::zeros(s)), term, total);
     }

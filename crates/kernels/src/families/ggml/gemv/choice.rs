@@ -2,54 +2,74 @@
 
 use packmat_codecs::Ggml;
 use packmat_codecs::ggml::{GgmlMatrix, SPAN, record_len};
-use packmat_simd::{MAX_LANES, Target};
+use packmat_simd::Target;
 
-use super::across_rows;
+use super::{across_rows, along_rows};
 use crate::families::ggml::term::Lanes;
 use crate::families::planes::has_room_for_gemv;
 
 /// So many hold the transposed blocks of every type.
 const MANY_REGISTERS: usize = 32;
 
-/// Whether a type has the GEMV across rows. For longer blocks it takes long to compile, so only the types
-/// that most files have get it.
-pub(super) const fn goes_across_rows(codec: Ggml, lanes: usize, registers: usize) -> bool {
+/// The registers that a type's GEMV across rows needs, if it has one. For longer blocks that takes long to
+/// compile, so only the types that most files have get it.
+pub(in crate::families::ggml) const fn registers_to_go_across(codec: Ggml) -> Option<usize> {
     use Ggml::*;
-    let is_common = matches!(codec, Q4_K | Q5_K | Q6_K | IQ4_XS);
-    let fits = codec.block_len() == SPAN || is_common && registers >= MANY_REGISTERS;
-    fits && has_room_for_gemv(lanes, registers)
+    match codec {
+        Q2_K | Q3_K | Q4_K | Q5_K | Q6_K | IQ4_XS => Some(MANY_REGISTERS),
+        _ if codec.block_len() == SPAN => Some(0),
+        _ => None,
+    }
 }
 
-/// Whether it has that on any target.
-pub(in crate::families::ggml) const fn may_go_across_rows(codec: Ggml) -> bool {
-    goes_across_rows(codec, MAX_LANES, MANY_REGISTERS)
+/// Whether a type has the GEMV across rows on a target.
+pub(super) const fn goes_across_rows(codec: Ggml, lanes: usize, registers: usize) -> bool {
+    matches!(registers_to_go_across(codec), Some(needed) if registers >= needed)
+        && has_room_for_gemv(lanes, registers)
 }
 
-/// Whether a type has the GEMV along rows, which needs vectors of at least one segment.
-pub(super) const fn goes_along_rows(codec: Ggml, lanes: usize, registers: usize) -> bool {
-    lanes >= 4 && !(registers >= MANY_REGISTERS && goes_across_rows(codec, lanes, registers))
+/// Whether a target has the GEMV along rows, which needs vectors of at least one segment.
+pub(super) const fn goes_along_rows(lanes: usize) -> bool {
+    lanes >= 4
 }
 
-/// What the lanes hold in the fastest GEMV. There is none if the GEMM is faster.
-pub(in crate::families::ggml) fn choose(
+/// Whether a GEMV is faster than the GEMM.
+pub(in crate::families::ggml) fn is_faster(
     matrix: &GgmlMatrix<'_>,
     target: Target,
     slots: usize,
-) -> Option<Lanes> {
-    let (codec, lanes, registers) = (matrix.codec(), target.lanes(), target.registers());
-    let can_go_along =
-        goes_along_rows(codec, lanes, registers) && matrix.shape()[1] >= record_len(lanes);
-    if goes_across_rows(codec, lanes, registers) && !(can_go_along && slots == 1) {
+) -> bool {
+    let (codec, lanes) = (matrix.codec(), target.lanes());
+    let most_slots = if goes_across_rows(codec, lanes, target.registers()) {
         // AVX2 cannot broadcast a word as it multiplies, so a GEMM pays sooner.
-        let most_slots =
-            if lanes == 8 && target.pairs_bytes() { 4 } else { across_rows::MOST_SLOTS };
-        return (slots <= most_slots).then_some(Lanes::Rows);
-    }
-    // The GEMM gains with each slot, and loses with the bytes that it must transpose.
-    let most_slots = match codec {
-        Ggml::NVFP4 => 1,
-        _ if matrix.layout().is_lattice() => 12,
-        _ => 1 + codec.bits_per_value() as usize,
+        if lanes == 8 && target.pairs_bytes() { 4 } else { across_rows::MOST_SLOTS }
+    } else if !goes_along_rows(lanes) || matrix.shape()[1] < record_len(lanes) {
+        0
+    } else {
+        // The GEMM gains with each slot, and loses with what it takes to unpack the type.
+        match (matrix.layout().is_lattice(), lanes) {
+            (true, 16) => 2,
+            (true, _) => 12,
+            (false, _) if lanes == 16 || codec == Ggml::NVFP4 => 1,
+            (false, _) => 1 + codec.bits_per_value() as usize,
+        }
     };
-    (can_go_along && slots <= most_slots).then_some(Lanes::Spans)
+    slots <= most_slots
+}
+
+/// What the lanes hold in the faster GEMV. The one along rows unpacks a run sooner, but pays more for each
+/// further term, and for a row that does not fill its last record.
+pub(in crate::families::ggml) fn lanes(
+    matrix: &GgmlMatrix<'_>,
+    target: Target,
+    slots: usize,
+    outliers: usize,
+) -> Lanes {
+    let ([_, cols], lanes) = (matrix.shape(), target.lanes());
+    let suits_rows = goes_along_rows(lanes)
+        && cols >= record_len(lanes)
+        && cols.next_multiple_of(record_len(lanes)) <= cols + cols / 8
+        && along_rows::has_few_terms(slots, outliers, cols / (lanes * SPAN));
+    let can_go_across = goes_across_rows(matrix.codec(), lanes, target.registers());
+    if can_go_across && !suits_rows { Lanes::Rows } else { Lanes::Spans }
 }

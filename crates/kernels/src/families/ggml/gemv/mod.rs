@@ -8,7 +8,7 @@ use std::ops::Range;
 
 use across_rows::AcrossRows;
 use along_rows::AlongRows;
-pub(super) use choice::{choose, may_go_across_rows};
+pub(super) use choice::{is_faster, lanes, registers_to_go_across};
 use packmat_codecs::ggml::GgmlMatrix;
 use packmat_simd::Target;
 
@@ -21,13 +21,9 @@ use crate::families::{Epilogue, Plan, Tile};
 /// The rows at hand are all needed at once, and the last of them would otherwise have only just been asked for.
 const LEAD_BYTES: usize = 8192;
 
-/// The rows that a GEMV takes at a time.
-pub(super) fn row_multiple(lanes: Lanes, target: Target) -> usize {
-    match lanes {
-        Lanes::Rows => target.lanes(),
-        Lanes::Spans => along_rows::ROWS,
-    }
-}
+/// The rows that a GEMV takes at a time. They are whole vectors, and meet a run's terms while those are in the
+/// first-level cache.
+pub(super) const ROWS: usize = 16;
 
 pub(super) fn multiply(
     matrix: &GgmlMatrix<'_>,
