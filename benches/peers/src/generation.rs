@@ -91,7 +91,9 @@ pub fn race(files: &[&str]) {
                 if gap.is_nan() || gap > MOST_RELATIVE_GAP {
                     // Its logits for Granite-MoE are wrong in every setup, though it does all the work.
                     assert!(fork == Fork::Ik, "llama.cpp with {setup:?} is off by {gap}");
-                    eprintln!("ik_llama.cpp with {setup:?} is off by {gap}, and races all the same");
+                    eprintln!(
+                        "ik_llama.cpp with {setup:?} is off by {gap}, and races all the same"
+                    );
                 }
                 contenders.push(Contender {
                     file,

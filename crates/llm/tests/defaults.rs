@@ -1,6 +1,5 @@
 //! Unusual models and mistaken commands give the right result or an error, without any flag.
 
-#[allow(dead_code, reason = "each test program uses a part of it")]
 mod common;
 
 use std::path::Path;

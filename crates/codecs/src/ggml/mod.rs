@@ -27,7 +27,7 @@ pub use e4m3::E4m3;
 pub use lattice::{Codes, extras_for, has_codes};
 pub use layout::{BlockLayout, SPAN};
 pub use matrix::GgmlMatrix;
-pub use run::{Row, Run, record_len};
+pub use run::{Row, Run, place_in_run, record_len};
 pub use types::{Ggml, Type, WithType};
 pub use unpack::{SPAN_VECTORS, SPAN_WORDS, Span, SpanParts, StoredSpan, Unpack, unpack};
 

@@ -22,17 +22,27 @@ mod scales;
 
 use std::marker::PhantomData;
 
-use gather::{QUAD, Quads};
+use gather::{QUAD, Quads, SEGMENT};
 use packmat_simd::{Simd, unroll};
 
 use super::conversions::biased_levels;
 use super::lattice::in_registers;
-use super::{Codes, SPAN, SPAN_WORDS, Type, has_codes};
+use super::{BlockLayout, Codes, SPAN, SPAN_WORDS, Type, has_codes};
 
 /// The values of a *record* on a target with so many lanes: the fewest whole runs that are whole blocks of
 /// every type.
 pub const fn record_len(lanes: usize) -> usize {
     if lanes * SPAN > 2 * QUAD { lanes * SPAN } else { 2 * QUAD }
+}
+
+/// Where a [`Run`] has the level of one of its values: in which vector, and in which byte of a segment.
+pub const fn place_in_run(layout: &BlockLayout, value: usize) -> (usize, usize) {
+    let (span, half, in_half) = (value % QUAD / SPAN, value % SPAN / SEGMENT, value % SEGMENT);
+    if layout.is_lattice() {
+        (in_half / 4 * 2 + half, 4 * span + in_half % 4)
+    } else {
+        (2 * span + half, in_half)
+    }
 }
 
 /// A run of one row, unpacked. It needs a target with four lanes or more.

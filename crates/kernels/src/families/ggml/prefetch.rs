@@ -26,6 +26,19 @@ impl<'a, S: Simd> NextRows<'a, S> {
         Self { s, rows, offset: rows.len() + lead_bytes, share_per_stream }
     }
 
+    /// For rows that are read side by side. Each of those needs its first bytes as soon as the rows before are
+    /// done, so no stream may end among them.
+    #[inline(always)]
+    pub(super) fn side_by_side(
+        s: S,
+        rows: &'a [u8],
+        lead_bytes: usize,
+        share_bytes: usize,
+    ) -> Self {
+        let of_other_streams = rows.len() - rows.len() / Self::STREAMS;
+        Self::new(s, rows, lead_bytes.max(of_other_streams + lead_bytes / 2), share_bytes)
+    }
+
     /// For a share whose size the compiler knows.
     #[inline(always)]
     pub(super) fn fetch_fixed_share(&mut self) {

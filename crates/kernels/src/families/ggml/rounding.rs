@@ -3,7 +3,7 @@
 //! The lanes are spans here. So finding a step, packing bytes and adding them up all go lane by lane,
 //! and the finished terms are transposed into their places.
 
-use packmat_codecs::ggml::{BlockLayout, SPAN, SPAN_WORDS};
+use packmat_codecs::ggml::{BlockLayout, SPAN, SPAN_WORDS, place_in_run};
 use packmat_simd::{Extras, Kernel, MAX_LANES, ROUNDER, Simd, Strided};
 
 use super::columns::Columns;
@@ -90,21 +90,23 @@ impl Round<'_> {
         for (earlier, &Outlier { input, column }) in self.outliers.iter().enumerate() {
             let value = self.x.row(input)[column] * self.gains[input];
             let column = self.columns.place(column);
-            let word = column % SPAN / 4;
-            let mut in_lanes = [0; MAX_LANES];
-            in_lanes[column % self.columns.per_term / SPAN] = 1u32 << (8 * (column % 4));
-            let mut term = [s.splat_u32(0); Term::WORDS];
-            term[word] = s.load_int(&in_lanes);
-            term[Term::ONLY_WORD] = s.splat_u32(word as u32);
-            complete(s, scheme, bias, s.splat(value), input * self.planes, &mut term);
+            let slot = input * self.planes;
             let place = (column / self.columns.per_term + 1) * slots + earlier;
             match &mut self.room {
                 Room::Terms(terms) => {
+                    let word = column % SPAN / 4;
+                    let mut term = [s.splat_u32(0); Term::WORDS];
+                    term[word] = s.splat_u32(1 << (8 * (column % 4)));
+                    term[Term::ONLY_WORD] = s.splat_u32(word as u32);
+                    complete(s, scheme, bias, s.splat(value), slot, &mut term);
                     for (word, vector) in terms[place].0.iter_mut().zip(term) {
                         *word = bytemuck::cast_slice(&[vector])[0];
                     }
                 }
-                Room::RunTerms(room) => run_terms::<S>(room)[place] = of_run(s, self.layout, &term),
+                Room::RunTerms(room) => {
+                    run_terms::<S>(room)[place] =
+                        outlier_of_run(s, self.layout, column, value, slot);
+                }
             }
         }
     }
@@ -215,10 +217,30 @@ fn of_run<S: Simd>(
     }
     vectors[RunTerm::<S>::STEPS] = term[Term::STEP];
     vectors[RunTerm::<S>::SLOT] = term[Term::SLOT];
-    for group in 0..2 {
-        let from = if layout.has_offsets() { Term::SUMS } else { Term::STARTS };
-        vectors[RunTerm::<S>::STARTS_OR_SUMS + group] = term[from + group];
-    }
+    let from = if layout.has_offsets() { Term::SUMS } else { Term::STARTS };
+    vectors[RunTerm::<S>::STARTS_OR_SUMS..][..2].copy_from_slice(&term[from..][..2]);
+    vectors
+}
+
+#[inline(always)]
+fn outlier_of_run<S: Simd>(
+    s: S,
+    layout: &BlockLayout,
+    column: usize,
+    value: f32,
+    slot: usize,
+) -> [S::Int; RUN_TERM_VECTORS] {
+    /// A shuffle makes zeros of these three bytes.
+    const ONLY_LOWEST_BYTE: u32 = 0x8080_8000;
+    let (vector, byte) = place_in_run(layout, column);
+    let mut steps = [0.0; MAX_LANES];
+    steps[column / SPAN % S::LANES] = value;
+    let mut vectors = [s.splat_u32(0); RUN_TERM_VECTORS];
+    vectors[RunTerm::<S>::LEVEL_VECTOR] = s.splat_u32(vector as u32);
+    vectors[RunTerm::<S>::LEVEL_SHUFFLE] = s.splat_u32(ONLY_LOWEST_BYTE | byte as u32);
+    vectors[RunTerm::<S>::GROUP] = s.splat_u32((column % SPAN / layout.group_len) as u32);
+    vectors[RunTerm::<S>::STEPS] = s.as_int(s.load(&steps));
+    vectors[RunTerm::<S>::SLOT] = s.splat_u32(slot as u32);
     vectors
 }
 

@@ -83,6 +83,10 @@ impl<S: Simd> RunTerm<'_, S> {
     pub(super) const STEPS: usize = SPAN_WORDS;
     pub(super) const STARTS_OR_SUMS: usize = Self::STEPS + 1;
     pub(super) const SLOT: usize = Self::STARTS_OR_SUMS + 2;
+    /// An outlier has these in place of bytes. Its step is its value in its span's lane, and 0 in the others.
+    pub(super) const LEVEL_VECTOR: usize = 0;
+    pub(super) const LEVEL_SHUFFLE: usize = 1;
+    pub(super) const GROUP: usize = 2;
 
     #[inline(always)]
     pub(super) fn bytes(self, vector: usize) -> S::Int {
@@ -102,7 +106,24 @@ impl<S: Simd> RunTerm<'_, S> {
 
     #[inline(always)]
     pub(super) fn slot(self) -> usize {
-        bytemuck::cast_slice::<_, u32>(&self.0[Self::SLOT..])[0] as usize % SLOTS
+        self.number(Self::SLOT) % SLOTS
+    }
+
+    /// For an outlier, the vector that has its level, and the shuffle that leaves only that in each lane.
+    #[inline(always)]
+    pub(super) fn place_of_level(self) -> (usize, S::Int) {
+        (self.number(Self::LEVEL_VECTOR) % SPAN_WORDS, self.0[Self::LEVEL_SHUFFLE])
+    }
+
+    /// For an outlier, that within its span.
+    #[inline(always)]
+    pub(super) fn group(self) -> usize {
+        self.number(Self::GROUP)
+    }
+
+    #[inline(always)]
+    fn number(self, vector: usize) -> usize {
+        bytemuck::cast_slice::<_, u32>(&self.0[vector..])[0] as usize
     }
 }
 

@@ -4,7 +4,7 @@
 //! has a term for every span, and a *slot* for its total. An outlier is left out of the planes. It
 //! gets a term whose only byte is a 1 and whose step is its value, so it is exact in any precision.
 //!
-//! For the GEMV along rows, a term covers a whole run of spans.
+//! For the GEMV along rows, a term covers a whole run of spans, and that of an outlier names the place of its weight.
 
 use std::ops::Range;
 

@@ -59,7 +59,7 @@ impl AcrossRows<'_, '_> {
             totals[..MOST_SLOTS].fill([s.splat(0.0)]);
             let mut rest = terms.all();
             let records = Strided::new(s, vector, stride);
-            let mut next_rows = NextRows::new(s, vector, LEAD_BYTES, span_bytes);
+            let mut next_rows = NextRows::side_by_side(s, vector, LEAD_BYTES, span_bytes);
             for block in records.parts(T::LAYOUT.block_bytes, 0..blocks) {
                 unpack::<S, T>(
                     s,

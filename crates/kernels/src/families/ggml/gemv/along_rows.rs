@@ -8,11 +8,11 @@
 //! for a few rows at a time:
 //!     with one slot:  for each row, and each run:  add the run's products to a register
 //!     for each run that has further terms, and each row:
-//!         unpack it once, and add to the total of each term's slot
+//!         unpack it once, add to each slot's total, and pick out the weight of each outlier
 //!     add up the lanes of each total
 //! ```
 
-use packmat_codecs::ggml::{Codes, Row, Run, Type, WithType, extras_for, has_codes};
+use packmat_codecs::ggml::{Codes, Row, Run, SPAN_WORDS, Type, WithType, extras_for, has_codes};
 use packmat_simd::{Extras, KernelFor, Simd, unroll};
 
 use super::choice::goes_along_rows;
@@ -20,9 +20,9 @@ use super::{Gemv, LEAD_BYTES, ROWS};
 use crate::families::ggml::padding::PaddedRows;
 use crate::families::ggml::prefetch::NextRows;
 use crate::families::ggml::scheme::{Scheme, add_halves, add_products};
-use crate::families::ggml::term::{RunTerm, SLOTS};
+use crate::families::ggml::term::{RUN_TERM_VECTORS, RunTerm, SLOTS};
 use crate::families::ggml::terms::Terms;
-use crate::families::ggml::totals::join_planes;
+use crate::families::ggml::totals::{Totals, join_planes};
 
 /// Whether nearly every run has only one term. It then pays to go row by row, which unpacks those with
 /// outliers twice.
@@ -78,8 +78,9 @@ impl AlongRows<'_, '_> {
                 totals[..slots].fill([s.splat(0.0); ROWS]);
             }
             for (index, terms) in terms.of_runs::<S>().enumerate() {
-                let terms = &terms[usize::from(goes_row_by_row)..];
-                if terms.is_empty() {
+                let (of_planes, of_outliers) = terms.split_at(slots);
+                let of_planes = &of_planes[usize::from(goes_row_by_row)..];
+                if of_planes.is_empty() && of_outliers.is_empty() {
                     continue;
                 }
                 if const { has_codes::<S, T>() } {
@@ -90,9 +91,11 @@ impl AlongRows<'_, '_> {
                 for (at, row) in (0..ROWS).zip(rows.clone()) {
                     next_rows.fetch_fixed_share();
                     let run = row.run(index, &codes[at]);
-                    for term in terms.iter().map(RunTerm) {
-                        let total = &mut totals[term.slot()][at];
-                        *total = multiply_run::<S, T>(s, &run, term, *total);
+                    for (term, totals) in of_planes.iter().map(RunTerm).zip(&mut totals) {
+                        totals[at] = multiply_run::<S, T>(s, &run, term, totals[at]);
+                    }
+                    if !of_outliers.is_empty() {
+                        add_outliers::<S, T>(s, &run, of_outliers, at, &mut totals);
                     }
                 }
             }
@@ -145,6 +148,37 @@ fn multiply_run<S: Simd, T: Type>(
         s.mul_add(both, term.steps(s), total)
     } else {
         s.mul_add(first, s.mul(run.scales[0], term.steps(s)), total)
+    }
+}
+
+/// Each picks its one weight out of the run of row `at`.
+#[inline(always)]
+fn add_outliers<S: Simd, T: Type>(
+    s: S,
+    run: &Run<S>,
+    terms: &[[S::Int; RUN_TERM_VECTORS]],
+    at: usize,
+    totals: &mut Totals<S, ROWS>,
+) {
+    // Indexing takes this copy to memory, where the run itself must not go.
+    let mut levels = [s.splat_u32(0); SPAN_WORDS];
+    unroll!(for vector in 0..SPAN_WORDS {
+        levels[vector] = s.opaque(run.levels[vector]);
+    });
+    let scheme = const { Scheme::of(&T::LAYOUT) };
+    let without_bias = s.splat_u32(const { (T::LAYOUT.bias(S::BYTE_BIAS) as u32).wrapping_neg() });
+    for term in terms.iter().map(RunTerm::<S>) {
+        let (vector, shuffle) = term.place_of_level();
+        let level = s.shuffle_segments(levels[vector], shuffle);
+        let level = s.i32_to_f32(s.dot_i8(level, s.splat_u8(1), without_bias));
+        let [scale, offset] = match term.group() {
+            0 => [run.scales[0], run.offsets[0]],
+            _ => [run.scales[1], run.offsets[1]],
+        };
+        let weight =
+            if scheme.has_offsets { s.mul_add(level, scale, offset) } else { s.mul(level, scale) };
+        let total = &mut totals[term.slot()][at];
+        *total = s.mul_add(weight, term.steps(s), *total);
     }
 }
 
