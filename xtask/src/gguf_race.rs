@@ -10,8 +10,10 @@ use crate::race_table::Product;
 /// A shared machine can be slow for longer than one type's race takes, so all are run several times.
 const ROUNDS: usize = 3;
 const BATCHES: [usize; 4] = [1, 4, 8, 256];
-const TYPES: [&str; 9] =
-    ["q8_0", "q6_k", "q5_k", "q5_0", "q4_k", "q4_0", "iq4_nl", "iq4_xs", "mxfp4"];
+const TYPES: [&str; 18] = [
+    "q8_0", "q6_k", "q5_k", "q5_0", "q4_k", "q4_0", "iq4_nl", "iq4_xs", "mxfp4", "q3_k", "q2_k",
+    "iq3_s", "iq3_xxs", "iq2_s", "iq2_xs", "iq2_xxs", "iq1_m", "iq1_s",
+];
 
 #[derive(clap::Args)]
 pub(crate) struct BenchGguf {
@@ -24,13 +26,16 @@ pub(crate) struct BenchGguf {
     /// The number of threads
     #[arg(long, value_name = "N", default_value_t = 1)]
     threads: usize,
+    /// Race on this shape alone
+    #[arg(long, num_args = 2, value_names = ["ROWS", "COLUMNS"])]
+    shape: Vec<usize>,
 }
 
 impl BenchGguf {
     pub(crate) fn run(self) -> Result<()> {
         let peers = Peers::build(self.cpu)?;
         let mut rows = Vec::new();
-        for shape in SHAPES {
+        for shape in self.shape.try_into().map_or(SHAPES.to_vec(), |shape| vec![shape]) {
             rows.extend(self.types.iter().map(|name| (shape, name, Vec::new())));
         }
         for round in 1..=ROUNDS {

@@ -1,9 +1,10 @@
 //! Races a whole model against llama.cpp and ik_llama.cpp.
 
+use std::ffi::OsStr;
 use std::path::PathBuf;
 use std::process::Command;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use serde::Deserialize;
 
 use crate::markdown;
@@ -12,9 +13,6 @@ use crate::peers::{Cpu, Peers, measurements, thread_variables};
 use crate::shell::{Run, build_release, command};
 
 const EXACT: &str = "exact.sbs";
-/// Each file that packmat runs, and the one that the peers run beside it.
-const PAIRS: [[&str; 2]; 3] =
-    [["Q8_0.gguf", "Q8_0.gguf"], ["Q4_0.gguf", "Q4_0.gguf"], ["tcq4.sbs", "Q4_0.gguf"]];
 const PEERS: [&str; 2] = ["llama.cpp", "ik_llama.cpp"];
 
 #[derive(clap::Args)]
@@ -24,6 +22,9 @@ pub(crate) struct BenchModel {
     /// The text to measure the KL divergence on
     #[arg(long, value_name = "FILE")]
     text: PathBuf,
+    /// A GGUF file of the same model, to race on in place of Q4_0
+    #[arg(long, value_name = "FILE")]
+    gguf: Option<PathBuf>,
     /// The numbers of threads to race on
     #[arg(long, value_name = "N", value_delimiter = ',', default_values_t = [1, 2])]
     threads: Vec<usize>,
@@ -61,13 +62,23 @@ impl BenchModel {
         .read()?;
         in_folder(peers.command(&format!("quantize {EXACT}"))).read()?;
 
-        let files = PAIRS.map(|[ours, _]| ours);
+        let narrow = match &self.gguf {
+            Some(path) => {
+                let name =
+                    path.file_name().and_then(OsStr::to_str).context("--gguf names no file")?;
+                std::fs::copy(path, folder.path().join(name))?;
+                name
+            }
+            None => "Q4_0.gguf",
+        };
+        // Each file that packmat runs, and the one that the peers run beside it.
+        let pairs = [["Q8_0.gguf", "Q8_0.gguf"], [narrow, narrow], ["tcq4.sbs", narrow]];
+        let files = pairs.map(|[ours, _]| ours);
         let mut divergences = Vec::new();
         for file in files {
-            let arguments = format!(
-                "eval {file} --precision int8 --cache f16 --baseline {EXACT} --json --text"
-            );
-            let report = tool("packmat-llm", &arguments).arg(&text).read_json()?;
+            let arguments =
+                format!("eval --precision int8 --cache f16 --baseline {EXACT} --json --text");
+            let report = tool("packmat-llm", &arguments).arg(&text).arg(file).read_json()?;
             divergences.push(f64::deserialize(&report["kl"])?);
         }
 
@@ -77,7 +88,7 @@ impl BenchModel {
             let mut race = in_folder(peers.command("models"));
             let lines = measurements(race.args(files).envs(thread_variables(threads)))?;
             let results = lines.iter().map(Speeds::deserialize).collect::<Result<Vec<_>, _>>()?;
-            for (pair @ [ours, theirs], kl) in PAIRS.into_iter().zip(&divergences) {
+            for (pair @ [ours, theirs], kl) in pairs.into_iter().zip(&divergences) {
                 println!("| {threads} | {ours} | {kl:.4} | {theirs} | {} |", cells(&results, pair));
             }
         }

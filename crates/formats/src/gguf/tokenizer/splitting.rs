@@ -82,6 +82,7 @@ static SPLITTINGS: [Splitting; 9] = [
         normalizes: true,
         ..PLAIN
     },
+    // llama.cpp's tests of this vocabulary demand that accents stay apart.
     Splitting {
         names: &["qwen35"],
         steps: &[Step::Pattern(&[
@@ -89,7 +90,6 @@ static SPLITTINGS: [Splitting; 9] = [
             r"[^\r\n\p{L}\p{N}]?[\p{L}\p{M}]+|\p{N}| ?[^\s\p{L}\p{M}\p{N}]+[\r\n]*|",
             SPACES,
         ])],
-        normalizes: true,
         ..PLAIN
     },
     Splitting {
