@@ -2,7 +2,7 @@
 
 use jiff::Zoned;
 use minijinja::syntax::SyntaxConfig;
-use minijinja::{Environment, Error, ErrorKind, context};
+use minijinja::{Environment, Error, ErrorKind, Value, context};
 use packmat_formats::chat::ChatTemplate;
 
 use crate::{Result, invalid};
@@ -21,6 +21,8 @@ fn render(template: &ChatTemplate, words: &str) -> Result<String, Error> {
     jinja.set_syntax(SyntaxConfig::builder().trim_blocks(true).lstrip_blocks(true).build()?);
     jinja.set_fuel(Some(FUEL));
     jinja.set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
+    // MiniJinja can loop over `none`. Python cannot, and Qwen3-Coder's template tells by that whether there are tools.
+    jinja.add_test("iterable", |value: &Value| !value.is_none() && value.try_iter().is_ok());
     jinja.add_function("raise_exception", move |message: String| Err::<(), _>(failure(message)));
     jinja.add_function("strftime_now", move |format: &str| {
         jiff::fmt::strtime::format(format, &Zoned::now())

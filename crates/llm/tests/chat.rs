@@ -25,7 +25,7 @@ fn prompt(template: &str, words: &str) -> Result<Option<String>, packmat_llm::Er
 fn a_template_is_rendered_as_transformers_does() {
     let template = "{{ bos_token }}\r
 {% for message in messages %}\r
-    {% if message.role.startswith('us') and tools is none %}\r
+    {% if message.role.startswith('us') and tools is none and tools is not iterable %}\r
 <{{ message['content'].strip() }}>\r
     {% endif %}\r
     {% break %}\r
