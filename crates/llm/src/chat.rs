@@ -2,6 +2,7 @@
 
 use jiff::Zoned;
 use minijinja::syntax::SyntaxConfig;
+use minijinja::value::Kwargs;
 use minijinja::{Environment, Error, ErrorKind, Value, context};
 use packmat_formats::chat::ChatTemplate;
 
@@ -23,6 +24,7 @@ fn render(template: &ChatTemplate, words: &str) -> Result<String, Error> {
     jinja.set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
     // MiniJinja can loop over `none`. Python cannot, and Qwen3-Coder's template tells by that whether there are tools.
     jinja.add_test("iterable", |value: &Value| !value.is_none() && value.try_iter().is_ok());
+    jinja.add_filter("tojson", to_plain_json);
     jinja.add_function("raise_exception", move |message: String| Err::<(), _>(failure(message)));
     jinja.add_function("strftime_now", move |format: &str| {
         jiff::fmt::strtime::format(format, &Zoned::now())
@@ -43,11 +45,28 @@ fn render(template: &ChatTemplate, words: &str) -> Result<String, Error> {
 /// Transformers has a block `generation`, which only marks the model's own turns for training. A block that is
 /// always entered takes its place.
 fn without_generation_tags(source: &str) -> String {
-    let mut source = source.to_owned();
-    for opening in ["{% ", "{%- ", "{%+ "] {
-        for (tag, neutral) in [("generation ", "if true "), ("endgeneration ", "endif ")] {
-            source = source.replace(&format!("{opening}{tag}"), &format!("{opening}{neutral}"));
+    let neutral = |from_tag: &str| {
+        let tag = from_tag.split_once("%}").map_or("", |(tag, _)| tag);
+        match tag.trim_matches(['-', '+']).trim() {
+            name @ "generation" => from_tag.replacen(name, "if true", 1),
+            name @ "endgeneration" => from_tag.replacen(name, "endif", 1),
+            _ => from_tag.into(),
         }
+    };
+    Vec::from_iter(source.split("{%").map(neutral)).join("{%")
+}
+
+/// Jinja's `tojson` escapes what is special in HTML, and that of Transformers does not.
+fn to_plain_json(value: &Value, options: Kwargs) -> Result<String, Error> {
+    if options.get::<Option<bool>>("ensure_ascii")? == Some(true) {
+        return Err(Error::new(ErrorKind::InvalidOperation, "ensure_ascii is not implemented"));
     }
-    source
+    let for_html = minijinja::filters::tojson(value, None, options)?.to_string();
+    let unescaped = |part: &str| {
+        ["<", ">", "&", "'"].into_iter().fold(part.to_owned(), |part, special| {
+            part.replace(&format!(r"\u{:04x}", special.as_bytes()[0]), special)
+        })
+    };
+    // An escaped backslash starts no escape.
+    Ok(Vec::from_iter(for_html.split(r"\\").map(unescaped)).join(r"\\"))
 }

@@ -5,10 +5,11 @@ mod common;
 use std::path::PathBuf;
 
 use common::{data, llm, open, report, write};
-use packmat_formats::gguf::Metadata;
+use packmat_formats::gguf::{self, Metadata};
 use packmat_llm::{Model, Precision};
 use packmat_tensor::{Bytes, Encoding, PackOptions, Store};
 use serde_json::json;
+use tokenizers::{OffsetReferential, OffsetType, PreTokenizedString, PreTokenizer};
 
 fn with_file(model: &str, name: &str, text: String) -> Store {
     let mut store = open(data(model));
@@ -30,9 +31,36 @@ fn a_template_is_rendered_as_transformers_does() {
     {% endif %}\r
     {% break %}\r
 {% endfor %}\r
-{%- generation -%} {{ strftime_now('%Y') | int > 2000 and 'now' }} {%- endgeneration %}\r
+{%-generation -%} {{ strftime_now('%Y') | int > 2000 and 'now' }} {%- endgeneration %}\r
 {% if add_generation_prompt %}!{% endif %}\r\n";
     assert_eq!(prompt(template, " {{ a & b }} ").unwrap().unwrap(), "<bos>\n<{{ a & b }}>\nnow!");
+}
+
+#[test]
+fn json_is_written_as_python_writes_it() {
+    let template = "{{ [messages[0].content, 1] | tojson(ensure_ascii=False) }}";
+    assert_eq!(
+        prompt(template, r"What's <é> & \u003c?").unwrap().unwrap(),
+        r#"["What's <é> & \\u003c?", 1]"#
+    );
+}
+
+#[test]
+fn tekken_splits_as_mistral_does() {
+    let mut store = open(data("qwen2").join("model.gguf"));
+    let mut keys = Metadata::of(&store).unwrap().unwrap();
+    keys.insert("tokenizer.ggml.pre", "tekken");
+    keys.attach_to(&mut store);
+    let json = gguf::to_hugging_face(&store).unwrap().file("tokenizer.json").unwrap().unwrap();
+    let tokenizer = tokenizers::Tokenizer::from_bytes(&*json).unwrap();
+
+    let words =
+        ["i", "Phone", " HTTPServer", " don", "'t", " ", "1", "2", ":\n/", "a", " ", " e\u{301}"];
+    let text = words.concat();
+    let mut split = PreTokenizedString::from(text.as_str());
+    tokenizer.get_pre_tokenizer().unwrap().pre_tokenize(&mut split).unwrap();
+    let found = split.get_splits(OffsetReferential::Original, OffsetType::Byte);
+    assert_eq!(Vec::from_iter(found.iter().map(|&(_, (start, end), _)| &text[start..end])), words);
 }
 
 #[test]

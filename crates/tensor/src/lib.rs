@@ -58,7 +58,7 @@ pub use {
 #[doc(hidden)]
 pub use {
     model::diff::mean_snr_db,
-    pack::{Choice, PackPlan, average_by_expert},
+    pack::{Choice, ExpertPrior, PackPlan, average_by_expert},
     packmat_blobstore::{Caveat, SyncedFile},
 };
 

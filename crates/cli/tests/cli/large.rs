@@ -4,6 +4,7 @@ use std::os::unix::fs::FileExt;
 use std::process::{Command, Stdio};
 use std::time::Instant;
 
+use packmat_tensor::Store;
 use rand::{Rng, SeedableRng, rngs::SmallRng};
 
 use crate::{Desk, entry, waves};
@@ -96,6 +97,25 @@ fn a_diagonal_calibration_takes_memory_in_proportion_to_its_length() {
     let mean_squares = (0..COLS).map(|col| 1.0 + (col % 7) as f32);
     desk.save("stats", [entry("w", &[COLS], mean_squares.collect())]);
     desk.within_256_mib("pack in -o m.sbs --codec tcq2 --calibration stats");
+}
+
+#[test]
+#[ignore = "writes 400 MB"]
+fn the_statistics_of_256_experts_in_48_layers_stay_in_their_file() {
+    const SHAPE: [usize; 2] = [256, 8192];
+    let desk = Desk::new();
+    let stack = |layer: usize| format!("blk.{layer}.ffn_up_exps.weight");
+    desk.save("in", [waves(&stack(0), &[SHAPE[0], 1, SHAPE[1]])]);
+    let sums = entry("", &SHAPE, vec![1.0f32; SHAPE[0] * SHAPE[1]]);
+    let of_layer = |layer| {
+        let counts = entry(&(stack(layer) + ".counts"), &[SHAPE[0]], vec![1.0f32; SHAPE[0]]);
+        [sums.clone().renamed(stack(layer) + ".in_sum2"), counts]
+    };
+    let mut imatrix = Store::default().with_entries((0..48).flat_map(of_layer)).unwrap();
+    imatrix.metadata_mut().insert("general.type".into(), "imatrix".into());
+    let file = std::fs::File::create(desk.path("imatrix")).unwrap();
+    packmat_formats::safetensors::write(&imatrix, file, &()).unwrap();
+    desk.within_256_mib("pack in -o m.sbs --codec q4_0 --calibration imatrix");
 }
 
 #[test]

@@ -66,15 +66,19 @@ fn check_constants(config: &Config, end_tokens: &[u32]) -> Result<(), Error> {
             ));
         }
         if window.is_some() && rope.base != USUAL_BASE {
-            let name = if config.architecture.has_head_norms {
-                "rope_local_base_freq"
-            } else {
-                "rope_theta"
+            let name = match family(config) {
+                Family::Gemma3 => "rope_local_base_freq",
+                _ => "rope_theta",
             };
             return Err(inexpressible(name, rope.base, "10000 on sliding layers"));
         }
     }
     Ok(())
+}
+
+fn family(config: &Config) -> Family {
+    let [_, gemma3] = Architecture::GEMMAS;
+    if config.architecture == gemma3 { Family::Gemma3 } else { Family::Gemma2 }
 }
 
 fn query_scale(config: &Config) -> Result<QueryScale, Error> {
@@ -100,7 +104,7 @@ pub(super) fn translate(
     end_tokens: &[u32],
 ) -> Result<ModelConfig, Error> {
     check_constants(config, end_tokens)?;
-    let family = if config.architecture.has_head_norms { Family::Gemma3 } else { Family::Gemma2 };
+    let family = family(config);
     // No size of a config is above 2^24.
     let sizes = Sizes {
         layers: config.layers.len() as u32,

@@ -1,6 +1,6 @@
 //! llama.cpp's importance matrices, which hold the mean square of each input of each matrix.
 
-use packmat_tensor::{Entry, Store, Tensor, average_by_expert};
+use packmat_tensor::{DType, Entry, ExpertPrior, Shape, Store, Tensor};
 
 use super::container::Cursor;
 use super::model::{gguf_names, hugging_face_names};
@@ -14,15 +14,16 @@ pub(crate) fn statistics_under_all_names(mut store: Store) -> Result<Store, Erro
         store = store.with_entries(mean_squares(&store)?)?;
         store.metadata_mut().clear();
     }
-    let own = store.entries().iter().filter(|entry| !entry.name().ends_with(".sensitivity"));
-    let own = own.map(|entry| (entry.name().to_owned(), entry.name().to_owned()));
+    let own = store.entries().iter().map(|entry| (entry.name().into(), entry.name().into()));
     let described: Vec<(String, String)> = own.chain(store.metadata().clone()).collect();
     for (name, tensor) in described {
-        for in_gguf in gguf_names(&name).into_iter().chain([name]) {
+        let matrix = name.strip_suffix(".sensitivity").unwrap_or(&name);
+        let suffix = &name[matrix.len()..];
+        for in_gguf in gguf_names(matrix).into_iter().chain([matrix.into()]) {
             let hugging_face =
                 hugging_face_names(&in_gguf).into_iter().flat_map(|name| spellings(&name));
             for alias in hugging_face.chain([in_gguf]) {
-                store.metadata_mut().entry(alias).or_insert_with(|| tensor.clone());
+                store.metadata_mut().entry(alias + suffix).or_insert_with(|| tensor.clone());
             }
         }
     }
@@ -38,12 +39,24 @@ fn mean_squares(file: &Store) -> Result<Vec<Entry>, Error> {
         let counts = file.get(&format!("{name}.counts"))?.clone().reshaped([experts])?.to_f32()?;
         // A matrix that met no token has no statistics.
         if counts.iter().sum::<f32>() != 0.0 {
-            let mut means = sums.to_f32()?;
-            average_by_expert(&mut means, &counts, cols);
-            entries.push(Entry::new(name, Tensor::from_values([means.len()], means)?));
+            entries.push(means_on_demand(name, sums.clone(), counts, cols)?);
         }
     }
     Ok(entries)
+}
+
+/// Those of all the experts of a large model would take hundreds of megabytes.
+fn means_on_demand(name: &str, sums: Entry, counts: Vec<f32>, cols: usize) -> Result<Entry, Error> {
+    let prior = ExpertPrior::new(&sums.to_f32()?, &counts, cols);
+    Entry::computed(name, DType::F32, Shape::new([sums.shape().count()])?, move |start, out| {
+        let mut values = vec![0.0; out.len() / size_of::<f32>()];
+        sums.read_f32(start, &mut values)?;
+        for (at, value) in (start..).zip(&mut values) {
+            *value = prior.mean(at % cols, *value, counts[at / cols]);
+        }
+        out.copy_from_slice(bytemuck::cast_slice(&values));
+        Ok(())
+    })
 }
 
 /// The older form, which has no magic: a count, and then for each matrix its name, the number of

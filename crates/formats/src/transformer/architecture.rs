@@ -74,7 +74,7 @@ pub struct ExpertNames {
     /// Their matrices, within that.
     pub matrices: ExpertMatrices,
     /// Whether they have Qwen's settings: a width of their own, and weights that need not add up to 1.
-    pub has_own_settings: bool,
+    pub has_qwen_settings: bool,
 }
 
 /// How the published checkpoints of an architecture hold the matrices of its experts.
@@ -150,7 +150,7 @@ const MIXTRAL: Architecture = Architecture {
         block: "block_sparse_moe",
         router: "gate",
         matrices: ExpertMatrices::Apart(["w1", "w3", "w2"]),
-        has_own_settings: false,
+        has_qwen_settings: false,
     }),
     usual: Defaults { kv_heads: Some(8), context: 131_072, rope_base: 1e6, epsilon: 1e-5, ..USUAL },
     ..LLAMA
@@ -182,7 +182,7 @@ const QWEN3_MOE: Architecture = Architecture {
         block: "mlp",
         router: "gate",
         matrices: ExpertMatrices::Apart(["gate_proj", "up_proj", "down_proj"]),
-        has_own_settings: true,
+        has_qwen_settings: true,
     }),
     usual: Defaults { kv_heads: Some(4), context: 32_768, experts_per_token: 8, ..USUAL },
     ..QWEN3
@@ -203,7 +203,7 @@ const GRANITE_MOE: Architecture = Architecture {
         block: "block_sparse_moe",
         router: "router.layer",
         matrices: ExpertMatrices::Fused(["input_linear.weight", "output_linear.weight"]),
-        has_own_settings: false,
+        has_qwen_settings: false,
     }),
     ..GRANITE
 };

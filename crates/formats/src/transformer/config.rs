@@ -135,7 +135,7 @@ fn feed_forward(
         return Err(Error::invalid(message));
     }
     let mixture = Mixture { experts, per_token, normalizes: true, stated_hidden_dim };
-    if !names.has_own_settings {
+    if !names.has_qwen_settings {
         return Ok((stated_hidden_dim, Some(mixture)));
     }
     settings.require("decoder_sparse_step", 1)?;

@@ -101,6 +101,13 @@ impl Stack {
         Self::Together { rows: 0..tensor.shape()[1], tensor }
     }
 
+    /// The gate's or the up projection's half of a tensor of `[experts, 2 · rows, cols]`.
+    pub fn half(tensor: Entry, projection: Projection) -> Self {
+        let rows = tensor.shape()[1] / 2;
+        let first = if projection == Projection::Up { rows } else { 0 };
+        Self::Together { tensor, rows: first..first + rows }
+    }
+
     /// The tensors that it lies in.
     pub fn tensors(&self) -> &[Entry] {
         match self {
@@ -228,23 +235,26 @@ impl Experts {
     }
 
     /// The tensors under names that [`find`](Self::find) knows, without a copy of any.
-    ///
-    /// # Errors
-    ///
-    /// It fails if a type is unknown.
-    pub fn in_place(&self, names: ExpertNames, layer: usize) -> Result<Vec<Entry>, Error> {
+    pub fn in_place(&self, names: ExpertNames, layer: usize) -> Vec<Entry> {
         let mut tensors = vec![self.named_router(names, layer)];
         for (stack, matrix) in self.stacks.iter().zip(USUAL_APART) {
-            match stack {
-                Stack::Together { tensor, rows } if rows.len() == tensor.shape()[1] => {
-                    let name =
-                        format!("model.layers.{layer}.{}", stacked_name(USUAL_BLOCK, matrix));
-                    tensors.push(tensor.clone().renamed(name));
+            let (tensor, name) = match stack {
+                Stack::Apart(experts) => {
+                    tensors.extend(named_apart(experts.clone(), layer, USUAL_BLOCK, matrix));
+                    continue;
                 }
-                _ => tensors.extend(named_apart(stack.matrices()?, layer, USUAL_BLOCK, matrix)),
-            }
+                Stack::Together { tensor, rows } if rows.len() == tensor.shape()[1] => {
+                    (tensor, stacked_name(USUAL_BLOCK, matrix))
+                }
+                // The first half of a fused tensor stands for both.
+                Stack::Together { tensor, rows } if rows.start == 0 => {
+                    (tensor, format!("{USUAL_BLOCK}.{}", USUAL_FUSED[0]))
+                }
+                Stack::Together { .. } => continue,
+            };
+            tensors.push(tensor.clone().renamed(format!("model.layers.{layer}.{name}")));
         }
-        Ok(tensors)
+        tensors
     }
 
     fn named_router(&self, ExpertNames { block, router, .. }: ExpertNames, layer: usize) -> Entry {
@@ -302,11 +312,8 @@ impl StackFinder<'_> {
             Spelling::Fused(name) if projection == Projection::Down => {
                 tensor(&in_layer(&name), &[experts, rows, cols]).map(Stack::whole)
             }
-            Spelling::Fused(name) => {
-                let first = if projection == Projection::Up { rows } else { 0 };
-                let tensor = tensor(&in_layer(&name), &[experts, 2 * rows, cols])?;
-                Ok(Stack::Together { tensor, rows: first..first + rows })
-            }
+            Spelling::Fused(name) => tensor(&in_layer(&name), &[experts, 2 * rows, cols])
+                .map(|tensor| Stack::half(tensor, projection)),
         }
     }
 }

@@ -49,13 +49,16 @@ impl Calibration {
     }
 
     pub(crate) fn alias(&mut self, name: &str, described_as: &str) {
-        if let Some(found) = self.find(described_as).map(|entry| entry.name.to_string()) {
+        if let Some(found) = self.locate(described_as, "").map(|(found, _)| found.name.to_string())
+        {
             self.0.metadata_mut().insert(name.into(), found);
         }
     }
 
-    pub(crate) fn find(&self, name: &str) -> Option<&Entry> {
-        self.locate(name, "").map(|(found, _)| found)
+    /// The tensor that has the moments of a matrix's inputs, and the matrix's number if it is one expert
+    /// of that. A stack of `[experts, in, out]` has none, since its rows do not run along its inputs.
+    pub(crate) fn find(&self, matrix: &Entry) -> Option<(&Entry, Option<usize>)> {
+        self.locate(&matrix.name, "").filter(|_| !matrix.has_inputs_first())
     }
 
     /// The tensor `name` with a `suffix`, or else that of its stack and its number there.
@@ -71,7 +74,7 @@ impl Calibration {
     }
 
     pub(crate) fn moments(&self, matrix: &Entry) -> Result<Option<Moments<'_>>, Error> {
-        let found = self.locate(&matrix.name, "").filter(|_| matrix.shape.count() > 0);
+        let found = self.find(matrix).filter(|_| matrix.shape.count() > 0);
         found.map(|(found, expert)| Moments::new(found, matrix, expert)).transpose()
     }
 

@@ -186,7 +186,7 @@ impl PackOptions {
             .zip(dtypes)
             .filter(|&(entry, &dtype)| dtype.takes_calibration() && entry.dtype != dtype);
         let (known, unknown): (Vec<_>, Vec<_>) =
-            encoded.partition(|(entry, _)| calibration.find(&entry.name).is_some());
+            encoded.partition(|(entry, _)| calibration.find(entry).is_some());
         if known.is_empty() {
             return Err(Error::invalid(
                 "the calibration describes no tensor that is being encoded as nuq or with a trellis codec, or in one of ggml's block types",
@@ -195,8 +195,8 @@ impl PackOptions {
         // llama.cpp's importance matrices, which are diagonal, usually leave embeddings out.
         let is_diagonal = known
             .iter()
-            .flat_map(|(entry, _)| calibration.find(&entry.name))
-            .all(|moments| moments.shape.len() == 1);
+            .flat_map(|(entry, _)| calibration.find(entry))
+            .all(|(moments, _)| moments.shape.len() == 1);
         let is_missed = |&(entry, dtype): &(&Entry, &DType)| {
             !(is_diagonal && matches!(dtype, DType::Ggml(_)) && self.is_embedding(entry))
         };

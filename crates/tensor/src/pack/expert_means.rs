@@ -8,18 +8,41 @@ const TYPICAL_TOKENS: f32 = 16.0;
 /// Full moments need more: one for so many columns.
 const COLS_PER_TYPICAL_TOKEN: f32 = 4.0;
 
-/// Turns each expert's sums of `x·xᵀ`, or of its diagonal, into means. `counts` are the tokens that each
-/// saw, and they are not all zero.
-pub fn average_by_expert(sums: &mut [f32], counts: &[f32], cols: usize) {
-    if let [count] = counts {
-        return sums.iter_mut().for_each(|sum| *sum /= count);
+/// The further tokens that each expert of one layer gets.
+#[derive(Debug)]
+pub struct ExpertPrior {
+    moments: Vec<f32>,
+    tokens: f32,
+}
+
+impl ExpertPrior {
+    /// `sums` are each expert's sums of `x·xᵀ`, or of its diagonal. `counts` are the tokens that each saw,
+    /// and they are not all zero. A lone matrix gets no further tokens.
+    pub fn new(sums: &[f32], counts: &[f32], cols: usize) -> Self {
+        if counts.len() == 1 {
+            return Self { moments: Vec::new(), tokens: 0.0 };
+        }
+        let moments = typical_moments(sums, counts, cols);
+        let is_diagonal = moments.len() == cols;
+        let tokens =
+            if is_diagonal { TYPICAL_TOKENS } else { cols as f32 / COLS_PER_TYPICAL_TOKEN };
+        Self { moments, tokens }
     }
+
+    /// The mean for the `sum` at that `position` among the sums of an expert that saw `count` tokens.
+    pub fn mean(&self, position: usize, sum: f32, count: f32) -> f32 {
+        let typical = self.moments.get(position).unwrap_or(&0.0);
+        (sum + self.tokens * typical) / (count + self.tokens)
+    }
+}
+
+/// Turns the sums that [`ExpertPrior::new`] takes into means.
+pub fn average_by_expert(sums: &mut [f32], counts: &[f32], cols: usize) {
+    let prior = ExpertPrior::new(sums, counts, cols);
     let len = sums.len() / counts.len();
-    let typical = typical_moments(sums, counts, cols);
-    let added = if len == cols { TYPICAL_TOKENS } else { cols as f32 / COLS_PER_TYPICAL_TOKEN };
-    for (sums, count) in sums.chunks_mut(len).zip(counts) {
-        for (sum, typical) in sums.iter_mut().zip(&typical) {
-            *sum = (*sum + added * typical) / (count + added);
+    for (sums, &count) in sums.chunks_mut(len).zip(counts) {
+        for (position, sum) in sums.iter_mut().enumerate() {
+            *sum = prior.mean(position, *sum, count);
         }
     }
 }

@@ -19,7 +19,7 @@ use std::io::{self, Write};
 pub use calibration::Calibration;
 pub use choice::Misfit;
 pub use encoding::Encoding;
-pub use expert_means::average_by_expert;
+pub use expert_means::{ExpertPrior, average_by_expert};
 pub use harm::{Harm, Widened};
 pub(crate) use moments::Moments;
 pub use options::PackOptions;

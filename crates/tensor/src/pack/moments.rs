@@ -17,6 +17,8 @@ pub(crate) struct Moments<'a> {
     /// The experts of `entry` that these are about. One matrix counts as one expert.
     first: usize,
     count: usize,
+    /// Whether the matrix is a stack of those experts, and not one that has their mean.
+    is_of_stack: bool,
 }
 
 impl<'a> Moments<'a> {
@@ -33,17 +35,26 @@ impl<'a> Moments<'a> {
             _ => 1,
         };
         let own_experts = matrix.shape.iter().rev().skip(2).product::<usize>();
-        let (first, count, all) = match expert {
-            _ if described == 1 => (0, 1, 1),
-            Some(expert) => (expert, 1, described.max(expert.saturating_add(1))),
-            None => (0, own_experts, own_experts),
+        let expert = expert.filter(|_| described != 1);
+        let all = match expert {
+            Some(expert) => described.max(expert.saturating_add(1)),
+            None if described == 1 => 1,
+            None => own_experts,
         };
         match entry.shape.len() {
             1 => entry.expect_shape([all.saturating_mul(cols)]),
             3 => entry.expect_shape([all, cols, cols]),
             _ => entry.expect_shape([cols, cols]),
         }?;
-        Ok(Self { entry, cols, first, count })
+        let whole = Self { entry, cols, first: 0, count: all, is_of_stack: all > 1 };
+        expert.map_or(Ok(whole), |expert| whole.of_expert(expert))
+    }
+
+    /// An old importance matrix has zeros for an expert that met no token, which then gets the mean of all.
+    fn of_expert(self, expert: usize) -> Result<Self, Error> {
+        let own = Self { first: expert, count: 1, is_of_stack: false, ..self };
+        let is_blank = own.diagonal()?.iter().all(|&square| square == 0.0);
+        Ok(if is_blank { Self { is_of_stack: false, ..self } } else { own })
     }
 
     /// Cuts the `len` values of the matrix into its experts, each with its own moments. It stays whole if
@@ -54,15 +65,11 @@ impl<'a> Moments<'a> {
         unit: usize,
     ) -> Result<Vec<(Range<usize>, Self)>, Error> {
         let each = len / self.count;
-        if self.count == 1 || !each.is_multiple_of(unit) {
+        if !self.is_of_stack || !each.is_multiple_of(unit) {
             return Ok(vec![(0..len, self)]);
         }
-        let of_expert = |expert: usize| {
-            let own = Self { first: self.first + expert, count: 1, ..self };
-            // An old importance matrix has zeros for an expert that met no token.
-            let is_blank = own.diagonal()?.iter().all(|&square| square == 0.0);
-            Ok((expert * each..(expert + 1) * each, if is_blank { self } else { own }))
-        };
+        let of_expert =
+            |expert: usize| Ok((expert * each..(expert + 1) * each, self.of_expert(expert)?));
         (0..self.count).map(of_expert).collect()
     }
 

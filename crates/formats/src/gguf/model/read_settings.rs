@@ -75,7 +75,7 @@ pub(super) fn config(metadata: &Metadata, store: &Store) -> Result<Value, Error>
         config["mlp_bias"] = has_bias(".ffn_").into();
     }
     if let Some(names) = architecture.experts {
-        add_expert_settings(&keys, names.has_own_settings, &mut config)?;
+        add_expert_settings(&keys, names.has_qwen_settings, &mut config)?;
     }
     if architecture.has_multipliers {
         add_multipliers(&keys, head_dim, &mut config)?;
@@ -114,7 +114,7 @@ fn architecture(name: &str, keys: &Keys<'_>) -> Result<&'static Architecture, Er
 
 fn add_expert_settings(
     keys: &Keys<'_>,
-    has_own_settings: bool,
+    has_qwen_settings: bool,
     config: &mut Value,
 ) -> Result<(), Error> {
     let [experts, per_token] =
@@ -126,9 +126,9 @@ fn add_expert_settings(
         );
         return Err(Error::invalid(message));
     }
-    config[if has_own_settings { "num_experts" } else { "num_local_experts" }] = experts.into();
+    config[if has_qwen_settings { "num_experts" } else { "num_local_experts" }] = experts.into();
     config["num_experts_per_tok"] = per_token.into();
-    if has_own_settings {
+    if has_qwen_settings {
         let usual = keys.required::<u32>("feed_forward_length")? / per_token;
         config["moe_intermediate_size"] =
             keys.optional("expert_feed_forward_length")?.unwrap_or(usual).into();

@@ -81,7 +81,7 @@ fn convert(source: &Store, purpose: Purpose) -> Result<(Store, Config), Error> {
             (Item::Tensor(part), _) => vec![finder.restore(part, purpose)?],
             (Item::ExpertsOfLayer(layer), Some(names)) => match purpose {
                 Purpose::Checkpoint => finder.experts(layer)?.published(names, layer)?,
-                Purpose::Engine => finder.experts(layer)?.in_place(names, layer)?,
+                Purpose::Engine => finder.experts(layer)?.in_place(names, layer),
             },
             (Item::ExpertsOfLayer(_), None) => unreachable!("a mixture has names"),
         };
@@ -160,15 +160,15 @@ impl<'a> Finder<'a> {
         let fused = format!("blk.{layer}.ffn_gate_up_exps");
         let is_fused =
             projection != Projection::Down && self.source.get(&format!("{fused}.weight")).is_ok();
-        let (module, height, first) = match projection {
-            Projection::Gate if is_fused => (fused, 2 * rows, 0),
-            Projection::Up if is_fused => (fused, 2 * rows, rows),
-            _ => (format!("blk.{layer}.{}", STACKS[projection as usize]), rows, 0),
+        let (module, height) = if is_fused {
+            (fused, 2 * rows)
+        } else {
+            (format!("blk.{layer}.{}", STACKS[projection as usize]), rows)
         };
         let tensor =
-            self.take(&format!("{module}.weight"))?.expect_shape([experts, height, cols])?;
+            self.take(&format!("{module}.weight"))?.expect_shape([experts, height, cols])?.clone();
         tensor.expect_known()?;
-        let stack = Stack::Together { tensor: tensor.clone(), rows: first..first + rows };
+        let stack = if is_fused { Stack::half(tensor, projection) } else { Stack::whole(tensor) };
         let Some(scales) = self.take_scales(&module) else { return Ok(stack) };
         let scaled_experts =
             stack.matrices()?.into_iter().zip(scales.expect_shape([experts])?.to_f32()?);

@@ -41,7 +41,7 @@ pub(super) fn metadata(config: &Config, notes: &mut Vec<String>) -> Result<Metad
     if let Some((mixture, names)) = config.mixture.zip(architecture.experts) {
         set("expert_count", count(mixture.experts));
         set("expert_used_count", count(mixture.per_token));
-        if names.has_own_settings {
+        if names.has_qwen_settings {
             set("expert_feed_forward_length", count(config.hidden_dim));
         }
     }

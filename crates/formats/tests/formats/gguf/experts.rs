@@ -1,14 +1,15 @@
 //! The forms in which files hold experts, and what can be wrong with them.
 
 use packmat_formats::gguf;
-use packmat_tensor::{Entry, Store, Tensor};
+use packmat_formats::transformer::{Experts, Stack};
+use packmat_tensor::{DType, Entry, Store, Tensor, Trellis};
 use serde_json::json;
 
 use super::models::{assert_close, edited, keep, with_key};
 use super::{rewritten, sample, written};
-use crate::assert_fails;
+use crate::{assert_fails, packed};
 
-fn of_values(name: &str, shape: &[usize], values: Vec<f32>) -> Entry {
+pub(super) fn of_values(name: &str, shape: &[usize], values: Vec<f32>) -> Entry {
     Entry::new(name, Tensor::from_values(shape, values).unwrap())
 }
 
@@ -69,6 +70,13 @@ fn a_file_may_fuse_gate_and_up_and_give_each_expert_a_scale() {
     let name = "model.layers.1.block_sparse_moe.experts.4.w2.weight";
     let scaled = plain.get(name).unwrap().clone().with_scale(4.0).unwrap();
     assert_close(&found, &exchanged(&plain, name, [scaled]));
+
+    // A trellis codec interleaves rows, so an engine must get the fused stack whole.
+    let packed = Store::from_bytes(packed(&changed, &keep().tensor("*_exps*", Trellis::Tcq4)));
+    let (for_engine, config) = gguf::in_place(&packed.unwrap()).unwrap();
+    let stacks = Experts::find(&for_engine, &config, 0).unwrap().stacks;
+    let mut tensors = stacks.iter().flat_map(Stack::tensors);
+    assert!(tensors.all(|tensor| tensor.dtype() == DType::Trellis(Trellis::Tcq4)));
 }
 
 #[test]
