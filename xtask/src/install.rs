@@ -9,7 +9,7 @@ use anyhow::{Context, Result, ensure};
 
 use crate::npy;
 use crate::python::Environment;
-use crate::shell::{Run, cargo, command, root, target_dir};
+use crate::shell::{BUILD_UP_TO, Run, cargo, command, root, target_dir};
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 const LIBRARIES: [&str; 8] =
@@ -31,12 +31,13 @@ print(packmat.open('w.sbs')['w'].apply([2, 4]).tolist(), is_typed)";
 struct Outside(PathBuf);
 
 impl Outside {
-    /// Has `builder` build unoptimised, which is fastest, and in one folder for everything.
+    /// Has `builder` build unoptimised and without vectors, which is fastest, and in one folder for everything.
     fn building(&self, mut builder: Command, folder: &Path) -> Command {
         builder
             .current_dir(folder)
             .env("CARGO_TARGET_DIR", self.0.join("target"))
             .env("CARGO_PROFILE_RELEASE_OPT_LEVEL", "0")
+            .env(BUILD_UP_TO, "scalar")
             .env("PIP_CACHE_DIR", self.0.join("pip-cache"));
         builder
     }

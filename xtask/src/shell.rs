@@ -7,6 +7,9 @@ use std::{env, fs};
 
 use anyhow::{Context, Result, ensure};
 
+/// The variable that keeps the targets above one out of a build.
+pub(crate) const BUILD_UP_TO: &str = "PACKMAT_BUILD_UP_TO";
+
 pub(crate) fn root() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("xtask is in the workspace")
 }
@@ -43,6 +46,7 @@ pub(crate) fn cross_cargo(triple: &str, folder: &str) -> Result<Command> {
     cargo
         .env("PATH", path)
         .env("CARGO_BUILD_TARGET", triple)
+        .env_remove(BUILD_UP_TO)
         .env("CARGO_TARGET_DIR", target_dir().join(folder));
     Ok(cargo)
 }
@@ -50,10 +54,12 @@ pub(crate) fn cross_cargo(triple: &str, folder: &str) -> Result<Command> {
 /// `cargo build` or `cargo test` with optimisation, for the targets that `arguments` name.
 ///
 /// Cargo takes a dependency's features from the selected packages, and would build the kernels anew
-/// for each selection. So there is only one.
+/// for each selection. So there is only one, and it has every target.
 pub(crate) fn release_cargo(subcommand: &str, arguments: &str) -> Command {
     let packages = "--workspace --exclude xtask --exclude packmat-benches --exclude packmat-wasm-bench --exclude packmat-python";
-    cargo(&format!("{subcommand} --release {packages} {arguments}"))
+    let mut cargo = cargo(&format!("{subcommand} --release {packages} {arguments}"));
+    cargo.env_remove(BUILD_UP_TO);
+    cargo
 }
 
 /// Builds the commands, the demo and the libraries for other programs.

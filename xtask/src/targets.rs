@@ -16,6 +16,8 @@ const PACKAGES: &str =
 const TESTS: &str = "--test primitives --test codecs --test kernels --test layouts --test formats";
 /// The tests of the others read files, which WebAssembly cannot.
 const WASM_PACKAGES: &str = "-p packmat-simd -p packmat-kernels";
+/// It factorises a large matrix, as other tests do small ones.
+const TOO_SLOW_TO_EMULATE: &str = "the_feedback_of_a_diagonal";
 const ARM: &str = "aarch64-unknown-linux-gnu";
 const INSTALL_QEMU: &str = "apt-get install qemu-user";
 
@@ -106,6 +108,7 @@ impl Machine {
             if let Some(Job { best, targets }) = job {
                 command.env("PACKMAT_EXPECT_TARGET", best);
                 command.env("PACKMAT_TEST_TARGETS", targets.join(","));
+                command.args(["--skip", TOO_SLOW_TO_EMULATE]);
             }
             if name.starts_with("formats") {
                 // Of the formats' tests only these run vector code, and Bochs is too slow for Lyra's.

@@ -76,9 +76,10 @@ macro_rules! targets {
         const NAMES: &[&str] = &[$($name),+];
 
         impl Target {
-            /// The targets that this CPU runs, best first. The last is `scalar`.
+            /// The targets that this CPU runs and the build has, best first. The last is `scalar`.
             pub fn supported() -> impl Iterator<Item = Self> + Clone {
-                [$($(#[$arch])? <$token>::detect().map(Token::$variant),)+].into_iter().flatten().map(Self)
+                [$($(#[$arch])? <$token>::detect().filter(|_| const { is_built($name) }).map(Token::$variant),)+]
+                    .into_iter().flatten().map(Self)
             }
 
             /// The name that [`FromStr`] and `PACKMAT_TARGET` accept.
@@ -123,7 +124,11 @@ macro_rules! targets {
             #[inline]
             pub fn run<K: Kernel>(self, kernel: K) -> K::Output {
                 match self.0 {
-                    $($(#[$arch])? Token::$variant(token) => token.run(kernel),)+
+                    $($(#[$arch])? Token::$variant(token) => if const { is_built($name) } {
+                        token.run(kernel)
+                    } else {
+                        unreachable!("no target is made that is not built")
+                    },)+
                 }
             }
         }
@@ -142,6 +147,23 @@ targets! {
     #[cfg(target_arch = "aarch64")] Neon(crate::neon::Neon<false, false>) = "neon",
     #[cfg(all(target_arch = "wasm32", target_feature = "simd128"))] Wasm128(crate::wasm128::Wasm128) = "wasm128",
     Scalar(crate::scalar::Scalar) = "scalar",
+}
+
+/// Each kernel is compiled once for each target, so a build that leaves some out is much shorter.
+const fn is_built(name: &str) -> bool {
+    match option_env!("PACKMAT_BUILD_UP_TO") {
+        Some(highest) if !highest.is_empty() => rank(name) >= rank(highest),
+        _ => true,
+    }
+}
+
+const fn rank(name: &str) -> usize {
+    let mut rank = 0;
+    while !NAMES[rank].eq_ignore_ascii_case(name) {
+        rank += 1;
+        assert!(rank < NAMES.len(), "PACKMAT_BUILD_UP_TO is not the name of a target");
+    }
+    rank
 }
 
 impl Target {
@@ -234,7 +256,7 @@ pub enum TargetError {
     #[error("unknown target {0:?}; this CPU runs {names}", names = supported_names())]
     Unknown(String),
     /// The CPU lacks the instructions.
-    #[error("this CPU cannot run the target {0}; it runs {names}", names = supported_names())]
+    #[error("this CPU cannot run the target {0}, or the build lacks it; it runs {names}", names = supported_names())]
     Unsupported(String),
 }
 
