@@ -1,7 +1,5 @@
 //! The terms in which a type says where it keeps its parts. All places count from a block's start.
 
-use std::hint::black_box;
-
 use bytemuck::pod_read_unaligned;
 
 use super::lattice::Lattice;
@@ -175,9 +173,8 @@ impl Half {
         match self {
             Self::At(place) => pod_read_unaligned(&block[place..place + 2]),
             Self::InNibbles(place) => {
-                // In plain sight, the loads of several blocks would become a gather, which is slower.
-                let words = black_box(pod_read_unaligned::<u64>(&block[place..place + 8]));
-                let nibbles = words >> 12 & 0x000F_000F_000F_000F;
+                let nibbles = pod_read_unaligned::<u64>(&block[place..place + 8]) >> 12
+                    & 0x000F_000F_000F_000F;
                 // The product has each of them in its place among the highest 16 bits, and nothing overlaps.
                 (nibbles.wrapping_mul(0x0001_0010_0100_1000) >> 48) as i16
             }

@@ -127,6 +127,10 @@ impl<S: Simd, T: Type> ScaleReader<S, T> {
 fn halves<S: Simd>(blocks: Strided<'_, S>, half: Half) -> S::F32 {
     blocks.f16(
         #[inline(always)]
-        |block| half.bits(block),
+        |block| match half {
+            Half::At(_) => half.bits(block),
+            // In plain sight, the loads of all the blocks would become a gather, which is slower.
+            Half::InNibbles(_) => std::hint::black_box(half.bits(block)),
+        },
     )
 }
