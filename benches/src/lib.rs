@@ -67,4 +67,5 @@ pub fn on_one_thread<T: Send>(work: impl FnOnce() -> T + Send) -> T {
 #[doc = include_str!("../../README.md")]
 #[doc = include_str!("../../docs/first-engine.md")]
 #[doc = include_str!("../../docs/products.md")]
+#[doc = include_str!("../../docs/attention.md")]
 struct Manual;

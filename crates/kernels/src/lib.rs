@@ -15,6 +15,7 @@ mod scratch;
 mod slices;
 mod small_product;
 mod threads;
+mod upcoming;
 
 pub use activation::Activation;
 pub use error::Error;

@@ -22,6 +22,12 @@ pub(crate) fn overlap(a: &Range<usize>, b: &Range<usize>) -> Range<usize> {
     start..a.end.clamp(start, b.end)
 }
 
+/// The shortest range that holds all of `ranges` that are not empty.
+pub(crate) fn hull<'a>(ranges: impl Iterator<Item = &'a Range<usize>>) -> Range<usize> {
+    let filled = ranges.filter(|range| !range.is_empty()).cloned();
+    filled.reduce(|a, b| a.start.min(b.start)..a.end.max(b.end)).unwrap_or(0..0)
+}
+
 /// The indices of those of some rising `numbers` that lie in `range`.
 #[inline(always)]
 pub(crate) fn within(numbers: &[usize], range: &Range<usize>) -> Range<usize> {

@@ -5,8 +5,10 @@
 
 use std::ops::Range;
 
-use half::f16;
-use packmat_simd::{Extras, Kernel, Simd, unroll};
+use half::{bf16, f16};
+use packmat_simd::{Extras, KernelFor, Simd, unroll};
+
+use crate::upcoming::{Upcoming, prefetch_later_line};
 
 /// A multiple of every target's [`column_step`].
 pub(crate) const COLUMN_MULTIPLE: usize = 32;
@@ -21,114 +23,147 @@ pub(crate) const fn column_step<S: Simd>() -> usize {
 
 /// What `right` can hold.
 pub(crate) trait Number: Copy {
-    /// One vector from the start of `from`.
-    fn load<S: Simd>(s: S, from: &[Self]) -> S::F32;
+    /// One vector from the start of `bytes`.
+    fn load<S: Simd>(s: S, bytes: &[u8]) -> S::F32;
 }
 
 impl Number for f32 {
     #[inline(always)]
-    fn load<S: Simd>(s: S, from: &[Self]) -> S::F32 {
-        s.load(from)
+    fn load<S: Simd>(s: S, bytes: &[u8]) -> S::F32 {
+        s.as_f32(s.load_int(bytes))
     }
 }
 
 impl Number for f16 {
     #[inline(always)]
-    fn load<S: Simd>(s: S, from: &[Self]) -> S::F32 {
-        s.load_f16(bytemuck::cast_slice(from))
+    fn load<S: Simd>(s: S, bytes: &[u8]) -> S::F32 {
+        s.load_f16(bytes)
+    }
+}
+
+impl Number for bf16 {
+    #[inline(always)]
+    fn load<S: Simd>(s: S, bytes: &[u8]) -> S::F32 {
+        s.as_f32(s.shl_u32(s.load_u16_as_u32(bytes), 16))
     }
 }
 
 impl Number for i8 {
     #[inline(always)]
-    fn load<S: Simd>(s: S, from: &[Self]) -> S::F32 {
-        s.i32_to_f32(s.load_i8_as_i32(bytemuck::cast_slice(from)))
+    fn load<S: Simd>(s: S, bytes: &[u8]) -> S::F32 {
+        s.i32_to_f32(s.load_i8_as_i32(bytes))
     }
 }
 
 /// Row-major values, and the distance between their rows.
+#[derive(Clone, Copy)]
 pub(crate) struct Grid<T> {
     pub(crate) values: T,
     pub(crate) stride: usize,
 }
 
-pub(crate) struct SmallProduct<'a, E> {
+impl<'a> Grid<&'a [f32]> {
+    pub(crate) fn in_bytes(self) -> Grid<&'a [u8]> {
+        Grid { values: bytemuck::cast_slice(self.values), stride: self.stride * size_of::<f32>() }
+    }
+}
+
+/// It is compiled for the [`Number`] that `right` holds.
+pub(crate) struct SmallProduct<'a> {
     pub(crate) left: Grid<&'a [f32]>,
-    /// It has a row for each term, and no more.
-    pub(crate) right: Grid<&'a [E]>,
+    /// The bytes of a row for each term.
+    pub(crate) right: Grid<&'a [u8]>,
+    /// What the next product has as `right`, if that must be fetched from memory meanwhile.
+    pub(crate) upcoming: Option<Upcoming<'a>>,
     pub(crate) out: Grid<&'a mut [f32]>,
     pub(crate) rows: usize,
+    pub(crate) terms: usize,
     /// Those of `right` and of `out`, in whole steps.
     pub(crate) columns: Range<usize>,
     /// Whether `out` keeps what it holds. That is added last, so long sums err less.
     pub(crate) adds: bool,
 }
 
-impl<E: Number> Kernel for SmallProduct<'_, E> {
+impl<E: Number> KernelFor<E> for SmallProduct<'_> {
     type Output = ();
     const EXTRAS: Extras = Extras::NOTHING;
 
     #[inline(always)]
-    fn run<S: Simd>(mut self, s: S) {
+    fn run_for<S: Simd>(mut self, s: S) {
         let mut row = 0;
         while row < self.rows {
             row += match self.rows - row {
-                6.. if const { S::REGISTERS >= 32 } => self.some_rows::<S, 6>(s, row),
+                6.. if const { S::REGISTERS >= 32 } => self.some_rows::<S, E, 6>(s, row),
+                4 if const { S::REGISTERS >= 32 } => self.some_rows::<S, E, 4>(s, row),
                 // A single row waits for its own sums, so two pairs are faster.
-                2 | 4 => self.some_rows::<S, 2>(s, row),
-                1 => self.some_rows::<S, 1>(s, row),
-                _ => self.some_rows::<S, 3>(s, row),
+                2 | 4 => self.some_rows::<S, E, 2>(s, row),
+                1 => self.some_rows::<S, E, 1>(s, row),
+                _ => self.some_rows::<S, E, 3>(s, row),
             };
+            if let Some(upcoming) = self.upcoming.take() {
+                upcoming.finish(s, self.terms * self.columns.end * size_of::<E>());
+            }
         }
     }
 }
 
-impl<E: Number> SmallProduct<'_, E> {
+impl SmallProduct<'_> {
     #[inline(always)]
-    fn some_rows<S: Simd, const ROWS: usize>(&mut self, s: S, row: usize) -> usize {
+    fn some_rows<S: Simd, E: Number, const ROWS: usize>(&mut self, s: S, row: usize) -> usize {
         let mut column = self.columns.start;
         while column + VECTORS * S::LANES <= self.columns.end {
-            self.in_registers::<S, ROWS, VECTORS>(s, row, column);
+            self.in_registers::<S, E, ROWS, VECTORS>(s, row, column);
             column += VECTORS * S::LANES;
         }
         if const { column_step::<S>() < VECTORS * S::LANES } && column < self.columns.end {
-            self.in_registers::<S, ROWS, { VECTORS / 2 }>(s, row, column);
+            self.in_registers::<S, E, ROWS, { VECTORS / 2 }>(s, row, column);
         }
         ROWS
     }
 
     #[inline(always)]
-    fn in_registers<S: Simd, const ROWS: usize, const WIDE: usize>(
+    fn in_registers<S: Simd, E: Number, const ROWS: usize, const WIDE: usize>(
         &mut self,
         s: S,
         row: usize,
         column: usize,
     ) {
-        let Self { left, right, out, adds, .. } = self;
-        let terms = right.values.len() / right.stride;
+        let Self { left, right, upcoming, terms, adds, .. } = *self;
+        let vector_bytes = S::LANES * size_of::<E>();
+        let part = column * size_of::<E>()..column * size_of::<E>() + WIDE * vector_bytes;
+        let prefetcher =
+            upcoming.map(|upcoming| upcoming.during(terms, right.stride, part.clone()));
+        let has_gaps = right.stride > self.columns.end * size_of::<E>();
         let mut lefts = [left.values; ROWS];
         let mut sums = [[s.splat(0.0); WIDE]; ROWS];
         for r in 0..ROWS {
             lefts[r] = &left.values[(row + r) * left.stride..][..terms];
         }
-        for (term, line) in (0..terms).zip(right.values.chunks_exact(right.stride)) {
-            let line = &line[column..][..WIDE * S::LANES];
+        for term in 0..terms {
+            let line = &right.values[term * right.stride + part.start..][..WIDE * vector_bytes];
+            if let Some(prefetcher) = prefetcher {
+                prefetcher.at(s, term);
+                if has_gaps {
+                    prefetch_later_line(s, line, right.stride, line.len());
+                }
+            }
             let mut factors = [s.splat(0.0); ROWS];
             for r in 0..ROWS {
                 factors[r] = s.splat(lefts[r][term]);
             }
             unroll!(for v in 0..WIDE {
-                let numbers = E::load(s, &line[v * S::LANES..]);
+                let numbers = E::load(s, &line[v * vector_bytes..]);
                 for r in 0..ROWS {
                     sums[r][v] = s.mul_add(factors[r], numbers, sums[r][v]);
                 }
             });
         }
         for r in 0..ROWS {
-            let out = &mut out.values[(row + r) * out.stride + column..][..WIDE * S::LANES];
+            let start = (row + r) * self.out.stride + column;
+            let out = &mut self.out.values[start..][..WIDE * S::LANES];
             for v in 0..WIDE {
                 let out = &mut out[v * S::LANES..];
-                let sum = if *adds { s.add(s.load(out), sums[r][v]) } else { sums[r][v] };
+                let sum = if adds { s.add(s.load(out), sums[r][v]) } else { sums[r][v] };
                 s.store(sum, out);
             }
         }

@@ -6,6 +6,7 @@
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
 
+use packmat_kernels::attention::{Attention, Heads, KeysAndValues};
 use packmat_kernels::tensor::{DType, Ggml};
 use packmat_kernels::{
     Activation, Convolution, Engine, Precision, Product, Routing, Rows, RowsMut, Threads, Weights,
@@ -80,6 +81,17 @@ fn a_workspace_holds_all_memory_and_a_second_call_allocates_none() {
             let output = experts.to(RowsMut::new(&mut y[..batch * SIDE / 4], SIDE / 4).unwrap());
             let routing = Routing::new(&choices[..batch], 1).unwrap();
             engine.multiply_routed(Rows::new(x, SIDE).unwrap(), routing, output).unwrap();
+        }
+        let heads = |tokens: usize, count| {
+            Heads::side_by_side(Rows::new(&x[..tokens * count * 16], count * 16).unwrap(), 16)
+                .unwrap()
+        };
+        for (queries, tokens) in [(1, 1600), (100, 100)] {
+            let source = KeysAndValues::new(heads(tokens, 1), heads(tokens, 1)).unwrap();
+            let mask = Rows::new(&x[..queries * tokens], tokens).unwrap();
+            let attention = Attention::causal().mask(mask).precision(Precision::Int8);
+            let out = RowsMut::new(&mut y[..queries * 64], 64).unwrap();
+            engine.attend(&mut [attention.job(heads(queries, 4), source, out).unwrap()]);
         }
     };
     let before = HELD_BYTES.get();

@@ -1,33 +1,22 @@
 //! The keys and values of one sequence in one layer.
 //!
-//! Each head has a *page* for every 64 tokens, which is allocated on its own. So the cache grows
-//! without moving. Both sides of a page lie so that attention's vectors run along their rows:
-//!
-//! ```text
-//!             tokens                          a head's values, padded
-//!         +------------+                      +----------------+--+
-//! a head's|    keys    |              tokens  |     values     |0 |
-//! values  +------------+                      +----------------+--+
-//! ```
+//! Each 64 tokens have a [slab](super::slab), which is allocated on its own. So the cache grows without moving.
 
+use std::collections::VecDeque;
 use std::fmt;
 
 use half::f16;
-use packmat_simd::{Extras, Kernel, Simd, Target};
+use packmat_simd::{Extras, KernelFor, Simd, Target};
 
 use super::element::Element;
-use super::outliers::Outliers;
-use crate::scratch::{Words, with_scratch};
-use crate::slices::{largest_magnitude_or_nan, prefetch_values};
-use crate::small_product::COLUMN_MULTIPLE;
+use super::heads::check_limits;
+use super::slab::{Side, Slab};
+use crate::scratch::with_scratch;
+use crate::slices::prefetch_values;
 use crate::{Error, Rows};
 
 pub(super) const PAGE_TOKENS: usize = 64;
 const TOKENS_AT_A_TIME: usize = 4;
-const MOST_HEAD_LEN: usize = 1024;
-const MOST_HEADS: usize = 1 << 16;
-/// A head with smaller values than this is scaled as if it had this one, which keeps the scale normal.
-const LEAST_MAGNITUDE: f32 = 1e-30;
 
 /// How a [`Cache`] stores its numbers. The narrow types have an f32 scale for each head of each token,
 /// so no finite value is too large for them. A head below 1e-30 is rounded as if it reached that.
@@ -54,62 +43,11 @@ pub struct Cache {
     heads: usize,
     head_len: usize,
     len: usize,
-    /// For each 64 tokens, each head. Places after the last token hold anything.
-    pages: Vec<Page>,
-}
-
-#[derive(Clone)]
-pub(super) struct Page {
-    pub(super) keys: PageSide,
-    pub(super) values: PageSide,
-}
-
-#[derive(Clone)]
-pub(super) struct PageSide {
-    numbers: Words,
-    /// What each token's numbers are multiplied by, if their type has scales.
-    pub(super) scales: [f32; PAGE_TOKENS],
-    pub(super) outliers: Outliers,
-}
-
-impl PageSide {
-    fn new<E: Element>(len_per_token: usize) -> Self {
-        let mut numbers = Words::default();
-        numbers.resize(PAGE_TOKENS * len_per_token * size_of::<E>() / size_of::<f32>());
-        Self { numbers, scales: [1.0; PAGE_TOKENS], outliers: Outliers::default() }
-    }
-
-    #[inline(always)]
-    pub(super) fn numbers<E: Element>(&self) -> &[E] {
-        bytemuck::cast_slice(self.numbers.get())
-    }
-
-    fn numbers_mut<E: Element>(&mut self) -> &mut [E] {
-        bytemuck::cast_slice_mut(self.numbers.get_mut())
-    }
-
-    /// Gives the numbers for the token at `place`, and sets its scale. That is not finite if one of
-    /// the `values` is not.
-    #[inline(always)]
-    fn encode<'a, E: Element>(
-        &mut self,
-        place: usize,
-        values: &'a [f32],
-        scaled: &mut [f32],
-        room: &'a mut [E],
-    ) -> &'a [E] {
-        let Some(top) = E::LARGEST else { return bytemuck::cast_slice(values) };
-        scaled.copy_from_slice(values);
-        if E::IS_COARSE {
-            self.outliers.take_from(scaled, place);
-        }
-        let largest = largest_magnitude_or_nan(scaled).clamp(LEAST_MAGNITUDE, f32::INFINITY);
-        let factor = top / largest;
-        scaled.iter_mut().for_each(|value| *value *= factor);
-        E::round(scaled, room);
-        self.scales[place] = largest / top;
-        room
-    }
+    window: Option<usize>,
+    /// The tokens before this have left the window. The slabs start with the one that has it.
+    first_held: usize,
+    /// Places after the last token hold anything.
+    slabs: VecDeque<Slab>,
 }
 
 impl Cache {
@@ -119,15 +57,27 @@ impl Cache {
     ///
     /// It fails unless there are 1 to 65,536 heads of 1 to 1,024 numbers.
     pub fn new(kind: CacheType, heads: usize, head_len: usize) -> Result<Self, Error> {
-        if !(1..=MOST_HEADS).contains(&heads) || !(1..=MOST_HEAD_LEN).contains(&head_len) {
-            return Err(Error::Invalid(format!(
-                "a cache has 1 to {MOST_HEADS} heads of 1 to {MOST_HEAD_LEN} numbers, not {heads} of {head_len}"
-            )));
-        }
-        Ok(Self { kind, heads, head_len, len: 0, pages: Vec::new() })
+        check_limits(heads, head_len)?;
+        Ok(Self {
+            kind,
+            heads,
+            head_len,
+            len: 0,
+            window: None,
+            first_held: 0,
+            slabs: VecDeque::new(),
+        })
     }
 
-    /// The number of tokens.
+    /// Holds only what an [`Attention::window`](super::Attention::window) of this many tokens needs: the tokens
+    /// of the latest push, and those in the window of its first. The memory of the earlier ones serves the next.
+    /// Attention that would see a token that is gone fails, as it may after a long [`truncate`](Self::truncate).
+    #[must_use]
+    pub fn window(self, tokens: impl Into<Option<usize>>) -> Self {
+        Self { window: tokens.into(), ..self }
+    }
+
+    /// The number of tokens, with those that have left the window.
     pub fn len(&self) -> usize {
         self.len
     }
@@ -140,6 +90,7 @@ impl Cache {
     /// Forgets all tokens after the first `len`, and keeps their memory for the next ones.
     pub fn truncate(&mut self, len: usize) {
         self.len = self.len.min(len);
+        self.first_held = self.first_held.min(len);
     }
 
     /// Adds a token for each row of `keys` and `values`, in which the heads stand side by side.
@@ -161,22 +112,34 @@ impl Cache {
 
     fn push_as<E: Element>(&mut self, keys: Rows<'_>, values: Rows<'_>) {
         let Self { heads, head_len, len: first, .. } = *self;
-        let padded_len = self.padded_len();
+        if keys.shape()[0] > 0 {
+            self.recycle_slabs_before_window();
+        }
         self.len += keys.shape()[0];
-        let new_page =
-            || Page { keys: PageSide::new::<E>(head_len), values: PageSide::new::<E>(padded_len) };
-        let needed = self.len.div_ceil(PAGE_TOKENS) * heads;
-        self.pages.resize_with(needed.max(self.pages.len()), new_page);
-
+        let needed = self.len.div_ceil(PAGE_TOKENS) - self.first_held / PAGE_TOKENS;
+        self.slabs.resize_with(needed.max(self.slabs.len()), || Slab::new::<E>(heads, head_len));
         with_scratch(2 * head_len, |scratch| {
-            let (scaled, rounded) = scratch.split_at_mut(head_len);
-            let rounded = &mut bytemuck::cast_slice_mut::<_, E>(rounded)[..head_len];
-            Target::default().run(Push { cache: self, first, keys, values, scaled, rounded });
+            Target::default().run_for::<E, _>(Push { cache: self, first, keys, values, scratch });
         });
     }
 
-    pub(super) fn kind(&self) -> CacheType {
-        self.kind
+    fn recycle_slabs_before_window(&mut self) {
+        let Some(window) = self.window else { return };
+        let first_seen = self.len.saturating_sub(window.saturating_sub(1));
+        let first_held = self.first_held.max(first_seen / PAGE_TOKENS * PAGE_TOKENS);
+        self.slabs.rotate_left(self.slab_index(first_held));
+        self.first_held = first_held;
+    }
+
+    /// Checks that it still has all tokens from `first` on.
+    pub(super) fn check_holds(&self, first: usize) -> Result<(), Error> {
+        if first >= self.first_held {
+            return Ok(());
+        }
+        Err(Error::Invalid(format!(
+            "a query sees token {first}, but the cache has a window and holds only those from {} on",
+            self.first_held
+        )))
     }
 
     pub(super) fn heads(&self) -> usize {
@@ -188,39 +151,35 @@ impl Cache {
         self.head_len
     }
 
-    /// The length of a row of values.
-    #[inline(always)]
-    pub(super) fn padded_len(&self) -> usize {
-        self.head_len.next_multiple_of(COLUMN_MULTIPLE)
-    }
-
     /// The one that has `token`.
     #[inline(always)]
-    pub(super) fn page(&self, head: usize, token: usize) -> &Page {
-        &self.pages[token / PAGE_TOKENS * self.heads + head]
+    pub(super) fn slab(&self, token: usize) -> &Slab {
+        &self.slabs[self.slab_index(token)]
+    }
+
+    #[inline(always)]
+    fn slab_index(&self, token: usize) -> usize {
+        token / PAGE_TOKENS - self.first_held / PAGE_TOKENS
     }
 }
 
-/// Writes the tokens from `first` on into pages that exist.
-struct Push<'a, E> {
+/// Writes the tokens from `first` on into slabs that exist.
+struct Push<'a> {
     cache: &'a mut Cache,
     first: usize,
     keys: Rows<'a>,
     values: Rows<'a>,
-    /// Room for one head.
-    scaled: &'a mut [f32],
-    rounded: &'a mut [E],
+    scratch: &'a mut [f32],
 }
 
-impl<E: Element> Kernel for Push<'_, E> {
+impl<E: Element> KernelFor<E> for Push<'_> {
     type Output = ();
     const EXTRAS: Extras = Extras::NOTHING;
 
     #[inline(always)]
-    fn run<S: Simd>(self, s: S) {
-        let Self { cache, first, keys, values, scaled, rounded } = self;
+    fn run_for<S: Simd>(self, s: S) {
+        let Self { cache, first, keys, values, scratch } = self;
         let Cache { heads, head_len, len, .. } = *cache;
-        let padded_len = cache.padded_len();
         // A few tokens at a time, since each key is spread over its whole page, and each token over all heads.
         for start in (first..len).step_by(TOKENS_AT_A_TIME) {
             for head in 0..heads {
@@ -231,17 +190,16 @@ impl<E: Element> Kernel for Push<'_, E> {
                         prefetch_values(s, keys.row(row + TOKENS_AT_A_TIME), own.clone());
                         prefetch_values(s, values.row(row + TOKENS_AT_A_TIME), own.clone());
                     }
-                    let page = &mut cache.pages[token / PAGE_TOKENS * heads + head];
-                    let place = token % PAGE_TOKENS;
-
-                    let key = page.keys.encode(place, &keys.row(row)[own.clone()], scaled, rounded);
-                    let lines = page.keys.numbers_mut::<E>().as_chunks_mut::<PAGE_TOKENS>().0;
-                    lines.iter_mut().zip(key).for_each(|(line, &number)| line[place] = number);
-
-                    let value =
-                        page.values.encode(place, &values.row(row)[own.clone()], scaled, rounded);
-                    page.values.numbers_mut()[place * padded_len..][..head_len]
-                        .copy_from_slice(value);
+                    let index = cache.slab_index(token);
+                    let (slab, place) = (&mut cache.slabs[index], token % PAGE_TOKENS);
+                    slab.store::<E>(head, Side::Keys, place, &keys.row(row)[own.clone()], scratch);
+                    slab.store::<E>(
+                        head,
+                        Side::Values,
+                        place,
+                        &values.row(row)[own.clone()],
+                        scratch,
+                    );
                 }
             }
         }

@@ -5,9 +5,10 @@ use half::f16;
 use half::slice::HalfFloatSliceExt;
 use packmat_simd::ROUNDER;
 
-use crate::small_product::Number;
+use super::lines::NumberType;
 
-pub(super) trait Element: Number + Pod {
+pub(super) trait Element: Pod {
+    const TYPE: NumberType;
     /// What a head's largest magnitude is scaled to, if the type has scales.
     const LARGEST: Option<f32>;
     /// Whether it has so few digits that a head's [outliers](super::outliers) are kept apart.
@@ -17,6 +18,7 @@ pub(super) trait Element: Number + Pod {
 }
 
 impl Element for f32 {
+    const TYPE: NumberType = NumberType::F32;
     const LARGEST: Option<f32> = None;
 
     #[inline(always)]
@@ -26,6 +28,7 @@ impl Element for f32 {
 }
 
 impl Element for f16 {
+    const TYPE: NumberType = NumberType::F16;
     const LARGEST: Option<f32> = Some(32_768.0);
 
     #[inline(always)]
@@ -35,6 +38,7 @@ impl Element for f16 {
 }
 
 impl Element for i8 {
+    const TYPE: NumberType = NumberType::I8;
     const LARGEST: Option<f32> = Some(127.0);
     const IS_COARSE: bool = true;
 

@@ -1,4 +1,4 @@
-//! Attention over a cache of keys and values, and rotary position embeddings.
+//! Attention over a cache of keys and values or over the caller's own, and rotary position embeddings.
 //!
 //! ```
 //! use packmat_kernels::attention::{Attention, Cache, CacheType};
@@ -17,48 +17,74 @@
 //! # Ok::<(), packmat_kernels::Error>(())
 //! ```
 
+mod adjustments;
 mod block;
+mod bytes;
 mod cache;
+mod driver;
 mod element;
+mod floats;
+mod heads;
+mod job;
+mod lines;
 mod mask;
 mod outliers;
+mod page;
+mod plan;
+mod results;
 mod rotations;
-mod shares;
+mod slab;
+mod softmax;
+mod source;
+mod task;
+mod widening;
 
-use block::Task;
 pub use cache::{Cache, CacheType};
-use mask::Mask;
+pub use heads::Heads;
+pub use job::Job;
+use mask::{AdditiveMask, Mask};
 use packmat_simd::Target;
-use packmat_tensor::counted;
 pub use rotations::{Pairs, Rotations};
+pub use source::KeysAndValues;
 
-use crate::{Error, Rows, RowsMut, threads};
+use crate::{Engine, Error, Float, Precision, Rows, RowsMut};
+
+const MOST_HEAD_LEN: usize = 1024;
+const MOST_HEADS: usize = 1 << 16;
 
 /// `softmax(scale * Q·Kᵀ)·V` for each head, with a mask. It costs nothing to build.
 ///
-/// A token's heads stand side by side in its row. If the queries have more heads than the cache, each
-/// head of the cache serves as many neighbouring ones. The queries belong to the cache's *last* tokens,
-/// so push those first. A query that sees no token gives zeros.
+/// If the queries have more heads than the keys, each head of those serves as many neighbouring ones. The queries
+/// belong to the *last* tokens, so push those to a cache first. A query that sees no token gives zeros.
 ///
-/// It takes at most 250 kB of scratch memory on each thread, however long the cache is. Threads share
-/// the heads, and for finite operands the results do not depend on their number.
+/// It takes about a megabyte of scratch memory on each thread, however many tokens there are. For finite operands
+/// the results do not depend on the number of threads.
 ///
 /// # The error
 ///
-/// Against f64, on the keys and values as the cache holds them, each result is within
+/// Against f64, on the keys and values as they are stored, each exact result is within
 /// `(1e-4 + 4e-5 * A) * V`. There, `V` is the largest magnitude among the values that its query sees,
-/// and `A` is the largest `scale * Σ|q * k|` among those keys. This covers heads of up to 256 values,
-/// 32,768 tokens with any padding at their ends, scaled queries below 1e20, and a `V` from 1e-25 to
+/// and `A` is the largest `scale * Σ|q * k|` among those keys, plus the magnitude of what a mask or ALiBi adds. This covers
+/// heads of up to 256 values, 32,768 tokens with any padding at their ends, scaled queries below 1e20, and a `V` from 1e-25 to
 /// 1e30. Operands that are spread like a bell curve stay within a tenth of it. [`CacheType`] says what
-/// the cache itself loses.
+/// a cache itself loses.
 ///
-/// A value that is not finite can spoil the results of queries in the same call that do not see it,
+/// Under [`Precision::Int8`], the relative RMS error is below 0.03 for such operands, if their scores have a standard deviation of
+/// up to 2. That also holds with biases of any size in the keys and the queries, and beside a token that has most of the weight.
+/// For any operands, a result may err by `(0.27 + E) * V` more than an exact one, where `E` is the most that rounding adds to one of
+/// its scores. That is below `√D * min(B / 100, 0.25)`, for heads of `D` numbers, counted up to a multiple of 32, and
+/// the largest `B = scale * |q| * |k|`. Both terms are reached only if all roundings err in the same direction.
+///
+/// A value that is not finite can spoil the results of queries in the same job that do not see it,
 /// unless its token is [`padding`](Self::padding).
 #[derive(Clone, Copy, Debug)]
 pub struct Attention<'a> {
     mask: Mask<'a>,
     scale: Option<f32>,
     soft_cap: Option<f32>,
+    slopes: Option<&'a [f32]>,
+    sinks: Option<&'a [f32]>,
+    precision: Precision,
     target: Target,
 }
 
@@ -66,7 +92,15 @@ impl<'a> Attention<'a> {
     /// Each query sees all tokens, as in an encoder. There may be any number of queries, so this also
     /// serves to attend to another sequence.
     pub fn full() -> Self {
-        Self { mask: Mask::default(), scale: None, soft_cap: None, target: Target::default() }
+        Self {
+            mask: Mask::default(),
+            scale: None,
+            soft_cap: None,
+            slopes: None,
+            sinks: None,
+            precision: Precision::Exact,
+            target: Target::default(),
+        }
     }
 
     /// Each query sees its own token and those before.
@@ -87,6 +121,39 @@ impl<'a> Attention<'a> {
         Self { mask: Mask { is_padding: Some(is_padding), ..self.mask }, ..self }
     }
 
+    /// Adds a number to each scaled and capped score, and hides a token where that is minus infinity. There is a
+    /// column for each token, and a row for each query: either one that serves all heads, or all queries' rows
+    /// for the first head, then those for the second, and so on.
+    ///
+    /// No time is spent on 64 tokens that it hides from neighbouring queries.
+    #[must_use]
+    pub fn mask<T: Float>(self, additive: Rows<'a, T>) -> Self {
+        Self {
+            mask: Mask { additive: Some(AdditiveMask(additive.of_any_type())), ..self.mask },
+            ..self
+        }
+    }
+
+    /// ALiBi: each score loses its head's slope times the distance between the token and the query. With a
+    /// [`mask`](Self::mask), that stands for the negative distances and is multiplied by the slope, as in ggml.
+    #[must_use]
+    pub fn alibi(self, slopes: &'a [f32]) -> Self {
+        Self { slopes: Some(slopes), ..self }
+    }
+
+    /// Each head's softmax has one more score, which gathers no value, as in gpt-oss. It is neither scaled
+    /// nor capped.
+    #[must_use]
+    pub fn sinks(self, scores: &'a [f32]) -> Self {
+        Self { sinks: Some(scores), ..self }
+    }
+
+    /// What may be done to the operands for speed. [`Precision::Fast`] is exact here.
+    #[must_use]
+    pub fn precision(self, precision: Precision) -> Self {
+        Self { precision, ..self }
+    }
+
     /// What the scores are multiplied by, in place of one over the root of a head's length.
     #[must_use]
     pub fn scale(self, scale: f32) -> Self {
@@ -105,19 +172,38 @@ impl<'a> Attention<'a> {
         Self { target, ..self }
     }
 
-    /// Overwrites `out`, which has the shape of `queries`, with what those gather from `cache`.
+    /// Overwrites `out`, which has the shape of `queries`, with what those gather from `cache`. A token's
+    /// heads stand side by side in its row.
     ///
     /// # Errors
     ///
-    /// It fails if the queries' heads are no multiple of the cache's, if the padding has another
-    /// length than the cache, if a causal or windowed call has more queries than the cache has
-    /// tokens, if the window is 0, if the scale is not finite, or if the cap is not from 1e-10 to
-    /// 1e10.
+    /// It fails as [`job`](Self::job) does.
     pub fn apply(&self, queries: Rows<'_>, cache: &Cache, out: RowsMut<'_>) -> Result<(), Error> {
-        let [tokens, width] = queries.shape();
-        let head_len = cache.head_len();
-        out.check_shape("the output", [tokens, width])?;
-        self.mask.check(tokens, cache.len())?;
+        let queries = Heads::side_by_side(queries, cache.head_len())?;
+        Engine::new().attend(&mut [self.job(queries, cache, out)?]);
+        Ok(())
+    }
+
+    /// Joins it with its operands, for [`Engine::attend`]. A row of `out` has a head as long as the values' for each
+    /// head of a query.
+    ///
+    /// # Errors
+    ///
+    /// It fails if the queries' heads are no multiple of the keys' or have another length, if the output, the mask,
+    /// the padding, the slopes or the sinks do not fit, if a causal or windowed call has more queries than there are tokens,
+    /// if a query sees a token that has left a cache's window, if the window is 0, if the scale is not finite, or if the
+    /// cap is not from 1e-10 to 1e10.
+    pub fn job(
+        self,
+        queries: Heads<'a>,
+        keys_and_values: impl Into<KeysAndValues<'a>>,
+        out: RowsMut<'a>,
+    ) -> Result<Job<'a>, Error> {
+        Job::new(self, queries, keys_and_values.into().0, out)
+    }
+
+    fn check(&self, [queries, heads]: [usize; 2], tokens: usize) -> Result<(), Error> {
+        self.mask.check([queries, heads], tokens)?;
         if let Some(scale) = self.scale.filter(|scale| !scale.is_finite()) {
             return Err(Error::Invalid(format!("the scores cannot have the scale {scale}")));
         }
@@ -126,21 +212,12 @@ impl<'a> Attention<'a> {
                 "a soft cap must be from 1e-10 to 1e10, not {cap:e}"
             )));
         }
-        if width == 0 || !width.is_multiple_of(cache.heads() * head_len) {
-            return Err(Error::Invalid(format!(
-                "a row of queries has {}, which is no multiple of the cache's {} of {head_len}",
-                counted(width, "value"),
-                counted(cache.heads(), "head")
-            )));
-        }
+        Error::check_length("the list of slopes", heads, self.slopes.map_or(heads, <[f32]>::len))?;
+        Error::check_length("the list of sinks", heads, self.sinks.map_or(heads, <[f32]>::len))
+    }
 
-        let work = (COST * tokens * width).saturating_mul(self.mask.most_seen(cache.len()));
-        threads::split_evenly(out.into_columns(), work, head_len, &|first, out| {
-            Task { attention: self, queries, cache, first_head: first / head_len, out }.run();
-        });
-        Ok(())
+    /// ALiBi's slopes, if they multiply the distances and not a mask.
+    fn distance_slopes(&self) -> Option<&'a [f32]> {
+        self.slopes.filter(|_| self.mask.additive.is_none())
     }
 }
-
-/// A value of a query meets a key and a value in f32, which takes as long as this many products of bytes.
-const COST: usize = 4;

@@ -34,6 +34,8 @@ struct Line {
 }
 
 impl Outliers {
+    pub(super) const NONE: Self = Self(Vec::new());
+
     /// Takes the outliers of the token at `place` out of its `head`. Later tokens are forgotten.
     #[inline(always)]
     pub(super) fn take_from(&mut self, head: &mut [f32], place: usize) {
@@ -75,11 +77,17 @@ impl Outliers {
         self.0.is_empty()
     }
 
-    /// For keys: adds their products with `query` to the `scores` of some `places`.
+    /// Each channel that has a line, with its number for each token.
     #[inline(always)]
-    pub(super) fn add_scores(&self, query: &[f32], places: Range<usize>, scores: &mut [f32]) {
+    pub(super) fn lines(&self) -> impl Iterator<Item = (usize, &[f32; PAGE_TOKENS])> {
+        self.0.iter().map(|line| (line.channel, &line.numbers))
+    }
+
+    /// For keys: adds their products with `query` to its `scores`.
+    #[inline(always)]
+    pub(super) fn add_scores(&self, query: &[f32], scores: &mut [f32; PAGE_TOKENS]) {
         for Line { channel, numbers, .. } in &self.0 {
-            for (score, number) in scores[places.clone()].iter_mut().zip(&numbers[places.clone()]) {
+            for (score, number) in scores.iter_mut().zip(numbers) {
                 *score += query[*channel] * number;
             }
         }

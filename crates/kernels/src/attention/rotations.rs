@@ -1,7 +1,5 @@
 //! Rotary position embeddings.
 
-use std::ops::Range;
-
 use packmat_simd::{Extras, Kernel, Simd, Target};
 use packmat_tensor::counted;
 
@@ -53,12 +51,18 @@ impl Rotations {
     }
 
     /// There is a frequency for each pair, in radians from one position to the next. It keeps 8 bytes
-    /// for each pair at each position.
+    /// for each pair at each position. The positions may be a range, or any others, such as those of
+    /// several sequences' next tokens.
     ///
     /// # Errors
     ///
     /// It fails if a frequency is not finite, or if there is not that much memory.
-    pub fn new(pairs: Pairs, frequencies: &[f64], positions: Range<usize>) -> Result<Self, Error> {
+    pub fn new(
+        pairs: Pairs,
+        frequencies: &[f64],
+        positions: impl IntoIterator<Item = usize, IntoIter: ExactSizeIterator>,
+    ) -> Result<Self, Error> {
+        let positions = positions.into_iter();
         if let Some(frequency) = frequencies.iter().find(|frequency| !frequency.is_finite()) {
             return Err(Error::Invalid(format!(
                 "a pair cannot turn with the frequency {frequency}"

@@ -14,7 +14,7 @@
 //! | epilogue | What turns a finished tile into results. |
 
 mod byte_matrices;
-mod bytes;
+pub(crate) mod bytes;
 mod empty;
 #[cfg(feature = "gguf")]
 pub(crate) mod ggml;

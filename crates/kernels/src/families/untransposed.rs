@@ -168,14 +168,16 @@ impl Multiply<'_> {
                         part.start,
                         Destination::Panel { panel, cols: part.len() },
                     );
-                    self.target.run(SmallProduct {
+                    self.target.run_for::<f32, _>(SmallProduct {
                         left: Grid { values: &x[rows.start..], stride: depth },
-                        right: Grid { values: &*panel, stride: PANEL_STRIDE },
+                        right: Grid { values: &*panel, stride: PANEL_STRIDE }.in_bytes(),
+                        upcoming: None,
                         out: Grid {
                             values: &mut sums.values[part.start - columns.start..],
                             stride: sums.stride,
                         },
                         rows: x.len() / depth,
+                        terms: rows.len(),
                         columns: 0..width,
                         adds: true,
                     });

@@ -12,13 +12,11 @@ use super::output::{Factors, Output};
 use super::packing::{Key, OwnPanels, SharedPanels};
 use super::queue::Queue;
 use super::task::{Panels, Task};
-use crate::scratch::{Spare, first_items, with_spare};
-use crate::threads::Executor;
+use crate::scratch::with_spare;
+use crate::threads::Workers;
 
 pub(super) struct Driver<'a> {
-    pub(super) executor: Executor<'a>,
-    /// The caller's memory for each thread. Without it, they keep their own.
-    pub(super) memory: Option<&'a mut Vec<Mutex<Spare>>>,
+    pub(super) workers: Workers<'a>,
 }
 
 /// Some inputs, and all that is needed to multiply them.
@@ -45,7 +43,7 @@ impl Driver<'_> {
             let len = all().map(|factors| factors.part_len(left)).fold(left, usize::min);
             let costs = all().map(|factors| factors.cost(len, 0..factors.rows()));
             let cost = costs.fold(0, usize::saturating_add);
-            let threads = self.executor.threads_for(cost);
+            let threads = self.workers.executor.threads_for(cost);
             let inputs = Inputs { source, range: batch.start + done..batch.start + done + len };
             with_spare(|shared: &mut SharedPanels| {
                 let sharers = outputs.iter().map(|output| &output.factors);
@@ -81,7 +79,7 @@ impl Driver<'_> {
                 Some(Task::new(Inputs { source, range }, factors, own))
             })
         });
-        self.run(tasks, cost, self.executor.threads_for(cost), &SharedPanels::default());
+        self.run(tasks, cost, self.workers.executor.threads_for(cost), &SharedPanels::default());
     }
 
     fn run<'a>(
@@ -95,18 +93,10 @@ impl Driver<'_> {
             return work(&mut tasks, shared);
         }
         let queue = Mutex::new(Queue::new(tasks, cost, threads));
-        let memory = self.memory.as_mut().map(|memory| &*first_items(memory, threads));
-        self.executor.run(threads, &|thread| {
+        self.workers.run(threads, &|| {
             let mut filled = 0;
             let next = || queue.lock().unwrap_or_else(PoisonError::into_inner).next(&mut filled);
-            let mut tasks = std::iter::from_fn(next);
-            match memory {
-                Some(memory) => {
-                    let mut own = memory[thread].lock().unwrap_or_else(PoisonError::into_inner);
-                    own.lend(|| work(&mut tasks, shared));
-                }
-                None => work(&mut tasks, shared),
-            }
+            work(&mut std::iter::from_fn(next), shared);
         });
     }
 }

@@ -7,10 +7,11 @@ use super::driver::Driver;
 use super::inputs::Source;
 use crate::rows::AnyRows;
 use crate::scratch::Spare;
-use crate::threads::Executor;
+use crate::threads::{Executor, Workers};
 use crate::{Convolution, Error, Float, Output, Routing, Rows, Threads};
 
-/// Runs products: several at once, routed to experts, or over the patches of images.
+/// Runs products: several at once, routed to experts, or over the patches of images. It also runs
+/// [attention](Self::attend).
 ///
 /// It costs nothing to make. By default it works as [`Product::apply`](crate::Product::apply) does, in the
 /// current rayon pool and in memory that each thread keeps. No result depends on the threads. A call that
@@ -157,12 +158,16 @@ impl<'a> Engine<'a> {
     }
 
     fn drive<R>(&mut self, work: impl FnOnce(&mut Driver<'_>) -> R) -> R {
+        self.with_workers(|workers| work(&mut Driver { workers }))
+    }
+
+    pub(crate) fn with_workers<R>(&mut self, work: impl FnOnce(Workers<'_>) -> R) -> R {
         let executor = self.executor;
         match &mut self.workspace {
             Some(Workspace { of_caller, of_threads }) => {
-                of_caller.lend(|| work(&mut Driver { executor, memory: Some(of_threads) }))
+                of_caller.lend(|| work(Workers { executor, memory: Some(of_threads) }))
             }
-            None => work(&mut Driver { executor, memory: None }),
+            None => work(Workers { executor, memory: None }),
         }
     }
 }

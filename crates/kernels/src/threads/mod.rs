@@ -3,11 +3,13 @@
 #[cfg_attr(not(feature = "threads"), path = "no_pool.rs")]
 mod pool;
 mod split;
+mod workers;
 
 use std::cell::Cell;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-pub(crate) use split::{split, split_evenly};
+pub(crate) use split::split;
+pub(crate) use workers::Workers;
 
 /// The multiply-adds that repay a task for a thread that is awake: a few microseconds.
 const LEAST_TASK: usize = 1 << 16;

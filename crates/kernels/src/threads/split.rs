@@ -1,24 +1,11 @@
 //! Sharing the columns of an output among the pool's threads.
 
-use std::sync::{Mutex, PoisonError};
-
 use packmat_simd::Columns;
 
-use super::{Executor, share_count};
+use super::{Executor, Workers, share_count};
 
 /// Gets the first of some columns, and those columns.
 type Task<'a, T> = &'a (dyn Fn(usize, Columns<'_, T>) + Sync);
-
-/// [`split`] into even parts, cut at multiples of `multiple`.
-pub(crate) fn split_evenly<T: Send>(
-    out: Columns<'_, T>,
-    work: usize,
-    multiple: usize,
-    task: Task<'_, T>,
-) {
-    let units = out.width().div_ceil(multiple);
-    split(out, work, &|part, parts| units * part / parts * multiple, task);
-}
 
 /// Calls `task` for each of as many parts of `out` as `work` multiply-adds repay. `boundary(part, parts)`
 /// is the column at which a part starts.
@@ -40,8 +27,7 @@ pub(crate) fn split<T: Send>(
         *rest = Some((end, others));
         Some((first, part))
     });
-    let queue = Mutex::new(queue.filter(|(_, part)| part.width() > 0));
-    let next = || queue.lock().unwrap_or_else(PoisonError::into_inner).next();
-    Executor::Pool
-        .run(threads, &|_| std::iter::from_fn(next).for_each(|(first, part)| task(first, part)));
+    let queue = queue.filter(|(_, part)| part.width() > 0);
+    let mut workers = Workers { executor: Executor::Pool, memory: None };
+    workers.for_each(threads, queue, |(first, part)| task(first, part));
 }

@@ -2,10 +2,12 @@
 
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
 use packmat_kernels::aggregate::{RunningSum, WeightedMean};
-use packmat_kernels::attention::{Attention, Cache, CacheType, Pairs, Rotations};
+use packmat_kernels::attention::{
+    Attention, Cache, CacheType, Heads, KeysAndValues, Pairs, Rotations,
+};
 use packmat_kernels::reduce::{Accumulation, dot, sum, sum_of_squares};
 use packmat_kernels::{
-    Activation, FixedProduct, Precision, Product, Rows, RowsMut, Target, activation,
+    Activation, Engine, FixedProduct, Precision, Product, Rows, RowsMut, Target, activation,
 };
 use packmat_relayout::{ElementSize, Layout, Quantization};
 use packmat_tensor::{
@@ -222,6 +224,16 @@ fn rotations_and_attention() {
                 attention.apply(x, &cache, RowsMut::new(out, len).unwrap()).unwrap();
                 assert!(out.iter().all(|value| value.is_finite()));
             }
+            let heads = Heads::side_by_side(Rows::new(x, len).unwrap(), len).unwrap();
+            let mask = Rows::strided(&x[x.len() - tokens * tokens..], [tokens; 2], tokens).unwrap();
+            let borrowed = KeysAndValues::new(heads, heads).unwrap();
+            let job = Attention::full().mask(mask).target(target).job(
+                heads,
+                borrowed,
+                RowsMut::new(out, len).unwrap(),
+            );
+            Engine::new().attend(&mut [job.unwrap()]);
+            assert!(out.iter().all(|value| value.is_finite()));
         }
     });
 }

@@ -164,7 +164,7 @@ impl Convolution<2> {
         let cost = factors.cost(batch_len, 0..rows).saturating_mul(batch_count);
         let parts = batch_count * batch_len.div_ceil(factors.part_len(batch_len));
         // A thread that packs a part for itself finds it in its own cache, but each needs several.
-        if parts >= 4 * driver.executor.threads_for(cost) {
+        if parts >= 4 * driver.workers.executor.threads_for(cost) {
             driver.run_batches(&source, batches, cost);
         } else {
             for Batch { inputs, factors, destination } in batches {

@@ -1,0 +1,72 @@
+//! Fetching the next operand from memory while a loop goes over the lines of this one.
+
+use std::ops::Range;
+
+use packmat_simd::Simd;
+
+use crate::slices::{CACHE_LINE, prefetch_lines};
+
+#[derive(Clone, Copy)]
+pub(crate) enum Upcoming<'a> {
+    /// All these bytes, which are about as many as the loop reads. Memory gives them fastest in order.
+    Dense(&'a [u8]),
+    /// Lines from the start of these bytes on, which lie as those of the loop do.
+    Strided(&'a [u8]),
+}
+
+/// What one pass over the lines asks for.
+#[derive(Clone, Copy)]
+pub(crate) struct Prefetcher<'a> {
+    bytes: &'a [u8],
+    start: usize,
+    stride: usize,
+    len: usize,
+}
+
+impl<'a> Upcoming<'a> {
+    /// For a pass that reads this `part` of the bytes of each of `lines` lines, which start `stride` apart.
+    #[inline(always)]
+    pub(crate) fn during(self, lines: usize, stride: usize, part: Range<usize>) -> Prefetcher<'a> {
+        let len = part.end - part.start;
+        match self {
+            Self::Dense(bytes) => Prefetcher { bytes, start: lines * part.start, stride: len, len },
+            Self::Strided(bytes) => Prefetcher { bytes, start: part.start, stride, len },
+        }
+    }
+
+    /// Asks for what is left after passes that have read `len` bytes in all.
+    #[inline(always)]
+    pub(crate) fn finish<S: Simd>(self, s: S, len: usize) {
+        if let Self::Dense(bytes) = self {
+            prefetch_lines(s, bytes, len..bytes.len());
+        }
+    }
+}
+
+impl Prefetcher<'_> {
+    #[inline(always)]
+    pub(crate) fn at<S: Simd>(self, s: S, line: usize) {
+        self.within(s, line, 0, self.len);
+    }
+
+    /// The same for `len` bytes of the pass's part of the line, from `offset` on.
+    #[inline(always)]
+    pub(crate) fn within<S: Simd>(self, s: S, line: usize, offset: usize, len: usize) {
+        for index in 0..len.div_ceil(CACHE_LINE) {
+            s.prefetch_far(
+                self.bytes,
+                self.start + line * self.stride + offset + index * CACHE_LINE,
+            );
+        }
+    }
+}
+
+/// Asks for `len` bytes of a later line, which are likely in the second-level cache. The CPU foresees only those of lines
+/// that follow each other.
+#[inline(always)]
+pub(crate) fn prefetch_later_line<S: Simd>(s: S, line: &[u8], stride: usize, len: usize) {
+    const LINES_AHEAD: usize = 8;
+    for index in 0..len.div_ceil(CACHE_LINE) {
+        s.prefetch(line, stride.wrapping_mul(LINES_AHEAD).wrapping_add(index * CACHE_LINE));
+    }
+}
