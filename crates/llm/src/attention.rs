@@ -3,9 +3,8 @@
 use std::ops::Range;
 
 use packmat_formats::transformer::{Config, Reach, Rope, RopePairs};
-use packmat_kernels::attention::{self, Attention, CacheType, Pairs, Rotations};
-use packmat_kernels::{Rows, RowsMut, Target, activation};
-use rayon::prelude::*;
+use packmat_kernels::attention::{self, Attention, CacheType, Heads, Pairs, Rotations};
+use packmat_kernels::{Engine, Precision, Rows, RowsMut, Target, activation};
 
 use crate::Result;
 
@@ -154,22 +153,23 @@ pub(crate) fn remember(
 pub(crate) fn attend(
     config: &Config,
     reach: &Reach,
+    precision: Precision,
     caches: &[attention::Cache],
     queries: &[f32],
     gathered: &mut [f32],
 ) -> Result<()> {
-    if let [cache] = caches {
-        let width = config.heads * config.head_dim;
-        let attention = Attention::causal()
-            .window(reach.window)
-            .scale(config.query_scale)
-            .soft_cap(config.attention_cap);
-        return attention.apply(Rows::new(queries, width)?, cache, RowsMut::new(gathered, width)?);
-    }
+    let attention = Attention::causal()
+        .window(reach.window)
+        .scale(config.query_scale)
+        .soft_cap(config.attention_cap)
+        .precision(precision);
+    let width = config.heads * config.head_dim;
     let len = queries.len() / caches.len();
-    let sequences =
-        caches.par_chunks(1).zip(queries.par_chunks(len)).zip(gathered.par_chunks_mut(len));
-    sequences.try_for_each(|((cache, queries), gathered)| {
-        attend(config, reach, cache, queries, gathered)
-    })
+    let sequences = caches.iter().zip(queries.chunks(len)).zip(gathered.chunks_mut(len));
+    let jobs = sequences.map(|((cache, queries), gathered)| {
+        let queries = Heads::side_by_side(Rows::new(queries, width)?, config.head_dim)?;
+        attention.job(queries, cache, RowsMut::new(gathered, width)?)
+    });
+    Engine::new().attend(&mut jobs.collect::<Result<Vec<_>>>()?);
+    Ok(())
 }

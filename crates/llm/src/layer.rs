@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 
 use packmat_formats::transformer::{Config, Module, Reach};
 use packmat_kernels::attention::{Cache, CacheType};
-use packmat_kernels::{Target, activation, side_by_side};
+use packmat_kernels::{Precision, Target, activation, side_by_side};
 use packmat_tensor::Entry;
 
 use crate::attention::{self, Caches, Positions};
@@ -59,6 +59,7 @@ pub(crate) struct Layer {
     index: usize,
     pub(crate) config: Arc<Config>,
     pub(crate) reach: Reach,
+    pub(crate) attention_precision: Precision,
     pub(crate) before_attention: Norm,
     pub(crate) query: Matrix,
     pub(crate) key: Matrix,
@@ -82,6 +83,7 @@ impl Layer {
             index,
             config: Arc::clone(config),
             reach: config.layers[index].clone(),
+            attention_precision: loader.precision,
             before_attention: norm(Module::BeforeAttention)?,
             query: linear(Module::Query)?,
             key: linear(Module::Key)?,
@@ -144,7 +146,7 @@ impl Layer {
         both(for_queries, for_cache)?;
 
         attended.resize(queries.len(), 0.0);
-        attention::attend(config, reach, caches, queries, attended)?;
+        attention::attend(config, reach, self.attention_precision, caches, queries, attended)?;
         observe(Stage::Attended, attended);
         multiply(self.mix.product(), attended, output)?;
         observe(Stage::Mixed, output);

@@ -48,7 +48,7 @@ impl Model {
         Self::new(&packmat_formats::open(path, &Default::default())?, precision)
     }
 
-    /// Takes the model from open weights, whose products get `precision`.
+    /// Takes the model from open weights, whose products and attention get `precision`.
     ///
     /// # Errors
     ///
@@ -69,6 +69,13 @@ impl Model {
             store,
             config,
         })
+    }
+
+    /// Gives attention another precision than the products have.
+    #[must_use]
+    pub fn with_attention_precision(mut self, precision: Precision) -> Self {
+        self.layers.iter_mut().for_each(|layer| layer.attention_precision = precision);
+        self
     }
 
     /// What a user should know, such as why it has no tokenizer.
@@ -112,7 +119,9 @@ impl Model {
         &self.config.end_tokens
     }
 
-    pub(crate) fn window(&self) -> usize {
+    /// The most tokens that it reads at a time. Longer texts are read in parts.
+    #[doc(hidden)]
+    pub fn window(&self) -> usize {
         self.config.context.min(WINDOW)
     }
 

@@ -12,7 +12,7 @@ use tokenizers::{
     DecoderWrapper, NormalizerWrapper, PostProcessorWrapper, PreTokenizerWrapper, TokenizerImpl,
 };
 
-use crate::{Decoder, Model, Result, invalid};
+use crate::{Decoder, Result, invalid};
 
 /// A `tokenizer.json` of Hugging Face, without its padding and truncation.
 pub struct Tokenizer(tokenizers::Tokenizer);
@@ -60,7 +60,7 @@ impl Tokenizer {
             .to_vec())
     }
 
-    /// The first `count` tokens of a text file, in windows of up to 512 that `model` can read one by
+    /// The first `count` tokens of a text file, in windows of up to `window` that a model reads one by
     /// one. The file may be a pipe, and is read only as far as needed.
     ///
     /// # Errors
@@ -71,13 +71,13 @@ impl Tokenizer {
         &self,
         path: impl AsRef<Path>,
         count: usize,
-        model: &Model,
+        window: usize,
     ) -> Result<Vec<Vec<u32>>> {
         let start = self.encode("")?;
         let tokens = self.first_tokens(path.as_ref(), count)?;
         let text = tokens.strip_prefix(&start[..]).unwrap_or(&tokens);
         let windows =
-            text[..count.min(text.len())].chunks(model.window().saturating_sub(start.len()).max(1));
+            text[..count.min(text.len())].chunks(window.saturating_sub(start.len()).max(1));
         let windows: Vec<_> = windows
             .map(|window| [&start, window].concat())
             .filter(|window| window.len() > 1)

@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, ensure};
 use packmat_kernels::activation::{layer_norm, scaled_add};
-use packmat_kernels::attention::{Attention, Cache, CacheType};
+use packmat_kernels::attention::{Attention, Heads, KeysAndValues};
 use packmat_kernels::tensor::Store;
 use packmat_kernels::{Activation, Engine, Linear, Precision, Rows, RowsMut, Target};
 
@@ -31,6 +31,8 @@ impl Norm {
 struct Layer {
     /// For the queries, the keys and the values.
     projections: [Linear; 3],
+    attention: Attention<'static>,
+    head_len: usize,
     mix: Linear,
     after_attention: Norm,
     up: Linear,
@@ -39,7 +41,7 @@ struct Layer {
 }
 
 impl Layer {
-    fn load(store: &Store, name: &str, precision: Precision) -> Result<Self> {
+    fn load(store: &Store, name: &str, head_len: usize, precision: Precision) -> Result<Self> {
         let linear = |part: &str| -> Result<Linear> {
             let weights = store.get(&format!("{name}.{part}.weight"))?;
             let bias = store.get(&format!("{name}.{part}.bias"))?.to_f32()?;
@@ -48,6 +50,8 @@ impl Layer {
         let projection = |part| linear(&format!("attention.self.{part}"));
         Ok(Self {
             projections: [projection("query")?, projection("key")?, projection("value")?],
+            attention: Attention::full().precision(precision),
+            head_len,
             mix: linear("attention.output.dense")?,
             after_attention: Norm::load(store, &format!("{name}.attention.output"))?,
             up: linear("intermediate.dense")?.activation(Activation::GeluErf),
@@ -66,16 +70,23 @@ impl Layer {
         }
         Engine::new().multiply(Rows::new(x, dim)?, &mut outputs)?;
         work.attended.resize(x.len(), 0.0);
-        let mut own = 0..0;
+        let mut jobs = Vec::new();
+        let (mut own, mut rest) = (0..0, &mut work.attended[..]);
         for sentence in sentences {
             own = own.end..own.end + sentence.len() * dim;
-            let [queries, keys, values] =
-                work.projected.each_ref().map(|all| Rows::new(&all[own.clone()], dim));
-            work.cache.truncate(0);
-            work.cache.push(keys?, values?)?;
-            let out = RowsMut::new(&mut work.attended[own.clone()], dim)?;
-            Attention::full().apply(queries?, &work.cache, out)?;
+            let heads = |all| {
+                Heads::side_by_side(
+                    Rows::new(&Vec::as_slice(all)[own.clone()], dim)?,
+                    self.head_len,
+                )
+            };
+            let [queries, keys, values] = work.projected.each_ref().map(heads);
+            let out;
+            (out, rest) = rest.split_at_mut(own.len());
+            let keys_and_values = KeysAndValues::new(keys?, values?)?;
+            jobs.push(self.attention.job(queries?, keys_and_values, RowsMut::new(out, dim)?)?);
         }
+        Engine::new().attend(&mut jobs);
         self.mix.product().add_to_rows(Rows::new(&work.attended, dim)?, RowsMut::new(x, dim)?)?;
         self.after_attention.apply(x)?;
 
@@ -89,9 +100,9 @@ impl Layer {
 }
 
 /// Memory that is kept from call to call.
+#[derive(Default)]
 struct Workspace {
     projected: [Vec<f32>; 3],
-    cache: Cache,
     attended: Vec<f32>,
     hidden: Vec<f32>,
 }
@@ -116,22 +127,17 @@ impl Encoder {
         );
         let size = |key| config[key].as_u64().map(|size| size as usize).context(key);
         let dim = size("hidden_size")?;
-        let heads = size("num_attention_heads")?;
+        let head_len = dim / size("num_attention_heads")?.max(1);
         let table = |name| store.get(&format!("embeddings.{name}_embeddings.weight"));
-        let layer = |index| Layer::load(store, &format!("encoder.layer.{index}"), precision);
-        let cache = Cache::new(CacheType::F32, heads, dim / heads.max(1))?;
+        let layer =
+            |index| Layer::load(store, &format!("encoder.layer.{index}"), head_len, precision);
         Ok(Self {
             words: Linear::new(table("word")?)?,
             positions: Linear::new(table("position")?)?,
             token_type: table("token_type")?.to_f32()?.into_iter().take(dim).collect(),
             after_embedding: Norm::load(store, "embeddings")?,
             layers: (0..size("num_hidden_layers")?).map(layer).collect::<Result<_>>()?,
-            work: Workspace {
-                projected: Default::default(),
-                cache,
-                attended: Vec::new(),
-                hidden: Vec::new(),
-            },
+            work: Workspace::default(),
         })
     }
 

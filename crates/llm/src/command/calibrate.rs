@@ -45,7 +45,7 @@ impl Calibrate {
         spare_inputs(&self.output, without_statistics(&store).chain(&self.text))?;
         let mut texts = Vec::new();
         for path in &self.text {
-            texts.extend(needed(&tokenizer)?.windows(path, self.tokens, &model)?);
+            texts.extend(needed(&tokenizer)?.windows(path, self.tokens, model.window())?);
         }
         // A path that cannot be written should fail now, not after minutes of work.
         drop(StagedFile::write(&self.output, |_| Ok(()))?);
