@@ -78,7 +78,7 @@ fn bindings(ggml: &Path) -> Result<bindgen::Bindings> {
         .parse_callbacks(Box::new(bindgen::CargoCallbacks::new().rerun_on_header_files(false)))
         .allowlist_function(FUNCTIONS.join("|"))
         .allowlist_type(TYPES)
-        .allowlist_var("GGML_(BACKEND_API_VERSION|N_TASKS_MAX)")
+        .allowlist_var("GGML_(BACKEND_API_VERSION|MAX_SRC|N_TASKS_MAX)")
         .dynamic_library_name("Functions")
         .dynamic_link_require_all(true)
         .prepend_enum_name(false)

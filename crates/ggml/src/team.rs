@@ -85,7 +85,7 @@ impl Threads for Leader<'_> {
         let posted = team.posted.fetch_add(1, Ordering::Release) + 1;
         team.work(job, 0);
         wait_until(size, || team.finished.load(Ordering::Acquire) == posted * (size - 1));
-        assert!(!team.has_panicked.load(Ordering::Relaxed), "a task of the product panicked");
+        assert!(!team.has_panicked.load(Ordering::Relaxed), "a task panicked");
     }
 }
 

@@ -18,8 +18,8 @@ const PROGRAMS: [&str; 5] =
     ["test-backend-ops", "test-llama-archs", "llama-results", "llama-perplexity", "llama-quantize"];
 /// A state-space model, and two mixtures of experts.
 const FEW_ARCHITECTURES: &str = "mamba|qwen3moe|gpt-oss";
-/// The cases with fewer than 100 rows of weights.
-const SMALL_CASES: &str = r",m=\d\d?,";
+/// The products with fewer than 100 rows of weights, and attention with short heads and fewer than 200 tokens.
+const SMALL_CASES: &str = r",m=\d\d?,|hsk=(40|64|65),.*,kv=1?\d\d,";
 
 #[derive(clap::Args)]
 pub(crate) struct CheckPlugin {
@@ -69,10 +69,10 @@ impl Check {
     fn operations(&self) -> Result<()> {
         let mut test = self.llama_cpp.alone("test-backend-ops", "-b packmat");
         if self.is_short {
-            test.args(["-o", "MUL_MAT,MUL_MAT_ID", "-p", SMALL_CASES]);
+            test.args(["-o", "MUL_MAT,MUL_MAT_ID,FLASH_ATTN_EXT", "-p", SMALL_CASES]);
         }
         let log = log_of(test.env("GGML_BACKEND_PATH", self.llama_cpp.plugin()))?;
-        for operation in ["MUL_MAT(", "MUL_MAT_ID("] {
+        for operation in ["MUL_MAT(", "MUL_MAT_ID(", "FLASH_ATTN_EXT("] {
             let passed = log.lines().filter(|line| line.contains(operation) && line.contains("OK"));
             let count = passed.count();
             ensure!(count > 0, "test-backend-ops ran no {operation}…)");

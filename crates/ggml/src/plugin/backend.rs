@@ -1,4 +1,4 @@
-//! Getting between llama.cpp and the CPU's backend, to compute the products of its graphs.
+//! Getting between llama.cpp and the CPU's backend, to compute the products and the attention of its graphs.
 
 use std::cell::Cell;
 use std::ffi::{CString, c_char};
@@ -7,9 +7,8 @@ use std::{ptr, slice};
 
 use packmat_kernels::Workspace;
 
-use super::graph::{Rewritten, Shared};
+use super::graph::{Device, Rewritten, Shared};
 use super::host::{self, Host};
-use super::product::ProductNode;
 use super::tensor::Tensor;
 use super::{Plugin, guarded, sys};
 
@@ -99,30 +98,23 @@ unsafe fn compute(
         let nodes = Vec::from_iter(nodes.iter().filter_map(|&node| Tensor::new(node)));
         ((*backend).device == plugin.tables.device, nodes)
     };
-    // On the CPU's own device, only a model's weights are taken. So ggml's tests, which compare our device
-    // with that one, still compare with ggml's kernels.
-    let takes = |product: &ProductNode<'_>| is_ours || is_plain_weight(product.weights.tensor);
     let shared = Shared { workspace: Mutex::new(workspace), failure: OnceLock::new() };
-    let rewritten = Rewritten::new(&nodes, takes, &shared);
-    if let count @ 1.. = rewritten.product_count() {
-        let say =
-            || log(sys::GGML_LOG_LEVEL_INFO, format!("it computes {count} products of this graph"));
-        FIRST_PRODUCTS.call_once(say);
+    let rewritten =
+        Rewritten::new(&nodes, if is_ours { Device::Own } else { Device::Cpu }, &shared);
+    let [products, attentions] = rewritten.counts();
+    if products > 0 {
+        let message = || {
+            format!(
+                "it computes {products} products of this graph, and the attention of {attentions} layers"
+            )
+        };
+        FIRST_PRODUCTS.call_once(|| log(sys::GGML_LOG_LEVEL_INFO, message()));
     }
-    // SAFETY: the copy is computed once. ggml never lets a product work in place.
+    // SAFETY: the copy is computed once. ggml never lets a product or attention work in place.
     let status = unsafe { rewritten.lend(graph, |copy| (plugin.cpu.graph_compute)(backend, copy)) };
     let Some(failure) = shared.failure.get() else { return status };
-    log(sys::GGML_LOG_LEVEL_ERROR, format!("a product failed: {failure}"));
+    log(sys::GGML_LOG_LEVEL_ERROR, format!("an operation failed: {failure}"));
     sys::GGML_STATUS_FAILED
-}
-
-/// A buffer of repacked weights does not count as the host's.
-fn is_plain_weight(tensor: Tensor<'_>) -> bool {
-    tensor.buffer().is_some_and(|buffer| {
-        buffer.usage == sys::GGML_BACKEND_BUFFER_USAGE_WEIGHTS
-            // SAFETY: it only asks the buffer's type.
-            && unsafe { Plugin::get().host.ggml.ggml_backend_buffer_is_host(ptr::from_ref(buffer).cast_mut()) }
-    })
 }
 
 fn log(level: sys::ggml_log_level, message: String) {

@@ -1,14 +1,15 @@
-//! A copy of a graph, in which a custom operation stands in for each product that packmat takes.
+//! A copy of a graph, in which a custom operation stands in for each product and attention that packmat takes.
 //!
-//! The graph itself and its tensors stay as they are. A stand-in writes to its product's memory, so the
-//! nodes that read the product find their values as ever.
+//! The graph itself and its tensors stay as they are. A stand-in writes to its node's memory, so the
+//! nodes that read that find their values as ever.
 
 use std::ffi::{c_int, c_void};
 use std::sync::{Mutex, OnceLock, PoisonError};
 use std::{mem, ptr};
 
-use packmat_kernels::{Engine, Error, Workspace};
+use packmat_kernels::{Engine, Error, Precision, Workspace};
 
+use super::attention::AttentionNode;
 use super::product::ProductNode;
 use super::tensor::{Tensor, custom_parameters};
 use super::{guarded, sys};
@@ -33,39 +34,62 @@ pub(super) enum Failure {
     Panic,
 }
 
-/// Products that are one call of the engine.
+/// Whose device a graph was given to.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Device {
+    /// All that can be is taken. Only ggml's tests do this.
+    Own,
+    /// Only a model's work is taken. So those tests, which compare our device with this one, still compare with
+    /// ggml's kernels.
+    Cpu,
+}
+
+enum Work<'g> {
+    Products(Vec<ProductNode<'g>>),
+    Attention(AttentionNode<'g>),
+}
+
+/// One call of the engine.
 struct Step<'g, 'w> {
     team: Team,
-    products: Vec<ProductNode<'g>>,
+    work: Work<'g>,
     /// Where it stands among the nodes.
     position: usize,
     shared: &'g Shared<'w>,
 }
 
 pub(super) struct Rewritten<'g, 'w> {
-    /// Those of the steps are their first products, until the stand-ins are made.
+    /// Those of the steps are their first nodes, until the stand-ins are made.
     nodes: Vec<*mut sys::ggml_tensor>,
     steps: Vec<Step<'g, 'w>>,
 }
 
 impl<'g, 'w> Rewritten<'g, 'w> {
-    pub(super) fn new(
-        nodes: &[Tensor<'g>],
-        takes: impl Fn(&ProductNode<'g>) -> bool,
-        shared: &'g Shared<'w>,
-    ) -> Self {
-        let taken = |&node: &Tensor<'g>| {
-            // Others belong to a branch that the model does not follow this time.
-            let is_wanted = node.raw().flags.cast_unsigned() & sys::GGML_TENSOR_FLAG_COMPUTE != 0;
-            ProductNode::of(node).filter(|product| is_wanted && takes(product))
+    pub(super) fn new(nodes: &[Tensor<'g>], device: Device, shared: &'g Shared<'w>) -> Self {
+        // Others belong to a branch that the model does not follow this time.
+        let is_wanted = |node: Tensor<'_>| {
+            node.raw().flags.cast_unsigned() & sys::GGML_TENSOR_FLAG_COMPUTE != 0
         };
+        let taken = |&node: &Tensor<'g>| {
+            let takes = |product: &ProductNode<'_>| {
+                device == Device::Own || product.weights.tensor.is_plain_weight()
+            };
+            ProductNode::of(node).filter(|product| is_wanted(node) && takes(product))
+        };
+        // Attention in bytes errs less than quantized weights do, and more than others.
+        let mut precisions =
+            nodes.iter().filter_map(taken).map(|product| product.precision).peekable();
+        let is_model = precisions.peek().is_some();
+        let is_rounded = device == Device::Own || precisions.any(|own| own == Precision::Int8);
+        let precision = if is_rounded { Precision::Int8 } else { Precision::Exact };
+
         let mut rewritten = Self { nodes: Vec::with_capacity(nodes.len()), steps: Vec::new() };
         let mut is_done = vec![false; nodes.len()];
         for (at, node) in nodes.iter().enumerate() {
             if is_done[at] {
                 continue;
             }
-            if let Some(first) = taken(node) {
+            let work = if let Some(first) = taken(node) {
                 let mut products = vec![first];
                 for later in (at + 1..nodes.len()).take(LOOK_AHEAD) {
                     if nodes[later].raw().src[1] == node.raw().src[1]
@@ -78,16 +102,26 @@ impl<'g, 'w> Rewritten<'g, 'w> {
                         products.push(product);
                     }
                 }
+                Some(Work::Products(products))
+            } else {
+                let takes = is_wanted(*node) && (is_model || device == Device::Own);
+                AttentionNode::of(*node, precision).filter(|_| takes).map(Work::Attention)
+            };
+            if let Some(work) = work {
                 let position = rewritten.nodes.len();
-                rewritten.steps.push(Step { team: Team::default(), products, position, shared });
+                rewritten.steps.push(Step { team: Team::default(), work, position, shared });
             }
             rewritten.nodes.push(ptr::from_ref(node.raw()).cast_mut());
         }
         rewritten
     }
 
-    pub(super) fn product_count(&self) -> usize {
-        self.steps.iter().map(|step| step.products.len()).sum()
+    /// How many products it has taken, and how many nodes of attention.
+    pub(super) fn counts(&self) -> [usize; 2] {
+        self.steps.iter().fold([0, 0], |[products, attentions], step| match &step.work {
+            Work::Products(own) => [products + own.len(), attentions],
+            Work::Attention(_) => [products, attentions + 1],
+        })
     }
 
     /// Lends the copy of `original` to `compute`.
@@ -95,7 +129,7 @@ impl<'g, 'w> Rewritten<'g, 'w> {
     /// # Safety
     ///
     /// `compute` may use the copy only to have ggml's CPU backend compute it, once. All the tensors must
-    /// have their memory, and no product's results may overlap its own operands.
+    /// have their memory, and no node's results may overlap its own operands.
     pub(super) unsafe fn lend<R>(
         self,
         original: &sys::ggml_cgraph,
@@ -103,8 +137,11 @@ impl<'g, 'w> Rewritten<'g, 'w> {
     ) -> R {
         let Self { mut nodes, steps } = self;
         let stand_in = |step: &Step<'_, '_>| {
-            custom_parameters(run_step, ptr::from_ref(step).cast_mut().cast())
-                .stand_in_for(step.products[0].results.tensor)
+            let node = match &step.work {
+                Work::Products(products) => products[0].results.tensor,
+                Work::Attention(attention) => attention.results,
+            };
+            custom_parameters(run_step, ptr::from_ref(step).cast_mut().cast()).stand_in_for(node)
         };
         let mut stand_ins = Vec::from_iter(steps.iter().map(stand_in));
         for (step, stand_in) in steps.iter().zip(&mut stand_ins) {
@@ -138,12 +175,18 @@ unsafe extern "C" fn run_step(
     step: *mut c_void,
 ) {
     // SAFETY: the steps outlive the computation.
-    let Step { team, products, shared, .. } = unsafe { &*step.cast::<Step<'_, '_>>() };
+    let Step { team, work, shared, .. } = unsafe { &*step.cast::<Step<'_, '_>>() };
     let lead = |threads: &dyn packmat_kernels::Threads| {
         let mut workspace = shared.workspace.lock().unwrap_or_else(PoisonError::into_inner);
         let mut engine = Engine::new().threads(threads).workspace(&mut workspace);
         // SAFETY: no other node is being computed, and `can_precede` kept overlapping products apart.
-        unsafe { ProductNode::compute(products, &mut engine) }.map_err(Failure::from)
+        let outcome = unsafe {
+            match work {
+                Work::Products(products) => ProductNode::compute(products, &mut engine),
+                Work::Attention(attention) => attention.compute(&mut engine),
+            }
+        };
+        outcome.map_err(Failure::from)
     };
     // SAFETY: the team is this step's own, and the step is computed once.
     let join = || unsafe { team.join(thread as usize, threads as usize, lead) };

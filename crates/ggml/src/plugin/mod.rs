@@ -1,6 +1,7 @@
 //! The two ways in which the plug-in is loaded, and what it holds from then on.
 
 mod advantage;
+mod attention;
 mod backend;
 mod device;
 mod graph;

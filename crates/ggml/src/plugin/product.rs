@@ -22,7 +22,7 @@ pub(super) struct ProductNode<'g> {
     /// For a mixture of experts, `[tokens, choices for each]` numbers of them.
     pub(super) choices: Option<Tensor<'g>>,
     pub(super) dtype: DType,
-    precision: Precision,
+    pub(super) precision: Precision,
 }
 
 #[derive(Clone, Copy)]

@@ -2,6 +2,7 @@
 
 use std::ffi::{c_int, c_void};
 use std::ops::Range;
+use std::ptr;
 
 use packmat_kernels::tensor::{DType, Ggml};
 
@@ -37,15 +38,28 @@ impl<'g> Tensor<'g> {
             .contains(&self.0.op)
     }
 
-    pub(super) fn sources(self) -> impl Iterator<Item = Self> {
+    pub(super) fn source_slots(self) -> [Option<Self>; sys::GGML_MAX_SRC as usize] {
         // SAFETY: what holds for a tensor holds for its sources.
-        self.0.src.iter().filter_map(|&source| unsafe { Self::new(source) })
+        self.0.src.map(|source| unsafe { Self::new(source) })
+    }
+
+    pub(super) fn sources(self) -> impl Iterator<Item = Self> {
+        self.source_slots().into_iter().flatten()
     }
 
     /// That of the tensor which it is a view of, if it is one.
     pub(super) fn buffer(self) -> Option<&'g sys::ggml_backend_buffer> {
         // SAFETY: a view's origin is among its sources, or theirs.
         unsafe { self.0.view_src.as_ref().unwrap_or(self.0).buffer.as_ref() }
+    }
+
+    /// Whether it is among a model's weights, as the file has them. A buffer of repacked ones does not count as the host's.
+    pub(super) fn is_plain_weight(self) -> bool {
+        self.buffer().is_some_and(|buffer| {
+            buffer.usage == sys::GGML_BACKEND_BUFFER_USAGE_WEIGHTS
+                // SAFETY: it only asks the buffer's type.
+                && unsafe { Plugin::get().host.ggml.ggml_backend_buffer_is_host(ptr::from_ref(buffer).cast_mut()) }
+        })
     }
 
     /// There is none for a type that packmat cannot multiply.
