@@ -28,7 +28,7 @@ pub struct Threads {
     pub context: *mut c_void,
 }
 
-/// The threads and the memory that products use.
+/// The threads and the memory that products and attention use.
 pub struct Engine {
     threads: Option<Lent>,
     workspace: Workspace,
@@ -60,7 +60,7 @@ impl packmat_kernels::Threads for Lent {
         let run = self.0.run.expect("the engine shares work only among several threads");
         // SAFETY: the engine's maker vouches that it behaves as its comment says.
         unsafe { run(self.0.context, enter, (&raw const region).cast_mut().cast()) };
-        assert!(!region.has_panicked.into_inner(), "a task of the product panicked");
+        assert!(!region.has_panicked.into_inner(), "a task panicked");
     }
 }
 
@@ -153,6 +153,17 @@ unsafe fn multiply(
 }
 
 impl Engine {
+    /// What a new call works with.
+    pub(crate) fn begin(&mut self) -> (packmat_kernels::Engine<'_>, &mut Accesses) {
+        let Self { threads, workspace, accesses } = self;
+        accesses.clear();
+        let mut engine = packmat_kernels::Engine::new().workspace(workspace);
+        if let Some(threads) = threads {
+            engine = engine.threads(threads);
+        }
+        (engine, accesses)
+    }
+
     /// # Safety
     ///
     /// That of [`multiply`], for inputs of this type.
@@ -162,12 +173,11 @@ impl Engine {
         products: &[Product],
         choices: Option<Choices<'_>>,
     ) -> Result<(), Failure> {
-        let Self { threads, workspace, accesses } = self;
-        accesses.clear();
+        let (mut engine, accesses) = self.begin();
         accesses.read("the choices", choices.unwrap_or_default().0)?;
         // SAFETY: the caller vouches for the memory, and all that is read is noted before any is written.
         let (x, mut outputs) = unsafe {
-            let x = inputs.view::<T>(accesses)?;
+            let x = inputs.view::<T>("the input", accesses)?;
             let factors = products.iter().map(|product| product.factors(accesses));
             let factors = factors.collect::<Result<Vec<_>, _>>()?;
             let outputs = products
@@ -176,10 +186,6 @@ impl Engine {
                 .map(|(product, factors)| product.output(factors, accesses));
             (x, outputs.collect::<Result<Vec<_>, _>>()?)
         };
-        let mut engine = packmat_kernels::Engine::new().workspace(workspace);
-        if let Some(threads) = threads {
-            engine = engine.threads(threads);
-        }
         Ok(match choices {
             None => engine.multiply(x, &mut outputs),
             Some((choices, per_token)) => {

@@ -7,6 +7,7 @@
 #![allow(clippy::missing_safety_doc, reason = "the header states it once for all functions")]
 
 mod arguments;
+pub mod attention;
 pub mod engine;
 pub mod model;
 pub mod operands;

@@ -100,6 +100,15 @@ pub(crate) fn unknown(what: &str, number: u32) -> Failure {
     invalid(format!("{number} is no {what}"))
 }
 
+pub(crate) fn precision(number: Precision) -> Result<packmat_kernels::Precision, Failure> {
+    match number {
+        PACKMAT_EXACT => Ok(packmat_kernels::Precision::Exact),
+        PACKMAT_FAST => Ok(packmat_kernels::Precision::Fast),
+        PACKMAT_INT8 => Ok(packmat_kernels::Precision::Int8),
+        other => Err(unknown("precision", other)),
+    }
+}
+
 /// The stride, and the values from the first to the last.
 fn extent(rows: usize, cols: usize, stride: usize) -> [usize; 2] {
     let stride = if stride == 0 { cols } else { stride };
@@ -112,13 +121,29 @@ impl Inputs {
     /// The values must be as the fields say, for `'a`.
     pub(crate) unsafe fn view<'a, T: Float>(
         &self,
+        name: &'static str,
         accesses: &mut Accesses,
     ) -> Result<Rows<'a, T>, Failure> {
         let [stride, len] = extent(self.rows, self.cols, self.stride);
         // SAFETY: the caller vouches for them.
-        let values = unsafe { array("the input", self.values.cast(), len) }?;
-        accesses.read("the input", values)?;
+        let values = unsafe { array(name, self.values.cast(), len) }?;
+        accesses.read(name, values)?;
         Ok(Rows::strided(values, [self.rows, self.cols], stride)?)
+    }
+}
+
+impl Results {
+    /// # Safety
+    ///
+    /// The values must be as the fields say for `'a`, and `accesses` must have all that is borrowed.
+    pub(crate) unsafe fn view<'a, T: Float>(
+        &self,
+        accesses: &mut Accesses,
+    ) -> Result<RowsMut<'a, T>, Failure> {
+        let [stride, len] = extent(self.rows, self.cols, self.stride);
+        // SAFETY: the caller vouches for them.
+        let values = unsafe { accesses.write("an output", self.values.cast::<T>(), len) }?;
+        Ok(RowsMut::strided(values, [self.rows, self.cols], stride)?)
     }
 }
 
@@ -132,14 +157,9 @@ impl Product {
         &self,
         accesses: &mut Accesses,
     ) -> Result<packmat_kernels::Product<'a>, Failure> {
-        use packmat_kernels::{Activation, Precision};
+        use packmat_kernels::Activation;
 
-        let precision = match self.precision {
-            PACKMAT_EXACT => Precision::Exact,
-            PACKMAT_FAST => Precision::Fast,
-            PACKMAT_INT8 => Precision::Int8,
-            other => return Err(unknown("precision", other)),
-        };
+        let precision = precision(self.precision)?;
         let activation = match self.activation {
             PACKMAT_IDENTITY => None,
             PACKMAT_RELU => Some(Activation::Relu),
@@ -187,11 +207,8 @@ impl Product {
         factors: packmat_kernels::Product<'a>,
         accesses: &mut Accesses,
     ) -> Result<Output<'a>, Failure> {
-        let Results { values, rows, cols, stride, .. } = self.results;
-        let [stride, len] = extent(rows, cols, stride);
         // SAFETY: the caller vouches for them.
-        let values = unsafe { accesses.write("an output", values.cast::<T>(), len) }?;
-        let results = RowsMut::strided(values, [rows, cols], stride)?;
+        let results = unsafe { self.results.view::<T>(accesses) }?;
         Ok(if self.adds == 0 { factors.to(results) } else { factors.added_to(results) })
     }
 }

@@ -158,6 +158,45 @@ static void misuse(packmat_engine *engine) {
   packmat_weights_free(weights);
 }
 
+// Two sequences, whose queries are the inputs and whose keys and narrower values are rows of the weights.
+static void attention(packmat_engine *engine) {
+  enum { HEADS = 4, LEN = COLS / HEADS, VALUE_LEN = 20, WIDTH = HEADS * VALUE_LEN };
+  const float slopes[HEADS] = {0.5, 0.25, 0.125, 0}, sinks[HEADS] = {1, -1, 2, 0};
+  packmat_attention both[2];
+  for (int which = 0; which < 2; which++) {
+    size_t tokens = which ? 200 : BATCH;
+    both[which] = (packmat_attention){
+        .queries = {x, BATCH, HEADS, LEN, STRIDE * sizeof(float)},
+        .keys = {w, tokens, 2, LEN, COLS * sizeof(float)},
+        .values = {w + 2 * LEN, tokens, 2, VALUE_LEN, COLS * sizeof(float), LEN * sizeof(float)},
+        .results = {y + which * BATCH * WIDTH, BATCH, WIDTH},
+        .causal = 1, .slopes = slopes, .sinks = sinks,
+    };
+  }
+  OK(packmat_attend(engine, both, 2));
+  for (int result = 0; result < 2 * BATCH * WIDTH; result++) {
+    int query = result / WIDTH % BATCH, head = result % WIDTH / VALUE_LEN;
+    int position = both[result / WIDTH / BATCH].keys.tokens - BATCH + query;
+    double sum = 0, total = exp(sinks[head]);
+    for (int token = 0; token <= position; token++) {
+      const float *key = w + token * COLS + head / 2 * LEN;
+      double score = -slopes[head] * (position - token);
+      for (int at = 0; at < LEN; at++) score += key[at] * x[query * STRIDE + head * LEN + at] / sqrt(LEN);
+      sum += exp(score) * key[2 * LEN + result % VALUE_LEN], total += exp(score);
+    }
+    CHECK(fabs(y[result] - sum / total) < 1e-5);
+  }
+
+  both[0].mask = (packmat_inputs){w, BATCH, 5};
+  FAILS(INVALID, "shape of the mask", packmat_attend(engine, both, 1));
+  both[1].results.values = w;
+  FAILS(INVALID, "overlaps a key", packmat_attend(engine, both + 1, 1));
+  both[1].keys.head_len = SIZE_MAX;
+  FAILS(INVALID, "1 to 1024 numbers", packmat_attend(engine, both + 1, 1));
+  both[1].queries.values = NULL;
+  FAILS(INVALID, "a query is null", packmat_attend(engine, both + 1, 1));
+}
+
 int main(void) {
   for (int at = 0; at < EXPERTS * ROWS * COLS; at++) w[at] = rand() / (float)RAND_MAX - 0.5f;
   for (int at = 0; at < BATCH * STRIDE; at++) x[at] = rand() / (float)RAND_MAX - 0.5f;
@@ -169,6 +208,7 @@ int main(void) {
     dense_products(engine);
     routed_product(engine);
     short_floats_and_strided_weights(engine);
+    attention(engine);
     files(engine);
     misuse(engine);
     packmat_engine_free(engine);
