@@ -60,10 +60,10 @@ enum Task {
         #[arg(long)]
         json: bool,
     },
-    /// Time growing batches, a layer on two threads, routed products and convolutions
+    /// Time growing batches, a layer on two threads, routed products, convolutions and attention
     BenchEngine {
-        /// Only these of the four
-        #[arg(value_parser = ["batches", "layer", "experts", "convolutions"])]
+        /// Only these of the five
+        #[arg(value_parser = ["batches", "layer", "experts", "convolutions", "attention"])]
         parts: Vec<String>,
     },
     /// Time WebAssembly under Node, with its vectors and without
@@ -78,6 +78,8 @@ enum Task {
     BenchModel(model_race::BenchModel),
     /// Race llama.cpp with the plug-in against itself alone, and against ik_llama.cpp
     BenchPlugin(plugin::BenchPlugin),
+    /// Race packmat-llm and the plug-in against llama.cpp and ik_llama.cpp in a long context
+    BenchContext(plugin::BenchContext),
     /// Race onnxruntime with the sentence encoder of the examples
     BenchEncoder(encoder_race::BenchEncoder),
     /// Compare the Python package with torch's f32 and 8 bits, on four models
@@ -136,6 +138,7 @@ fn main() -> anyhow::Result<()> {
         Task::BenchExperts(task) => task.run(),
         Task::BenchModel(task) => task.run(),
         Task::BenchPlugin(task) => task.run(),
+        Task::BenchContext(task) => task.run(),
         Task::BenchEncoder(task) => task.run(),
         Task::BenchTorch(task) => task.run(),
         Task::BenchCodecs(task) => task.run(),

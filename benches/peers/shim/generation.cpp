@@ -26,12 +26,14 @@ bool shim_quantize(const char *f32_path, const char *q8_path, const char *q4_pat
 }
 
 // Loads a model for the rest of the process, or gives null.
-llama_context *shim_open(const char *path, int context_tokens, int threads, bool repack, bool flash_attention) {
+llama_context *shim_open(const char *path, int context_tokens, int threads, bool repack, bool flash_attention,
+                         bool has_byte_cache) {
   start();
   auto loading = llama_model_default_params();
   auto running = llama_context_default_params();
   running.n_ctx = context_tokens;
   running.n_threads = running.n_threads_batch = threads;
+  running.type_k = running.type_v = has_byte_cache ? GGML_TYPE_Q8_0 : GGML_TYPE_F16;
 #ifdef IK
   loading.repack_tensors = repack;
   loading.use_mmap = !repack;

@@ -22,6 +22,7 @@ type Open = unsafe extern "C" fn(
     threads: i32,
     repack: bool,
     flash_attention: bool,
+    has_byte_cache: bool,
 ) -> *mut c_void;
 type Read = unsafe extern "C" fn(
     context: *mut c_void,
@@ -57,15 +58,18 @@ impl Engine for Sequence<'_> {
 pub struct Setup {
     pub repack: bool,
     pub flash_attention: bool,
+    /// Whether keys and values are in `q8_0`, and not in f16. That pays only in a long context.
+    pub has_byte_cache: bool,
 }
 
 impl Setup {
-    pub const DEFAULT_OF_LLAMA_CPP: Self = Self { repack: true, flash_attention: true };
+    pub const DEFAULT_OF_LLAMA_CPP: Self =
+        Self { repack: true, flash_attention: true, has_byte_cache: false };
     pub const ALL: [Self; 4] = [
-        Self { repack: true, flash_attention: true },
-        Self { repack: true, flash_attention: false },
-        Self { repack: false, flash_attention: true },
-        Self { repack: false, flash_attention: false },
+        Self::DEFAULT_OF_LLAMA_CPP,
+        Self { flash_attention: false, ..Self::DEFAULT_OF_LLAMA_CPP },
+        Self { repack: false, ..Self::DEFAULT_OF_LLAMA_CPP },
+        Self { repack: false, flash_attention: false, ..Self::DEFAULT_OF_LLAMA_CPP },
     ];
 }
 
@@ -79,7 +83,13 @@ pub struct PeerEngine {
 unsafe impl Send for PeerEngine {}
 
 impl PeerEngine {
-    pub fn open(fork: Fork, file: &str, threads: usize, setup: Setup) -> Self {
+    pub fn open(
+        fork: Fork,
+        file: &str,
+        context_tokens: usize,
+        threads: usize,
+        setup: Setup,
+    ) -> Self {
         let store = packmat_formats::open(file, &Default::default()).unwrap();
         let vocabulary = store.get("token_embd.weight").unwrap().shape()[0];
         let path = CString::new(file).unwrap();
@@ -88,10 +98,11 @@ impl PeerEngine {
             let open = fork.load().function::<Open>("shim_open");
             open(
                 path.as_ptr(),
-                PROMPT_TOKENS as i32,
+                context_tokens as i32,
                 threads as i32,
                 setup.repack,
                 setup.flash_attention,
+                setup.has_byte_cache,
             )
         };
         assert!(!context.is_null(), "{} does not load {file}", fork.engine_name());

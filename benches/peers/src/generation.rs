@@ -49,8 +49,8 @@ impl Contender<'_> {
 }
 
 /// Which tokens are read makes no difference to the peers' speed, and little to packmat's.
-fn arbitrary_tokens() -> Vec<u32> {
-    (0..PROMPT_TOKENS as u32).map(|index| 300 + index * 7919 % 9000).collect()
+pub fn arbitrary_tokens(count: usize) -> Vec<u32> {
+    (0..count as u32).map(|index| 300 + index * 7919 % 9000).collect()
 }
 
 fn prompt_speed(engine: &mut dyn Engine, tokens: &[u32]) -> f64 {
@@ -75,7 +75,7 @@ pub fn relative_gap(values: &[f32], expected: &[f32]) -> f32 {
 
 /// packmat runs all `files`, and the peers those that are GGUF files.
 pub fn race(files: &[&str]) {
-    let tokens = arbitrary_tokens();
+    let tokens = arbitrary_tokens(PROMPT_TOKENS);
     let models =
         Vec::from_iter(files.iter().map(|file| Model::open(file, Precision::Int8).unwrap()));
     let mut contenders = Vec::new();
@@ -85,8 +85,13 @@ pub fn race(files: &[&str]) {
         contenders.push(Contender { file, peer: None, engine: Box::new(ours), speeds: [0.0; 2] });
         for fork in [Fork::Llama, Fork::Ik].into_iter().filter(|_| file.ends_with(".gguf")) {
             for setup in Setup::ALL {
-                let mut engine =
-                    Box::new(PeerEngine::open(fork, file, rayon::current_num_threads(), setup));
+                let mut engine = Box::new(PeerEngine::open(
+                    fork,
+                    file,
+                    PROMPT_TOKENS,
+                    rayon::current_num_threads(),
+                    setup,
+                ));
                 let gap = relative_gap(&engine.read(&tokens[..GENERATED_TOKENS], 0), &expected);
                 if gap.is_nan() || gap > MOST_RELATIVE_GAP {
                     // Its logits for Granite-MoE are wrong in every setup, though it does all the work.
@@ -128,12 +133,17 @@ pub fn race(files: &[&str]) {
 
 /// llama.cpp's generation alone, on the files of [`quantize`](crate::engines::quantize).
 pub fn of_llama_cpp() {
-    let tokens = arbitrary_tokens();
+    let tokens = arbitrary_tokens(PROMPT_TOKENS);
     for kind in KINDS {
         let best = |threads| {
             let file = format!("{kind}.gguf");
-            let mut engine =
-                PeerEngine::open(Fork::Llama, &file, threads, Setup::DEFAULT_OF_LLAMA_CPP);
+            let mut engine = PeerEngine::open(
+                Fork::Llama,
+                &file,
+                PROMPT_TOKENS,
+                threads,
+                Setup::DEFAULT_OF_LLAMA_CPP,
+            );
             generation_speed(&mut engine, &tokens).max(generation_speed(&mut engine, &tokens))
         };
         println!("{}", json!({ "kind": kind, "tokens_per_second": [best(1), best(2)] }));
@@ -142,9 +152,10 @@ pub fn of_llama_cpp() {
 
 /// ik_llama.cpp in each setup, in the cases for which `cargo xtask bench-plugin` calls llama.cpp's programs.
 pub fn of_ik_llama_cpp(file: &str) {
-    let tokens = arbitrary_tokens();
+    let tokens = arbitrary_tokens(PROMPT_TOKENS);
     for setup in Setup::ALL {
-        let mut engine = PeerEngine::open(Fork::Ik, file, rayon::current_num_threads(), setup);
+        let mut engine =
+            PeerEngine::open(Fork::Ik, file, PROMPT_TOKENS, rayon::current_num_threads(), setup);
         let [one, four, eight] = [(1, 32), (4, 16), (8, 16)].map(|(sequences, steps)| {
             engine.step(&tokens[..sequences], 0);
             let start = Instant::now();

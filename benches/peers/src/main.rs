@@ -3,6 +3,7 @@
 //! The peers fix their number of threads when they start, so it comes from the environment.
 
 mod contenders;
+mod context;
 mod engines;
 mod experts;
 mod generation;
@@ -28,6 +29,9 @@ fn main() {
         ["others"] => others::race(),
         ["quantize", model] => engines::quantize(model.as_ref()),
         ["models", ref files @ ..] => generation::race(files),
+        ["context", prompt, generated, file] => {
+            context::race(file, prompt.parse().unwrap(), generated.parse().unwrap())
+        }
         ["generation"] => generation::of_llama_cpp(),
         ["ik-model", file] => generation::of_ik_llama_cpp(file),
         ["tokens", ref files @ ..] => model::race(files),

@@ -3,6 +3,7 @@
 mod adapter;
 mod build;
 mod check;
+mod context_race;
 mod race;
 mod server;
 
@@ -13,6 +14,7 @@ use anyhow::Result;
 
 use self::build::{Effort, LlamaCpp, Options};
 pub(crate) use self::check::CheckPlugin;
+pub(crate) use self::context_race::BenchContext;
 pub(crate) use self::race::BenchPlugin;
 use crate::shell::{Run, cargo};
 

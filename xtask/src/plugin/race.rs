@@ -131,18 +131,21 @@ impl Heat<'_> {
                 Weights::WithPlugin => self.llama_cpp.with_plugin(program, &arguments),
                 Weights::Repacked | Weights::Mapped => self.llama_cpp.alone(program, &arguments),
             };
-            speeds.extend(figures(program.arg(self.model), key)?);
+            speeds.extend(figures(program.arg(self.model), &[key])?);
         }
         speeds.try_into().ok().context("llama.cpp did not time every case")
     }
 }
 
-fn figures(program: &mut Command, key: &str) -> Result<Vec<f64>> {
+/// Those under `keys` in each line that it prints.
+pub(super) fn figures(program: &mut Command, keys: &[&str]) -> Result<Vec<f64>> {
     let Printed { output, log } = program.quietly()?;
     ensure!(!log.contains("plug-in is off"), "{program:?} failed:\n{log}");
-    json_lines(&output)?.iter().map(|line| Ok(f64::deserialize(&line[key])?)).collect()
+    let lines = json_lines(&output)?;
+    let values = lines.iter().flat_map(|line| keys.iter().map(move |key| &line[key]));
+    values.map(|value| Ok(f64::deserialize(value)?)).collect()
 }
 
-fn keep_best(best: &mut Speeds, speeds: Speeds) {
+pub(super) fn keep_best<const N: usize>(best: &mut [f64; N], speeds: [f64; N]) {
     best.iter_mut().zip(speeds).for_each(|(best, speed)| *best = best.max(speed));
 }
