@@ -28,7 +28,7 @@ pub struct Heads {
     pub heads: usize,
     /// The numbers in a head, up to 1,024.
     pub head_len: usize,
-    /// The bytes from one token to the next, or 0 if a token's heads are all that lies between.
+    /// The bytes from one token to the next, or 0 for `heads` times the head's stride.
     pub token_stride: usize,
     /// The bytes from one head to the next, or 0 if they follow each other.
     pub head_stride: usize,

@@ -53,7 +53,7 @@ pub struct Inputs {
     pub values: *const c_void,
     /// The number of inputs.
     pub rows: usize,
-    /// The number of values in each, which must be the weights' `cols`.
+    /// The number of values in each. For a product, it must be the weights' `cols`.
     pub cols: usize,
     /// The values from the start of one row to the next, or 0 for `cols`.
     pub stride: usize,
@@ -61,7 +61,7 @@ pub struct Inputs {
     pub float_type: FloatType,
 }
 
-/// The place for a product's results. From its first value to its last, it may overlap no other operand, and
+/// The place for the results of a product or of attention. From its first value to its last, it may overlap no other operand, and
 /// no other thread may use it during a call.
 #[repr(C)]
 pub struct Results {
@@ -69,7 +69,7 @@ pub struct Results {
     pub values: *mut c_void,
     /// The number of inputs, or of choices in a routed product.
     pub rows: usize,
-    /// The number of values in each, which must be the weights' `rows`.
+    /// The number of values in each. For a product, it must be the weights' `rows`.
     pub cols: usize,
     /// The values from the start of one row to the next, or 0 for `cols`.
     pub stride: usize,

@@ -28,6 +28,18 @@ pub(crate) fn hull<'a>(ranges: impl Iterator<Item = &'a Range<usize>>) -> Range<
     filled.reduce(|a, b| a.start.min(b.start)..a.end.max(b.end)).unwrap_or(0..0)
 }
 
+/// The unbroken runs among `indices` that are wanted.
+#[inline(always)]
+pub(crate) fn runs(
+    mut indices: Range<usize>,
+    is_wanted: impl Fn(usize) -> bool + Clone,
+) -> impl Iterator<Item = Range<usize>> + Clone {
+    std::iter::from_fn(move || {
+        let start = indices.find(|&index| is_wanted(index))?;
+        Some(start..indices.find(|&index| !is_wanted(index)).unwrap_or(indices.end))
+    })
+}
+
 /// The indices of those of some rising `numbers` that lie in `range`.
 #[inline(always)]
 pub(crate) fn within(numbers: &[usize], range: &Range<usize>) -> Range<usize> {

@@ -52,11 +52,10 @@ impl Prefetcher<'_> {
     /// The same for `len` bytes of the pass's part of the line, from `offset` on.
     #[inline(always)]
     pub(crate) fn within<S: Simd>(self, s: S, line: usize, offset: usize, len: usize) {
+        // With a single line, the stride is arbitrary.
+        let start = line.wrapping_mul(self.stride).wrapping_add(self.start + offset);
         for index in 0..len.div_ceil(CACHE_LINE) {
-            s.prefetch_far(
-                self.bytes,
-                self.start + line * self.stride + offset + index * CACHE_LINE,
-            );
+            s.prefetch_far(self.bytes, start.wrapping_add(index * CACHE_LINE));
         }
     }
 }

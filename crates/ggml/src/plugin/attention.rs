@@ -57,8 +57,7 @@ impl<'g> AttentionNode<'g> {
             scale,
             largest_bias,
             soft_cap: (soft_cap != 0.0).then_some(soft_cap),
-            // Whoever pays for a cache in f32 wants it exact.
-            precision: if keys.dtype() == Some(DType::F32) { Precision::Exact } else { precision },
+            precision,
         };
         let is_known = others.iter().all(Option::is_none)
             && op_params[KNOWN_PARAMETERS..].iter().all(|&value| value == 0);

@@ -14,7 +14,7 @@ use super::results::{Results, normaliser};
 use super::softmax::Softmax;
 use crate::ranges::{hull, overlap};
 use crate::scratch::Words;
-use crate::slices::{copy_scaled, prefetch_lines, prefetch_values};
+use crate::slices::{copy_scaled, largest_magnitude_or_nan, prefetch_lines, prefetch_values};
 
 /// A multiple of the rows of every tile.
 pub(super) const BLOCK_ROWS: usize = 24;
@@ -115,15 +115,16 @@ impl Block {
         self.rows.iter().any(sees_some).then(|| tokens.start - first..tokens.end - first)
     }
 
-    /// Writes the results of its rows to `out`, which starts with the query and the head in `origin`.
+    /// Writes the results of its rows to `out`, which starts with the query and the head in `origin`. It tells
+    /// whether all that they have gathered is finite.
     pub(super) fn finish(
         &self,
         operands: &Operands<'_>,
         kind: Results,
         origin: [usize; 2],
         out: Columns<'_, f32>,
-    ) {
-        operands.attention.target.run(WriteResults { operands, block: self, kind, origin, out });
+    ) -> bool {
+        operands.attention.target.run(WriteResults { operands, block: self, kind, origin, out })
     }
 }
 
@@ -167,11 +168,11 @@ struct WriteResults<'a> {
 }
 
 impl Kernel for WriteResults<'_> {
-    type Output = ();
+    type Output = bool;
     const EXTRAS: Extras = Extras::NOTHING;
 
     #[inline(always)]
-    fn run<S: Simd>(self, s: S) {
+    fn run<S: Simd>(self, s: S) -> bool {
         let Self { operands, block, kind, origin: [first_query, first_head], mut out } = self;
         let len = operands.shape.value_len;
         let queries_ahead = BLOCK_ROWS.div_ceil(operands.group);
@@ -192,5 +193,9 @@ impl Kernel for WriteResults<'_> {
             let factor = normaliser(operands, row.head, softmax);
             copy_scaled(s, &gathered[..len], factor, &mut out.row(query)[columns]);
         }
+        largest_magnitude_or_nan(
+            &block.gathered.get()[..block.rows.len() * operands.padded_value_len()],
+        )
+        .is_finite()
     }
 }

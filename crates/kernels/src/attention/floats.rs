@@ -11,16 +11,18 @@ use packmat_simd::{Extras, Kernel, KernelFor, Simd, unroll};
 use super::block::{BLOCK_ROWS, Block, Scores};
 use super::cache::PAGE_TOKENS;
 use super::page::{Page, PageSide};
+use super::plan::Route;
 use super::slab::Corrections;
 use super::softmax::{fold_rows, largest_in_each_lane};
 use super::task::Step;
 use crate::activation::vector::exp2_of_negative;
+use crate::ranges::runs;
 use crate::slices::{combine, map, map_several};
 use crate::small_product::{COLUMN_MULTIPLE, Grid, Number, SmallProduct};
 use crate::upcoming::{Upcoming, prefetch_later_line};
 
-impl Step<'_> {
-    pub(super) fn in_f32(&mut self, page: &Page<'_>, scores: &mut Scores) {
+impl<'a> Step<'a> {
+    pub(super) fn in_f32(&mut self, page: &Page<'_>, route: Route, scores: &mut Scores) {
         let target = self.operands.attention.target;
         let places = &self.places;
         let columns = places.start / COLUMN_MULTIPLE * COLUMN_MULTIPLE
@@ -31,7 +33,31 @@ impl Step<'_> {
         }
         self.adjust(scores, None);
         target.run(Share { step: self, columns, corrections: page.values.corrections, scores });
-        self.gather(page.values, scores);
+        let mut values = page.values;
+        let rows = self.block.rows.len();
+        if route == Route::Wary {
+            for (row, shares) in scores.0[..rows].iter().enumerate() {
+                for places in runs(self.places.clone(), |place| shares[place] != 0.0) {
+                    self.gather(&mut values, scores, row..row + 1, places);
+                }
+            }
+        } else {
+            for places in self.unpadded_places() {
+                self.gather(&mut values, scores, 0..rows, places);
+            }
+        }
+    }
+
+    /// Its places, in unbroken runs without padding.
+    #[inline(always)]
+    fn unpadded_places(&self) -> impl Iterator<Item = Range<usize>> + Clone + use<'a> {
+        let Self { operands, first, places, .. } = self;
+        let first = *first;
+        operands
+            .attention
+            .mask
+            .runs(first + places.start..first + places.end)
+            .map(move |run| run.start - first..run.end - first)
     }
 
     fn score(&self, page: &Page<'_>, columns: Range<usize>, scores: &mut Scores) {
@@ -60,25 +86,31 @@ impl Step<'_> {
         lines.number.run(target, product);
     }
 
-    /// Only values that some row sees are read, since the others may be NaN.
-    fn gather(&mut self, PageSide { lines, mut upcoming, .. }: PageSide<'_>, shares: &Scores) {
-        let attention = &self.operands.attention;
+    fn gather(
+        &mut self,
+        values: &mut PageSide<'_>,
+        shares: &Scores,
+        rows: Range<usize>,
+        places: Range<usize>,
+    ) {
         let len = self.operands.padded_value_len();
-        for run in attention.mask.runs(self.first + self.places.start..self.first + self.places.end)
-        {
-            let start = run.start - self.first;
-            let product = SmallProduct {
-                left: Grid { values: &shares.0.as_flattened()[start..], stride: PAGE_TOKENS },
-                right: lines.from(start).bytes,
-                upcoming: upcoming.take(),
-                out: Grid { values: self.block.gathered.get_mut(), stride: len },
-                rows: self.block.rows.len(),
-                terms: run.len(),
-                columns: 0..len,
-                adds: true,
-            };
-            lines.number.run(attention.target, product);
-        }
+        let product = SmallProduct {
+            left: Grid {
+                values: &shares.0[rows.start..].as_flattened()[places.start..],
+                stride: PAGE_TOKENS,
+            },
+            right: values.lines.from(places.start).bytes,
+            upcoming: values.upcoming.take(),
+            out: Grid {
+                values: &mut self.block.gathered.get_mut()[rows.start * len..],
+                stride: len,
+            },
+            rows: rows.len(),
+            terms: places.len(),
+            columns: 0..len,
+            adds: true,
+        };
+        values.lines.number.run(self.operands.attention.target, product);
     }
 }
 
@@ -210,6 +242,7 @@ impl Kernel for Share<'_, '_> {
     #[inline(always)]
     fn run<S: Simd>(self, s: S) {
         let Self { step, columns, corrections, scores } = self;
+        let unpadded_places = step.unpadded_places();
         let Block { rows, softmax, gathered, .. } = &mut *step.block;
         let rows = rows.len();
         let mut vectors = [s.splat(f32::MIN); BLOCK_ROWS];
@@ -250,14 +283,9 @@ impl Kernel for Share<'_, '_> {
             );
             if let Some(corrections) = corrections {
                 if !corrections.outliers.is_empty() {
-                    let tokens = step.first + step.places.start..step.first + step.places.end;
-                    for run in step.operands.attention.mask.runs(tokens) {
-                        corrections.outliers.gather(
-                            scores,
-                            run.start - step.first..run.end - step.first,
-                            gathered,
-                        );
-                    }
+                    unpadded_places
+                        .clone()
+                        .for_each(|places| corrections.outliers.gather(scores, places, gathered));
                 }
                 apply_scales(s, corrections, scores);
             }

@@ -57,7 +57,7 @@ impl<'a> Heads<'a> {
     /// # Errors
     ///
     /// It fails for another type, unless there are 1 to 65,536 heads of 1 to 1,024 numbers, if a head of `q8_0`
-    /// is not whole blocks of 32, or if `bytes` ends before the last head does.
+    /// is not whole blocks of 32, if several tokens have a stride of 0, or if `bytes` ends before the last head does.
     pub fn strided(
         dtype: DType,
         bytes: &'a [u8],
@@ -97,8 +97,10 @@ impl<'a> Heads<'a> {
             let start = last_token.checked_mul(token_stride)?.checked_add(last_head)?;
             start.checked_add(number.size_of(head_len))
         };
-        // A stride of 0 would let any number of tokens fit.
-        let end = tokens.checked_sub(1).map_or(Some(0), end_of).map(|end| end.max(tokens));
+        if tokens > 1 && token_stride == 0 {
+            return Err(Error::Invalid(format!("{tokens} tokens cannot lie 0 bytes apart")));
+        }
+        let end = tokens.checked_sub(1).map_or(Some(0), end_of);
         let Some(bytes) = end.and_then(|end| bytes.get(..end)) else {
             return Err(Error::Invalid(format!(
                 "{} bytes cannot hold heads of the shape {shape:?}, with tokens {token_stride} bytes apart and heads {head_stride}",

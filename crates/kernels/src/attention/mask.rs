@@ -10,6 +10,7 @@ use packmat_tensor::counted;
 use super::lines::Lines;
 use crate::Error;
 use crate::float::FloatType;
+use crate::ranges::runs;
 use crate::rows::AnyRows;
 use crate::small_product::Grid;
 
@@ -21,7 +22,7 @@ pub(super) struct Mask<'a> {
     pub(super) additive: Option<AdditiveMask<'a>>,
 }
 
-impl Mask<'_> {
+impl<'a> Mask<'a> {
     pub(super) fn check(&self, [queries, heads]: [usize; 2], tokens: usize) -> Result<(), Error> {
         if self.window == Some(0) {
             return Err(Error::Invalid(
@@ -51,16 +52,18 @@ impl Mask<'_> {
     }
 
     /// The unbroken runs among `tokens` that are no padding.
-    pub(super) fn runs(&self, mut tokens: Range<usize>) -> impl Iterator<Item = Range<usize>> {
-        std::iter::from_fn(move || {
-            let mut run = tokens.clone();
-            if let Some(is_padding) = self.is_padding {
-                run.start = tokens.clone().find(|&token| !is_padding[token])?;
-                run.end = run.clone().find(|&token| is_padding[token]).unwrap_or(tokens.end);
-            }
-            tokens.start = run.end;
-            (!run.is_empty()).then_some(run)
-        })
+    #[inline(always)]
+    pub(super) fn runs(
+        &self,
+        tokens: Range<usize>,
+    ) -> impl Iterator<Item = Range<usize>> + Clone + use<'a> {
+        // Without padding, no token need be looked at.
+        let (whole, searched) = match self.is_padding {
+            None => (Some(tokens).filter(|tokens| !tokens.is_empty()), 0..0),
+            Some(_) => (None, tokens),
+        };
+        let is_padding = self.is_padding.unwrap_or_default();
+        whole.into_iter().chain(runs(searched, |token| !is_padding[token]))
     }
 }
 

@@ -57,8 +57,9 @@ const MOST_HEADS: usize = 1 << 16;
 /// If the queries have more heads than the keys, each head of those serves as many neighbouring ones. The queries
 /// belong to the *last* tokens, so push those to a cache first. A query that sees no token gives zeros.
 ///
-/// It takes about a megabyte of scratch memory on each thread, however many tokens there are. For finite operands
-/// the results do not depend on the number of threads.
+/// It takes a megabyte or two of scratch memory on each thread, and up to one for each job, however many tokens there are.
+/// That grows if a head of keys has more than about a hundred of queries. For finite operands the results do not depend on the number
+/// of threads.
 ///
 /// # The error
 ///
@@ -70,13 +71,13 @@ const MOST_HEADS: usize = 1 << 16;
 /// a cache itself loses.
 ///
 /// Under [`Precision::Int8`], the relative RMS error is below 0.03 for such operands, if their scores have a standard deviation of
-/// up to 2. That also holds with biases of any size in the keys and the queries, and beside a token that has most of the weight.
+/// up to 2. That also holds beside a token that has most of the weight. Biases in the keys and the queries raise it to 0.1 at
+/// most, beside the error of an exact result, since rounding then gives way to f32.
 /// For any operands, a result may err by `(0.27 + E) * V` more than an exact one, where `E` is the most that rounding adds to one of
 /// its scores. That is below `√D * min(B / 100, 0.25)`, for heads of `D` numbers, counted up to a multiple of 32, and
 /// the largest `B = scale * |q| * |k|`. Both terms are reached only if all roundings err in the same direction.
 ///
-/// A value that is not finite can spoil the results of queries in the same job that do not see it,
-/// unless its token is [`padding`](Self::padding).
+/// A key or a value that is not finite spoils only the results of queries that see it.
 #[derive(Clone, Copy, Debug)]
 pub struct Attention<'a> {
     mask: Mask<'a>,

@@ -22,12 +22,14 @@ const LEAST_TOKENS_TO_ROUND: usize = 48;
 const MOST_ROWS_IN_SEGMENTS: usize = 2 * BLOCK_ROWS;
 const LEAST_SEGMENT_TOKENS: usize = 4 * PAGE_TOKENS;
 const MOST_SEGMENTS: usize = 32;
+/// The numbers in the partial results of all segments together.
+const MOST_PARTIAL_NUMBERS: usize = 256 << 10;
 /// The numbers in a task's queries and results together, which should stay in the second-level cache.
 const MOST_TASK_NUMBERS: usize = 192 << 10;
 /// Tasks differ in their cost, and threads in their speed.
 const TASKS_PER_THREAD: usize = 4;
 /// A number of a key or a value meets a row in f32, which takes as long as this many products of bytes.
-const COST: usize = 2;
+const F32_COST: usize = 2;
 
 /// How the rows meet a page.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -39,6 +41,9 @@ pub(super) enum Route {
     Widened,
     /// In bytes, which are rounded from such a copy.
     Rounded,
+    /// In f32 on such a copy, with each row reading only the values that it has a share of. It is slow, but a value that is not
+    /// finite then spoils no row that does not see it.
+    Wary,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -78,13 +83,19 @@ impl Plan {
             Source::Borrowed { .. } if rows >= LEAST_ROWS_TO_WIDEN => Route::Widened,
             _ => Route::InPlace,
         };
-        let most_segments = if rows <= MOST_ROWS_IN_SEGMENTS { MOST_SEGMENTS } else { 1 };
+        let most_segments = match rows {
+            1..=MOST_ROWS_IN_SEGMENTS => {
+                (MOST_PARTIAL_NUMBERS / (rows * shape.heads) / shape.value_len)
+                    .clamp(1, MOST_SEGMENTS)
+            }
+            _ => 1,
+        };
         let tokens = seen.end - seen.start / PAGE_TOKENS * PAGE_TOKENS;
         let segments = (tokens / LEAST_SEGMENT_TOKENS).clamp(1, most_segments);
         let segment_len = tokens.div_ceil(segments).max(1).next_multiple_of(PAGE_TOKENS);
 
         let most_seen = seen.len().min(attention.mask.window.unwrap_or(usize::MAX));
-        let per_token = COST * shape.heads * (shape.key_len + shape.value_len);
+        let per_token = F32_COST * shape.heads * (shape.key_len + shape.value_len);
         // A query that sees nothing still has results to write.
         let cost = per_token.saturating_mul(rows).saturating_mul(most_seen.max(1));
         Self { route, seen, segment_len, cost }

@@ -12,6 +12,9 @@
 //!         gathered = gathered * fading + shares · values
 //! results = gathered / the sum of all shares
 //! ```
+//!
+//! A token that a row does not see has a share of 0, which leaves its values out unless they are infinite or NaN. So if a result
+//! is not finite, the task is done again on the [wary route](Route::Wary).
 
 use std::ops::Range;
 
@@ -67,11 +70,17 @@ impl Task<'_> {
         with_spare(|(blocks, scratch): &mut (Vec<Block>, Scratch)| {
             let blocks = first_items(blocks, self.heads.len() * self.blocks_per_head());
             for (index, segment) in self.segments.clone().enumerate() {
-                self.start(blocks, &plan.tokens(segment..segment + 1));
-                self.meet_pages(blocks, segment, scratch);
-                for block in &*blocks {
-                    let (_, out) = self.out.whole().split_at_row(index * self.queries.len());
-                    block.finish(operands, kind, origin, out);
+                for route in [plan.route, Route::Wary] {
+                    self.start(blocks, route, &plan.tokens(segment..segment + 1));
+                    self.meet_pages(blocks, route, segment, scratch);
+                    let mut is_finite = true;
+                    for block in &*blocks {
+                        let (_, out) = self.out.whole().split_at_row(index * self.queries.len());
+                        is_finite &= block.finish(operands, kind, origin, out);
+                    }
+                    if is_finite {
+                        break;
+                    }
                 }
             }
         });
@@ -82,8 +91,8 @@ impl Task<'_> {
     }
 
     /// Deals the rows that share each head of keys to its blocks. They will see none but `tokens`.
-    fn start(&self, blocks: &mut [Block], tokens: &Range<usize>) {
-        let Self { operands, extents, plan, .. } = *self;
+    fn start(&self, blocks: &mut [Block], route: Route, tokens: &Range<usize>) {
+        let Self { operands, extents, .. } = *self;
         let group = operands.group;
         for (shared, blocks) in self.heads.clone().zip(blocks.chunks_mut(self.blocks_per_head())) {
             let [mut query, mut sharer] = [self.queries.start, 0];
@@ -100,14 +109,20 @@ impl Task<'_> {
                         if sharer + 1 == group { [query + 1, 0] } else { [query, sharer + 1] };
                 }
                 block.start(operands);
-                if plan.route == Route::Rounded {
+                if route == Route::Rounded {
                     block.round_queries(operands);
                 }
             }
         }
     }
 
-    fn meet_pages(&self, blocks: &mut [Block], segment: usize, scratch: &mut Scratch) {
+    fn meet_pages(
+        &self,
+        blocks: &mut [Block],
+        route: Route,
+        segment: usize,
+        scratch: &mut Scratch,
+    ) {
         let Self { operands, plan, .. } = *self;
         let Scratch { buffers, rounded, scores, shares } = scratch;
         let blocks_per_head = self.blocks_per_head();
@@ -147,15 +162,15 @@ impl Task<'_> {
                     None => Next::Nothing,
                 };
                 let mut page = Page::new(&operands.source, PageIndex { head, first }, next);
-                buffers.widen(operands, plan.route, first, &mut page);
-                let is_rounded = plan.route == Route::Rounded && rounded.round(operands, &page);
+                buffers.widen(operands, route, first, &mut page);
+                let is_rounded = route == Route::Rounded && rounded.round(operands, &page);
                 for block in &mut blocks[first_block..] {
                     let Some(places) = block.places(operands, first) else { continue };
                     let mut step = Step { operands, block, first, places };
                     if is_rounded && rounded.is_fine_enough_for(&step) {
                         step.in_bytes(rounded, scores, shares);
                     } else {
-                        step.in_f32(&page, scores);
+                        step.in_f32(&page, route, scores);
                     }
                     page.stop_prefetching();
                 }

@@ -68,7 +68,8 @@ pub(in crate::attention) struct RoundedPage {
     /// Those of each token's values, to the base 2.
     pub(super) log_steps: [f32; PAGE_TOKENS],
     pub(super) inverse_steps: [f32; PAGE_TOKENS],
-    pub(super) largest_value: f32,
+    /// The least among the largest magnitudes of those tokens whose values are not all zero.
+    pub(super) least_magnitude: f32,
 }
 
 impl Default for RoundedPage {
@@ -78,7 +79,7 @@ impl Default for RoundedPage {
             values: Words::default(),
             log_steps: [0.0; _],
             inverse_steps: [0.0; _],
-            largest_value: 0.0,
+            least_magnitude: 0.0,
         }
     }
 }
@@ -247,7 +248,10 @@ impl Kernel for RoundValues<'_> {
         if !magnitudes.iter().fold(true, |all, own| all & is_in_range(own)) {
             return false;
         }
-        out.largest_value = largest_magnitude_or_nan(&magnitudes);
+        // As integers, magnitudes keep their order, and zero less one is the greatest.
+        let least =
+            magnitudes.iter().fold(u32::MAX, |least, own| least.min(own.to_bits().wrapping_sub(1)));
+        out.least_magnitude = f32::from_bits(least.min(VALUE_RANGE.to_bits()));
 
         for token in (0..PAGE_TOKENS).step_by(S::LANES) {
             let magnitude = s.max(s.load(&magnitudes[token..]), s.splat(VALUE_RANGE.recip()));

@@ -24,7 +24,8 @@ pub(in crate::attention) struct Shares {
 
 /// Its inverse is a byte on any target.
 pub(super) const FRACTION: f32 = 1.0 / 127.0;
-/// A row is refined if the rounding of one page's shares could move its results by this much of the page's largest value.
+/// A row is refined if the rounding of one page's shares could move its results by this much of a token's largest value.
+/// The smallest token of the page counts, since the row may not see the others.
 const MOST_PAGE_ERROR: f32 = 1.0 / 25.0;
 
 impl Default for Shares {
@@ -104,7 +105,7 @@ impl Kernel for Share<'_> {
 
         // Each share is off by up to half a step, and meets a value of up to the largest byte.
         let worst_error = 0.5 * PAGE_TOKENS as f32 * LARGEST_BYTE;
-        let allowed_error = MOST_PAGE_ERROR * page.largest_value;
+        let allowed_error = MOST_PAGE_ERROR * page.least_magnitude;
         let mut refined_rows = 0;
         for row in 0..ROW_LANES {
             let is_coarse = worst_error * shares.steps[row] > allowed_error * softmax.total[row];

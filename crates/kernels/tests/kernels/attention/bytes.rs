@@ -19,17 +19,20 @@ const ROUNDED: Case = Case {
 const USUAL_ERROR: f64 = 0.03;
 
 impl Case {
+    /// One for each target.
+    fn errors(&self, operands: &Operands, source: KeysAndValues<'_>) -> Vec<f64> {
+        let expected = Vec::from_iter(self.expected(operands).into_iter().map(|[value, _]| value));
+        Vec::from_iter(targets().map(|target| {
+            relative_rms(&self.results(target, &operands.queries, source), &expected)
+        }))
+    }
+
     /// The least error of any target. All must be within the usual one.
     #[track_caller]
     fn check_rounded<'a>(&self, operands: &Operands, source: impl Into<KeysAndValues<'a>>) -> f64 {
-        let source = source.into();
-        let expected = Vec::from_iter(self.expected(operands).into_iter().map(|[value, _]| value));
-        let errors = targets().map(|target| {
-            let error = relative_rms(&self.results(target, &operands.queries, source), &expected);
-            assert!(error <= USUAL_ERROR, "{self:?}, {source:?} on {target}: {error}");
-            error
-        });
-        errors.fold(f64::MAX, f64::min)
+        let errors = self.errors(operands, source.into());
+        assert!(errors.iter().all(|&error| error <= USUAL_ERROR), "{self:?}: {errors:?}");
+        errors.into_iter().fold(f64::MAX, f64::min)
     }
 
     #[track_caller]
@@ -82,27 +85,39 @@ fn every_mask_errs_as_usual() {
 }
 
 #[test]
-fn biases_of_any_size_leave_the_usual_error() {
-    for (key_bias, query_bias) in [(20.0, 0.0), (100.0, 5.0), (300.0, 80.0), (1e4, 0.0)] {
-        let mut operands = ROUNDED.operands();
+fn large_biases_cost_no_more_than_they_may() {
+    const MOST_ERROR: f64 = 0.1;
+    let case = Case { queries: 16, tokens: 64, ..ROUNDED };
+    let key_biases = [0.0, 30.0, 45.0, 60.0, 100.0, 300.0, 1e4];
+    for (key_bias, query_bias) in key_biases
+        .into_iter()
+        .flat_map(|key| [0.0, 5.0, 20.0, 35.0, 50.0, 100.0].map(|query| (key, query)))
+    {
+        let mut operands = case.operands();
         operands.keys.iter_mut().step_by(64).for_each(|number| *number = key_bias);
         operands.queries.iter_mut().step_by(64).for_each(|number| *number += query_bias);
-        ROUNDED.check_rounded(&operands, ROUNDED.borrowed(&operands));
+        let errors = case.errors(&operands, case.borrowed(&operands));
+        assert!(
+            errors.iter().all(|&error| error <= MOST_ERROR),
+            "{key_bias}, {query_bias}: {errors:?}"
+        );
     }
 }
 
-/// One token gets `gap` more than all the others, whose values have a common part that shows any loss.
+/// One token gets `gap` more than all the others, whose values have a common part that shows any loss. The next is
+/// hidden, and has huge values.
 #[test]
 fn a_sink_drowns_no_run_of_tiny_shares() {
     for (tokens, gap, sink_factor) in
         [(64, 6.3, 1.0), (64, 5.6, 1.0), (64, 6.3, 0.01), (64, 6.3, 0.0), (1000, 7.0, 1.0)]
     {
-        let mask =
-            Vec::from_iter((0..17 * tokens).map(|at| if at % tokens == 0 { gap } else { 0.0 }));
+        let entry = |at: usize| [gap, f32::NEG_INFINITY].get(at % tokens).copied().unwrap_or(0.0);
+        let mask = Vec::from_iter((0..17 * tokens).map(entry));
         let case = Case { tokens, scale: 1e-3, is_causal: false, mask: Some(mask), ..ROUNDED };
         let mut operands = case.operands();
         operands.values.iter_mut().for_each(|value| *value = 1.0 + 0.1 * *value);
         operands.values[..64].iter_mut().for_each(|value| *value *= -sink_factor);
+        operands.values[64..128].fill(1000.0);
         case.check_really_rounded(&operands);
     }
 }

@@ -1,7 +1,7 @@
 //! Exact attention meets its bound.
 
 use packmat_kernels::attention::{Attention, Cache, CacheType};
-use packmat_kernels::{Rows, RowsMut, Target};
+use packmat_kernels::{Precision, Rows, RowsMut, Target};
 
 use super::{Case, KINDS, Operands, SMALL};
 use crate::{in_pool, targets};
@@ -129,6 +129,41 @@ fn padding_and_forgotten_tokens_may_hold_anything_but_seen_ones_spread_nan() {
         assert!(
             SMALL.results(target, &operands.queries, &cache).iter().all(|value| value.is_nan())
         );
+    }
+}
+
+#[test]
+fn a_token_that_is_not_finite_spoils_only_the_queries_that_see_it() {
+    const TOKEN: usize = 60;
+    let entry = |at: usize| {
+        if at % 70 == TOKEN && (at / 70).is_multiple_of(2) { f32::NEG_INFINITY } else { 0.0 }
+    };
+    for (queries, precision) in
+        [(2, Precision::Exact), (20, Precision::Exact), (20, Precision::Int8)]
+    {
+        let case = Case {
+            queries,
+            precision,
+            mask: Some(Vec::from_iter((0..queries * 70).map(entry))),
+            ..SMALL
+        };
+        let mut operands = case.operands();
+        let expected = case.expected(&operands);
+        operands.keys[16 * TOKEN] = f32::NAN;
+        operands.values[16 * TOKEN] = f32::INFINITY;
+        let cache = case.cache(CacheType::F16, &operands);
+        for (source, target) in targets()
+            .flat_map(|target| [((&cache).into(), target), (case.borrowed(&operands), target)])
+        {
+            let got = case.results(target, &operands.queries, source);
+            for (index, (&got, [expected, _])) in got.iter().zip(&expected).enumerate() {
+                let sees = case.bias(index / 48, 0, TOKEN).is_some();
+                assert!(
+                    if sees { got.is_nan() } else { (f64::from(got) - expected).abs() < 0.01 },
+                    "{source:?} on {target}: {got} at {index}"
+                );
+            }
+        }
     }
 }
 

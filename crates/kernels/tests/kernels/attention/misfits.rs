@@ -43,7 +43,7 @@ fn misfits_are_named() {
     fails(heads(DType::I8, [1, 1, 1], [1, 1]), "not i8");
     fails(heads(DType::Ggml(Ggml::Q8_0), [1, 1, 16], [0, 0]), "not whole blocks of 32");
     fails(heads(DType::F16, [2, 2, 8], [34, 16]), "64 bytes cannot hold");
-    fails(heads(DType::F16, [usize::MAX, 1, 1], [0, 0]), "64 bytes cannot hold");
+    fails(heads(DType::F16, [usize::MAX, 1, 1], [0, 0]), "cannot lie 0 bytes apart");
     fails(heads(DType::F16, [3, 3, 1], [usize::MAX, usize::MAX]), "64 bytes cannot hold");
     fails(Heads::side_by_side(rows(1, 8), 3), "not whole heads of 3");
     let [two, three] = [2, 3].map(|tokens| Heads::side_by_side(rows(tokens, 4), 4).unwrap());
