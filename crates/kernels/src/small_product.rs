@@ -10,16 +10,10 @@ use packmat_simd::{Extras, KernelFor, Simd, unroll};
 
 use crate::upcoming::{Upcoming, prefetch_later_line};
 
-/// A multiple of every target's [`column_step`].
-pub(crate) const COLUMN_MULTIPLE: usize = 32;
-/// The vectors of results that a row keeps in registers.
-const VECTORS: usize = 4;
-
 /// Columns are taken in multiples of this.
-#[inline(always)]
-pub(crate) const fn column_step<S: Simd>() -> usize {
-    if VECTORS * S::LANES < COLUMN_MULTIPLE { VECTORS * S::LANES } else { COLUMN_MULTIPLE }
-}
+pub(crate) const COLUMN_MULTIPLE: usize = 32;
+/// The most vectors of results that a row keeps in registers.
+const VECTORS: usize = 4;
 
 /// What `right` can hold.
 pub(crate) trait Number: Copy {
@@ -78,7 +72,7 @@ pub(crate) struct SmallProduct<'a> {
     pub(crate) out: Grid<&'a mut [f32]>,
     pub(crate) rows: usize,
     pub(crate) terms: usize,
-    /// Those of `right` and of `out`, in whole steps.
+    /// Those of `right` and of `out`, in multiples of [`COLUMN_MULTIPLE`].
     pub(crate) columns: Range<usize>,
     /// Whether `out` keeps what it holds. That is added last, so long sums err less.
     pub(crate) adds: bool,
@@ -93,12 +87,11 @@ impl<E: Number> KernelFor<E> for SmallProduct<'_> {
         let mut row = 0;
         while row < self.rows {
             row += match self.rows - row {
-                6.. if const { S::REGISTERS >= 32 } => self.some_rows::<S, E, 6>(s, row),
-                4 if const { S::REGISTERS >= 32 } => self.some_rows::<S, E, 4>(s, row),
-                // A single row waits for its own sums, so two pairs are faster.
-                2 | 4 => self.some_rows::<S, E, 2>(s, row),
-                1 => self.some_rows::<S, E, 1>(s, row),
-                _ => self.some_rows::<S, E, 3>(s, row),
+                1 => self.some_rows::<S, E, 1, VECTORS>(s, row),
+                2 => self.some_rows::<S, E, 2, VECTORS>(s, row),
+                3 | 5 => self.several_rows::<S, E, 3>(s, row),
+                4 => self.several_rows::<S, E, 4>(s, row),
+                _ => self.several_rows::<S, E, 6>(s, row),
             };
             if let Some(upcoming) = self.upcoming.take() {
                 upcoming.finish(s, self.terms * self.columns.end * size_of::<E>());
@@ -109,13 +102,27 @@ impl<E: Number> KernelFor<E> for SmallProduct<'_> {
 
 impl SmallProduct<'_> {
     #[inline(always)]
-    fn some_rows<S: Simd, E: Number, const ROWS: usize>(&mut self, s: S, row: usize) -> usize {
-        let mut column = self.columns.start;
-        while column + VECTORS * S::LANES <= self.columns.end {
-            self.in_registers::<S, E, ROWS, VECTORS>(s, row, column);
-            column += VECTORS * S::LANES;
+    fn several_rows<S: Simd, E: Number, const ROWS: usize>(&mut self, s: S, row: usize) -> usize {
+        // Three rows of four vectors would take all of 16 registers, and the compiler then spills a sum.
+        if const { S::REGISTERS >= 32 } {
+            self.some_rows::<S, E, ROWS, VECTORS>(s, row)
+        } else {
+            self.some_rows::<S, E, ROWS, { VECTORS / 2 }>(s, row)
         }
-        if const { column_step::<S>() < VECTORS * S::LANES } && column < self.columns.end {
+    }
+
+    #[inline(always)]
+    fn some_rows<S: Simd, E: Number, const ROWS: usize, const WIDE: usize>(
+        &mut self,
+        s: S,
+        row: usize,
+    ) -> usize {
+        let mut column = self.columns.start;
+        while column + WIDE * S::LANES <= self.columns.end {
+            self.in_registers::<S, E, ROWS, WIDE>(s, row, column);
+            column += WIDE * S::LANES;
+        }
+        if const { COLUMN_MULTIPLE < WIDE * S::LANES } && column < self.columns.end {
             self.in_registers::<S, E, ROWS, { VECTORS / 2 }>(s, row, column);
         }
         ROWS
@@ -147,14 +154,14 @@ impl SmallProduct<'_> {
                     prefetch_later_line(s, line, right.stride, line.len());
                 }
             }
-            let mut factors = [s.splat(0.0); ROWS];
-            for r in 0..ROWS {
-                factors[r] = s.splat(lefts[r][term]);
+            let mut numbers = [s.splat(0.0); WIDE];
+            for v in 0..WIDE {
+                numbers[v] = E::load(s, &line[v * vector_bytes..]);
             }
-            unroll!(for v in 0..WIDE {
-                let numbers = E::load(s, &line[v * vector_bytes..]);
-                for r in 0..ROWS {
-                    sums[r][v] = s.mul_add(factors[r], numbers, sums[r][v]);
+            unroll!(for r in 0..ROWS {
+                let factor = s.splat(lefts[r][term]);
+                for v in 0..WIDE {
+                    sums[r][v] = s.mul_add(factor, numbers[v], sums[r][v]);
                 }
             });
         }

@@ -134,9 +134,9 @@ impl<E: Number> KernelFor<E> for Dots<'_> {
         while row < self.scores.len() {
             row += match self.scores.len() - row {
                 4.. if const { S::REGISTERS >= 32 } => self.some_rows::<S, E, 4>(s, row),
+                3 if const { S::REGISTERS >= 32 } => self.some_rows::<S, E, 3>(s, row),
                 1 => self.some_rows::<S, E, 1>(s, row),
-                2 | 4 => self.some_rows::<S, E, 2>(s, row),
-                _ => self.some_rows::<S, E, 3>(s, row),
+                _ => self.some_rows::<S, E, 2>(s, row),
             };
             self.upcoming = None;
         }

@@ -25,7 +25,7 @@ use super::bytes::{RoundedPage, Shares};
 use super::cache::PAGE_TOKENS;
 use super::job::Operands;
 use super::mask::Extent;
-use super::page::{FetchAllHeads, Next, Page, PageIndex};
+use super::page::{FetchAhead, FetchAllHeads, Next, Page, PageIndex};
 use super::plan::{Plan, Route};
 use super::results::Results;
 use super::widening::PageBuffers;
@@ -124,7 +124,6 @@ impl Task<'_> {
         scratch: &mut Scratch,
     ) {
         let Self { operands, plan, .. } = *self;
-        let Scratch { buffers, rounded, scores, shares } = scratch;
         let blocks_per_head = self.blocks_per_head();
         let seen = hull(blocks.iter().map(|block| &block.seen));
         let end = if segment + 1 == self.segments.end {
@@ -161,19 +160,42 @@ impl Task<'_> {
                     Some(first) => Next::Page(PageIndex { head: self.heads.start, first }),
                     None => Next::Nothing,
                 };
-                let mut page = Page::new(&operands.source, PageIndex { head, first }, next);
-                buffers.widen(operands, route, first, &mut page);
-                let is_rounded = route == Route::Rounded && rounded.round(operands, &page);
-                for block in &mut blocks[first_block..] {
-                    let Some(places) = block.places(operands, first) else { continue };
-                    let mut step = Step { operands, block, first, places };
-                    if is_rounded && rounded.is_fine_enough_for(&step) {
-                        step.in_bytes(rounded, scores, shares);
-                    } else {
-                        step.in_f32(&page, route, scores);
-                    }
-                    page.stop_prefetching();
-                }
+                let page = Page::new(&operands.source, PageIndex { head, first }, next);
+                scratch.meet_page(operands, route, first, page, &mut blocks[first_block..]);
+            }
+        }
+    }
+}
+
+impl Scratch {
+    /// The first of `blocks` sees some of the page, which starts with token `first`.
+    #[inline(always)]
+    fn meet_page<'a>(
+        &'a mut self,
+        operands: &Operands<'_>,
+        route: Route,
+        first: usize,
+        mut page: Page<'a>,
+        blocks: &mut [Block],
+    ) {
+        let Self { buffers, rounded, scores, shares } = self;
+        let upcoming = (blocks.len() > 1).then(|| page.take_upcoming(&operands.shape));
+        buffers.widen(operands, route, first, &mut page);
+        let is_rounded = route == Route::Rounded && rounded.round(operands, &page);
+        for index in 0..blocks.len() {
+            if let Some(page) = &upcoming {
+                let places =
+                    index * PAGE_TOKENS / blocks.len()..(index + 1) * PAGE_TOKENS / blocks.len();
+                let next_block = blocks.get(index + 1).filter(|_| is_rounded);
+                operands.attention.target.run(FetchAhead { page, places, next_block });
+            }
+            let block = &mut blocks[index];
+            let Some(places) = block.places(operands, first) else { continue };
+            let mut step = Step { operands, block, first, places };
+            if is_rounded && rounded.is_fine_enough_for(&step) {
+                step.in_bytes(rounded, scores, shares);
+            } else {
+                step.in_f32(&page, route, scores);
             }
         }
     }

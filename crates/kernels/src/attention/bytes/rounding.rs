@@ -57,7 +57,7 @@ impl<const N: usize> Default for RoundedColumns<N> {
 impl<const N: usize> RoundedColumns<N> {
     /// A line for each four channels.
     #[inline(always)]
-    pub(super) fn lines(&self) -> &[[u32; N]] {
+    pub(in crate::attention) fn lines(&self) -> &[[u32; N]] {
         cast_slice(self.words.get()).as_chunks().0
     }
 }
