@@ -4,11 +4,13 @@ use std::ops::Range;
 
 use packmat_simd::Simd;
 
-use crate::slices::{CACHE_LINE, prefetch_lines};
+use crate::slices::CACHE_LINE;
 
 #[derive(Clone, Copy)]
 pub(crate) enum Upcoming<'a> {
-    /// All these bytes, which are about as many as the loop reads. Memory gives them fastest in order.
+    /// All these bytes, which are about as many as the loop reads, and are read next. So they fit the first-level cache.
+    Next(&'a [u8]),
+    /// The same, but they are read later. Memory gives them fastest in order.
     Dense(&'a [u8]),
     /// Lines from the start of these bytes on, which lie as those of the loop do.
     Strided(&'a [u8]),
@@ -21,6 +23,7 @@ pub(crate) struct Prefetcher<'a> {
     start: usize,
     stride: usize,
     len: usize,
+    is_near: bool,
 }
 
 impl<'a> Upcoming<'a> {
@@ -28,17 +31,18 @@ impl<'a> Upcoming<'a> {
     #[inline(always)]
     pub(crate) fn during(self, lines: usize, stride: usize, part: Range<usize>) -> Prefetcher<'a> {
         let len = part.end - part.start;
-        match self {
-            Self::Dense(bytes) => Prefetcher { bytes, start: lines * part.start, stride: len, len },
-            Self::Strided(bytes) => Prefetcher { bytes, start: part.start, stride, len },
-        }
+        let (bytes, start, stride) = match self {
+            Self::Next(bytes) | Self::Dense(bytes) => (bytes, lines * part.start, len),
+            Self::Strided(bytes) => (bytes, part.start, stride),
+        };
+        Prefetcher { bytes, start, stride, len, is_near: matches!(self, Self::Next(_)) }
     }
 
     /// Asks for what is left after passes that have read `len` bytes in all.
     #[inline(always)]
     pub(crate) fn finish<S: Simd>(self, s: S, len: usize) {
-        if let Self::Dense(bytes) = self {
-            prefetch_lines(s, bytes, len..bytes.len());
+        if let Self::Next(bytes) | Self::Dense(bytes) = self {
+            self.during(1, 0, len..bytes.len().max(len)).at(s, 0);
         }
     }
 }
@@ -55,7 +59,12 @@ impl Prefetcher<'_> {
         // With a single line, the stride is arbitrary.
         let start = line.wrapping_mul(self.stride).wrapping_add(self.start + offset);
         for index in 0..len.div_ceil(CACHE_LINE) {
-            s.prefetch_far(self.bytes, start.wrapping_add(index * CACHE_LINE));
+            let offset = start.wrapping_add(index * CACHE_LINE);
+            if self.is_near {
+                s.prefetch(self.bytes, offset)
+            } else {
+                s.prefetch_far(self.bytes, offset)
+            }
         }
     }
 }

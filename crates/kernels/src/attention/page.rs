@@ -74,7 +74,7 @@ impl<'a> Page<'a> {
             let Lines { number, bytes } = side.lines;
             let (upcoming, size) = (side.upcoming.take()?, number.size_of(len));
             let misalignment = match upcoming {
-                Upcoming::Dense(_) => 0,
+                Upcoming::Next(_) | Upcoming::Dense(_) => 0,
                 Upcoming::Strided(lines) => lines.as_ptr().addr() % CACHE_LINE,
             };
             Some(upcoming.during(PAGE_TOKENS, bytes.stride, 0..size + misalignment))
@@ -119,7 +119,7 @@ fn of_cache(
 ) -> PageSide<'_> {
     let slab = cache.slab(first);
     let upcoming = match next {
-        Next::Page(next) => Some(Upcoming::Dense(cache.slab(next.first).bytes(next.head, side))),
+        Next::Page(next) => Some(Upcoming::Next(cache.slab(next.first).bytes(next.head, side))),
         Next::Nothing | Next::AllHeads { .. } => None,
     };
     PageSide {

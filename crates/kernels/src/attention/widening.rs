@@ -143,6 +143,7 @@ impl Kernel for WidenRows<'_> {
 struct WidenTransposedKeys<'a> {
     operands: &'a Operands<'a>,
     side: PageSide<'a>,
+    /// Those of the page that exist.
     tokens: Range<usize>,
     out: &'a mut [f32],
 }
