@@ -27,7 +27,7 @@ typedef enum packmat_status {
   PACKMAT_STATUS_INTERNAL = 5,
 } packmat_status;
 
-// The threads and the memory that products use.
+// The threads and the memory that products and attention use.
 typedef struct packmat_engine packmat_engine;
 
 // The named tensors of a file or a folder.
@@ -35,6 +35,90 @@ typedef struct packmat_model packmat_model;
 
 // A matrix of `[rows, cols]`, which turns `cols` inputs into `rows` results, or a stack of such matrices.
 typedef struct packmat_weights packmat_weights;
+
+// The type of inputs or results: PACKMAT_F32, PACKMAT_F16 or PACKMAT_BF16.
+typedef uint32_t packmat_float_type;
+
+// The queries, the keys or the values of some tokens, at any alignment. During a call, nothing may write
+// between their first byte and their last.
+typedef struct packmat_heads {
+  // The first number.
+  const void *values;
+  // The number of tokens.
+  size_t tokens;
+  // The number of heads of each, up to 65,536.
+  size_t heads;
+  // The numbers in a head, up to 1,024.
+  size_t head_len;
+  // The bytes from one token to the next, or 0 for `heads` times the head's stride.
+  size_t token_stride;
+  // The bytes from one head to the next, or 0 if they follow each other.
+  size_t head_stride;
+  // The type of the numbers, which may also be PACKMAT_Q8_0.
+  packmat_float_type float_type;
+} packmat_heads;
+
+// The place for the results of a product or of attention. From its first value to its last, it may overlap no other operand, and
+// no other thread may use it during a call.
+typedef struct packmat_results {
+  // The first value.
+  void *values;
+  // The number of inputs, or of choices in a routed product.
+  size_t rows;
+  // The number of values in each. For a product, it must be the weights' `rows`.
+  size_t cols;
+  // The values from the start of one row to the next, or 0 for `cols`.
+  size_t stride;
+  // The type of the values.
+  packmat_float_type float_type;
+} packmat_results;
+
+// How coarsely a product may round: PACKMAT_EXACT, PACKMAT_FAST or PACKMAT_INT8.
+typedef uint32_t packmat_precision;
+
+// A batch of inputs, each a row. During a call, nothing may write between its first value and its last.
+typedef struct packmat_inputs {
+  // The first value.
+  const void *values;
+  // The number of inputs.
+  size_t rows;
+  // The number of values in each. For a product, it must be the weights' `cols`.
+  size_t cols;
+  // The values from the start of one row to the next, or 0 for `cols`.
+  size_t stride;
+  // The type of the values.
+  packmat_float_type float_type;
+} packmat_inputs;
+
+// One sequence's `softmax(scale * queries * transposed keys + mask) * values`, for each head. Neighbouring heads of
+// queries share one of the keys and values. The queries belong to the last tokens. One that sees none gives zeros.
+typedef struct packmat_attention {
+  // Their heads are a multiple of the keys'.
+  struct packmat_heads queries;
+  // Their heads are as long as the queries'.
+  struct packmat_heads keys;
+  // They have the keys' tokens and heads, of any length.
+  struct packmat_heads values;
+  // A row in f32 for each query, in which its heads stand side by side.
+  struct packmat_results results;
+  // How coarsely it may round. PACKMAT_FAST is exact here.
+  packmat_precision precision;
+  // Unless this is 0, a query sees no later token.
+  uint32_t causal;
+  // Unless this is 0, a query sees only tokens that are less than so many from its own.
+  size_t window;
+  // What the scores are multiplied by, or 0 for one over the root of a head's length.
+  float scale;
+  // Unless this is 0, each scaled score becomes `soft_cap * tanh(score / soft_cap)`.
+  float soft_cap;
+  // Unless its values are null, they are added to the scores, and minus infinity hides a token. It has a column
+  // for each token, and a row for each query, or for each query of each head in turn.
+  struct packmat_inputs mask;
+  // ALiBi's slope for each head of queries, or null. It multiplies the mask, or else the negative distances.
+  const float *slopes;
+  // For each head of queries, one more score that gathers no value; or null.
+  const float *sinks;
+} packmat_attention;
 
 // One thread's part of a product.
 typedef void (*packmat_work)(void *argument, size_t thread);
@@ -50,41 +134,6 @@ typedef struct packmat_threads {
   // What `run` gets first. It may be null.
   void *context;
 } packmat_threads;
-
-// The type of inputs or results: PACKMAT_F32, PACKMAT_F16 or PACKMAT_BF16.
-typedef uint32_t packmat_float_type;
-
-// A batch of inputs, each a row. During a call, nothing may write between its first value and its last.
-typedef struct packmat_inputs {
-  // The first value.
-  const void *values;
-  // The number of inputs.
-  size_t rows;
-  // The number of values in each, which must be the weights' `cols`.
-  size_t cols;
-  // The values from the start of one row to the next, or 0 for `cols`.
-  size_t stride;
-  // The type of the values.
-  packmat_float_type float_type;
-} packmat_inputs;
-
-// The place for a product's results. From its first value to its last, it may overlap no other operand, and
-// no other thread may use it during a call.
-typedef struct packmat_results {
-  // The first value.
-  void *values;
-  // The number of inputs, or of choices in a routed product.
-  size_t rows;
-  // The number of values in each, which must be the weights' `rows`.
-  size_t cols;
-  // The values from the start of one row to the next, or 0 for `cols`.
-  size_t stride;
-  // The type of the values.
-  packmat_float_type float_type;
-} packmat_results;
-
-// How coarsely a product may round: PACKMAT_EXACT, PACKMAT_FAST or PACKMAT_INT8.
-typedef uint32_t packmat_precision;
 
 // The function of each result, after the bias.
 typedef uint32_t packmat_activation;
@@ -120,6 +169,9 @@ typedef struct packmat_tensor_info {
   // The size of its values in the file.
   size_t stored_bytes;
 } packmat_tensor_info;
+
+// ggml's blocks of 32 bytes with a scale. Only queries, keys and values may have this type.
+#define PACKMAT_Q8_0 3
 
 // A float of 32 bits.
 #define PACKMAT_F32 0
@@ -166,6 +218,11 @@ extern "C" {
 
 // The library's version, such as "0.2.0".
 const char *packmat_version(void);
+
+// Computes the attention of `count` sequences, which may differ in all their lengths and settings.
+enum packmat_status packmat_attend(struct packmat_engine *engine,
+                                   const struct packmat_attention *sequences,
+                                   size_t count);
 
 // Makes an engine on `threads`, which it copies. If that is null, large products run on a pool of packmat's,
 // which has a thread for each core unless the variable RAYON_NUM_THREADS gives another number.

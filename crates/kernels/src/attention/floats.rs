@@ -1,25 +1,24 @@
 //! A step in f32.
 //!
 //! Transposed keys and all values go through the same [small product](crate::small_product), whose vectors run
-//! along their lines. Keys with a line for each token are read in place only by a few rows, because each score
-//! must then be added up across the lanes.
+//! along their lines. Keys with a line for each token have [a kernel of their own](super::dots).
 
 use std::ops::Range;
 
-use packmat_simd::{Extras, Kernel, KernelFor, Simd, unroll};
+use packmat_simd::{Extras, Kernel, Simd};
 
 use super::block::{BLOCK_ROWS, Block, Scores};
 use super::cache::PAGE_TOKENS;
+use super::dots::Dots;
 use super::page::{Page, PageSide};
 use super::plan::Route;
 use super::slab::Corrections;
-use super::softmax::{fold_rows, largest_in_each_lane};
+use super::softmax::{largest_of_rows, sums_of_rows};
 use super::task::Step;
 use crate::activation::vector::exp2_of_negative;
 use crate::ranges::runs;
 use crate::slices::{combine, map, map_several};
-use crate::small_product::{COLUMN_MULTIPLE, Grid, Number, SmallProduct};
-use crate::upcoming::{Upcoming, prefetch_later_line};
+use crate::small_product::{COLUMN_MULTIPLE, Grid, SmallProduct};
 
 impl<'a> Step<'a> {
     pub(super) fn in_f32(&mut self, page: &Page<'_>, route: Route, scores: &mut Scores) {
@@ -114,85 +113,6 @@ impl<'a> Step<'a> {
     }
 }
 
-/// The scores of keys that have a line for each token.
-struct Dots<'a> {
-    queries: Grid<&'a [f32]>,
-    /// A line is as long as a row of queries.
-    keys: Grid<&'a [u8]>,
-    upcoming: Option<Upcoming<'a>>,
-    places: Range<usize>,
-    scores: &'a mut [[f32; PAGE_TOKENS]],
-}
-
-impl<E: Number> KernelFor<E> for Dots<'_> {
-    type Output = ();
-    const EXTRAS: Extras = Extras::NOTHING;
-
-    #[inline(always)]
-    fn run_for<S: Simd>(mut self, s: S) {
-        let mut row = 0;
-        while row < self.scores.len() {
-            row += match self.scores.len() - row {
-                4.. if const { S::REGISTERS >= 32 } => self.some_rows::<S, E, 4>(s, row),
-                3 if const { S::REGISTERS >= 32 } => self.some_rows::<S, E, 3>(s, row),
-                1 => self.some_rows::<S, E, 1>(s, row),
-                _ => self.some_rows::<S, E, 2>(s, row),
-            };
-            self.upcoming = None;
-        }
-    }
-}
-
-impl Dots<'_> {
-    #[inline(always)]
-    fn some_rows<S: Simd, E: Number, const ROWS: usize>(&mut self, s: S, row: usize) -> usize {
-        /// As many as are added up across their lanes at once.
-        const TOKENS: usize = 4;
-        let Self { queries: Grid { values: all_queries, stride: len }, keys, upcoming, .. } = *self;
-        let chunks = len / COLUMN_MULTIPLE;
-        let chunk_bytes = COLUMN_MULTIPLE * size_of::<E>();
-        let prefetcher = upcoming
-            .map(|upcoming| upcoming.during(PAGE_TOKENS, keys.stride, 0..chunks * chunk_bytes));
-        let mut queries: [&[[f32; COLUMN_MULTIPLE]]; ROWS] = [&[]; ROWS];
-        for r in 0..ROWS {
-            queries[r] = &all_queries[(row + r) * len..].as_chunks().0[..chunks];
-        }
-        let last = self.places.end - 1;
-        for first in (self.places.start / TOKENS * TOKENS..=last).step_by(TOKENS) {
-            let mut lines: [&[[u8; COLUMN_MULTIPLE]]; TOKENS] = [&[]; TOKENS];
-            for t in 0..TOKENS {
-                // The caller's memory may end with the last token.
-                lines[t] = &keys.values[(first + t).min(last) * keys.stride..].as_chunks().0
-                    [..chunks * size_of::<E>()];
-            }
-            let mut sums = [[s.splat(0.0); TOKENS]; ROWS];
-            for chunk in 0..chunks {
-                unroll!(for t in 0..TOKENS {
-                    let bytes = lines[t][chunk * size_of::<E>()..][..size_of::<E>()].as_flattened();
-                    prefetch_later_line(s, bytes, keys.stride, chunk_bytes);
-                    if let Some(prefetcher) = prefetcher {
-                        prefetcher.within(s, first + t, chunk * chunk_bytes, chunk_bytes);
-                    }
-                    for column in (0..COLUMN_MULTIPLE).step_by(S::LANES) {
-                        let numbers = E::load(s, &bytes[column * size_of::<E>()..]);
-                        for r in 0..ROWS {
-                            sums[r][t] = s.mul_add(
-                                s.load(&queries[r][chunk][column..]),
-                                numbers,
-                                sums[r][t],
-                            );
-                        }
-                    }
-                });
-            }
-            for r in 0..ROWS {
-                self.scores[row + r][first..][..TOKENS].copy_from_slice(&s.sum4(sums[r]));
-            }
-        }
-        ROWS
-    }
-}
-
 /// Applies the scales and the outliers of a cache's keys.
 struct CorrectScores<'a> {
     step: &'a Step<'a>,
@@ -245,17 +165,8 @@ impl Kernel for Share<'_, '_> {
         let unpadded_places = step.unpadded_places();
         let Block { rows, softmax, gathered, .. } = &mut *step.block;
         let rows = rows.len();
-        let mut vectors = [s.splat(f32::MIN); BLOCK_ROWS];
-        for (scores, largest) in scores.0[..rows].iter().zip(&mut vectors) {
-            *largest = largest_in_each_lane(s, &scores[columns.clone()]);
-        }
-        let largest = fold_rows(
-            s,
-            rows,
-            &vectors,
-            #[inline(always)]
-            |a, b| s.max(a, b),
-        );
+        let largest = largest_of_rows(s, &scores.0[..rows], columns.clone());
+        let mut totals = [s.splat(0.0); BLOCK_ROWS];
         let [fadings, _] = softmax.raise(s, rows, &largest);
 
         let all_gathered = gathered.get_mut().chunks_exact_mut(step.operands.padded_value_len());
@@ -274,7 +185,7 @@ impl Kernel for Share<'_, '_> {
                 #[inline(always)]
                 |scores| shares(s, scores, largest, &mut total),
             );
-            vectors[row] = total;
+            totals[row] = total;
             map(
                 s,
                 gathered,
@@ -290,13 +201,7 @@ impl Kernel for Share<'_, '_> {
                 apply_scales(s, corrections, scores);
             }
         }
-        let totals = fold_rows(
-            s,
-            rows,
-            &vectors,
-            #[inline(always)]
-            |a, b| s.add(a, b),
-        );
+        let totals = sums_of_rows(s, rows, &totals);
         softmax.total.iter_mut().zip(totals).for_each(|(total, more)| *total += more);
     }
 }

@@ -21,6 +21,7 @@ mod adjustments;
 mod block;
 mod bytes;
 mod cache;
+mod dots;
 mod driver;
 mod element;
 mod floats;

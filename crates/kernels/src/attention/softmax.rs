@@ -3,9 +3,12 @@
 //! Each *share* is `2^(score - the largest score so far)`. When a larger one turns up, all that has
 //! been gathered with the earlier shares *fades* by the difference.
 
+use std::ops::Range;
+
 use packmat_simd::Simd;
 
 use super::block::{BLOCK_ROWS, PerRow};
+use super::cache::PAGE_TOKENS;
 use crate::activation::vector::exp2_of_negative;
 
 /// The state of one row's softmax, or with arrays that of all rows of a block.
@@ -59,19 +62,45 @@ impl Softmax<PerRow> {
     }
 }
 
-/// Of whole pairs of vectors. It is finite, like the largest score of a [`Softmax`].
+/// Each row's largest score in some columns, which are whole pairs of vectors. It is finite, like that of a [`Softmax`].
 #[inline(always)]
-pub(super) fn largest_in_each_lane<S: Simd>(s: S, scores: &[f32]) -> S::F32 {
-    let mut largest = s.splat(f32::MIN);
-    for pair in scores.chunks_exact(2 * S::LANES) {
-        largest = s.max(s.max(s.load(pair), s.load(&pair[S::LANES..])), largest);
+pub(super) fn largest_of_rows<S: Simd>(
+    s: S,
+    scores: &[[f32; PAGE_TOKENS]],
+    columns: Range<usize>,
+) -> PerRow {
+    let mut vectors = [s.splat(f32::MIN); BLOCK_ROWS];
+    for (scores, vector) in scores.iter().zip(&mut vectors) {
+        let mut largest = s.splat(f32::MIN);
+        for pair in scores[columns.clone()].chunks_exact(2 * S::LANES) {
+            largest = s.max(s.max(s.load(pair), s.load(&pair[S::LANES..])), largest);
+        }
+        *vector = largest;
     }
-    largest
+    fold_rows(
+        s,
+        scores.len(),
+        &vectors,
+        #[inline(always)]
+        |a, b| s.max(a, b),
+    )
+}
+
+/// The sum of the lanes of each of the first `rows` vectors.
+#[inline(always)]
+pub(super) fn sums_of_rows<S: Simd>(s: S, rows: usize, vectors: &[S::F32; BLOCK_ROWS]) -> PerRow {
+    fold_rows(
+        s,
+        rows,
+        vectors,
+        #[inline(always)]
+        |a, b| s.add(a, b),
+    )
 }
 
 /// Joins the lanes of each of the first `rows` vectors by `merge`. That is faster for four at once.
 #[inline(always)]
-pub(super) fn fold_rows<S: Simd>(
+fn fold_rows<S: Simd>(
     s: S,
     rows: usize,
     vectors: &[S::F32; BLOCK_ROWS],

@@ -7,7 +7,7 @@ use packmat_simd::{Extras, Kernel, ROUNDER, Simd};
 use super::RoundedPage;
 use crate::attention::block::{BLOCK_ROWS, Block, PerRow, ROW_LANES, Scores};
 use crate::attention::cache::PAGE_TOKENS;
-use crate::attention::softmax::{fold_rows, largest_in_each_lane};
+use crate::attention::softmax::{largest_of_rows, sums_of_rows};
 use crate::families::bytes::LARGEST_BYTE;
 
 /// What a step gathers with: `gathered = gathered * fading + step * bytes · the values' bytes`.
@@ -60,17 +60,8 @@ impl Kernel for Share<'_> {
     fn run<S: Simd>(self, s: S) {
         let Self { block: Block { rows, softmax, .. }, page, scores, shares } = self;
         let rows = rows.len();
-        let mut vectors = [s.splat(f32::MIN); BLOCK_ROWS];
-        for (scores, largest) in scores.0[..rows].iter().zip(&mut vectors) {
-            *largest = largest_in_each_lane(s, scores);
-        }
-        let largest = fold_rows(
-            s,
-            rows,
-            &vectors,
-            #[inline(always)]
-            |a, b| s.max(a, b),
-        );
+        let largest = largest_of_rows(s, &scores.0[..rows], 0..PAGE_TOKENS);
+        let mut totals = [s.splat(0.0); BLOCK_ROWS];
 
         let inverse_steps = page.inverse_steps;
         for (row, (scores, bytes)) in scores.0[..rows].iter().zip(&mut shares.bytes).enumerate() {
@@ -86,15 +77,9 @@ impl Kernel for Share<'_> {
                 }
                 s.store_int(s.narrow_u32(rounded), &mut bytes[first..]);
             }
-            vectors[row] = total;
+            totals[row] = total;
         }
-        let totals = fold_rows(
-            s,
-            rows,
-            &vectors,
-            #[inline(always)]
-            |a, b| s.add(a, b),
-        );
+        let totals = sums_of_rows(s, rows, &totals);
 
         let [fadings, largest_shares] = softmax.raise(s, rows, &largest);
         shares.fadings = fadings;
