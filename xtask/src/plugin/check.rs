@@ -18,8 +18,9 @@ const PROGRAMS: [&str; 5] =
     ["test-backend-ops", "test-llama-archs", "llama-results", "llama-perplexity", "llama-quantize"];
 /// A state-space model, and two mixtures of experts.
 const FEW_ARCHITECTURES: &str = "mamba|qwen3moe|gpt-oss";
-/// The products with fewer than 100 rows of weights, and attention with short heads and fewer than 200 tokens.
-const SMALL_CASES: &str = r",m=\d\d?,|hsk=(40|64|65),.*,kv=1?\d\d,";
+/// The products with fewer than 100 rows of weights, and attention with short heads and either fewer than 200 tokens or
+/// large scores.
+const SMALL_CASES: &str = r",m=\d\d?,|hsk=(40|64|65),.*,(kv=1?\d\d,|q_range=20)";
 
 #[derive(clap::Args)]
 pub(crate) struct CheckPlugin {

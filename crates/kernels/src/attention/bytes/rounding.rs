@@ -17,8 +17,9 @@ use crate::families::bytes::LARGEST_BYTE;
 use crate::scratch::{Words, with_scratch};
 use crate::slices::{largest_magnitude_or_nan, transpose};
 
-/// The standard deviation that rounding may add to a score, as the exponent of e.
-const MOST_SCORE_ERROR: f32 = 0.1;
+/// The standard deviation that rounding may add to a score, as the exponent of e. Most of a model's pages stay
+/// below it, and with more, large scores would err by more than ggml's tests allow a backend.
+const MOST_SCORE_ERROR: f32 = 0.08;
 /// A query or a key below this is rounded as if it reached it, which keeps its squared step normal.
 const LEAST_MAGNITUDE: f32 = 1e-15;
 /// The totals of the shares are divided by the values' steps. They stay far from overflowing if the largest
