@@ -78,10 +78,14 @@ impl Heat<'_> {
     fn cells(&self) -> Result<[String; 6]> {
         let [mut alone, mut with_plugin, mut ik, mut ours] = [[0.0; 2]; 4];
         for (turn, settings) in SETTINGS.into_iter().enumerate() {
-            keep_best(
-                &mut alone,
-                self.time(self.llama_cpp.alone("llama-batched-bench", settings))?,
-            );
+            match self.time(self.llama_cpp.alone("llama-batched-bench", settings)) {
+                Ok(speeds) => keep_best(&mut alone, speeds),
+                // It aborts with a quantized cache on some models.
+                Err(_) if turn > 0 => {
+                    eprintln!("llama.cpp fails with {settings}, and races without")
+                }
+                Err(error) => return Err(error),
+            }
             if turn.is_multiple_of(2) {
                 keep_best(
                     &mut with_plugin,
