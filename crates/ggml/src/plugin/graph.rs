@@ -76,11 +76,9 @@ impl<'g, 'w> Rewritten<'g, 'w> {
             };
             ProductNode::of(node).filter(|product| is_wanted(node) && takes(product))
         };
-        // Attention in bytes errs less than quantized weights do, and more than others.
-        let mut precisions =
-            nodes.iter().filter_map(taken).map(|product| product.precision).peekable();
-        let is_model = precisions.peek().is_some();
-        let is_rounded = device == Device::Own || precisions.any(|own| own == Precision::Int8);
+        let mut products = nodes.iter().filter_map(taken).peekable();
+        let is_model = products.peek().is_some();
+        let is_rounded = device == Device::Own || products.any(|product| product.is_coarse());
         let precision = if is_rounded { Precision::Int8 } else { Precision::Exact };
 
         let mut rewritten = Self { nodes: Vec::with_capacity(nodes.len()), steps: Vec::new() };

@@ -22,7 +22,7 @@ pub(super) struct ProductNode<'g> {
     /// For a mixture of experts, `[tokens, choices for each]` numbers of them.
     pub(super) choices: Option<Tensor<'g>>,
     pub(super) dtype: DType,
-    pub(super) precision: Precision,
+    precision: Precision,
 }
 
 #[derive(Clone, Copy)]
@@ -62,6 +62,11 @@ impl<'g> ProductNode<'g> {
             dtype,
             precision: precision(dtype, &node.raw().op_params)?,
         })
+    }
+
+    /// Whether its weights err so much that attention in bytes adds little. Beside `q8_0`, that would show in a long context.
+    pub(super) fn is_coarse(&self) -> bool {
+        self.precision == Precision::Int8 && self.dtype != DType::Ggml(Ggml::Q8_0)
     }
 
     pub(super) fn experts(&self) -> usize {
