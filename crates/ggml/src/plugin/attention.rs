@@ -3,7 +3,7 @@
 use std::slice;
 
 use packmat_kernels::attention::{Attention, Heads, KeysAndValues};
-use packmat_kernels::tensor::{DType, Ggml, f16};
+use packmat_kernels::tensor::{DType, f16};
 use packmat_kernels::{Engine, Error, Precision, Rows, RowsMut};
 
 use super::sys;
@@ -12,8 +12,6 @@ use super::tensor::Tensor;
 /// The parameters after the scale, ALiBi's largest bias and the soft cap are the precision of the sums, which ours
 /// suit, and a hint that the mask is sparse. A later one may be a demand that is not understood.
 const KNOWN_PARAMETERS: usize = 5;
-const MOST_HEAD_LEN: usize = 1024;
-const MOST_HEADS: usize = 1 << 16;
 
 /// A node of a graph that the engine can compute. Each tensor has a *slice* for each sequence, or for several.
 #[derive(Clone, Copy)]
@@ -30,12 +28,11 @@ pub(super) struct AttentionNode<'g> {
     /// It is 0 without ALiBi.
     largest_bias: f32,
     soft_cap: Option<f32>,
-    precision: Precision,
 }
 
 impl<'g> AttentionNode<'g> {
     /// There is none for another operation, and for any detail that is not understood.
-    pub(super) fn of(node: Tensor<'g>, precision: Precision) -> Option<Self> {
+    pub(super) fn of(node: Tensor<'g>) -> Option<Self> {
         let sys::ggml_tensor { op: sys::GGML_OP_FLASH_ATTN_EXT, op_params, .. } = node.raw() else {
             return None;
         };
@@ -57,7 +54,6 @@ impl<'g> AttentionNode<'g> {
             scale,
             largest_bias,
             soft_cap: (soft_cap != 0.0).then_some(soft_cap),
-            precision,
         };
         let is_known = others.iter().all(Option::is_none)
             && op_params[KNOWN_PARAMETERS..].iter().all(|&value| value == 0);
@@ -67,14 +63,12 @@ impl<'g> AttentionNode<'g> {
     fn fits_the_engine(&self) -> bool {
         let is_heads = |tensor: Tensor<'_>| {
             let [len, tokens, heads, slices] = tensor.shape();
-            let has_known_type = tensor.dtype().is_some_and(|dtype| {
-                matches!(dtype, DType::F32 | DType::F16 | DType::Bf16 | DType::Ggml(Ggml::Q8_0))
+            // Without any token, this checks only the type and the limits.
+            let is_taken = |dtype: DType| {
+                Heads::strided(dtype, &[], [0, heads, len], [0, 0]).is_ok()
                     && tensor.raw().nb[0] == dtype.size_of(1)
-            });
-            has_known_type
-                && len <= MOST_HEAD_LEN
-                && heads <= MOST_HEADS
-                && len * tokens * heads * slices > 0
+            };
+            tensor.dtype().is_some_and(is_taken) && tokens * slices > 0
         };
         let is_dense = |tensor: Tensor<'_>, dtype| {
             tensor.dtype() == Some(dtype)
@@ -106,11 +100,15 @@ impl<'g> AttentionNode<'g> {
     ///
     /// All the tensors must have their memory, which nothing else may write meanwhile. Nothing else may
     /// read the results either, and those must overlap no other tensor here.
-    pub(super) unsafe fn compute(&self, engine: &mut Engine<'_>) -> Result<(), Error> {
+    pub(super) unsafe fn compute(
+        &self,
+        precision: Precision,
+        engine: &mut Engine<'_>,
+    ) -> Result<(), Error> {
         let [value_len, heads, queries, sequences] = self.results.shape();
         let slopes = (self.largest_bias > 0.0).then(|| alibi_slopes(heads, self.largest_bias));
         let mut attention =
-            Attention::full().scale(self.scale).soft_cap(self.soft_cap).precision(self.precision);
+            Attention::full().scale(self.scale).soft_cap(self.soft_cap).precision(precision);
         if let Some(slopes) = &slopes {
             attention = attention.alibi(slopes);
         }

@@ -7,10 +7,8 @@
 use std::ffi::{CStr, c_char, c_void};
 use std::ptr;
 
-use super::host::Host;
-use packmat_kernels::Precision;
-
 use super::attention::AttentionNode;
+use super::host::Host;
 use super::product::ProductNode;
 use super::tensor::Tensor;
 use super::{Plugin, backend, guarded, placement, sys};
@@ -167,7 +165,7 @@ unsafe extern "C" fn supports_operation(
         // SAFETY: ggml passes a tensor that it does not change meanwhile.
         let Some(node) = (unsafe { Tensor::new(node) }) else { return false };
         let Some(product) = ProductNode::of(node) else {
-            return node.computes_nothing() || AttentionNode::of(node, Precision::Exact).is_some();
+            return node.computes_nothing() || AttentionNode::of(node).is_some();
         };
         match product
             .weights

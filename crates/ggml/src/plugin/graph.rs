@@ -46,7 +46,7 @@ pub(super) enum Device {
 
 enum Work<'g> {
     Products(Vec<ProductNode<'g>>),
-    Attention(AttentionNode<'g>),
+    Attention(AttentionNode<'g>, Precision),
 }
 
 /// One call of the engine.
@@ -103,7 +103,9 @@ impl<'g, 'w> Rewritten<'g, 'w> {
                 Some(Work::Products(products))
             } else {
                 let takes = is_wanted(*node) && (is_model || device == Device::Own);
-                AttentionNode::of(*node, precision).filter(|_| takes).map(Work::Attention)
+                AttentionNode::of(*node)
+                    .filter(|_| takes)
+                    .map(|node| Work::Attention(node, precision))
             };
             if let Some(work) = work {
                 let position = rewritten.nodes.len();
@@ -118,7 +120,7 @@ impl<'g, 'w> Rewritten<'g, 'w> {
     pub(super) fn counts(&self) -> [usize; 2] {
         self.steps.iter().fold([0, 0], |[products, attentions], step| match &step.work {
             Work::Products(own) => [products + own.len(), attentions],
-            Work::Attention(_) => [products, attentions + 1],
+            Work::Attention(..) => [products, attentions + 1],
         })
     }
 
@@ -137,7 +139,7 @@ impl<'g, 'w> Rewritten<'g, 'w> {
         let stand_in = |step: &Step<'_, '_>| {
             let node = match &step.work {
                 Work::Products(products) => products[0].results.tensor,
-                Work::Attention(attention) => attention.results,
+                Work::Attention(attention, _) => attention.results,
             };
             custom_parameters(run_step, ptr::from_ref(step).cast_mut().cast()).stand_in_for(node)
         };
@@ -181,7 +183,7 @@ unsafe extern "C" fn run_step(
         let outcome = unsafe {
             match work {
                 Work::Products(products) => ProductNode::compute(products, &mut engine),
-                Work::Attention(attention) => attention.compute(&mut engine),
+                Work::Attention(attention, precision) => attention.compute(*precision, &mut engine),
             }
         };
         outcome.map_err(Failure::from)
