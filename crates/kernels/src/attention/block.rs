@@ -10,7 +10,7 @@ use super::bytes::RoundedQueries;
 use super::cache::PAGE_TOKENS;
 use super::job::Operands;
 use super::mask::Extent;
-use super::results::{Results, normaliser};
+use super::results::{Results, normaliser, partial_len};
 use super::softmax::Softmax;
 use crate::ranges::{hull, overlap};
 use crate::scratch::Words;
@@ -181,7 +181,8 @@ impl Kernel for WriteResults<'_> {
             let softmax = block.softmax.of_row(index);
             let [query, head] = [row.query - first_query, row.head - first_head];
             if kind == Results::Partial {
-                let partial = &mut out.row(query)[head * (len + 2)..][..len + 2];
+                let width = partial_len(operands);
+                let partial = &mut out.row(query)[head * width..][..width];
                 partial[..len].copy_from_slice(&gathered[..len]);
                 partial[len..].copy_from_slice(&[softmax.largest, softmax.total]);
                 continue;

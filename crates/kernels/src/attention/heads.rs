@@ -41,14 +41,10 @@ impl<'a> Heads<'a> {
     /// It fails unless a row is 1 to 65,536 whole heads of 1 to 1,024 numbers.
     pub fn side_by_side<T: Float>(rows: Rows<'a, T>, head_len: usize) -> Result<Self, Error> {
         let [tokens, width] = rows.shape();
-        if head_len == 0 || !width.is_multiple_of(head_len) {
-            return Err(Error::Invalid(format!(
-                "a width of {width} is not whole heads of {head_len}"
-            )));
-        }
+        let heads = whole_heads(width, head_len)?;
         let bytes = rows.of_any_type().bytes;
         let strides = [bytes.stride(), head_len * size_of::<T>()];
-        Self::new(T::TYPE.into(), bytes.values(), [tokens, width / head_len, head_len], strides)
+        Self::new(T::TYPE.into(), bytes.values(), [tokens, heads, head_len], strides)
     }
 
     /// `[tokens, heads, head_len]` numbers of f32, f16, bf16 or `q8_0`, at any alignment. The strides are the
@@ -137,6 +133,14 @@ impl<'a> Heads<'a> {
         let values = self.bytes.get(start..).unwrap_or_default();
         Lines { number: self.number, bytes: Grid { values, stride: self.token_stride } }
     }
+}
+
+/// How many heads of `head_len` make a row of `width`.
+pub(super) fn whole_heads(width: usize, head_len: usize) -> Result<usize, Error> {
+    if head_len == 0 || !width.is_multiple_of(head_len) {
+        return Err(Error::Invalid(format!("a width of {width} is not whole heads of {head_len}")));
+    }
+    Ok(width / head_len)
 }
 
 pub(super) fn check_limits(heads: usize, head_len: usize) -> Result<(), Error> {

@@ -3,6 +3,7 @@
 use packmat_simd::{Extras, Kernel, Simd, Target};
 use packmat_tensor::counted;
 
+use super::heads::whole_heads;
 use crate::scratch::try_zeros;
 use crate::{Error, RowsMut};
 
@@ -98,11 +99,7 @@ impl Rotations {
     pub fn apply(&self, target: Target, x: RowsMut<'_>, head_len: usize) -> Result<(), Error> {
         let [_, width] = x.shape();
         x.check_shape("what is turned", [self.tokens, width])?;
-        if head_len == 0 || !width.is_multiple_of(head_len) {
-            return Err(Error::Invalid(format!(
-                "a width of {width} is not whole heads of {head_len}"
-            )));
-        }
+        whole_heads(width, head_len)?;
         let pairs = self.pairs_in_a_head;
         if pairs > head_len / 2 {
             return Err(Error::Invalid(format!(
