@@ -2,11 +2,12 @@
 
 use std::hint::black_box;
 
+use bytemuck::cast_slice;
 use packmat_benches::inputs::{aligned, gaussian};
 use packmat_benches::limits::{MultiplyAdd, PREFETCH_DISTANCES, read};
 use packmat_codecs::round_to_f16;
 use packmat_kernels::attention::{Attention, Cache, CacheType, Heads, KeysAndValues};
-use packmat_kernels::tensor::f16;
+use packmat_kernels::tensor::{Buffer, f16};
 use packmat_kernels::{Engine, Precision, Rows, RowsMut, Target, on_this_thread};
 
 use crate::turns::best_of;
@@ -33,11 +34,10 @@ struct Shape {
 }
 
 /// The keys and values of one layer, in the three forms that are timed.
-#[derive(Clone)]
 struct Layer {
     caches: [Cache; 2],
-    keys: Vec<f16>,
-    values: Vec<f16>,
+    keys: Buffer,
+    values: Buffer,
 }
 
 impl Layer {
@@ -53,9 +53,17 @@ impl Layer {
         let [keys, values] = [keys, values].map(|numbers| {
             let mut halves = vec![f16::ZERO; numbers.len()];
             round_to_f16(Target::default(), numbers, &mut halves);
-            halves
+            aligned(&halves)
         });
         Self { caches, keys, values }
+    }
+
+    fn copy(&self) -> Self {
+        Self {
+            caches: self.caches.clone(),
+            keys: aligned(&self.keys),
+            values: aligned(&self.values),
+        }
     }
 
     /// The forms are the cache in f16, the cache in bytes, and rows of f16 as llama.cpp has them.
@@ -67,8 +75,9 @@ impl Layer {
         queries: &[f32],
         out: &mut [f32],
     ) {
-        let heads = |numbers| {
-            let rows = Rows::<f16>::new(numbers, shape.shared_heads * shape.head_len).unwrap();
+        let heads = |bytes| {
+            let rows =
+                Rows::<f16>::new(cast_slice(bytes), shape.shared_heads * shape.head_len).unwrap();
             Heads::side_by_side(rows, shape.head_len).unwrap()
         };
         let rows = || KeysAndValues::new(heads(&self.keys), heads(&self.values)).unwrap();
@@ -128,8 +137,9 @@ fn prompt(shape: Shape, layer: &Layer, precision: Precision) -> String {
 
 /// GB/s in each form, and their shares of a plain loop's.
 fn one_query(shape: Shape, layer: &Layer) -> String {
-    let numbers = layer.keys.len() + layer.values.len();
-    let layers = vec![layer.clone(); UNCACHED_BYTES.div_ceil(size_of::<f16>() * numbers)];
+    let numbers = (layer.keys.len() + layer.values.len()) / size_of::<f16>();
+    let copies = UNCACHED_BYTES.div_ceil(size_of::<f16>() * numbers);
+    let layers: Vec<_> = (0..copies).map(|_| layer.copy()).collect();
     let plain = aligned(&vec![1u8; UNCACHED_BYTES]);
     let query = gaussian(shape.heads * shape.head_len, 1.0);
     let mut out = query.clone();

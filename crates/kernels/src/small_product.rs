@@ -5,10 +5,11 @@
 
 use std::ops::Range;
 
+use bytemuck::Pod;
 use half::{bf16, f16};
 use packmat_simd::{Extras, KernelFor, Simd, unroll};
 
-use crate::upcoming::{Upcoming, prefetch_later_line};
+use crate::upcoming::Upcoming;
 
 /// Columns are taken in multiples of this.
 pub(crate) const COLUMN_MULTIPLE: usize = 32;
@@ -17,11 +18,16 @@ const VECTORS: usize = 4;
 
 /// What `right` can hold.
 pub(crate) trait Number: Copy {
+    /// One number, at any alignment.
+    type Bytes: Pod;
+
     /// One vector from the start of `bytes`.
     fn load<S: Simd>(s: S, bytes: &[u8]) -> S::F32;
 }
 
 impl Number for f32 {
+    type Bytes = [u8; size_of::<Self>()];
+
     #[inline(always)]
     fn load<S: Simd>(s: S, bytes: &[u8]) -> S::F32 {
         s.as_f32(s.load_int(bytes))
@@ -29,6 +35,8 @@ impl Number for f32 {
 }
 
 impl Number for f16 {
+    type Bytes = [u8; size_of::<Self>()];
+
     #[inline(always)]
     fn load<S: Simd>(s: S, bytes: &[u8]) -> S::F32 {
         s.load_f16(bytes)
@@ -36,6 +44,8 @@ impl Number for f16 {
 }
 
 impl Number for bf16 {
+    type Bytes = [u8; size_of::<Self>()];
+
     #[inline(always)]
     fn load<S: Simd>(s: S, bytes: &[u8]) -> S::F32 {
         s.as_f32(s.shl_u32(s.load_u16_as_u32(bytes), 16))
@@ -43,6 +53,8 @@ impl Number for bf16 {
 }
 
 impl Number for i8 {
+    type Bytes = [u8; size_of::<Self>()];
+
     #[inline(always)]
     fn load<S: Simd>(s: S, bytes: &[u8]) -> S::F32 {
         s.i32_to_f32(s.load_i8_as_i32(bytes))
@@ -140,7 +152,6 @@ impl SmallProduct<'_> {
         let part = column * size_of::<E>()..column * size_of::<E>() + WIDE * vector_bytes;
         let prefetcher =
             upcoming.map(|upcoming| upcoming.during(terms, right.stride, part.clone()));
-        let has_gaps = right.stride > self.columns.end * size_of::<E>();
         let mut lefts = [left.values; ROWS];
         let mut sums = [[s.splat(0.0); WIDE]; ROWS];
         for r in 0..ROWS {
@@ -150,9 +161,6 @@ impl SmallProduct<'_> {
             let line = &right.values[term * right.stride + part.start..][..WIDE * vector_bytes];
             if let Some(prefetcher) = prefetcher {
                 prefetcher.at(s, term);
-                if has_gaps {
-                    prefetch_later_line(s, line, right.stride, line.len());
-                }
             }
             let mut numbers = [s.splat(0.0); WIDE];
             for v in 0..WIDE {

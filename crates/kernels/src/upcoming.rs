@@ -10,8 +10,6 @@ use crate::slices::CACHE_LINE;
 pub(crate) enum Upcoming<'a> {
     /// All these bytes, which are about as many as the loop reads, and are read next. So they fit the first-level cache.
     Next(&'a [u8]),
-    /// The same, but they are read later. Memory gives them fastest in order.
-    Dense(&'a [u8]),
     /// Lines from the start of these bytes on, which lie as those of the loop do.
     Strided(&'a [u8]),
 }
@@ -32,7 +30,7 @@ impl<'a> Upcoming<'a> {
     pub(crate) fn during(self, lines: usize, stride: usize, part: Range<usize>) -> Prefetcher<'a> {
         let len = part.end - part.start;
         let (bytes, start, stride) = match self {
-            Self::Next(bytes) | Self::Dense(bytes) => (bytes, lines * part.start, len),
+            Self::Next(bytes) => (bytes, lines * part.start, len),
             Self::Strided(bytes) => (bytes, part.start, stride),
         };
         Prefetcher { bytes, start, stride, len, is_near: matches!(self, Self::Next(_)) }
@@ -41,7 +39,7 @@ impl<'a> Upcoming<'a> {
     /// Asks for what is left after passes that have read `len` bytes in all.
     #[inline(always)]
     pub(crate) fn finish<S: Simd>(self, s: S, len: usize) {
-        if let Self::Next(bytes) | Self::Dense(bytes) = self {
+        if let Self::Next(bytes) = self {
             self.during(1, 0, len..bytes.len().max(len)).at(s, 0);
         }
     }
@@ -50,15 +48,9 @@ impl<'a> Upcoming<'a> {
 impl Prefetcher<'_> {
     #[inline(always)]
     pub(crate) fn at<S: Simd>(self, s: S, line: usize) {
-        self.within(s, line, 0, self.len);
-    }
-
-    /// The same for `len` bytes of the pass's part of the line, from `offset` on.
-    #[inline(always)]
-    pub(crate) fn within<S: Simd>(self, s: S, line: usize, offset: usize, len: usize) {
         // With a single line, the stride is arbitrary.
-        let start = line.wrapping_mul(self.stride).wrapping_add(self.start + offset);
-        for index in 0..len.div_ceil(CACHE_LINE) {
+        let start = line.wrapping_mul(self.stride).wrapping_add(self.start);
+        for index in 0..self.len.div_ceil(CACHE_LINE) {
             let offset = start.wrapping_add(index * CACHE_LINE);
             if self.is_near {
                 s.prefetch(self.bytes, offset)
@@ -66,15 +58,5 @@ impl Prefetcher<'_> {
                 s.prefetch_far(self.bytes, offset)
             }
         }
-    }
-}
-
-/// Asks for `len` bytes of a later line, which are likely in the second-level cache. The CPU foresees only those of lines
-/// that follow each other.
-#[inline(always)]
-pub(crate) fn prefetch_later_line<S: Simd>(s: S, line: &[u8], stride: usize, len: usize) {
-    const LINES_AHEAD: usize = 8;
-    for index in 0..len.div_ceil(CACHE_LINE) {
-        s.prefetch(line, stride.wrapping_mul(LINES_AHEAD).wrapping_add(index * CACHE_LINE));
     }
 }

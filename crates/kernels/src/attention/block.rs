@@ -1,6 +1,7 @@
-//! Some rows that share a head of keys and values, and all that they keep from one page to the next.
+//! Some rows, and all that they keep from one page to the next.
 //!
-//! A *row* is one head of one token's query.
+//! A *row* is one head of one token's query. Those of a block share one head of keys and values, unless they are
+//! [streamed](super::streamed).
 
 use std::ops::Range;
 
@@ -46,6 +47,8 @@ pub(super) struct Row {
 
 #[derive(Default)]
 pub(super) struct Block {
+    /// Those of the keys and values. Each has as many of the rows.
+    pub(super) heads: Range<usize>,
     pub(super) rows: Vec<Row>,
     /// From the first token that any row sees to the last.
     pub(super) seen: Range<usize>,
@@ -96,6 +99,14 @@ impl Block {
         self.gathered.resize(BLOCK_ROWS * len)[..self.rows.len() * len].fill(0.0);
         let queries = self.queries.resize(ROW_LANES * operands.padded_key_len());
         attention.target.run(ReadQueries { operands, rows: &self.rows, queries });
+    }
+
+    /// The rows of some of its heads.
+    #[inline(always)]
+    pub(super) fn rows_of(&self, heads: Range<usize>) -> Range<usize> {
+        let rows_per_head = self.rows.len() / self.heads.len();
+        let start = |head| (head - self.heads.start) * rows_per_head;
+        start(heads.start)..start(heads.end)
     }
 
     /// In the page from token `first` on, from the first token that any row sees to the last. There are none if

@@ -7,7 +7,7 @@ use packmat_simd::Columns;
 use super::job::{Job, Operands};
 use super::mask::Extent;
 use super::plan::Plan;
-use super::results::{merge_partials, partial_len};
+use super::results::{MergePartials, partial_len};
 use super::task::Task;
 use crate::Engine;
 use crate::ranges::parts;
@@ -74,8 +74,12 @@ fn run(workers: &mut Workers<'_>, jobs: &mut [Job<'_>], preparations: &mut [Prep
     for (Job { operands, out }, Preparation { plan, partials, .. }) in
         jobs.iter_mut().zip(preparations)
     {
-        if plan.segments() > 1 && operands.query_count() > 0 {
-            merge_partials(operands, partials.get(), out);
+        if plan.segments > 1 && operands.query_count() > 0 {
+            operands.attention.target.run(MergePartials {
+                operands,
+                partials: partials.get(),
+                out,
+            });
         }
     }
 }
@@ -101,17 +105,17 @@ fn tasks_of<'a>(
     let (operands, extents, plan): (&Operands<'a>, &[Extent], &Plan) = (operands, extents, plan);
     let cuts = plan.cuts(operands, plan.cost.div_ceil(cost_per_thread));
     let [queries, query_heads, _] = operands.queries.shape();
-    let (out, rows_per_task) = if plan.segments() == 1 {
+    let (out, rows_per_task) = if plan.segments == 1 {
         (out.whole(), cuts.queries)
     } else {
         let width = query_heads * partial_len(operands);
-        let partials = partials.resize(plan.segments() * queries * width);
+        let partials = partials.resize(plan.segments * queries * width);
         (Columns::new(partials, width), cuts.segments * queries)
     };
     by_rows(out, rows_per_task).flat_map(move |(rows, out)| {
         by_heads(out, operands.shape.heads, cuts.heads).map(move |(heads, out)| {
             let segments = rows.start / queries..rows.end.div_ceil(queries);
-            let queries = if plan.segments() == 1 { rows.clone() } else { 0..queries };
+            let queries = if plan.segments == 1 { rows.clone() } else { 0..queries };
             Task { operands, extents, plan, heads, queries, segments, out }
         })
     })

@@ -1,7 +1,7 @@
 //! A step in f32.
 //!
 //! Transposed keys and all values go through the same [small product](crate::small_product), whose vectors run
-//! along their lines. Keys with a line for each token have [a kernel of their own](super::dots).
+//! along their lines.
 
 use std::ops::Range;
 
@@ -9,7 +9,6 @@ use packmat_simd::{Extras, Kernel, Simd};
 
 use super::block::{BLOCK_ROWS, Block, Scores};
 use super::cache::PAGE_TOKENS;
-use super::dots::Dots;
 use super::page::{Page, PageSide};
 use super::plan::Route;
 use super::slab::Corrections;
@@ -21,30 +20,70 @@ use crate::slices::{combine, map, map_several};
 use crate::small_product::{COLUMN_MULTIPLE, Grid, SmallProduct};
 
 impl<'a> Step<'a> {
+    /// The page has transposed keys.
     pub(super) fn in_f32(&mut self, page: &Page<'_>, route: Route, scores: &mut Scores) {
-        let target = self.operands.attention.target;
-        let places = &self.places;
-        let columns = places.start / COLUMN_MULTIPLE * COLUMN_MULTIPLE
-            ..places.end.next_multiple_of(COLUMN_MULTIPLE);
-        self.score(page, columns.clone(), scores);
-        if let Some(corrections) = page.keys.corrections {
-            target.run(CorrectScores { step: self, corrections, scores });
-        }
+        let rows = 0..self.block.rows.len();
+        self.score_in_f32(page.keys, rows.clone(), scores);
         self.adjust(scores, None);
-        target.run(Share { step: self, columns, corrections: page.values.corrections, scores });
+        self.share_in_f32(scores);
+        if route != Route::Wary {
+            return self.gather_in_f32(page.values, rows, scores);
+        }
         let mut values = page.values;
-        let rows = self.block.rows.len();
-        if route == Route::Wary {
-            for (row, shares) in scores.0[..rows].iter().enumerate() {
-                for places in runs(self.places.clone(), |place| shares[place] != 0.0) {
-                    self.gather(&mut values, scores, row..row + 1, places);
-                }
-            }
-        } else {
-            for places in self.unpadded_places() {
-                self.gather(&mut values, scores, 0..rows, places);
+        for row in rows {
+            for places in runs(self.places.clone(), |place| scores.0[row][place] != 0.0) {
+                self.gather(&mut values, scores, row..row + 1, places);
             }
         }
+    }
+
+    #[inline(always)]
+    pub(super) fn score_in_f32(&self, keys: PageSide<'_>, rows: Range<usize>, scores: &mut Scores) {
+        let target = self.operands.attention.target;
+        let len = self.operands.padded_key_len();
+        let queries = Grid { values: &self.block.queries.get()[rows.start * len..], stride: len };
+        let scores = &mut scores.0[rows];
+        let product = SmallProduct {
+            left: queries,
+            right: keys.lines.bytes,
+            upcoming: keys.upcoming,
+            rows: scores.len(),
+            out: Grid { values: scores.as_flattened_mut(), stride: PAGE_TOKENS },
+            terms: self.operands.shape.key_len,
+            columns: self.columns(),
+            adds: false,
+        };
+        keys.lines.number.run(target, product);
+        if let Some(corrections) = keys.corrections {
+            target.run(CorrectScores { queries, corrections, scores });
+        }
+    }
+
+    pub(super) fn share_in_f32(&mut self, scores: &mut Scores) {
+        self.operands.attention.target.run(Share { step: self, scores });
+    }
+
+    #[inline(always)]
+    pub(super) fn gather_in_f32(
+        &mut self,
+        mut values: PageSide<'_>,
+        rows: Range<usize>,
+        shares: &mut Scores,
+    ) {
+        if let Some(corrections) = values.corrections {
+            let target = self.operands.attention.target;
+            target.run(CorrectShares { step: self, rows: rows.clone(), corrections, shares });
+        }
+        for places in self.unpadded_places() {
+            self.gather(&mut values, shares, rows.clone(), places);
+        }
+    }
+
+    /// Its places, in whole pairs of vectors.
+    #[inline(always)]
+    fn columns(&self) -> Range<usize> {
+        let Range { start, end } = self.places;
+        start / COLUMN_MULTIPLE * COLUMN_MULTIPLE..end.next_multiple_of(COLUMN_MULTIPLE)
     }
 
     /// Its places, in unbroken runs without padding.
@@ -59,32 +98,7 @@ impl<'a> Step<'a> {
             .map(move |run| run.start - first..run.end - first)
     }
 
-    fn score(&self, page: &Page<'_>, columns: Range<usize>, scores: &mut Scores) {
-        let target = self.operands.attention.target;
-        let PageSide { lines, upcoming, .. } = page.keys;
-        let queries =
-            Grid { values: self.block.queries.get(), stride: self.operands.padded_key_len() };
-        let rows = self.block.rows.len();
-        if !page.has_transposed_keys {
-            let scores = &mut scores.0[..rows];
-            let places = self.places.clone();
-            return lines
-                .number
-                .run(target, Dots { queries, keys: lines.bytes, upcoming, places, scores });
-        }
-        let product = SmallProduct {
-            left: queries,
-            right: lines.bytes,
-            upcoming,
-            out: Grid { values: scores.0.as_flattened_mut(), stride: PAGE_TOKENS },
-            rows,
-            terms: self.operands.shape.key_len,
-            columns,
-            adds: false,
-        };
-        lines.number.run(target, product);
-    }
-
+    #[inline(always)]
     fn gather(
         &mut self,
         values: &mut PageSide<'_>,
@@ -115,9 +129,9 @@ impl<'a> Step<'a> {
 
 /// Applies the scales and the outliers of a cache's keys.
 struct CorrectScores<'a> {
-    step: &'a Step<'a>,
+    queries: Grid<&'a [f32]>,
     corrections: Corrections<'a>,
-    scores: &'a mut Scores,
+    scores: &'a mut [[f32; PAGE_TOKENS]],
 }
 
 impl Kernel for CorrectScores<'_> {
@@ -126,11 +140,39 @@ impl Kernel for CorrectScores<'_> {
 
     #[inline(always)]
     fn run<S: Simd>(self, s: S) {
-        let Self { step, corrections, scores } = self;
-        let queries = step.block.queries.get().chunks_exact(step.operands.padded_key_len());
-        for (query, scores) in queries.zip(&mut scores.0).take(step.block.rows.len()) {
+        let Self { queries, corrections, scores } = self;
+        for (query, scores) in queries.values.chunks(queries.stride).zip(scores) {
             apply_scales(s, corrections, scores);
             corrections.outliers.add_scores(query, scores);
+        }
+    }
+}
+
+/// Gathers the outliers of a cache's values, and gives their scales to the shares.
+struct CorrectShares<'a, 's> {
+    step: &'a mut Step<'s>,
+    rows: Range<usize>,
+    corrections: Corrections<'a>,
+    shares: &'a mut Scores,
+}
+
+impl Kernel for CorrectShares<'_, '_> {
+    type Output = ();
+    const EXTRAS: Extras = Extras::NOTHING;
+
+    #[inline(always)]
+    fn run<S: Simd>(self, s: S) {
+        let Self { step, rows, corrections, shares } = self;
+        let len = step.operands.padded_value_len();
+        for row in rows {
+            let shares = &mut shares.0[row];
+            if !corrections.outliers.is_empty() {
+                for places in step.unpadded_places() {
+                    let gathered = &mut step.block.gathered.get_mut()[row * len..];
+                    corrections.outliers.gather(shares, places, gathered);
+                }
+            }
+            apply_scales(s, corrections, shares);
         }
     }
 }
@@ -146,12 +188,9 @@ fn apply_scales<S: Simd>(s: S, corrections: Corrections<'_>, numbers: &mut [f32;
     );
 }
 
-/// Turns the scores in some columns into shares, and lets what has been gathered fade.
+/// Turns the scores into shares, and lets what has been gathered fade.
 struct Share<'a, 's> {
     step: &'a mut Step<'s>,
-    columns: Range<usize>,
-    /// Those of a cache's values. The shares take their scales, and their outliers are gathered here.
-    corrections: Option<Corrections<'a>>,
     scores: &'a mut Scores,
 }
 
@@ -161,8 +200,8 @@ impl Kernel for Share<'_, '_> {
 
     #[inline(always)]
     fn run<S: Simd>(self, s: S) {
-        let Self { step, columns, corrections, scores } = self;
-        let unpadded_places = step.unpadded_places();
+        let Self { step, scores } = self;
+        let columns = step.columns();
         let Block { rows, softmax, gathered, .. } = &mut *step.block;
         let rows = rows.len();
         let largest = largest_of_rows(s, &scores.0[..rows], columns.clone());
@@ -192,14 +231,6 @@ impl Kernel for Share<'_, '_> {
                 #[inline(always)]
                 |sum| s.mul(sum, s.splat(fadings[row])),
             );
-            if let Some(corrections) = corrections {
-                if !corrections.outliers.is_empty() {
-                    unpadded_places
-                        .clone()
-                        .for_each(|places| corrections.outliers.gather(scores, places, gathered));
-                }
-                apply_scales(s, corrections, scores);
-            }
         }
         let totals = sums_of_rows(s, rows, &totals);
         softmax.total.iter_mut().zip(totals).for_each(|(total, more)| *total += more);

@@ -1,7 +1,6 @@
 //! Queries, keys and values in the caller's memory.
 
 use std::fmt;
-use std::ops::Range;
 
 use packmat_tensor::{DType, Ggml};
 
@@ -111,18 +110,9 @@ impl<'a> Heads<'a> {
         self.shape
     }
 
-    /// Whether each token's heads follow each other, and the next token follows them.
-    pub(super) fn is_dense_by_token(&self) -> bool {
-        let [_, heads, len] = self.shape;
-        let size = self.number.size_of(len);
-        (heads == 1 || self.head_stride == size) && self.token_stride == heads * size
-    }
-
-    /// Those of all heads of some tokens, as far as they exist, if it [is dense](Self::is_dense_by_token).
-    #[inline(always)]
-    pub(super) fn bytes_of(&self, tokens: Range<usize>) -> &'a [u8] {
-        &self.bytes
-            [tokens.start * self.token_stride..self.bytes.len().min(tokens.end * self.token_stride)]
+    /// In bytes.
+    pub(super) fn head_stride(&self) -> usize {
+        self.head_stride
     }
 
     /// One head of all tokens from `token` on.

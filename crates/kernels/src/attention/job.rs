@@ -2,10 +2,13 @@
 
 use std::f32::consts::{LN_2, LOG2_E};
 use std::fmt;
+use std::ops::Range;
 
 use packmat_simd::Columns;
 use packmat_tensor::counted;
 
+use super::cache::PAGE_TOKENS;
+use super::slab::Side;
 use super::source::{Shape, Source};
 use super::{Attention, Heads};
 use crate::small_product::COLUMN_MULTIPLE;
@@ -67,14 +70,22 @@ impl Operands<'_> {
         self.shape.tokens.saturating_sub(self.query_count()) + query
     }
 
-    /// The length of a row of queries or keys in scratch memory.
-    pub(super) fn padded_key_len(&self) -> usize {
-        self.shape.key_len.next_multiple_of(COLUMN_MULTIPLE)
+    /// Those that exist in the page from token `first` on.
+    pub(super) fn tokens_of_page(&self, first: usize) -> Range<usize> {
+        first..self.shape.tokens.min(first + PAGE_TOKENS)
     }
 
-    /// The length of a row of values or results there.
+    /// The length of a row of keys and queries, or of values and results, in scratch memory.
+    pub(super) fn padded_len(&self, side: Side) -> usize {
+        self.shape.len(side).next_multiple_of(COLUMN_MULTIPLE)
+    }
+
+    pub(super) fn padded_key_len(&self) -> usize {
+        self.padded_len(Side::Keys)
+    }
+
     pub(super) fn padded_value_len(&self) -> usize {
-        self.shape.value_len.next_multiple_of(COLUMN_MULTIPLE)
+        self.padded_len(Side::Values)
     }
 
     /// What queries are multiplied by, so that their scores count in powers of two, or else in soft caps.

@@ -1,14 +1,46 @@
 //! Rows of numbers whose type is known only at run time.
 
+use bytemuck::{Pod, cast_slice};
 use half::{bf16, f16};
 use packmat_simd::{KernelFor, MAX_LANES, Simd, Target};
 
 use crate::float::FloatType;
-use crate::small_product::{Grid, Number};
+use crate::small_product::{COLUMN_MULTIPLE, Grid, Number};
 
-/// A block of `q8_0` is a scale in f16, and then this many signed bytes.
-const Q8_0_LEN: usize = 32;
-const Q8_0_BYTES: usize = size_of::<f16>() + Q8_0_LEN;
+/// So many numbers are a block of `q8_0`, and whole pairs of vectors.
+pub(super) const CHUNK_LEN: usize = COLUMN_MULTIPLE;
+
+/// A way to store [`CHUNK_LEN`] numbers.
+pub(super) trait Chunk: Copy {
+    type Bytes: Pod;
+
+    /// One vector from `column` on.
+    fn load_at<S: Simd>(s: S, chunk: &Self::Bytes, column: usize) -> S::F32;
+}
+
+impl<E: Number> Chunk for E {
+    type Bytes = [E::Bytes; CHUNK_LEN];
+
+    #[inline(always)]
+    fn load_at<S: Simd>(s: S, chunk: &Self::Bytes, column: usize) -> S::F32 {
+        E::load(s, cast_slice(&chunk[column..]))
+    }
+}
+
+/// A scale in f16, and then signed bytes.
+#[derive(Clone, Copy)]
+pub(super) struct Q8_0;
+
+impl Chunk for Q8_0 {
+    type Bytes = [u8; size_of::<f16>() + CHUNK_LEN];
+
+    #[inline(always)]
+    fn load_at<S: Simd>(s: S, chunk: &Self::Bytes, column: usize) -> S::F32 {
+        // The other lanes get quants, which mean nothing as f16.
+        let scale: f32 = cast_slice(&[s.load_f16(chunk)])[0];
+        s.mul(i8::load(s, &chunk[size_of::<f16>() + column..]), s.splat(scale))
+    }
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum NumberType {
@@ -32,7 +64,7 @@ impl From<FloatType> for NumberType {
 impl NumberType {
     /// How many numbers share a scale that is stored among them.
     pub(super) fn block_len(self) -> usize {
-        if self == Self::Q8_0 { Q8_0_LEN } else { 1 }
+        if self == Self::Q8_0 { CHUNK_LEN } else { 1 }
     }
 
     /// The bytes of `len` numbers, which are whole blocks.
@@ -42,25 +74,21 @@ impl NumberType {
             Self::F32 => len * size_of::<f32>(),
             Self::F16 | Self::Bf16 => len * size_of::<f16>(),
             Self::I8 => len,
-            Self::Q8_0 => len / Q8_0_LEN * Q8_0_BYTES,
+            Self::Q8_0 => len / CHUNK_LEN * size_of::<<Q8_0 as Chunk>::Bytes>(),
         }
     }
 
-    /// Runs `kernel`, compiled for this type, which has no blocks.
+    /// Runs `kernel`, compiled for this type, which is one that a cache holds.
     #[inline(always)]
     pub(super) fn run<K>(self, target: Target, kernel: K)
     where
-        K: KernelFor<f32, Output = ()>
-            + KernelFor<f16, Output = ()>
-            + KernelFor<bf16, Output = ()>
-            + KernelFor<i8, Output = ()>,
+        K: KernelFor<f32, Output = ()> + KernelFor<f16, Output = ()> + KernelFor<i8, Output = ()>,
     {
         match self {
             Self::F32 => target.run_for::<f32, _>(kernel),
             Self::F16 => target.run_for::<f16, _>(kernel),
-            Self::Bf16 => target.run_for::<bf16, _>(kernel),
             Self::I8 => target.run_for::<i8, _>(kernel),
-            Self::Q8_0 => unreachable!("blocks are widened before they are multiplied"),
+            Self::Bf16 | Self::Q8_0 => unreachable!("the caller's numbers are widened first"),
         }
     }
 }
@@ -100,11 +128,12 @@ impl<'a> Lines<'a> {
             NumberType::Bf16 => widen::<S, bf16>(s, bytes, factor, out),
             NumberType::I8 => widen::<S, i8>(s, bytes, factor, out),
             NumberType::Q8_0 => {
-                let blocks = bytes.as_chunks::<Q8_0_BYTES>().0;
-                for (block, out) in blocks.iter().zip(out.as_chunks_mut::<Q8_0_LEN>().0) {
-                    // The other lanes get quants, which mean nothing as f16.
-                    let scale: f32 = bytemuck::cast_slice(&[s.load_f16(block)])[0];
-                    widen::<S, i8>(s, &block[size_of::<f16>()..], scale * factor, out);
+                let chunks = bytes.as_chunks().0.iter();
+                for (chunk, out) in chunks.zip(out.as_chunks_mut::<CHUNK_LEN>().0) {
+                    for column in (0..CHUNK_LEN).step_by(S::LANES) {
+                        let numbers = Q8_0::load_at(s, chunk, column);
+                        s.store(s.mul(numbers, s.splat(factor)), &mut out[column..]);
+                    }
                 }
             }
         }

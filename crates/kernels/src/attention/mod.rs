@@ -21,9 +21,9 @@ mod adjustments;
 mod block;
 mod bytes;
 mod cache;
-mod dots;
 mod driver;
 mod element;
+mod fetching;
 mod floats;
 mod heads;
 mod job;
@@ -37,6 +37,7 @@ mod rotations;
 mod slab;
 mod softmax;
 mod source;
+mod streamed;
 mod task;
 mod widening;
 
@@ -75,8 +76,8 @@ const MOST_HEADS: usize = 1 << 16;
 /// up to 2. That also holds beside a token that has most of the weight. Biases in the keys and the queries raise it to 0.1 at
 /// most, beside the error of an exact result, since rounding then gives way to f32.
 /// For any operands, a result may err by `(0.27 + E) * V` more than an exact one, where `E` is the most that rounding adds to one of
-/// its scores. That is below `√D * min(B / 100, 0.2)`, for heads of `D` numbers, counted up to a multiple of 32, and
-/// the largest `B = scale * |q| * |k|`. Both terms are reached only if all roundings err in the same direction.
+/// its scores. That is below `√D * min(B / 50, 0.2)`, for heads of `D` numbers, counted up to a multiple of 32, and
+/// the largest `B = scale * |q| * |k|` of any token, seen or not. Both terms are reached only if all roundings err in the same direction.
 ///
 /// A key or a value that is not finite spoils only the results of queries that see it.
 #[derive(Clone, Copy, Debug)]

@@ -13,15 +13,18 @@ use super::source::Source;
 use crate::Precision;
 use crate::ranges::{even_part_len, hull, overlap};
 
-/// From this many rows for each head of keys, it pays to transpose the caller's keys.
-const LEAST_ROWS_TO_WIDEN: usize = 13;
+/// With more rows for each head of keys, arithmetic takes longer than memory, and it pays to transpose the caller's keys.
+const MOST_ROWS_TO_STREAM: usize = BLOCK_ROWS / 2;
 /// From this many rows and tokens, it pays to round the operands.
 const LEAST_ROWS_TO_ROUND: usize = 48;
 const LEAST_TOKENS_TO_ROUND: usize = 48;
 /// More rows than this give all threads work without cutting the tokens.
 const MOST_ROWS_IN_SEGMENTS: usize = 2 * BLOCK_ROWS;
-const LEAST_SEGMENT_TOKENS: usize = 4 * PAGE_TOKENS;
-const MOST_SEGMENTS: usize = 32;
+const LEAST_SEGMENT_PAGES: usize = 4;
+/// Memory stands idle between two segments. So there are more than a few only if they and the heads would give few threads work.
+const FEW_SEGMENTS: usize = 8;
+const ENOUGH_TASKS: usize = 64;
+pub(super) const MOST_SEGMENTS: usize = 32;
 /// The numbers in the partial results of all segments together.
 const MOST_PARTIAL_NUMBERS: usize = 256 << 10;
 /// The numbers in a task's queries and results together, which should stay in the second-level cache.
@@ -34,8 +37,10 @@ const F32_COST: usize = 2;
 /// How the rows meet a page.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) enum Route {
-    /// In f32, as it lies.
+    /// In f32, with [several heads in a block](super::streamed).
     #[default]
+    Streamed,
+    /// In f32, as it lies in a cache.
     InPlace,
     /// In f32, on a copy with transposed keys.
     Widened,
@@ -51,8 +56,8 @@ pub(super) struct Plan {
     pub(super) route: Route,
     /// From the first token that any query sees to the last.
     seen: Range<usize>,
-    /// Each *segment* of this many tokens has a softmax of its own, and those are merged at the end.
-    segment_len: usize,
+    /// Those are cut into so many *segments* of whole pages. Each has a softmax of its own, and they are merged at the end.
+    pub(super) segments: usize,
     /// In multiply-adds of bytes.
     pub(super) cost: usize,
 }
@@ -80,40 +85,32 @@ impl Plan {
             attention.precision == Precision::Int8 && seen.len() >= LEAST_TOKENS_TO_ROUND;
         let route = match source {
             _ if may_round && rows >= LEAST_ROWS_TO_ROUND => Route::Rounded,
-            Source::Borrowed { .. } if rows >= LEAST_ROWS_TO_WIDEN => Route::Widened,
-            _ => Route::InPlace,
+            _ if rows <= MOST_ROWS_TO_STREAM => Route::Streamed,
+            Source::Cache(_) => Route::InPlace,
+            Source::Borrowed { .. } => Route::Widened,
         };
         let most_segments = match rows {
-            1..=MOST_ROWS_IN_SEGMENTS => {
-                (MOST_PARTIAL_NUMBERS / (rows * shape.heads) / shape.value_len)
-                    .clamp(1, MOST_SEGMENTS)
-            }
+            1..=MOST_ROWS_IN_SEGMENTS => (ENOUGH_TASKS / shape.heads)
+                .clamp(FEW_SEGMENTS, MOST_SEGMENTS)
+                .min(MOST_PARTIAL_NUMBERS / (rows * shape.heads) / shape.value_len),
             _ => 1,
         };
-        let tokens = seen.end - seen.start / PAGE_TOKENS * PAGE_TOKENS;
-        let segments = (tokens / LEAST_SEGMENT_TOKENS).clamp(1, most_segments);
-        let segment_len = tokens.div_ceil(segments).max(1).next_multiple_of(PAGE_TOKENS);
+        // A power of two is the likeliest to be shared evenly among threads.
+        let segments =
+            1 << (pages(&seen).len() / LEAST_SEGMENT_PAGES).min(most_segments).max(1).ilog2();
 
         let most_seen = seen.len().min(attention.mask.window.unwrap_or(usize::MAX));
         let per_token = F32_COST * shape.heads * (shape.key_len + shape.value_len);
         // A query that sees nothing still has results to write.
         let cost = per_token.saturating_mul(rows).saturating_mul(most_seen.max(1));
-        Self { route, seen, segment_len, cost }
-    }
-
-    /// There is at least one.
-    pub(super) fn segments(&self) -> usize {
-        (self.seen.end - self.first_page()).div_ceil(self.segment_len).max(1)
+        Self { route, seen, segments, cost }
     }
 
     /// The tokens of some segments.
     pub(super) fn tokens(&self, segments: Range<usize>) -> Range<usize> {
-        let start = |segment| self.first_page() + segment * self.segment_len;
+        let pages = pages(&self.seen);
+        let start = |segment| (pages.start + pages.len() * segment / self.segments) * PAGE_TOKENS;
         overlap(&self.seen, &(start(segments.start)..start(segments.end)))
-    }
-
-    fn first_page(&self) -> usize {
-        self.seen.start / PAGE_TOKENS * PAGE_TOKENS
     }
 
     /// For a job that has queries, and enough work for this many `threads`.
@@ -122,14 +119,17 @@ impl Plan {
         let queries = operands.query_count();
         let numbers_per_row = operands.padded_key_len() + operands.padded_value_len();
         let most_rows = MOST_TASK_NUMBERS / numbers_per_row;
-        let segments = self.segments();
+        let segments = self.segments;
         if segments > 1 || queries * group <= BLOCK_ROWS {
             // These are bound by memory, which is fastest if each thread reads one long run. So the heads are cut only
             // if the segments would leave a thread with much less than another.
             let is_even =
                 segments.is_multiple_of(threads) || segments >= TASKS_PER_THREAD * threads;
             let runs = if is_even { threads } else { segments.min(threads.div_ceil(shape.heads)) };
-            let padded_rows = (queries * group).next_multiple_of(BLOCK_ROWS);
+            let padded_rows = match self.route {
+                Route::Streamed => BLOCK_ROWS.div_ceil(BLOCK_ROWS / (queries * group)),
+                _ => (queries * group).next_multiple_of(BLOCK_ROWS),
+            };
             let most_heads =
                 shape.heads.div_ceil(threads.div_ceil(runs)).min(most_rows / padded_rows);
             return Cuts {
@@ -144,4 +144,9 @@ impl Plan {
         let parts = tasks.div_ceil(shape.heads).max((queries * group).div_ceil(most_rows));
         Cuts { segments, heads: 1, queries: queries.div_ceil(parts).next_multiple_of(step) }
     }
+}
+
+/// The numbers of the pages that hold some tokens.
+fn pages(tokens: &Range<usize>) -> Range<usize> {
+    tokens.start / PAGE_TOKENS..tokens.end.div_ceil(PAGE_TOKENS)
 }

@@ -5,10 +5,13 @@
 
 use std::f32::consts::LOG2_E;
 
-use packmat_simd::Columns;
+use packmat_simd::{Columns, Extras, Kernel, Simd};
 
 use super::job::Operands;
+use super::plan::MOST_SEGMENTS;
 use super::softmax::Softmax;
+use crate::activation::vector::exp2_of_negative;
+use crate::slices::{combine, map};
 
 /// What a task writes.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -34,28 +37,53 @@ pub(super) fn normaliser(operands: &Operands<'_>, head: usize, mut softmax: Soft
     if softmax.total == 0.0 { 0.0 } else { fading / softmax.total }
 }
 
-/// `partials` has those of each segment, each query and each head.
-pub(super) fn merge_partials(
-    operands: &Operands<'_>,
-    partials: &[f32],
-    out: &mut Columns<'_, f32>,
-) {
-    let [queries, heads, _] = operands.queries.shape();
-    let len = operands.shape.value_len;
-    for query in 0..queries {
-        for (head, out) in out.row(query).chunks_exact_mut(len).enumerate() {
-            let own = partials.chunks_exact(partial_len(operands)).skip(query * heads + head);
-            let mut softmax = Softmax::EMPTY;
-            out.fill(0.0);
-            for partial in own.step_by(queries * heads) {
-                let [fading, factor] =
-                    softmax.merge(Softmax { largest: partial[len], total: partial[len + 1] });
-                out.iter_mut()
-                    .zip(partial)
-                    .for_each(|(sum, value)| *sum = *sum * fading + value * factor);
+/// Writes the results of a job that has several segments.
+pub(super) struct MergePartials<'a, 'o> {
+    pub(super) operands: &'a Operands<'a>,
+    /// Those of each segment, each query and each head.
+    pub(super) partials: &'a [f32],
+    pub(super) out: &'a mut Columns<'o, f32>,
+}
+
+impl Kernel for MergePartials<'_, '_> {
+    type Output = ();
+    const EXTRAS: Extras = Extras::NOTHING;
+
+    #[inline(always)]
+    fn run<S: Simd>(self, s: S) {
+        let Self { operands, partials, out } = self;
+        let [queries, heads, _] = operands.queries.shape();
+        let len = operands.shape.value_len;
+        for query in 0..queries {
+            for (head, out) in out.row(query).chunks_exact_mut(len).enumerate() {
+                let all = partials.chunks_exact(partial_len(operands));
+                let own = all.skip(query * heads + head).step_by(queries * heads);
+                let mut factors = [f32::MIN; MOST_SEGMENTS];
+                let mut softmax = Softmax::EMPTY;
+                for (partial, largest) in own.clone().zip(&mut factors) {
+                    *largest = partial[len];
+                    softmax.largest = softmax.largest.max(*largest);
+                }
+                map(
+                    s,
+                    &mut factors,
+                    #[inline(always)]
+                    |largest| exp2_of_negative(s, [s.sub(largest, s.splat(softmax.largest))])[0],
+                );
+                out.fill(0.0);
+                for (partial, factor) in own.zip(factors) {
+                    softmax.total += partial[len + 1] * factor;
+                    combine(
+                        s,
+                        out,
+                        &partial[..len],
+                        #[inline(always)]
+                        |sum, gathered| s.mul_add(gathered, s.splat(factor), sum),
+                    );
+                }
+                let normaliser = normaliser(operands, head, softmax);
+                out.iter_mut().for_each(|value| *value *= normaliser);
             }
-            let normaliser = normaliser(operands, head, softmax);
-            out.iter_mut().for_each(|value| *value *= normaliser);
         }
     }
 }

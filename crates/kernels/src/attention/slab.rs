@@ -1,6 +1,6 @@
 //! The memory of a cache for 64 tokens.
 //!
-//! It has a *page* for each head, in the order in which attention reads them. Both sides of a page lie so that
+//! It has a *page* for each head: first the keys of all, and then their values, as one query reads them. Both sides of a page lie so that
 //! attention's vectors run along their lines, and each ends with a scale for each token:
 //!
 //! ```text
@@ -34,6 +34,7 @@ pub(super) enum Side {
 #[derive(Clone)]
 pub(super) struct Slab {
     number: NumberType,
+    heads: usize,
     head_len: usize,
     words: Words,
     /// For each head, each side. Only bytes have any.
@@ -51,8 +52,8 @@ pub(super) struct Corrections<'a> {
 impl Slab {
     pub(super) fn new<E: Element>(heads: usize, head_len: usize) -> Self {
         let outliers = vec![Default::default(); if E::IS_COARSE { heads } else { 0 }];
-        let mut slab = Self { number: E::TYPE, head_len, words: Words::default(), outliers };
-        slab.words.resize(slab.place(heads, Side::Keys).start);
+        let mut slab = Self { number: E::TYPE, heads, head_len, words: Words::default(), outliers };
+        slab.words.resize(slab.place(heads, Side::Values).start);
         slab
     }
 
@@ -72,9 +73,9 @@ impl Slab {
         let words = |side| {
             self.number.size_of(PAGE_TOKENS * self.token_len(side)) / size_of::<f32>() + PAGE_TOKENS
         };
-        let (keys, values) = (words(Side::Keys), words(Side::Values));
-        let page = head * (keys + values);
-        if side == Side::Keys { page..page + keys } else { page + keys..page + keys + values }
+        let before = if side == Side::Keys { 0 } else { self.heads * words(Side::Keys) };
+        let start = before + head * words(side);
+        start..start + words(side)
     }
 
     /// All the bytes of a side.

@@ -1,5 +1,6 @@
 //! Where the keys and values come from: a cache, or the caller's memory.
 
+use super::slab::Side;
 use super::{Cache, Heads};
 use crate::Error;
 
@@ -66,11 +67,13 @@ pub(super) struct Shape {
     pub(super) value_len: usize,
 }
 
-impl Source<'_> {
-    pub(super) fn is_dense_by_token(&self) -> bool {
-        matches!(self, Self::Borrowed { keys, values, .. } if keys.is_dense_by_token() && values.is_dense_by_token())
+impl Shape {
+    pub(super) fn len(&self, side: Side) -> usize {
+        if side == Side::Keys { self.key_len } else { self.value_len }
     }
+}
 
+impl Source<'_> {
     pub(super) fn shape(&self) -> Shape {
         match self {
             Self::Cache(cache) => Shape {

@@ -21,15 +21,16 @@ use std::ops::Range;
 use packmat_simd::Columns;
 
 use super::block::{BLOCK_ROWS, Block, Row, Scores};
-use super::bytes::{RoundedPage, Shares};
+use super::bytes::RoundedPage;
 use super::cache::PAGE_TOKENS;
+use super::fetching::FetchAhead;
 use super::job::Operands;
 use super::mask::Extent;
-use super::page::{FetchAhead, FetchAllHeads, Next, Page, PageIndex};
+use super::page::{Page, PageIndex};
 use super::plan::{Plan, Route};
 use super::results::Results;
 use super::widening::PageBuffers;
-use crate::ranges::hull;
+use crate::ranges::{even_part_len, hull, parts};
 use crate::scratch::{first_items, with_spare};
 
 pub(super) struct Task<'a> {
@@ -59,19 +60,17 @@ struct Scratch {
     buffers: PageBuffers,
     rounded: RoundedPage,
     scores: Scores,
-    shares: Shares,
 }
 
 impl Task<'_> {
     pub(super) fn run(mut self) {
         let Self { operands, plan, .. } = self;
-        let kind = if plan.segments() == 1 { Results::Final } else { Results::Partial };
+        let kind = if plan.segments == 1 { Results::Final } else { Results::Partial };
         let origin = [self.queries.start, self.heads.start * operands.group];
         with_spare(|(blocks, scratch): &mut (Vec<Block>, Scratch)| {
-            let blocks = first_items(blocks, self.heads.len() * self.blocks_per_head());
             for (index, segment) in self.segments.clone().enumerate() {
                 for route in [plan.route, Route::Wary] {
-                    self.start(blocks, route, &plan.tokens(segment..segment + 1));
+                    let blocks = self.start(blocks, route, &plan.tokens(segment..segment + 1));
                     self.meet_pages(blocks, route, segment, scratch);
                     let mut is_finite = true;
                     for block in &*blocks {
@@ -90,23 +89,34 @@ impl Task<'_> {
         (self.queries.len() * self.operands.group).div_ceil(BLOCK_ROWS)
     }
 
-    /// Deals the rows that share each head of keys to its blocks. They will see none but `tokens`.
-    fn start(&self, blocks: &mut [Block], route: Route, tokens: &Range<usize>) {
+    /// Deals the rows to blocks, head by head. They will see none but `tokens`.
+    fn start<'b>(
+        &self,
+        blocks: &'b mut Vec<Block>,
+        route: Route,
+        tokens: &Range<usize>,
+    ) -> &'b mut [Block] {
         let Self { operands, extents, .. } = *self;
         let group = operands.group;
-        for (shared, blocks) in self.heads.clone().zip(blocks.chunks_mut(self.blocks_per_head())) {
-            let [mut query, mut sharer] = [self.queries.start, 0];
+        let most_heads =
+            if route == Route::Streamed { BLOCK_ROWS / (self.queries.len() * group) } else { 1 };
+        let all_heads = parts(self.heads.clone(), even_part_len(self.heads.len(), most_heads));
+        let blocks = first_items(blocks, all_heads.clone().count() * self.blocks_per_head());
+        for (heads, blocks) in all_heads.zip(blocks.chunks_mut(self.blocks_per_head())) {
+            let [mut shared, mut query, mut sharer] = [heads.start, self.queries.start, 0];
             for block in blocks {
+                block.heads = heads.clone();
                 block.rows.clear();
-                while block.rows.len() < BLOCK_ROWS && query < self.queries.end {
-                    block.rows.push(Row::new(
-                        operands,
-                        extents,
-                        [query, shared * group + sharer],
-                        tokens,
-                    ));
-                    [query, sharer] =
-                        if sharer + 1 == group { [query + 1, 0] } else { [query, sharer + 1] };
+                while block.rows.len() < BLOCK_ROWS && shared < heads.end {
+                    let head = shared * group + sharer;
+                    block.rows.push(Row::new(operands, extents, [query, head], tokens));
+                    [shared, query, sharer] = if sharer + 1 < group {
+                        [shared, query, sharer + 1]
+                    } else if query + 1 < self.queries.end {
+                        [shared, query + 1, 0]
+                    } else {
+                        [shared + 1, self.queries.start, 0]
+                    };
                 }
                 block.start(operands);
                 if route == Route::Rounded {
@@ -114,6 +124,7 @@ impl Task<'_> {
                 }
             }
         }
+        blocks
     }
 
     fn meet_pages(
@@ -124,44 +135,36 @@ impl Task<'_> {
         scratch: &mut Scratch,
     ) {
         let Self { operands, plan, .. } = *self;
-        let blocks_per_head = self.blocks_per_head();
         let seen = hull(blocks.iter().map(|block| &block.seen));
         let end = if segment + 1 == self.segments.end {
             seen.end
         } else {
             plan.tokens(self.segments.clone()).end
         };
-        let reads_all_heads =
-            self.heads.len() == operands.shape.heads && operands.source.is_dense_by_token();
-        let first_page = seen.start / PAGE_TOKENS * PAGE_TOKENS;
-        if reads_all_heads && segment == self.segments.start && !seen.is_empty() {
-            operands
-                .attention
-                .target
-                .run(FetchAllHeads { source: &operands.source, first: first_page });
-        }
-        for first in (first_page..seen.end).step_by(PAGE_TOKENS) {
-            let later = Some(first + PAGE_TOKENS).filter(|&later| later < end);
-            for head in self.heads.clone() {
-                let blocks =
-                    &mut blocks[(head - self.heads.start) * blocks_per_head..][..blocks_per_head];
-                let Some(first_block) =
-                    blocks.iter().position(|block| block.places(operands, first).is_some())
+        for first in (seen.start / PAGE_TOKENS * PAGE_TOKENS..seen.end).step_by(PAGE_TOKENS) {
+            for blocks in blocks.chunks_mut(self.blocks_per_head()) {
+                let heads = blocks[0].heads.clone();
+                let next = if heads.end < self.heads.end {
+                    Some(PageIndex { head: heads.end, first })
+                } else {
+                    Some(PageIndex { head: self.heads.start, first: first + PAGE_TOKENS })
+                        .filter(|next| next.first < end)
+                };
+                let mut all_places =
+                    blocks.iter().map(|block| block.places(operands, first)).enumerate();
+                let Some((index, places)) =
+                    all_places.find_map(|(index, places)| Some((index, places?)))
                 else {
                     continue;
                 };
-                let next = match later {
-                    _ if reads_all_heads => {
-                        later.map_or(Next::Nothing, |first| Next::AllHeads { first })
-                    }
-                    _ if head + 1 < self.heads.end => {
-                        Next::Page(PageIndex { head: head + 1, first })
-                    }
-                    Some(first) => Next::Page(PageIndex { head: self.heads.start, first }),
-                    None => Next::Nothing,
-                };
-                let page = Page::new(&operands.source, PageIndex { head, first }, next);
-                scratch.meet_page(operands, route, first, page, &mut blocks[first_block..]);
+                if route == Route::Streamed {
+                    let mut step = Step { operands, block: &mut blocks[index], first, places };
+                    step.streamed(next, &mut scratch.buffers, &mut scratch.scores);
+                } else {
+                    let page =
+                        Page::new(&operands.source, PageIndex { head: heads.start, first }, next);
+                    scratch.meet_page(operands, route, first, page, &mut blocks[index..]);
+                }
             }
         }
     }
@@ -178,10 +181,11 @@ impl Scratch {
         mut page: Page<'a>,
         blocks: &mut [Block],
     ) {
-        let Self { buffers, rounded, scores, shares } = self;
+        let Self { buffers, rounded, scores } = self;
         let upcoming = (blocks.len() > 1).then(|| page.take_upcoming(&operands.shape));
-        buffers.widen(operands, route, first, &mut page);
-        let is_rounded = route == Route::Rounded && rounded.round(operands, &page);
+        let page =
+            if route == Route::InPlace { page } else { buffers.widen(operands, first, page) };
+        let is_rounded = route == Route::Rounded && rounded.start(operands.attention.target, &page);
         for index in 0..blocks.len() {
             if let Some(page) = &upcoming {
                 let places =
@@ -192,9 +196,7 @@ impl Scratch {
             let block = &mut blocks[index];
             let Some(places) = block.places(operands, first) else { continue };
             let mut step = Step { operands, block, first, places };
-            if is_rounded && rounded.is_fine_enough_for(&step) {
-                step.in_bytes(rounded, scores, shares);
-            } else {
+            if !(is_rounded && rounded.try_step(&mut step, &page, scores)) {
                 step.in_f32(&page, route, scores);
             }
         }

@@ -8,8 +8,7 @@ use super::cache::PAGE_TOKENS;
 use super::job::Operands;
 use super::lines::Lines;
 use super::page::{Page, PageSide};
-use super::plan::Route;
-use super::slab::Corrections;
+use super::slab::{Corrections, Side};
 use super::source::Source;
 use crate::scratch::Words;
 use crate::slices::{combine, transpose};
@@ -18,59 +17,60 @@ use crate::small_product::COLUMN_MULTIPLE;
 /// Room for a page in f32.
 #[derive(Default)]
 pub(super) struct PageBuffers {
-    keys: Words,
     transposed_keys: Words,
-    values: Words,
+    rows: Words,
 }
 
 impl PageBuffers {
-    /// In place, it copies only what cannot be multiplied as it lies. On the other routes the result is in f32 with
-    /// transposed keys, and has zeros for padding and after the last token.
+    /// The copy is in f32 with transposed keys, and has zeros for padding and after the last token.
     #[inline(always)]
     pub(super) fn widen<'a>(
         &'a mut self,
         operands: &Operands<'_>,
-        route: Route,
         first: usize,
-        page: &mut Page<'a>,
-    ) {
+        page: Page<'_>,
+    ) -> Page<'a> {
         let target = operands.attention.target;
-        let tokens = first..operands.shape.tokens.min(first + PAGE_TOKENS);
-        let must_widen = |side: &PageSide<'_>, len: usize| {
-            let is_padded =
-                matches!(operands.source, Source::Cache(_)) || len.is_multiple_of(COLUMN_MULTIPLE);
-            route != Route::InPlace
-                || !is_padded
-                || side.picks.is_some()
-                || side.lines.number.block_len() > 1
-        };
-        let widen_rows = |side: &mut PageSide<'a>, len: usize, buffer: &'a mut Words| {
-            let stride = len.next_multiple_of(COLUMN_MULTIPLE);
-            let out = buffer.resize(PAGE_TOKENS * stride);
-            target.run(WidenRows { operands, side: *side, tokens: tokens.clone(), len, out });
-            *side = of_f32(out, stride);
-        };
-
-        if must_widen(&page.values, operands.shape.value_len) {
-            widen_rows(&mut page.values, operands.shape.value_len, &mut self.values);
-        }
-        if !must_widen(&page.keys, operands.shape.key_len) {
-            return;
-        }
         let len = operands.padded_key_len();
-        let out = self.transposed_keys.resize(len * PAGE_TOKENS);
-        if page.has_transposed_keys {
-            target.run(WidenTransposedKeys { operands, side: page.keys, tokens, out });
+        let keys = self.transposed_keys.resize(len * PAGE_TOKENS);
+        if let Source::Cache(_) = operands.source {
+            let tokens = operands.tokens_of_page(first);
+            target.run(WidenTransposedKeys { operands, side: page.keys, tokens, out: keys });
         } else {
-            widen_rows(&mut page.keys, operands.shape.key_len, &mut self.keys);
-            if route == Route::InPlace {
-                return;
-            }
-            let rows = bytemuck::cast_slice(page.keys.lines.bytes.values);
-            transpose(target, rows, len, [PAGE_TOKENS, len], out);
+            let rows = widen_rows(operands, Side::Keys, first, page.keys, &mut self.rows);
+            transpose(target, rows, len, [PAGE_TOKENS, len], keys);
         }
-        (page.keys, page.has_transposed_keys) = (of_f32(out, PAGE_TOKENS), true);
+        let values = widen_rows(operands, Side::Values, first, page.values, &mut self.rows);
+        Page {
+            keys: of_f32(keys, PAGE_TOKENS),
+            values: of_f32(values, operands.padded_value_len()),
+        }
     }
+
+    /// Such a copy of one side that has a line for each token, and keeps that.
+    pub(super) fn widen_side(
+        &mut self,
+        operands: &Operands<'_>,
+        side: Side,
+        first: usize,
+        from: PageSide<'_>,
+    ) -> Lines<'_> {
+        let rows = widen_rows(operands, side, first, from, &mut self.rows);
+        Lines::of_f32(rows, operands.padded_len(side))
+    }
+}
+
+fn widen_rows<'a>(
+    operands: &Operands<'_>,
+    side: Side,
+    first: usize,
+    from: PageSide<'_>,
+    buffer: &'a mut Words,
+) -> &'a [f32] {
+    let out = buffer.resize(PAGE_TOKENS * operands.padded_len(side));
+    let (tokens, len) = (operands.tokens_of_page(first), operands.shape.len(side));
+    operands.attention.target.run(WidenRows { operands, side: from, tokens, len, out });
+    out
 }
 
 fn of_f32(values: &[f32], stride: usize) -> PageSide<'_> {

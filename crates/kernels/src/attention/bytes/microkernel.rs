@@ -5,9 +5,9 @@
 
 use packmat_simd::{Extras, Kernel, Simd, unroll};
 
-use super::rounding::KEY_BIAS;
+use super::rounding::{KEY_BIAS, RoundedColumns, RoundedValues};
 use super::shares::FRACTION;
-use super::{RoundedPage, Shares, WORD_BYTES};
+use super::{Shares, WORD_BYTES};
 use crate::attention::block::Scores;
 use crate::attention::cache::PAGE_TOKENS;
 use crate::attention::task::Step;
@@ -23,7 +23,7 @@ fn tiles(step: &Step<'_>) -> impl Iterator<Item = usize> + use<> {
 
 pub(super) struct Score<'a> {
     pub(super) step: &'a Step<'a>,
-    pub(super) page: &'a RoundedPage,
+    pub(super) keys: &'a RoundedColumns<PAGE_TOKENS>,
     /// One for each token.
     pub(super) addends: &'a [f32; PAGE_TOKENS],
     pub(super) scores: &'a mut Scores,
@@ -46,7 +46,7 @@ impl Kernel for Score<'_> {
 impl Score<'_> {
     #[inline(always)]
     fn in_tiles<S: Simd, const WIDE: usize>(&mut self, s: S) {
-        let (queries, keys) = (&self.step.block.rounded, &self.page.keys);
+        let (queries, keys) = (&self.step.block.rounded, self.keys);
         let width = WIDE * S::LANES;
         let places = &self.step.places;
         for row in tiles(self.step) {
@@ -98,7 +98,7 @@ impl Score<'_> {
 
 pub(super) struct Gather<'a, 's> {
     pub(super) step: &'a mut Step<'s>,
-    pub(super) page: &'a RoundedPage,
+    pub(super) values: &'a RoundedValues,
     pub(super) shares: &'a Shares,
 }
 
@@ -169,10 +169,10 @@ impl Gather<'_, '_> {
         tile: Tile<'_, ROWS>,
         column: usize,
     ) {
-        let Self { step, page, .. } = self;
+        let Self { step, values, .. } = self;
         let len = step.operands.padded_value_len();
         let width = WIDE * S::LANES;
-        let all_values = page.values();
+        let all_values = values.lines();
         let mut sums = [[s.splat_u32(0); WIDE]; ROWS];
         for term in
             step.places.start / WORD_BYTES..step.places.end.min(PAGE_TOKENS).div_ceil(WORD_BYTES)

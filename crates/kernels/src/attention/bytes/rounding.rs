@@ -1,9 +1,9 @@
-//! Rounding queries, keys and values to bytes, and deciding whether that is fine enough.
+//! Rounding queries, keys and values to bytes.
 
 use std::f32::consts::LN_2;
 
 use bytemuck::cast_slice;
-use packmat_simd::{Extras, Kernel, ROUNDER, Simd};
+use packmat_simd::{Extras, Kernel, ROUNDER, Simd, Target};
 
 use super::WORD_BYTES;
 use super::transform::{transform, width};
@@ -11,15 +11,10 @@ use crate::activation::vector::exp_of;
 use crate::attention::block::{Block, ROW_LANES};
 use crate::attention::cache::PAGE_TOKENS;
 use crate::attention::job::Operands;
-use crate::attention::page::Page;
-use crate::attention::task::Step;
 use crate::families::bytes::LARGEST_BYTE;
 use crate::scratch::{Words, with_scratch};
 use crate::slices::{largest_magnitude_or_nan, transpose};
 
-/// The standard deviation that rounding may add to a score, as the exponent of e. Most of a model's pages stay
-/// below it, and with more, large scores would err by more than ggml's tests allow a backend.
-const MOST_SCORE_ERROR: f32 = 0.08;
 /// A query or a key below this is rounded as if it reached it, which keeps its squared step normal.
 const LEAST_MAGNITUDE: f32 = 1e-15;
 /// The totals of the shares are divided by the values' steps. They stay far from overflowing if the largest
@@ -61,11 +56,15 @@ impl<const N: usize> RoundedColumns<N> {
     pub(in crate::attention) fn lines(&self) -> &[[u32; N]] {
         cast_slice(self.words.get()).as_chunks().0
     }
+
+    /// The most that rounding adds to a product with one of `other`. Each one's errors are multiplied by the other's numbers.
+    pub(super) fn variance_of_products<const M: usize>(&self, other: &RoundedColumns<M>) -> f32 {
+        self.variance * other.squared_length + other.variance * self.squared_length
+    }
 }
 
-pub(in crate::attention) struct RoundedPage {
-    pub(super) keys: RoundedColumns<PAGE_TOKENS>,
-    values: Words,
+pub(super) struct RoundedValues {
+    words: Words,
     /// Those of each token's values, to the base 2.
     pub(super) log_steps: [f32; PAGE_TOKENS],
     pub(super) inverse_steps: [f32; PAGE_TOKENS],
@@ -73,11 +72,10 @@ pub(in crate::attention) struct RoundedPage {
     pub(super) least_magnitude: f32,
 }
 
-impl Default for RoundedPage {
+impl Default for RoundedValues {
     fn default() -> Self {
         Self {
-            keys: RoundedColumns::default(),
-            values: Words::default(),
+            words: Words::default(),
             log_steps: [0.0; _],
             inverse_steps: [0.0; _],
             least_magnitude: 0.0,
@@ -85,36 +83,16 @@ impl Default for RoundedPage {
     }
 }
 
-impl RoundedPage {
-    /// Rounds a widened page. It gives false if that has values of an extreme size, or NaN.
-    pub(in crate::attention) fn round(&mut self, operands: &Operands<'_>, page: &Page<'_>) -> bool {
-        let target = operands.attention.target;
-        let [keys, values] =
-            [page.keys, page.values].map(|side| cast_slice(side.lines.bytes.values));
-        with_scratch(keys.len(), |scratch| {
-            target.run(RoundColumns {
-                numbers: keys,
-                scratch,
-                bias: KEY_BIAS,
-                limits_pairs: false,
-                out: &mut self.keys,
-            });
-        });
+impl RoundedValues {
+    /// `values` has a padded row for each token. It gives false if they have an extreme size, or NaN.
+    pub(super) fn round(&mut self, target: Target, values: &[f32]) -> bool {
         target.run(RoundValues { values, out: self })
-    }
-
-    /// The errors of a query's numbers are multiplied by the key's, and the other way round.
-    pub(in crate::attention) fn is_fine_enough_for(&self, step: &Step<'_>) -> bool {
-        let (queries, keys) = (&step.block.rounded, &self.keys);
-        let variance =
-            queries.variance * keys.squared_length + keys.variance * queries.squared_length;
-        variance <= (MOST_SCORE_ERROR / step.operands.score_unit()).powi(2)
     }
 
     /// For each four tokens, a line with a word for each channel.
     #[inline(always)]
-    pub(super) fn values(&self) -> &[u32] {
-        cast_slice(self.values.get())
+    pub(super) fn lines(&self) -> &[u32] {
+        cast_slice(self.words.get())
     }
 }
 
@@ -129,6 +107,7 @@ impl Block {
             transpose(target, queries, len, [ROW_LANES, len], numbers);
             target.run(RoundColumns {
                 numbers,
+                centre: &[],
                 scratch,
                 bias: 0,
                 limits_pairs: target.pairs_bytes(),
@@ -157,14 +136,15 @@ fn round_to_words<S: Simd>(
 }
 
 /// Transforms and rounds queries or keys.
-struct RoundColumns<'a, const N: usize> {
+pub(super) struct RoundColumns<'a, const N: usize> {
     /// A line of `N` for each channel.
-    numbers: &'a [f32],
-    scratch: &'a mut [f32],
-    bias: u8,
+    pub(super) numbers: &'a [f32],
+    pub(super) centre: &'a [f32],
+    pub(super) scratch: &'a mut [f32],
+    pub(super) bias: u8,
     /// Whether each even byte and the next must also add up to a byte, as [`Simd::dot_i8`] may demand.
-    limits_pairs: bool,
-    out: &'a mut RoundedColumns<N>,
+    pub(super) limits_pairs: bool,
+    pub(super) out: &'a mut RoundedColumns<N>,
 }
 
 impl<const N: usize> Kernel for RoundColumns<'_, N> {
@@ -173,9 +153,9 @@ impl<const N: usize> Kernel for RoundColumns<'_, N> {
 
     #[inline(always)]
     fn run<S: Simd>(self, s: S) {
-        let Self { numbers, scratch, bias, limits_pairs, out } = self;
+        let Self { numbers, centre, scratch, bias, limits_pairs, out } = self;
         let lines = scratch.as_chunks_mut::<N>().0;
-        transform(s, numbers.as_chunks().0, lines);
+        transform(s, numbers.as_chunks().0, centre, lines);
         let lengthening = (width(lines.len()) as f32).sqrt();
         let groups = lines.as_chunks::<WORD_BYTES>().0;
         let words = out.words.resize(groups.len() * N).as_chunks_mut::<N>().0;
@@ -228,7 +208,7 @@ fn load_column<S: Simd, const N: usize>(
 struct RoundValues<'a> {
     /// A padded row for each token.
     values: &'a [f32],
-    out: &'a mut RoundedPage,
+    out: &'a mut RoundedValues,
 }
 
 impl Kernel for RoundValues<'_> {
@@ -260,7 +240,7 @@ impl Kernel for RoundValues<'_> {
             s.store(log_step, &mut out.log_steps[token..]);
             s.store(exp_of(s, s.mul(log_step, s.splat(-LN_2))), &mut out.inverse_steps[token..]);
         }
-        let lines = out.values.resize(values.len() / WORD_BYTES).chunks_exact_mut(len);
+        let lines = out.words.resize(values.len() / WORD_BYTES).chunks_exact_mut(len);
         for ((group, line), inverse_steps) in
             groups.zip(lines).zip(out.inverse_steps.as_chunks::<WORD_BYTES>().0)
         {

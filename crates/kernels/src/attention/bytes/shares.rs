@@ -4,7 +4,8 @@ use std::num::NonZero;
 
 use packmat_simd::{Extras, Kernel, ROUNDER, Simd};
 
-use super::RoundedPage;
+use super::keys::RoundedKeys;
+use super::rounding::RoundedValues;
 use crate::attention::block::{BLOCK_ROWS, Block, PerRow, ROW_LANES, Scores};
 use crate::attention::cache::PAGE_TOKENS;
 use crate::attention::softmax::{largest_of_rows, sums_of_rows};
@@ -12,7 +13,7 @@ use crate::families::bytes::LARGEST_BYTE;
 
 /// What a step gathers with: `gathered = gathered * fading + step * bytes · the values' bytes`.
 #[repr(C, align(64))]
-pub(in crate::attention) struct Shares {
+pub(super) struct Shares {
     pub(super) bytes: [[u8; PAGE_TOKENS]; BLOCK_ROWS],
     /// What the bytes of a refined row leave over, in [`FRACTION`]s of a step.
     pub(super) fractions: [[u8; PAGE_TOKENS]; BLOCK_ROWS],
@@ -47,7 +48,8 @@ const fn largest_share<S: Simd>() -> f32 {
 
 pub(super) struct Share<'a> {
     pub(super) block: &'a mut Block,
-    pub(super) page: &'a RoundedPage,
+    pub(super) keys: &'a RoundedKeys,
+    pub(super) values: &'a RoundedValues,
     pub(super) scores: &'a Scores,
     pub(super) shares: &'a mut Shares,
 }
@@ -58,12 +60,13 @@ impl Kernel for Share<'_> {
 
     #[inline(always)]
     fn run<S: Simd>(self, s: S) {
-        let Self { block: Block { rows, softmax, .. }, page, scores, shares } = self;
+        let mut whole_largest = self.keys.scores_of_mean(s, self.block);
+        let Self { block: Block { rows, softmax, .. }, values, scores, shares, .. } = self;
         let rows = rows.len();
         let largest = largest_of_rows(s, &scores.0[..rows], 0..PAGE_TOKENS);
         let mut totals = [s.splat(0.0); BLOCK_ROWS];
 
-        let inverse_steps = page.inverse_steps;
+        let inverse_steps = values.inverse_steps;
         for (row, (scores, bytes)) in scores.0[..rows].iter().zip(&mut shares.bytes).enumerate() {
             let mut total = s.splat(0.0);
             for first in (0..PAGE_TOKENS).step_by(4 * S::LANES) {
@@ -81,7 +84,8 @@ impl Kernel for Share<'_> {
         }
         let totals = sums_of_rows(s, rows, &totals);
 
-        let [fadings, largest_shares] = softmax.raise(s, rows, &largest);
+        whole_largest.iter_mut().zip(largest).for_each(|(whole, largest)| *whole += largest);
+        let [fadings, largest_shares] = softmax.raise(s, rows, &whole_largest);
         shares.fadings = fadings;
         for (row, step) in shares.steps.iter_mut().enumerate() {
             *step = largest_shares[row] * largest_share::<S>().recip();
@@ -90,7 +94,7 @@ impl Kernel for Share<'_> {
 
         // Each share is off by up to half a step, and meets a value of up to the largest byte.
         let worst_error = 0.5 * PAGE_TOKENS as f32 * LARGEST_BYTE;
-        let allowed_error = MOST_PAGE_ERROR * page.least_magnitude;
+        let allowed_error = MOST_PAGE_ERROR * values.least_magnitude;
         let mut refined_rows = 0;
         for row in 0..ROW_LANES {
             let is_coarse = worst_error * shares.steps[row] > allowed_error * softmax.total[row];

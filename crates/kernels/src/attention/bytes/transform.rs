@@ -14,18 +14,26 @@ pub(super) fn width(len: usize) -> usize {
     (1 << len.trailing_zeros()).min(MOST_WIDTH)
 }
 
-/// Each column of `to` becomes longer than that of `from` by the root of the [`width`].
+/// `centre` has a number for each channel, which is subtracted first, or is empty. Each column then becomes longer by the root of the [`width`].
 #[inline(always)]
-pub(super) fn transform<S: Simd, const N: usize>(s: S, from: &[[f32; N]], to: &mut [[f32; N]]) {
+pub(super) fn transform<S: Simd, const N: usize>(
+    s: S,
+    from: &[[f32; N]],
+    centre: &[f32],
+    to: &mut [[f32; N]],
+) {
     let groups = from.as_chunks::<8>().0.iter().zip(to.as_chunks_mut::<8>().0);
     for (group, (from, to)) in groups.enumerate() {
         let flipped = FLIPPED.rotate_right(8 * group as u32);
-        let signs: [u32; 8] = std::array::from_fn(|line| ((flipped >> line) as u32) << 31);
+        let signs: [f32; 8] =
+            std::array::from_fn(|line| if flipped >> line & 1 == 1 { -1.0 } else { 1.0 });
+        let centre: [f32; 8] = centre.as_chunks().0.get(group).copied().unwrap_or_default();
         for column in (0..N).step_by(S::LANES) {
             let mut vectors = [s.splat(0.0); 8];
             for line in 0..8 {
+                let [sign, addend] = [signs[line], -signs[line] * centre[line]];
                 vectors[line] =
-                    s.as_f32(s.xor(s.load_int(&from[line][column..]), s.splat_u32(signs[line])));
+                    s.mul_add(s.load(&from[line][column..]), s.splat(sign), s.splat(addend));
             }
             let vectors = butterflies(s, vectors);
             for line in 0..8 {

@@ -33,28 +33,43 @@ fn bytes_of(dtype: DType, head: &[f32]) -> Vec<u8> {
     }
 }
 
-/// Stored head by head, with a byte before each token that would make NaN of it. So nothing is aligned.
+#[derive(Clone, Copy)]
+enum Order {
+    ByHead,
+    /// A token's heads lie side by side.
+    ByToken,
+}
+
+/// Before each line stands a byte that would make NaN of it. So nothing is aligned.
 struct Stored {
     dtype: DType,
     bytes: Vec<u8>,
     shape: [usize; 3],
+    strides: [usize; 2],
 }
 
 impl Stored {
-    fn new(dtype: DType, numbers: &[f32], shape @ [tokens, heads, len]: [usize; 3]) -> Self {
-        let mut bytes = Vec::new();
-        for (head, token) in (0..heads).flat_map(|head| (0..tokens).map(move |token| (head, token)))
-        {
-            bytes.push(0xFF);
-            bytes.extend(bytes_of(dtype, &numbers[(token * heads + head) * len..][..len]));
+    fn new(
+        dtype: DType,
+        order: Order,
+        numbers: &[f32],
+        shape @ [tokens, heads, len]: [usize; 3],
+    ) -> Self {
+        let size = dtype.size_of(len);
+        let strides = match order {
+            Order::ByHead => [1 + size, tokens * (1 + size)],
+            Order::ByToken => [1 + heads * size, size],
+        };
+        let mut bytes = vec![0xFF; tokens * heads * (1 + size)];
+        for (index, head) in numbers.chunks(len).enumerate() {
+            let start = 1 + index / heads * strides[0] + index % heads * strides[1];
+            bytes[start..][..size].copy_from_slice(&bytes_of(dtype, head));
         }
-        Self { dtype, bytes, shape }
+        Self { dtype, bytes, shape, strides }
     }
 
     fn heads(&self) -> Heads<'_> {
-        let [tokens, _, len] = self.shape;
-        let stride = 1 + self.dtype.size_of(len);
-        Heads::strided(self.dtype, &self.bytes[1..], self.shape, [stride, tokens * stride]).unwrap()
+        Heads::strided(self.dtype, &self.bytes[1..], self.shape, self.strides).unwrap()
     }
 }
 
@@ -77,10 +92,27 @@ fn every_type_and_width_matches_f64() {
                 ..SMALL
             };
             let operands = in_eighths(case.operands());
-            let keys = Stored::new(key_type, &operands.keys, [case.tokens, 2, head_len]);
-            let values = Stored::new(value_type, &operands.values, [case.tokens, 2, value_len]);
-            case.check_on(&operands, [KeysAndValues::new(keys.heads(), values.heads()).unwrap()]);
+            for order in [Order::ByHead, Order::ByToken] {
+                let keys = Stored::new(key_type, order, &operands.keys, [case.tokens, 2, head_len]);
+                let values =
+                    Stored::new(value_type, order, &operands.values, [case.tokens, 2, value_len]);
+                case.check_on(
+                    &operands,
+                    [KeysAndValues::new(keys.heads(), values.heads()).unwrap()],
+                );
+            }
         }
+    }
+}
+
+/// Those share a block, or fill several unevenly.
+#[test]
+fn few_queries_on_many_heads_match_f64() {
+    for [queries, group, shared_heads] in [[1, 1, 29], [1, 4, 7], [1, 7, 4], [2, 5, 3], [4, 3, 3]] {
+        let heads = group * shared_heads;
+        let slopes = Some(Vec::from_iter((0..heads).map(|head| head as f32 / 100.0)));
+        Case { queries, heads, shared_heads, head_len: 32, window: Some(61), slopes, ..SMALL }
+            .check();
     }
 }
 

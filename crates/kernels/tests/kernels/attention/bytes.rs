@@ -104,6 +104,19 @@ fn large_biases_cost_no_more_than_they_may() {
     }
 }
 
+#[test]
+fn keys_that_share_a_large_part_stay_in_bytes() {
+    let case = Case { tokens: 320, window: Some(200), ..ROUNDED };
+    let mut operands = case.operands();
+    for (token, key) in operands.keys.chunks_mut(64).enumerate() {
+        // It differs between the pages, so their scores must be put together again.
+        key[0] += 5.0 * (token / 64) as f32;
+        key[1] += 300.0;
+    }
+    operands.queries.iter_mut().step_by(64).for_each(|number| *number = 1.0);
+    assert!(case.check_rounded(&operands, case.borrowed(&operands)) > 1e-3);
+}
+
 /// One token gets `gap` more than all the others, whose values have a common part that shows any loss. The next is
 /// hidden, and has huge values.
 #[test]
