@@ -8,6 +8,8 @@ use packmat_kernels::{Activation, Engine, Linear, Precision, Rows, RowsMut, Targ
 
 /// BERT's `layer_norm_eps`.
 const EPSILON: f32 = 1e-12;
+/// The states of so many tokens mostly stay in the CPU's caches from step to step, and repay reading the weights.
+const TOKENS_AT_A_TIME: usize = 256;
 
 struct Norm {
     weights: Vec<f32>,
@@ -143,6 +145,22 @@ impl Encoder {
 
     /// A vector of length 1 for each sentence of token ids.
     pub(crate) fn embed(&mut self, sentences: &[&[u32]]) -> Result<Vec<Vec<f32>>> {
+        let mut embeddings = Vec::new();
+        let mut rest = sentences;
+        while !rest.is_empty() {
+            let mut tokens = 0;
+            let fit = rest.iter().take_while(|sentence| {
+                tokens += sentence.len();
+                tokens <= TOKENS_AT_A_TIME
+            });
+            let group;
+            (group, rest) = rest.split_at(fit.count().max(1));
+            embeddings.extend(self.embed_together(group)?);
+        }
+        Ok(embeddings)
+    }
+
+    fn embed_together(&mut self, sentences: &[&[u32]]) -> Result<Vec<Vec<f32>>> {
         let dim = self.token_type.len();
         let places = Vec::from_iter(sentences.iter().flat_map(|tokens| 0..tokens.len() as u32));
         let mut x = vec![0.0; places.len() * dim];
