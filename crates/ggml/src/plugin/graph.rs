@@ -1,4 +1,4 @@
-//! A copy of a graph, in which a custom operation stands in for each product and attention that packmat takes.
+//! A copy of a graph, in which a custom operation stands in for each node that packmat takes.
 //!
 //! The graph itself and its tensors stay as they are. A stand-in writes to its node's memory, so the
 //! nodes that read that find their values as ever.
@@ -11,6 +11,7 @@ use packmat_kernels::{Engine, Error, Precision, Workspace};
 
 use super::attention::AttentionNode;
 use super::product::ProductNode;
+use super::scaling::ScalingNode;
 use super::tensor::{Tensor, custom_parameters};
 use super::{guarded, sys};
 use crate::team::Team;
@@ -47,9 +48,10 @@ pub(super) enum Device {
 enum Work<'g> {
     Products(Vec<ProductNode<'g>>),
     Attention(AttentionNode<'g>, Precision),
+    Scaling(ScalingNode<'g>),
 }
 
-/// One call of the engine.
+/// One custom operation.
 struct Step<'g, 'w> {
     team: Team,
     work: Work<'g>,
@@ -101,11 +103,11 @@ impl<'g, 'w> Rewritten<'g, 'w> {
                     }
                 }
                 Some(Work::Products(products))
+            } else if is_wanted(*node) && (is_model || device == Device::Own) {
+                let attention = AttentionNode::of(*node).map(|node| Work::Attention(node, precision));
+                attention.or_else(|| ScalingNode::of(*node).map(Work::Scaling))
             } else {
-                let takes = is_wanted(*node) && (is_model || device == Device::Own);
-                AttentionNode::of(*node)
-                    .filter(|_| takes)
-                    .map(|node| Work::Attention(node, precision))
+                None
             };
             if let Some(work) = work {
                 let position = rewritten.nodes.len();
@@ -121,6 +123,7 @@ impl<'g, 'w> Rewritten<'g, 'w> {
         self.steps.iter().fold([0, 0], |[products, attentions], step| match &step.work {
             Work::Products(own) => [products + own.len(), attentions],
             Work::Attention(..) => [products, attentions + 1],
+            Work::Scaling(_) => [products, attentions],
         })
     }
 
@@ -129,7 +132,7 @@ impl<'g, 'w> Rewritten<'g, 'w> {
     /// # Safety
     ///
     /// `compute` may use the copy only to have ggml's CPU backend compute it, once. All the tensors must
-    /// have their memory, and no node's results may overlap its own operands.
+    /// have their memory, and the results of no product or attention may overlap its own operands.
     pub(super) unsafe fn lend<R>(
         self,
         original: &sys::ggml_cgraph,
@@ -140,6 +143,7 @@ impl<'g, 'w> Rewritten<'g, 'w> {
             let node = match &step.work {
                 Work::Products(products) => products[0].results.tensor,
                 Work::Attention(attention, _) => attention.results,
+                Work::Scaling(scaling) => scaling.results,
             };
             custom_parameters(run_step, ptr::from_ref(step).cast_mut().cast()).stand_in_for(node)
         };
@@ -176,6 +180,10 @@ unsafe extern "C" fn run_step(
 ) {
     // SAFETY: the steps outlive the computation.
     let Step { team, work, shared, .. } = unsafe { &*step.cast::<Step<'_, '_>>() };
+    if let Work::Scaling(scaling) = work {
+        // SAFETY: each thread has its own number, and no other node is being computed.
+        return unsafe { scaling.compute(thread as usize, threads as usize) };
+    }
     let lead = |threads: &dyn packmat_kernels::Threads| {
         let mut workspace = shared.workspace.lock().unwrap_or_else(PoisonError::into_inner);
         let mut engine = Engine::new().threads(threads).workspace(&mut workspace);
@@ -184,6 +192,7 @@ unsafe extern "C" fn run_step(
             match work {
                 Work::Products(products) => ProductNode::compute(products, &mut engine),
                 Work::Attention(attention, precision) => attention.compute(*precision, &mut engine),
+                Work::Scaling(_) => unreachable!("it needs no engine"),
             }
         };
         outcome.map_err(Failure::from)

@@ -8,6 +8,7 @@ mod graph;
 mod host;
 mod placement;
 mod product;
+mod scaling;
 mod sys;
 mod tensor;
 
