@@ -141,9 +141,10 @@ impl Kernel for CorrectScores<'_> {
     #[inline(always)]
     fn run<S: Simd>(self, s: S) {
         let Self { queries, corrections, scores } = self;
+        corrections.upcoming_outliers.prefetch(s);
         for (query, scores) in queries.values.chunks(queries.stride).zip(scores) {
             apply_scales(s, corrections, scores);
-            corrections.outliers.add_scores(query, scores);
+            corrections.outliers.add_scores(s, query, scores);
         }
     }
 }
@@ -163,6 +164,7 @@ impl Kernel for CorrectShares<'_, '_> {
     #[inline(always)]
     fn run<S: Simd>(self, s: S) {
         let Self { step, rows, corrections, shares } = self;
+        corrections.upcoming_outliers.prefetch(s);
         let len = step.operands.padded_value_len();
         for row in rows {
             let shares = &mut shares.0[row];

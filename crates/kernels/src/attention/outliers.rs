@@ -6,8 +6,10 @@
 
 use std::ops::Range;
 
+use packmat_simd::Simd;
+
 use super::cache::PAGE_TOKENS;
-use crate::slices::largest_magnitude_or_nan;
+use crate::slices::{CACHE_LINE, largest_magnitude_or_nan};
 
 /// Up to one channel in this many, the lines take no more memory than the bytes do.
 const CHANNELS_PER_LINE: usize = size_of::<f32>();
@@ -25,12 +27,13 @@ const SET_ASIDE: f32 = 1.0 / 2.0;
 pub(super) struct Outliers(Vec<Line>);
 
 #[derive(Clone)]
+#[repr(C)]
 struct Line {
+    /// It is 0 for the tokens that have this channel among their bytes.
+    numbers: [f32; PAGE_TOKENS],
     channel: usize,
     /// The place of the token that first needed it.
     first_place: usize,
-    /// It is 0 for the tokens that have this channel among their bytes.
-    numbers: [f32; PAGE_TOKENS],
 }
 
 impl Outliers {
@@ -83,12 +86,31 @@ impl Outliers {
         self.0.iter().map(|line| (line.channel, &line.numbers))
     }
 
+    #[inline(always)]
+    pub(super) fn prefetch<S: Simd>(&self, s: S) {
+        let Some(first) = self.0.first() else { return };
+        for offset in (0..size_of_val(&self.0[..]) + CACHE_LINE).step_by(CACHE_LINE) {
+            s.prefetch(bytemuck::cast_slice(&first.numbers), offset);
+        }
+    }
+
     /// For keys: adds their products with `query` to its `scores`.
     #[inline(always)]
-    pub(super) fn add_scores(&self, query: &[f32], scores: &mut [f32; PAGE_TOKENS]) {
-        for Line { channel, numbers, .. } in &self.0 {
-            for (score, number) in scores.iter_mut().zip(numbers) {
-                *score += query[*channel] * number;
+    pub(super) fn add_scores<S: Simd>(&self, s: S, query: &[f32], scores: &mut [f32; PAGE_TOKENS]) {
+        const WIDE: usize = 4;
+        for first in (0..PAGE_TOKENS).step_by(WIDE * S::LANES) {
+            let mut sums = [s.splat(0.0); WIDE];
+            for v in 0..WIDE {
+                sums[v] = s.load(&scores[first + v * S::LANES..]);
+            }
+            for Line { channel, numbers, .. } in &self.0 {
+                let factor = s.splat(query[*channel]);
+                for v in 0..WIDE {
+                    sums[v] = s.mul_add(factor, s.load(&numbers[first + v * S::LANES..]), sums[v]);
+                }
+            }
+            for v in 0..WIDE {
+                s.store(sums[v], &mut scores[first + v * S::LANES..]);
             }
         }
     }

@@ -53,16 +53,15 @@ impl<'a> PageSide<'a> {
         match source {
             Source::Cache(cache) => {
                 let slab = cache.slab(first);
-                let upcoming = next.map(
-                    #[inline(always)]
-                    |next| Upcoming::Next(cache.slab(next.first).bytes(next.head, next.side)),
-                );
-                Self {
-                    lines: slab.lines(head, side),
-                    picks: None,
-                    corrections: slab.corrections(head, side),
-                    upcoming,
+                let (mut corrections, mut upcoming) = (slab.corrections(head, side), None);
+                if let Some(SideIndex { side, head, first }) = next {
+                    let slab = cache.slab(first);
+                    upcoming = Some(Upcoming::Next(slab.bytes(head, side)));
+                    if let Some(corrections) = &mut corrections {
+                        corrections.upcoming_outliers = slab.outliers(head, side);
+                    }
                 }
+                Self { lines: slab.lines(head, side), picks: None, corrections, upcoming }
             }
             Source::Borrowed { keys, values, picks } => {
                 let heads = |side| if side == Side::Keys { keys } else { values };

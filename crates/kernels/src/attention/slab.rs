@@ -24,6 +24,7 @@ use crate::small_product::{COLUMN_MULTIPLE, Grid};
 
 /// A head with smaller values than this is scaled as if it had this one, which keeps the scale normal.
 const LEAST_MAGNITUDE: f32 = 1e-30;
+static NO_OUTLIERS: Outliers = Outliers::NONE;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Side {
@@ -47,6 +48,8 @@ pub(super) struct Corrections<'a> {
     /// What each token's numbers are multiplied by.
     pub(super) scales: &'a [f32; PAGE_TOKENS],
     pub(super) outliers: &'a Outliers,
+    /// What should be fetched while they are applied.
+    pub(super) upcoming_outliers: &'a Outliers,
 }
 
 impl Slab {
@@ -93,10 +96,14 @@ impl Slab {
 
     #[inline(always)]
     pub(super) fn corrections(&self, head: usize, side: Side) -> Option<Corrections<'_>> {
-        static NO_OUTLIERS: Outliers = Outliers::NONE;
         let scales = self.words.get()[self.place(head, side)].last_chunk()?;
-        let outliers = self.outliers.get(head).map_or(&NO_OUTLIERS, |both| &both[side as usize]);
-        (self.number != NumberType::F32).then_some(Corrections { scales, outliers })
+        let corrections = Corrections { scales, outliers: self.outliers(head, side), upcoming_outliers: &NO_OUTLIERS };
+        (self.number != NumberType::F32).then_some(corrections)
+    }
+
+    #[inline(always)]
+    pub(super) fn outliers(&self, head: usize, side: Side) -> &Outliers {
+        self.outliers.get(head).map_or(&NO_OUTLIERS, |both| &both[side as usize])
     }
 
     /// Stores one head of the token at `place`. Its scale is not finite if one of the `values` is not. `scratch`
