@@ -37,6 +37,17 @@ pub(crate) fn largest_magnitude_or_nan(values: &[f32]) -> f32 {
     f32::from_bits(largest)
 }
 
+/// Asks for all of `items`, whatever their type.
+#[inline(always)]
+pub(crate) fn prefetch_items<S: Simd, T>(s: S, items: &[T]) {
+    // Any address is some offset from any slice.
+    let origin: &[u8] = &[];
+    let Range { start, end } = items.as_ptr_range();
+    for address in (start.addr() / CACHE_LINE * CACHE_LINE..end.addr()).step_by(CACHE_LINE) {
+        s.prefetch(origin, address.wrapping_sub(origin.as_ptr().addr()));
+    }
+}
+
 /// Replaces each `N` whole vectors by `f` of them, and gives the values that are left.
 #[inline(always)]
 pub(crate) fn map_several<S: Simd, const N: usize>(

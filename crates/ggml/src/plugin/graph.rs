@@ -104,7 +104,8 @@ impl<'g, 'w> Rewritten<'g, 'w> {
                 }
                 Some(Work::Products(products))
             } else if is_wanted(*node) && (is_model || device == Device::Own) {
-                let attention = AttentionNode::of(*node).map(|node| Work::Attention(node, precision));
+                let attention =
+                    AttentionNode::of(*node).map(|node| Work::Attention(node, precision));
                 attention.or_else(|| ScalingNode::of(*node).map(Work::Scaling))
             } else {
                 None

@@ -6,7 +6,7 @@ use packmat_simd::{Extras, Kernel, Simd};
 
 use super::block::{Row, Scores};
 use super::cache::PAGE_TOKENS;
-use super::task::Step;
+use super::step::Step;
 use crate::activation::vector::tanh_of;
 use crate::ranges::overlap;
 use crate::slices::combine;

@@ -13,6 +13,7 @@ use super::job::Operands;
 use super::mask::Extent;
 use super::results::{Results, normaliser, partial_len};
 use super::softmax::Softmax;
+use super::streamed::Shorts;
 use crate::ranges::{hull, overlap};
 use crate::scratch::Words;
 use crate::slices::{copy_scaled, largest_magnitude_or_nan, prefetch_lines, prefetch_values};
@@ -57,6 +58,7 @@ pub(super) struct Block {
     /// Each row's query, scaled and padded with zeros.
     pub(super) queries: Words,
     pub(super) rounded: RoundedQueries,
+    pub(super) shorts: Shorts,
     pub(super) softmax: Softmax<PerRow>,
     /// Each row's sum of values times shares, padded.
     pub(super) gathered: Words,

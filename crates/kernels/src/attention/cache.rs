@@ -12,7 +12,7 @@ use super::element::Element;
 use super::heads::check_limits;
 use super::slab::{Side, Slab};
 use crate::scratch::with_scratch;
-use crate::slices::prefetch_values;
+use crate::slices::{prefetch_items, prefetch_values};
 use crate::{Error, Rows};
 
 pub(super) const PAGE_TOKENS: usize = 64;
@@ -142,6 +142,10 @@ impl Cache {
         )))
     }
 
+    pub(super) fn kind(&self) -> CacheType {
+        self.kind
+    }
+
     pub(super) fn heads(&self) -> usize {
         self.heads
     }
@@ -155,6 +159,14 @@ impl Cache {
     #[inline(always)]
     pub(super) fn slab(&self, token: usize) -> &Slab {
         &self.slabs[self.slab_index(token)]
+    }
+
+    /// Asks for what [`slab`](Self::slab) gives, if there is any.
+    #[inline(always)]
+    pub(super) fn prefetch_slab<S: Simd>(&self, s: S, token: usize) {
+        if let Some(slab) = self.slabs.get(self.slab_index(token)) {
+            prefetch_items(s, std::slice::from_ref(slab));
+        }
     }
 
     #[inline(always)]

@@ -1,13 +1,13 @@
-//! Fetching the next page from memory while many blocks meet this one.
+//! Fetching from memory what later steps need.
 
 use std::ops::Range;
 
 use packmat_simd::{Extras, Kernel, Simd};
 
 use super::block::Block;
-use super::cache::PAGE_TOKENS;
+use super::cache::{Cache, PAGE_TOKENS};
 use super::lines::Lines;
-use super::page::{Page, PageSide};
+use super::page::{Page, PageIndex, PageSide};
 use super::source::Shape;
 use crate::slices::CACHE_LINE;
 use crate::upcoming::{Prefetcher, Upcoming};
@@ -52,5 +52,25 @@ impl Kernel for FetchAhead<'_> {
         let queries: &[u8] =
             self.next_block.map_or(&[], |block| bytemuck::cast_slice(block.rounded.lines()));
         (0..queries.len()).step_by(CACHE_LINE).for_each(|offset| s.prefetch(queries, offset));
+    }
+}
+
+/// Asks for what tells where the numbers of the next steps lie. Waiting for that would take a sixth of one query's time.
+pub(super) struct FetchDescriptions<'a> {
+    pub(super) cache: &'a Cache,
+    pub(super) next: PageIndex,
+    /// How many the next step has.
+    pub(super) heads: usize,
+}
+
+impl Kernel for FetchDescriptions<'_> {
+    type Output = ();
+    const EXTRAS: Extras = Extras::NOTHING;
+
+    #[inline(always)]
+    fn run<S: Simd>(self, s: S) {
+        let Self { cache, next: PageIndex { head, first }, heads } = self;
+        cache.slab(first).prefetch_outliers(s, head..head + heads);
+        cache.prefetch_slab(s, first + PAGE_TOKENS);
     }
 }

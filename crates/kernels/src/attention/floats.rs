@@ -11,15 +11,14 @@ use super::block::{BLOCK_ROWS, Block, Scores};
 use super::cache::PAGE_TOKENS;
 use super::page::{Page, PageSide};
 use super::plan::Route;
-use super::slab::Corrections;
 use super::softmax::{largest_of_rows, sums_of_rows};
-use super::task::Step;
+use super::step::Step;
 use crate::activation::vector::exp2_of_negative;
 use crate::ranges::runs;
-use crate::slices::{combine, map, map_several};
-use crate::small_product::{COLUMN_MULTIPLE, Grid, SmallProduct};
+use crate::slices::{map, map_several};
+use crate::small_product::{Grid, SmallProduct};
 
-impl<'a> Step<'a> {
+impl Step<'_> {
     /// The page has transposed keys.
     pub(super) fn in_f32(&mut self, page: &Page<'_>, route: Route, scores: &mut Scores) {
         let rows = 0..self.block.rows.len();
@@ -40,23 +39,18 @@ impl<'a> Step<'a> {
     #[inline(always)]
     pub(super) fn score_in_f32(&self, keys: PageSide<'_>, rows: Range<usize>, scores: &mut Scores) {
         let target = self.operands.attention.target;
-        let len = self.operands.padded_key_len();
-        let queries = Grid { values: &self.block.queries.get()[rows.start * len..], stride: len };
-        let scores = &mut scores.0[rows];
         let product = SmallProduct {
-            left: queries,
+            left: self.queries_from(rows.start),
             right: keys.lines.bytes,
             upcoming: keys.upcoming,
-            rows: scores.len(),
-            out: Grid { values: scores.as_flattened_mut(), stride: PAGE_TOKENS },
+            rows: rows.len(),
+            out: Grid { values: scores.0[rows.clone()].as_flattened_mut(), stride: PAGE_TOKENS },
             terms: self.operands.shape.key_len,
             columns: self.columns(),
             adds: false,
         };
         keys.lines.number.run(target, product);
-        if let Some(corrections) = keys.corrections {
-            target.run(CorrectScores { queries, corrections, scores });
-        }
+        self.correct_scores(&keys, rows, scores);
     }
 
     pub(super) fn share_in_f32(&mut self, scores: &mut Scores) {
@@ -70,32 +64,10 @@ impl<'a> Step<'a> {
         rows: Range<usize>,
         shares: &mut Scores,
     ) {
-        if let Some(corrections) = values.corrections {
-            let target = self.operands.attention.target;
-            target.run(CorrectShares { step: self, rows: rows.clone(), corrections, shares });
-        }
+        self.correct_shares(&values, rows.clone(), shares);
         for places in self.unpadded_places() {
             self.gather(&mut values, shares, rows.clone(), places);
         }
-    }
-
-    /// Its places, in whole pairs of vectors.
-    #[inline(always)]
-    fn columns(&self) -> Range<usize> {
-        let Range { start, end } = self.places;
-        start / COLUMN_MULTIPLE * COLUMN_MULTIPLE..end.next_multiple_of(COLUMN_MULTIPLE)
-    }
-
-    /// Its places, in unbroken runs without padding.
-    #[inline(always)]
-    fn unpadded_places(&self) -> impl Iterator<Item = Range<usize>> + Clone + use<'a> {
-        let Self { operands, first, places, .. } = self;
-        let first = *first;
-        operands
-            .attention
-            .mask
-            .runs(first + places.start..first + places.end)
-            .map(move |run| run.start - first..run.end - first)
     }
 
     #[inline(always)]
@@ -125,69 +97,6 @@ impl<'a> Step<'a> {
         };
         values.lines.number.run(self.operands.attention.target, product);
     }
-}
-
-/// Applies the scales and the outliers of a cache's keys.
-struct CorrectScores<'a> {
-    queries: Grid<&'a [f32]>,
-    corrections: Corrections<'a>,
-    scores: &'a mut [[f32; PAGE_TOKENS]],
-}
-
-impl Kernel for CorrectScores<'_> {
-    type Output = ();
-    const EXTRAS: Extras = Extras::NOTHING;
-
-    #[inline(always)]
-    fn run<S: Simd>(self, s: S) {
-        let Self { queries, corrections, scores } = self;
-        corrections.upcoming_outliers.prefetch(s);
-        for (query, scores) in queries.values.chunks(queries.stride).zip(scores) {
-            apply_scales(s, corrections, scores);
-            corrections.outliers.add_scores(s, query, scores);
-        }
-    }
-}
-
-/// Gathers the outliers of a cache's values, and gives their scales to the shares.
-struct CorrectShares<'a, 's> {
-    step: &'a mut Step<'s>,
-    rows: Range<usize>,
-    corrections: Corrections<'a>,
-    shares: &'a mut Scores,
-}
-
-impl Kernel for CorrectShares<'_, '_> {
-    type Output = ();
-    const EXTRAS: Extras = Extras::NOTHING;
-
-    #[inline(always)]
-    fn run<S: Simd>(self, s: S) {
-        let Self { step, rows, corrections, shares } = self;
-        corrections.upcoming_outliers.prefetch(s);
-        let len = step.operands.padded_value_len();
-        for row in rows {
-            let shares = &mut shares.0[row];
-            if !corrections.outliers.is_empty() {
-                for places in step.unpadded_places() {
-                    let gathered = &mut step.block.gathered.get_mut()[row * len..];
-                    corrections.outliers.gather(shares, places, gathered);
-                }
-            }
-            apply_scales(s, corrections, shares);
-        }
-    }
-}
-
-#[inline(always)]
-fn apply_scales<S: Simd>(s: S, corrections: Corrections<'_>, numbers: &mut [f32; PAGE_TOKENS]) {
-    combine(
-        s,
-        numbers,
-        corrections.scales,
-        #[inline(always)]
-        |number, scale| s.mul(number, scale),
-    );
 }
 
 /// Turns the scores into shares, and lets what has been gathered fade.

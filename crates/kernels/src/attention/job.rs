@@ -10,9 +10,9 @@ use packmat_tensor::counted;
 use super::cache::PAGE_TOKENS;
 use super::slab::Side;
 use super::source::{Shape, Source};
-use super::{Attention, Heads};
+use super::{Attention, CacheType, Heads};
 use crate::small_product::COLUMN_MULTIPLE;
-use crate::{Error, RowsMut};
+use crate::{Error, Precision, RowsMut};
 
 /// An [`Attention`] with its operands, for [`Engine::attend`](crate::Engine::attend).
 pub struct Job<'a> {
@@ -68,6 +68,12 @@ impl Operands<'_> {
     /// The queries belong to the last tokens.
     pub(super) fn position(&self, query: usize) -> usize {
         self.shape.tokens.saturating_sub(self.query_count()) + query
+    }
+
+    /// Whether a few queries may be multiplied as 16-bit integers.
+    pub(super) fn streams_in_shorts(&self) -> bool {
+        self.attention.precision == Precision::Int8
+            && matches!(self.source, Source::Cache(cache) if cache.kind() == CacheType::I8)
     }
 
     /// Those that exist in the page from token `first` on.

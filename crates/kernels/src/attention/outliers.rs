@@ -9,7 +9,7 @@ use std::ops::Range;
 use packmat_simd::Simd;
 
 use super::cache::PAGE_TOKENS;
-use crate::slices::{CACHE_LINE, largest_magnitude_or_nan};
+use crate::slices::{largest_magnitude_or_nan, prefetch_items};
 
 /// Up to one channel in this many, the lines take no more memory than the bytes do.
 const CHANNELS_PER_LINE: usize = size_of::<f32>();
@@ -27,7 +27,6 @@ const SET_ASIDE: f32 = 1.0 / 2.0;
 pub(super) struct Outliers(Vec<Line>);
 
 #[derive(Clone)]
-#[repr(C)]
 struct Line {
     /// It is 0 for the tokens that have this channel among their bytes.
     numbers: [f32; PAGE_TOKENS],
@@ -88,9 +87,8 @@ impl Outliers {
 
     #[inline(always)]
     pub(super) fn prefetch<S: Simd>(&self, s: S) {
-        let Some(first) = self.0.first() else { return };
-        for offset in (0..size_of_val(&self.0[..]) + CACHE_LINE).step_by(CACHE_LINE) {
-            s.prefetch(bytemuck::cast_slice(&first.numbers), offset);
+        if !self.is_empty() {
+            prefetch_items(s, &self.0);
         }
     }
 

@@ -13,13 +13,15 @@
 use std::ops::Range;
 
 use bytemuck::{cast_slice, cast_slice_mut};
+use packmat_simd::Simd;
 
 use super::cache::PAGE_TOKENS;
 use super::element::Element;
 use super::lines::{Lines, NumberType};
 use super::outliers::Outliers;
+use crate::ranges::overlap;
 use crate::scratch::Words;
-use crate::slices::largest_magnitude_or_nan;
+use crate::slices::{largest_magnitude_or_nan, prefetch_items};
 use crate::small_product::{COLUMN_MULTIPLE, Grid};
 
 /// A head with smaller values than this is scaled as if it had this one, which keeps the scale normal.
@@ -97,13 +99,23 @@ impl Slab {
     #[inline(always)]
     pub(super) fn corrections(&self, head: usize, side: Side) -> Option<Corrections<'_>> {
         let scales = self.words.get()[self.place(head, side)].last_chunk()?;
-        let corrections = Corrections { scales, outliers: self.outliers(head, side), upcoming_outliers: &NO_OUTLIERS };
+        let corrections = Corrections {
+            scales,
+            outliers: self.outliers(head, side),
+            upcoming_outliers: &NO_OUTLIERS,
+        };
         (self.number != NumberType::F32).then_some(corrections)
     }
 
     #[inline(always)]
     pub(super) fn outliers(&self, head: usize, side: Side) -> &Outliers {
         self.outliers.get(head).map_or(&NO_OUTLIERS, |both| &both[side as usize])
+    }
+
+    /// Asks for what [`outliers`](Self::outliers) gives for some heads, without their lines.
+    #[inline(always)]
+    pub(super) fn prefetch_outliers<S: Simd>(&self, s: S, heads: Range<usize>) {
+        prefetch_items(s, &self.outliers[overlap(&heads, &(0..self.outliers.len()))]);
     }
 
     /// Stores one head of the token at `place`. Its scale is not finite if one of the `values` is not. `scratch`

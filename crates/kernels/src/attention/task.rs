@@ -29,6 +29,7 @@ use super::mask::Extent;
 use super::page::{Page, PageIndex};
 use super::plan::{Plan, Route};
 use super::results::Results;
+use super::step::Step;
 use super::widening::PageBuffers;
 use crate::ranges::{even_part_len, hull, parts};
 use crate::scratch::{first_items, with_spare};
@@ -43,16 +44,6 @@ pub(super) struct Task<'a> {
     pub(super) segments: Range<usize>,
     /// For each segment, a row for each query.
     pub(super) out: Columns<'a, f32>,
-}
-
-/// A block meets a page.
-pub(super) struct Step<'a> {
-    pub(super) operands: &'a Operands<'a>,
-    pub(super) block: &'a mut Block,
-    /// The first token of the page.
-    pub(super) first: usize,
-    /// In the page, from the first token that any row sees to the last.
-    pub(super) places: Range<usize>,
 }
 
 #[derive(Default)]
@@ -119,8 +110,12 @@ impl Task<'_> {
                     };
                 }
                 block.start(operands);
-                if route == Route::Rounded {
-                    block.round_queries(operands);
+                match route {
+                    Route::Rounded => block.round_queries(operands),
+                    Route::Streamed if operands.streams_in_shorts() => {
+                        block.round_queries_to_shorts(operands)
+                    }
+                    _ => {}
                 }
             }
         }

@@ -9,7 +9,7 @@ use super::rounding::{KEY_BIAS, RoundColumns, RoundedColumns};
 use crate::attention::block::{BLOCK_ROWS, Block, PerRow};
 use crate::attention::cache::PAGE_TOKENS;
 use crate::attention::softmax::sums_of_rows;
-use crate::attention::task::Step;
+use crate::attention::step::Step;
 use crate::scratch::{Words, with_scratch};
 
 /// The standard deviation that rounding may add to a score, as the exponent of e. Most of a model's pages stay

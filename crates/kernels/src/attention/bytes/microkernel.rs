@@ -10,7 +10,7 @@ use super::shares::FRACTION;
 use super::{Shares, WORD_BYTES};
 use crate::attention::block::Scores;
 use crate::attention::cache::PAGE_TOKENS;
-use crate::attention::task::Step;
+use crate::attention::step::Step;
 use crate::small_product::COLUMN_MULTIPLE;
 
 const TILE_ROWS: usize = 6;

@@ -28,7 +28,7 @@ use shares::{Share, Shares};
 
 use super::block::Scores;
 use super::page::Page;
-use super::task::Step;
+use super::step::Step;
 
 /// The bytes that one lane multiplies and adds up, as a *word*.
 const WORD_BYTES: usize = 4;

@@ -5,18 +5,21 @@
 //! softmax, and then reads all their values.
 
 mod microkernel;
+mod shorts;
 mod strip;
 
 use std::ops::Range;
 
 use microkernel::{Gather, Score, Walk};
+pub(super) use shorts::Shorts;
 use strip::Strip;
 
 use super::block::Scores;
+use super::fetching::FetchDescriptions;
 use super::page::{PageIndex, PageSide, SideIndex};
 use super::slab::Side;
 use super::source::Source;
-use super::task::Step;
+use super::step::Step;
 use super::widening::PageBuffers;
 use crate::ranges::parts;
 use crate::scratch::with_scratch;
@@ -32,6 +35,10 @@ impl Step<'_> {
         buffers: &mut PageBuffers,
         scores: &mut Scores,
     ) {
+        if let (Source::Cache(cache), Some(next)) = (self.operands.source, next) {
+            let heads = self.block.heads.len();
+            self.operands.attention.target.run(FetchDescriptions { cache, next, heads });
+        }
         let own = PageIndex { head: self.block.heads.start, first: self.first };
         let [keys, values] = [own.side(Side::Keys), own.side(Side::Values)];
         self.read(keys, Some(values), buffers, scores);
@@ -67,11 +74,14 @@ impl Step<'_> {
             }
             return;
         }
+        let in_shorts = operands.streams_in_shorts();
         for head in heads.clone() {
             let later = index_of(head + heads.len().min(HEADS_AHEAD));
             let page_side = PageSide::new(source, SideIndex { head, ..start }, later);
             let rows = self.block.rows_of(head..head + 1);
             match (source, side) {
+                (_, Side::Keys) if in_shorts => self.score_in_shorts(page_side, rows, scores),
+                (_, Side::Values) if in_shorts => self.gather_in_shorts(page_side, rows, scores),
                 (Source::Cache(_), Side::Keys) => self.score_in_f32(page_side, rows, scores),
                 (Source::Cache(_), Side::Values) => self.gather_in_f32(page_side, rows, scores),
                 (Source::Borrowed { .. }, _) => {

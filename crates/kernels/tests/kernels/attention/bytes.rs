@@ -1,7 +1,7 @@
 //! Attention in bytes errs as little as it says, on operands that defeat simpler schemes too.
 
 use packmat_kernels::Precision;
-use packmat_kernels::attention::KeysAndValues;
+use packmat_kernels::attention::{CacheType, KeysAndValues};
 
 use super::{Case, KINDS, Operands, SMALL};
 use crate::{relative_rms, targets};
@@ -64,6 +64,27 @@ fn every_shape_and_source_errs_as_usual() {
     operands.values[0] = f32::NAN;
     for kind in KINDS {
         assert!(case.check_rounded(&operands, &case.cache(kind, &operands)) > 1e-3);
+    }
+}
+
+#[test]
+fn few_queries_on_a_cache_of_bytes_err_far_less() {
+    const MOST_ERROR: f64 = 1e-3;
+    for [queries, heads, shared_heads, head_len] in
+        [[1, 7, 1, 64], [1, 30, 6, 33], [2, 4, 4, 96], [1, 8, 2, 1024]]
+    {
+        let scale = (head_len as f32).sqrt().recip();
+        let case =
+            Case { queries, heads, shared_heads, head_len, scale, window: Some(110), ..ROUNDED };
+        let operands = case.operands();
+        let cache = case.cache(CacheType::I8, &operands);
+        let exact = Case { precision: Precision::Exact, ..case.clone() };
+        for target in targets() {
+            let expected = exact.results(target, &operands.queries, &cache);
+            let expected = Vec::from_iter(expected.into_iter().map(f64::from));
+            let error = relative_rms(&case.results(target, &operands.queries, &cache), &expected);
+            assert!((1e-6..MOST_ERROR).contains(&error), "{case:?} on {target}: {error}");
+        }
     }
 }
 
