@@ -75,7 +75,7 @@ impl Cpu {
     }
 }
 
-fn python() -> Result<Environment> {
+pub(crate) fn python() -> Result<Environment> {
     Environment::at(&target_dir().join("peers/python"))
 }
 

@@ -200,6 +200,23 @@ fn a_text_is_the_same_however_its_lines_end() {
     assert_eq!(eval("aa\r"), eval("aa\n"));
 }
 
+#[test]
+fn a_text_is_read_in_windows_that_fit_the_model() {
+    let folder = tempfile::tempdir().unwrap();
+    let folder = folder.path();
+    let (mut checkpoint, _) = tiny(1, &json!({ "max_position_embeddings": 100 }));
+    let tokenizer =
+        json!({ "model": { "type": "BPE", "vocab": { "a": 2, "b": 3 }, "merges": [] } });
+    checkpoint.insert_file("tokenizer.json", Bytes::new(tokenizer.to_string()));
+    write(folder, &checkpoint, &exact());
+    std::fs::write(folder.join("text"), "abb".repeat(60)).unwrap();
+    let eval = |window| ["eval", "model.sbs", "--text", "text", "--window", window];
+    // The first token of each window is not predicted.
+    assert_eq!(report(folder, &eval("90"))["predictions"], 178);
+    assert_eq!(report(folder, &eval("10"))["predictions"], 162);
+    assert!(errors(&llm(folder, &eval("101"))).contains("longer than the model's context of 100"));
+}
+
 fn smollm2_and_reference() -> (PathBuf, PathBuf) {
     let [models, reference] = ["PACKMAT_MODELS", "PACKMAT_REFERENCE"]
         .map(|name| PathBuf::from(std::env::var_os(name).expect(name)));
@@ -223,6 +240,17 @@ fn int8_adds_little_to_the_divergence_of_smollm2() {
         report(folder, &arguments)["kl"].as_f64().unwrap()
     });
     assert!(int8 != exact && int8 <= exact + 0.003, "{int8} against {exact}");
+}
+
+#[test]
+#[ignore = "needs PACKMAT_MODELS and PACKMAT_REFERENCE"]
+fn attention_in_bytes_adds_little_to_the_divergence_of_smollm2() {
+    let (model, reference) = smollm2_and_reference();
+    let text = reference.join("lm/eval.txt");
+    let eval = ["eval", ".", "--baseline", ".", "--attention", "int8", "--tokens", "512", "--text"];
+    let kl =
+        report(&model, &[&eval[..], &[text.to_str().unwrap()]].concat())["kl"].as_f64().unwrap();
+    assert!((1e-5..6e-4).contains(&kl), "{kl}");
 }
 
 #[test]

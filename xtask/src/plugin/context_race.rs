@@ -10,7 +10,9 @@ use serde::Deserialize;
 use super::build::{Effort, LlamaCpp, Options};
 use super::race::{figures, keep_best};
 use crate::markdown;
-use crate::peers::{Cpu, Peers, measurements, thread_variables};
+use crate::peers::{Cpu, Peers, measurements, python, thread_variables};
+use crate::python::Environment;
+use crate::shell::Run;
 
 /// The first are llama.cpp's defaults. A cache in `q8_0` needs flash attention.
 const SETTINGS: [&str; 4] = ["", "--no-repack", "-fa off", "-fa on -ctk q8_0 -ctv q8_0"];
@@ -37,6 +39,7 @@ pub(crate) struct BenchContext {
 struct Heat<'a> {
     llama_cpp: &'a LlamaCpp,
     peers: &'a Peers,
+    python: &'a Environment,
     model: &'a Path,
     tokens: usize,
     threads: usize,
@@ -47,11 +50,14 @@ impl BenchContext {
         let llama_cpp =
             &LlamaCpp::for_chores(None, self.options, Effort::Optimised, &["llama-batched-bench"])?;
         let peers = &Peers::build(Cpu::Native)?;
+        let python = &python()?;
+        python.pip("install --only-binary :all: mistralrs").run()?;
         let contenders = [
             "llama.cpp",
             "ik_llama.cpp",
+            "mistral.rs",
             "`packmat-llm`",
-            "Against the faster peer",
+            "Against the fastest peer",
             "The plug-in",
             "Against llama.cpp",
         ];
@@ -61,6 +67,7 @@ impl BenchContext {
                 let heat = Heat {
                     llama_cpp,
                     peers,
+                    python,
                     model: &absolute(model)?,
                     tokens: self.tokens,
                     threads,
@@ -75,7 +82,7 @@ impl BenchContext {
 
 impl Heat<'_> {
     /// The plug-in has llama.cpp's default settings, and every other contender its best.
-    fn cells(&self) -> Result<[String; 6]> {
+    fn cells(&self) -> Result<[String; 7]> {
         let [mut alone, mut with_plugin, mut ik, mut ours] = [[0.0; 2]; 4];
         for (turn, settings) in SETTINGS.into_iter().enumerate() {
             match self.time(self.llama_cpp.alone("llama-batched-bench", settings)) {
@@ -98,8 +105,10 @@ impl Heat<'_> {
             let best = if line["library"] == "packmat" { &mut ours } else { &mut ik };
             keep_best(best, Speeds::deserialize(&line["speeds"])?);
         }
-        let mut faster_peer = alone;
-        keep_best(&mut faster_peer, ik);
+        let mistral_rs = self.time_mistral_rs().inspect_err(|error| eprintln!("{error:#}")).ok();
+        let mut fastest_peer = alone;
+        keep_best(&mut fastest_peer, ik);
+        keep_best(&mut fastest_peer, mistral_rs.unwrap_or_default());
         let speeds = |[prompt, generation]: Speeds| format!("{prompt:.0}, {generation:.1}");
         let ratios = |own: Speeds, other: Speeds| {
             format!("{:.2}, {:.2}", own[0] / other[0], own[1] / other[1])
@@ -107,11 +116,20 @@ impl Heat<'_> {
         Ok([
             speeds(alone),
             speeds(ik),
+            mistral_rs.map_or("fails".into(), speeds),
             speeds(ours),
-            ratios(ours, faster_peer),
+            ratios(ours, fastest_peer),
             speeds(with_plugin),
             ratios(with_plugin, alone),
         ])
+    }
+
+    fn time_mistral_rs(&self) -> Result<Speeds> {
+        let script = "benches/peers/runtimes/mistral_rs_context.py";
+        let mut race = self.python.python(&format!("{script} {} {GENERATED_TOKENS}", self.tokens));
+        race.arg(self.model).envs(thread_variables(self.threads)).env("HF_HUB_OFFLINE", "1");
+        let line = measurements(&mut race)?.pop().context("mistral.rs did not time the case")?;
+        Ok(Speeds::deserialize(&line["speeds"])?)
     }
 
     fn time(&self, mut program: Command) -> Result<Speeds> {
