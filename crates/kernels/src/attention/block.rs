@@ -48,7 +48,7 @@ pub(super) struct Row {
 
 #[derive(Default)]
 pub(super) struct Block {
-    /// Those of the keys and values. Each has as many of the rows.
+    /// The heads of keys and values that its rows use. Each serves equally many, which follow each other.
     pub(super) heads: Range<usize>,
     pub(super) rows: Vec<Row>,
     /// From the first token that any row sees to the last.

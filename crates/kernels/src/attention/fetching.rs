@@ -55,7 +55,7 @@ impl Kernel for FetchAhead<'_> {
     }
 }
 
-/// Asks for what tells where the numbers of the next steps lie. Waiting for that would take a sixth of one query's time.
+/// Asks for the headers of the coming slabs and of their outliers. Waiting for those would take a sixth of one query's time.
 pub(super) struct FetchDescriptions<'a> {
     pub(super) cache: &'a Cache,
     pub(super) next: PageIndex,

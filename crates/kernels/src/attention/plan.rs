@@ -37,7 +37,7 @@ const F32_COST: usize = 2;
 /// How the rows meet a page.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) enum Route {
-    /// In f32, with [several heads in a block](super::streamed).
+    /// With [several heads in a block](super::streamed), in f32 or in 16-bit integers.
     #[default]
     Streamed,
     /// In f32, as it lies in a cache.
@@ -126,10 +126,7 @@ impl Plan {
             let is_even =
                 segments.is_multiple_of(threads) || segments >= TASKS_PER_THREAD * threads;
             let runs = if is_even { threads } else { segments.min(threads.div_ceil(shape.heads)) };
-            let padded_rows = match self.route {
-                Route::Streamed => BLOCK_ROWS.div_ceil(BLOCK_ROWS / (queries * group)),
-                _ => (queries * group).next_multiple_of(BLOCK_ROWS),
-            };
+            let padded_rows = (queries * group).next_multiple_of(BLOCK_ROWS);
             let most_heads =
                 shape.heads.div_ceil(threads.div_ceil(runs)).min(most_rows / padded_rows);
             return Cuts {

@@ -13,6 +13,8 @@
 //! results = gathered / the sum of all shares
 //! ```
 //!
+//! A few queries are [streamed](super::streamed) instead: each of those three lines is then done for several heads.
+//!
 //! A token that a row does not see has a share of 0, which leaves its values out unless they are infinite or NaN. So if a result
 //! is not finite, the task is done again on the [wary route](Route::Wary).
 

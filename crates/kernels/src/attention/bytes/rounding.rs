@@ -57,7 +57,7 @@ impl<const N: usize> RoundedColumns<N> {
         cast_slice(self.words.get()).as_chunks().0
     }
 
-    /// The most that rounding adds to a product with one of `other`. Each one's errors are multiplied by the other's numbers.
+    /// The greatest variance that rounding adds to a product with one of `other`. Each one's errors are multiplied by the other's numbers.
     pub(super) fn variance_of_products<const M: usize>(&self, other: &RoundedColumns<M>) -> f32 {
         self.variance * other.squared_length + other.variance * self.squared_length
     }

@@ -12,7 +12,9 @@ use crate::attention::block::{BLOCK_ROWS, Block, Scores};
 use crate::attention::cache::PAGE_TOKENS;
 use crate::attention::job::Operands;
 use crate::attention::page::PageSide;
+use crate::attention::slab::Corrections;
 use crate::attention::step::Step;
+use crate::families::bytes::LARGEST_BYTE;
 use crate::scratch::Words;
 use crate::slices::largest_magnitude_or_nan;
 use crate::small_product::Grid;
@@ -20,6 +22,8 @@ use crate::upcoming::Upcoming;
 
 /// The products of so large a number with the bytes of the longest head add up to less than 2^31.
 const LARGEST: f32 = 16_383.0;
+/// The standard deviation that rounding a query may add to a score, as the exponent of e.
+const MOST_SCORE_ERROR: f32 = 0.01;
 /// A row below this is rounded as if it reached it, which keeps its step normal.
 const LEAST_MAGNITUDE: f32 = 1e-33;
 
@@ -49,13 +53,30 @@ impl Step<'_> {
             rows: rows.clone(),
             right: keys.lines.bytes,
             upcoming: keys.upcoming,
-            // After an odd number of lines, the scales meet a query's padding.
+            // With an odd head length, the extra line is the scales' bytes, which meet the query's padding of zeros.
             terms: self.operands.shape.key_len.next_multiple_of(2),
             columns: self.columns(),
             out: Grid { values: scores.0[rows.clone()].as_flattened_mut(), stride: PAGE_TOKENS },
             adds: false,
         });
-        self.correct_scores(&keys, rows, scores);
+        // Asking this first would wait for the scales, which come from memory last.
+        if self.are_shorts_fine_enough(&keys, rows.clone()) {
+            self.correct_scores(&keys, rows, scores);
+        } else {
+            self.score_in_f32(keys, rows, scores);
+        }
+    }
+
+    /// A query with a huge channel has a coarse step for the others.
+    #[inline(always)]
+    fn are_shorts_fine_enough(&self, keys: &PageSide<'_>, rows: Range<usize>) -> bool {
+        let Self { operands, block, first, .. } = self;
+        let Some(Corrections { scales, .. }) = keys.corrections else { return false };
+        let scales = &scales[..operands.tokens_of_page(*first).len()];
+        let largest_number = LARGEST_BYTE * operands.attention.target.run(LargestMagnitude(scales));
+        let longest_key = largest_number * (operands.shape.key_len as f32).sqrt();
+        let most_step = MOST_SCORE_ERROR * 12f32.sqrt() / (longest_key * operands.score_unit());
+        block.shorts.queries.steps[rows].iter().all(|&step| step <= most_step)
     }
 
     #[inline(always)]
@@ -68,6 +89,12 @@ impl Step<'_> {
         self.correct_shares(&values, rows.clone(), shares);
         let (target, len) = (self.operands.attention.target, self.operands.padded_value_len());
         let places = self.columns();
+        // The scales after the last token may be NaN.
+        if self.places.end < places.end {
+            shares.0[rows.clone()]
+                .iter_mut()
+                .for_each(|shares| shares[self.places.end..places.end].fill(0.0));
+        }
         let Block { shorts, gathered, .. } = self.block;
         let from = Grid {
             values: &shares.0[rows.clone()].as_flattened()[places.start..],
@@ -100,6 +127,18 @@ struct ShortRows {
     words: Words,
     row_words: usize,
     steps: [f32; BLOCK_ROWS],
+}
+
+struct LargestMagnitude<'a>(&'a [f32]);
+
+impl Kernel for LargestMagnitude<'_> {
+    type Output = f32;
+    const EXTRAS: Extras = Extras::NOTHING;
+
+    #[inline(always)]
+    fn run<S: Simd>(self, _: S) -> f32 {
+        largest_magnitude_or_nan(self.0)
+    }
 }
 
 struct RoundRows<'a> {

@@ -1,7 +1,7 @@
 //! Attention in bytes errs as little as it says, on operands that defeat simpler schemes too.
 
-use packmat_kernels::Precision;
 use packmat_kernels::attention::{CacheType, KeysAndValues};
+use packmat_kernels::{Precision, Rows};
 
 use super::{Case, KINDS, Operands, SMALL};
 use crate::{relative_rms, targets};
@@ -85,6 +85,30 @@ fn few_queries_on_a_cache_of_bytes_err_far_less() {
             let error = relative_rms(&case.results(target, &operands.queries, &cache), &expected);
             assert!((1e-6..MOST_ERROR).contains(&error), "{case:?} on {target}: {error}");
         }
+    }
+}
+
+#[test]
+fn a_huge_channel_of_one_query_drowns_no_other() {
+    let case = Case { queries: 1, ..ROUNDED };
+    let mut operands = case.operands();
+    operands.queries.iter_mut().step_by(64).for_each(|number| *number = 1e5);
+    operands.keys.iter_mut().step_by(64).for_each(|number| *number = 0.0);
+    case.check_rounded(&operands, &case.cache(CacheType::I8, &operands));
+}
+
+#[test]
+fn a_forgotten_token_changes_no_result() {
+    let case = Case { queries: 1, ..ROUNDED };
+    let operands = case.operands();
+    let clean = case.cache(CacheType::I8, &operands);
+    let mut truncated = clean.clone();
+    let token = Rows::new(&[f32::NAN; 64], 64).unwrap();
+    truncated.push(token, token).unwrap();
+    truncated.truncate(case.tokens);
+    for target in targets() {
+        let results = |cache| case.results(target, &operands.queries, cache);
+        assert_eq!(results(&truncated), results(&clean));
     }
 }
 
