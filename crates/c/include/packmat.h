@@ -273,7 +273,7 @@ enum packmat_status packmat_model_read(const struct packmat_model *model,
 
 // Packs all that packmat_model_open() takes into a GGUF file if the name `output` ends in ".gguf", and
 // otherwise into an .sbs file. It works on packmat's pool of threads. The file appears whole or not at all,
-// and never replaces an input.
+// and replaces no input other than the source's own file.
 //
 // `codec` is that of the weight matrices, such as "tcq4" or "q4_k", or null for 8 bits. `calibration` is a
 // file of statistics or an importance matrix, or null. Below 8 bits, it makes the error far smaller.

@@ -3,9 +3,10 @@
 use anyhow::Context;
 use clap::{CommandFactory, Parser, Subcommand};
 use packmat_console::MOST_THREADS;
-use packmat_tensor::{Store, Target};
+use packmat_tensor::Target;
 
-use crate::{Host, Report, commands};
+use crate::commands;
+use crate::report::Report;
 
 /// Compresses neural-network weights, and computes on them as they are.
 #[derive(Parser)]
@@ -14,7 +15,7 @@ use crate::{Host, Report, commands};
     version,
     after_help = "PACKMAT_TARGET forces an instruction set: see `packmat targets`."
 )]
-pub struct Arguments {
+pub(crate) struct Arguments {
     #[command(subcommand)]
     command: Command,
     /// Print the result as JSON
@@ -47,42 +48,21 @@ enum Command {
     },
 }
 
-/// Tensors that a program has in memory.
-#[derive(Clone)]
-pub enum GivenTensors {
-    /// A model as it was opened, which may be packed onto its own file.
-    Model(Store),
-    /// A choice of tensors. The store's sources are the files that hold more than those.
-    Choice(Store),
-}
-
 impl Arguments {
-    /// Has `pack` take `tensors`. Its source is then only their name in messages.
-    pub fn give_tensors(&mut self, tensors: GivenTensors) {
-        if let Command::Pack(pack) = &mut self.command {
-            pack.given = Some(tensors);
-        }
-    }
-
-    /// Runs the command in a pool of its own. What it writes is not in place until the report is
-    /// [committed](Report::commit).
-    ///
-    /// # Errors
-    ///
-    /// It fails if the command does. For wrong usage, the error is clap's.
-    pub fn run(self, host: &dyn Host) -> anyhow::Result<Report> {
+    /// Runs the command in a pool of its own.
+    pub(crate) fn run(self) -> anyhow::Result<Report> {
         Target::from_env().context("PACKMAT_TARGET")?;
         let threads = self.threads.map_or(0, usize::from);
         let pool = rayon::ThreadPoolBuilder::new().num_threads(threads).build()?;
         pool.install(|| match self.command {
-            Command::Pack(command) => command.run(host),
-            Command::Unpack(command) => command.run(host),
-            Command::Inspect(command) => command.run(host),
-            Command::Verify(command) => command.run(host),
-            Command::Diff(command) => command.run(host),
-            Command::Average(command) => command.run(host),
-            Command::Apply(command) => command.run(host),
-            Command::Bench(command) => command.run(host),
+            Command::Pack(command) => command.run(),
+            Command::Unpack(command) => command.run(),
+            Command::Inspect(command) => command.run(),
+            Command::Verify(command) => command.run(),
+            Command::Diff(command) => command.run(),
+            Command::Average(command) => command.run(),
+            Command::Apply(command) => command.run(),
+            Command::Bench(command) => command.run(),
             Command::Relayout(command) => command.run(),
             Command::Targets(command) => command.run(),
             Command::Completions { shell } => completions(shell),
@@ -95,9 +75,4 @@ fn completions(shell: clap_complete::Shell) -> anyhow::Result<Report> {
     clap_complete::generate(shell, &mut Arguments::command(), "packmat", &mut script);
     let text = String::from_utf8(script)?;
     Report::new(text.clone(), &serde_json::json!({ "script": text }))
-}
-
-/// An error in the arguments that only the command itself can see. It is clap's, like the others.
-pub(crate) fn wrong_usage(message: impl std::fmt::Display) -> anyhow::Error {
-    Arguments::command().error(clap::error::ErrorKind::ValueValidation, message).into()
 }

@@ -1,27 +1,13 @@
-//! The `packmat` command as a library, which its program and the Python package both run.
+//! The `packmat` command, which its own program and the Python package both start.
 //!
-//! It has no public API. From Rust, use `packmat-tensor`, `packmat-formats` and `packmat-kernels`.
+//! It has no public API. From Rust, use `packmat-files`.
 
 mod arguments;
 mod commands;
-mod host;
-mod names;
-mod origin;
-mod output;
 mod precision;
+mod reading;
 mod report;
-mod source;
 mod terminal;
-mod weights;
 
 #[doc(hidden)]
-pub use {
-    arguments::{Arguments, GivenTensors},
-    host::Host,
-    names::get as find_tensor,
-    origin::in_hugging_face_form,
-    report::Report,
-    source::open,
-    terminal::run_in_terminal,
-    weights::Weights,
-};
+pub use terminal::run_in_terminal;

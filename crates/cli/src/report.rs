@@ -1,19 +1,18 @@
 //! Results, as text and as JSON.
 
+use packmat_console::output::StagedFile;
 use packmat_console::text::{self, visible};
-use packmat_tensor::{Distortion, Error};
+use packmat_tensor::Distortion;
 use serde::{Serialize, Serializer};
-use serde_json::{Value, json};
-
-use crate::Host;
-use crate::output::Output;
+use serde_json::Value;
 
 /// What a command has done.
-pub struct Report {
+pub(crate) struct Report {
     pub(crate) text: String,
     /// What `--json` prints.
-    pub json: String,
-    pub(crate) output: Option<Output>,
+    pub(crate) json: String,
+    /// It is put in place after the command has closed its inputs, since Windows cannot replace a file that is mapped.
+    pub(crate) output: Option<StagedFile>,
 }
 
 impl Report {
@@ -44,20 +43,8 @@ impl Report {
         Self::new(text, &Whole { json, tensors })
     }
 
-    pub(crate) fn with_output(self, output: Output) -> Self {
+    pub(crate) fn with_output(self, output: StagedFile) -> Self {
         Self { output: Some(output), ..self }
-    }
-
-    /// Puts what the command has written in place. Dropping the report removes it instead.
-    ///
-    /// # Errors
-    ///
-    /// It fails if a signal has come, or if a file cannot be renamed.
-    pub fn commit(&mut self, host: &dyn Host) -> Result<(), Error> {
-        if let Some(output) = self.output.take() {
-            host.note_all(&output.commit()?);
-        }
-        Ok(())
     }
 }
 
@@ -100,15 +87,4 @@ pub(crate) fn size(bytes: u64) -> String {
 
 pub(crate) fn decibels(distortion: Distortion) -> String {
     if distortion.is_exact() { "exact".into() } else { format!("{:.2} dB", distortion.snr_db()) }
-}
-
-/// JSON has no infinity, so `snr_db` is null where nothing was lost.
-pub(crate) fn distortion_json(distortion: Distortion) -> Value {
-    json!({
-        "snr_db": distortion.snr_db(),
-        "max_error": distortion.max_error(),
-        "values": distortion.count(),
-        "exact": distortion.exact(),
-        "sign_flips": distortion.sign_flips(),
-    })
 }

@@ -13,7 +13,7 @@ use crate::buffers::Lent;
 use crate::errors::to_python;
 use crate::store::Contents;
 use crate::threads::in_pool;
-use crate::watching::watch;
+use crate::watching::{note_all, watch};
 
 const NUMPY_TYPES: [(&str, DType); 13] = [
     ("bool", DType::Bool),
@@ -94,15 +94,11 @@ pub(crate) fn write_safetensors(
     let mut store = to_store(arrays).map_err(to_python)?;
     *store.metadata_mut() = metadata;
     // In two steps, so that an exception during the first leaves an old file as it was.
-    let (file, ()) = watch(watcher, |host| {
-        let progress = &*host.watch(store.value_count());
+    let (file, ()) = watch(watcher, store.value_count(), |progress| {
         let write = || StagedFile::write(&path, |file| safetensors::write(&store, file, progress));
         Ok(in_pool(None, write)??)
     })?;
-    watch(watcher, |host| {
-        host.note_all(&file.commit()?);
-        Ok(())
-    })
+    note_all(watcher, &watcher.py().detach(|| file.commit()).map_err(to_python)?)
 }
 
 #[pyfunction]

@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use packmat_files::Interface;
 use packmat_kernels::{Activation, Precision};
 use packmat_tensor::{self as tensor, DType, Shape};
 use pyo3::prelude::*;
@@ -132,12 +133,12 @@ impl Entry {
     }
 
     fn weights(&self, py: Python<'_>) -> PyResult<Weights> {
-        self.with_real(py, packmat_cli::Weights::new).map(Weights)
+        self.with_real(py, packmat_files::Weights::new).map(Weights)
     }
 }
 
 #[pyclass(frozen, module = "packmat._native")]
-pub(crate) struct Weights(packmat_cli::Weights);
+pub(crate) struct Weights(packmat_files::Weights);
 
 #[pymethods]
 impl Weights {
@@ -154,7 +155,8 @@ impl Weights {
     ) -> PyResult<Linear> {
         let precision: Precision = precision.parse().map_err(to_python)?;
         let x = Shape::new([width]).map_err(to_python)?;
-        let layer = self.0.layer("each input", &x, untransposed).map_err(to_python)?;
+        let layer =
+            self.0.layer("each input", &x, untransposed, Interface::Python).map_err(to_python)?;
         Ok(Linear(layer.activation(relu.then_some(Activation::Relu)).precision(precision)))
     }
 }

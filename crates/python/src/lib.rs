@@ -4,11 +4,12 @@
 
 mod arrays;
 mod buffers;
-mod commands;
 mod entry;
 mod errors;
+mod jobs;
 mod linear;
 mod openmp;
+mod options;
 mod store;
 mod threads;
 mod watching;
@@ -18,13 +19,18 @@ mod _native {
     #[pymodule_export]
     use crate::{
         arrays::{check_writable, write_safetensors},
-        commands::{run, run_in_terminal},
         entry::{Entry, Weights},
         errors::Error,
+        jobs::{diff, pack, unpack, verify},
         linear::Linear,
         openmp::find_openmp,
         store::Store,
     };
+
+    #[pyo3::pyfunction]
+    fn run_in_terminal(py: pyo3::Python<'_>, arguments: Vec<std::ffi::OsString>) -> u8 {
+        py.detach(|| packmat_cli::run_in_terminal(arguments))
+    }
 
     #[pymodule_export]
     const MOST_THREADS: u16 = packmat_console::MOST_THREADS;

@@ -1,13 +1,13 @@
 //! An open model.
 
 use std::collections::BTreeMap;
-use std::ffi::OsString;
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::Context;
 use packmat_console::text::visible;
+use packmat_files::Interface;
 use packmat_formats::{checkpoint, tying};
 use packmat_tensor::{self as tensor, Target};
 use pyo3::exceptions::PyKeyError;
@@ -17,8 +17,9 @@ use pyo3::types::PyBytes;
 use crate::arrays::numpy_name;
 use crate::entry::Entry;
 use crate::errors::to_python;
+use crate::options::Reading;
 use crate::threads::in_pool;
-use crate::watching::watch;
+use crate::watching::{note_all, watch};
 
 #[pyclass(frozen, module = "packmat._native")]
 pub(crate) struct Store(Arc<Contents>);
@@ -57,17 +58,19 @@ impl Store {
 #[pymethods]
 impl Store {
     #[new]
-    fn open(path: PathBuf, flags: Vec<OsString>, watcher: &Bound<'_, PyAny>) -> PyResult<Self> {
-        watch(watcher, |host| {
-            Target::from_env().context("PACKMAT_TARGET")?;
-            in_pool(None, || {
-                let stored = packmat_cli::open(&path, &flags, host)?;
-                let with_fp8_decoded = checkpoint::with_fp8_decoded(&stored)
-                    .map(|decoded| host.pass_on(decoded))
-                    .map_err(|error| error.to_string());
-                Ok(Self(Arc::new(Contents { stored, with_fp8_decoded, threads: None })))
-            })?
-        })
+    fn open(path: PathBuf, reading: Reading, watcher: &Bound<'_, PyAny>) -> PyResult<Self> {
+        Target::from_env().context("PACKMAT_TARGET").map_err(to_python)?;
+        let options = reading.into_options()?;
+        let open = || {
+            let stored = packmat_files::open(&path, &options, Interface::Python)?;
+            let with_fp8_decoded =
+                checkpoint::with_fp8_decoded(&stored).map_err(|error| error.to_string());
+            Ok(Contents { stored, with_fp8_decoded, threads: None })
+        };
+        let contents = watch(watcher, 0, |_| in_pool(None, open)?)?;
+        note_all(watcher, contents.stored.notes())?;
+        note_all(watcher, contents.with_fp8_decoded.as_ref().map_or(&[], tensor::Store::notes))?;
+        Ok(Self(Arc::new(contents)))
     }
 
     fn as_transformers_has_it(
@@ -76,19 +79,20 @@ impl Store {
         watcher: &Bound<'_, PyAny>,
     ) -> PyResult<Self> {
         let threads = Some(threads);
-        watch(watcher, |host| {
-            let source = self.0.with_fp8_decoded()?;
-            let is_decoded = |old: &tensor::Entry| {
-                source.get(old.name()).is_ok_and(|new| new.dtype() != old.dtype())
-            };
-            if self.stored().entries().iter().any(is_decoded) {
-                host.note("FP8 weights are decoded into memory; `pack` with a codec avoids that");
-            }
-            let mut stored = in_pool(threads, || packmat_cli::in_hugging_face_form(source, host))??;
-            stored.add_sources(self.stored().sources().to_vec());
-            let with_fp8_decoded = Ok(stored.clone());
-            Ok(Self(Arc::new(Contents { stored, with_fp8_decoded, threads })))
-        })
+        let source = self.0.with_fp8_decoded().map_err(to_python)?;
+        let is_decoded = |old: &tensor::Entry| {
+            source.get(old.name()).is_ok_and(|new| new.dtype() != old.dtype())
+        };
+        if self.stored().entries().iter().any(is_decoded) {
+            let note = "FP8 weights are decoded into memory; `pack` with a codec avoids that";
+            note_all(watcher, &[note.into()])?;
+        }
+        let convert = || packmat_files::in_hugging_face_form(source);
+        let mut stored = watch(watcher, 0, |_| Ok(in_pool(threads, convert)??))?;
+        note_all(watcher, stored.notes())?;
+        stored.add_sources(self.stored().sources().to_vec());
+        let with_fp8_decoded = Ok(stored.clone());
+        Ok(Self(Arc::new(Contents { stored, with_fp8_decoded, threads })))
     }
 
     #[staticmethod]
@@ -119,7 +123,7 @@ impl Store {
     }
 
     fn entry(&self, name: &str) -> PyResult<Entry> {
-        match packmat_cli::find_tensor(&self.0.stored, name) {
+        match packmat_files::find_tensor(&self.0.stored, name, Interface::Python) {
             Ok(stored) => Ok(Entry { stored: stored.clone(), model: Arc::clone(&self.0) }),
             Err(error) => Err(PyKeyError::new_err(visible(&error.to_string()))),
         }

@@ -2,15 +2,14 @@
 //!
 //! Python handles signals only on its main thread, and only when that asks. So the work goes to
 //! another thread, and the calling one sleeps without the GIL. Now and then it wakes, looks for
-//! signals, and passes on what the work has to say.
+//! signals, and shows how far the work has come.
 
 use std::ops::ControlFlow;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
-use std::sync::{Mutex, mpsc};
+use std::sync::mpsc;
 use std::time::Duration;
 use std::{panic, thread};
 
-use packmat_cli::Host;
 use packmat_console::text::visible;
 use packmat_tensor::Progress;
 use pyo3::prelude::*;
@@ -19,13 +18,14 @@ use crate::errors::to_python;
 
 const BETWEEN_LOOKS: Duration = Duration::from_millis(50);
 
-/// Runs `work`, and calls the methods `note` and `show_progress` of `watcher` meanwhile. Any
-/// exception, of those or of a signal, stops the work and is raised once that has cleaned up.
+/// Runs `work` on `total` values, and calls the method `show_progress` of `watcher` meanwhile. Any
+/// exception, of that or of a signal, stops the work and is raised once that has cleaned up.
 pub(crate) fn watch<T: Send>(
     watcher: &Bound<'_, PyAny>,
-    work: impl FnOnce(&dyn Host) -> anyhow::Result<T> + Send,
+    total: u64,
+    work: impl FnOnce(&dyn Progress) -> anyhow::Result<T> + Send,
 ) -> PyResult<T> {
-    let relay = &Relay::default();
+    let relay = &Relay { total, ..Relay::default() };
     // Nothing is sent: the channel closes when the work ends, however it does.
     let (is_working, ending) = mpsc::channel::<()>();
     thread::scope(|scope| {
@@ -33,7 +33,7 @@ pub(crate) fn watch<T: Send>(
             let _is_working = is_working;
             work(relay)
         })?;
-        let relayed = relay.pass_on_until(ending, watcher);
+        let relayed = relay.show_until(ending, watcher);
         relay.must_stop.store(true, Relaxed);
         let outcome = watcher.py().detach(|| worker.join());
         relayed?;
@@ -41,16 +41,20 @@ pub(crate) fn watch<T: Send>(
     })
 }
 
+/// It fails if the user has made such warnings errors.
+pub(crate) fn note_all(watcher: &Bound<'_, PyAny>, notes: &[String]) -> PyResult<()> {
+    notes.iter().try_for_each(|note| watcher.call_method1("note", (visible(note),)).map(drop))
+}
+
 #[derive(Default)]
 struct Relay {
-    notes: Mutex<Vec<String>>,
     done: AtomicU64,
-    total: AtomicU64,
+    total: u64,
     must_stop: AtomicBool,
 }
 
 impl Relay {
-    fn pass_on_until(
+    fn show_until(
         &self,
         mut ending: mpsc::Receiver<()>,
         watcher: &Bound<'_, PyAny>,
@@ -59,31 +63,16 @@ impl Relay {
             let ending = &mut ending;
             let waited = watcher.py().detach(move || ending.recv_timeout(BETWEEN_LOOKS));
             watcher.py().check_signals()?;
-            let notes = std::mem::take(&mut *self.notes.lock().expect("no holder panics"));
-            for note in notes {
-                watcher.call_method1("note", (note,))?;
-            }
             if waited != Err(mpsc::RecvTimeoutError::Timeout) {
                 return Ok(());
             }
-            let progress = (self.done.load(Relaxed), self.total.load(Relaxed));
+            let progress = (self.done.load(Relaxed), self.total);
             watcher.call_method1("show_progress", progress)?;
         }
     }
 }
 
-impl Host for Relay {
-    fn note(&self, text: &str) {
-        self.notes.lock().expect("no holder panics").push(visible(text));
-    }
-
-    fn watch(&self, values: u64) -> Box<dyn Progress + '_> {
-        self.total.fetch_add(values, Relaxed);
-        Box::new(self)
-    }
-}
-
-impl Progress for &Relay {
+impl Progress for Relay {
     fn advance(&self, values: u64) -> ControlFlow<()> {
         self.done.fetch_add(values, Relaxed);
         if self.must_stop.load(Relaxed) {

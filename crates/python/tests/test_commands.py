@@ -98,17 +98,18 @@ def test_any_file_name_works(name, arrays):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"codec": "i7"}, "invalid value 'i7'"),
-        ({"codec": "i8", "bits": 3}, "cannot be used with"),
+        ({"codec": "i7"}, "`codec`: .*i7"),
+        ({"codec": "i8", "bits": 3}, "`codec` cannot be used with `bits`"),
         ({"tensor": {"layer.wieght": "f16"}}, 'did you mean "layer.weight"'),
         ({"output": "x.gguf", "gemma": True}, "not a GGUF file"),
-        ({"output": None}, "--output"),
+        ({"output": None}, "`output` is needed"),
+        ({"threads": 0}, "threads must be"),
     ],
 )
 def test_wrong_options_raise(options, message, arrays):
     with pytest.raises(packmat.Error, match=message) as raised:
         packmat.pack(arrays, **{"output": "x.sbs", **options})
-    assert "Usage" not in str(raised.value)
+    assert "--" not in str(raised.value)
     assert os.listdir() == []
 
 
@@ -128,6 +129,11 @@ def test_notes_are_warnings_at_the_callers_line(arrays):
         report = packmat.pack(arrays, "x.sbs", codec="tcq2")
     assert [str(warning.message) for warning in caught] == report["notes"]
     assert caught[0].filename == __file__
+
+
+def test_advice_names_keywords_and_not_flags(random):
+    with pytest.warns(packmat.Note, match=r'pack with `tensor=\{"wide": "i8"\}`'):
+        packmat.pack({"wide": random.standard_normal((64, 64))}, "x.sbs")
 
 
 def test_a_note_that_is_an_error_leaves_the_old_file(packed, arrays):

@@ -12,6 +12,7 @@ struct Located {
     file: Option<PathBuf>,
     tensor: Option<String>,
     missing_option: Option<&'static str>,
+    advice: Option<String>,
     kind: ErrorKind,
 }
 
@@ -37,6 +38,9 @@ pub enum ErrorKind {
     /// The data or the request contradicts itself.
     #[error("{0}")]
     Invalid(String),
+    /// The options of a request do not go together, whatever its inputs are.
+    #[error("{0}")]
+    WrongOptions(String),
     /// The input is sound, but packmat cannot do this with it.
     #[error("{0}")]
     Unsupported(String),
@@ -123,6 +127,12 @@ impl Error {
         ErrorKind::Invalid(message.to_string()).into()
     }
 
+    /// An error of the kind [`ErrorKind::WrongOptions`].
+    #[doc(hidden)]
+    pub fn wrong_options(message: impl fmt::Display) -> Self {
+        ErrorKind::WrongOptions(message.to_string()).into()
+    }
+
     /// An error of the kind [`ErrorKind::Unsupported`].
     #[doc(hidden)]
     pub fn unsupported(message: impl fmt::Display) -> Self {
@@ -166,6 +176,14 @@ impl Error {
         self.0.tensor.as_deref()
     }
 
+    /// Ends the message with what the user can do about it.
+    #[must_use]
+    #[doc(hidden)]
+    pub fn with_advice(mut self, advice: impl fmt::Display) -> Self {
+        self.0.advice = Some(advice.to_string());
+        self
+    }
+
     /// Names the file, unless one is named already.
     #[must_use]
     #[doc(hidden)]
@@ -206,6 +224,7 @@ impl<K: Into<ErrorKind>> From<K> for Error {
             file: None,
             tensor: None,
             missing_option: None,
+            advice: None,
             kind: kind.into(),
         }))
     }
@@ -219,7 +238,8 @@ impl fmt::Display for Error {
         if let Some(tensor) = self.tensor() {
             write!(f, "tensor {tensor:?}: ")?;
         }
-        self.kind().fmt(f)
+        self.kind().fmt(f)?;
+        self.0.advice.iter().try_for_each(|advice| write!(f, "; {advice}"))
     }
 }
 

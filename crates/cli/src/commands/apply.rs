@@ -2,16 +2,16 @@ use std::path::PathBuf;
 
 use packmat_console::output::{StagedFile, spare_inputs, without_side_arrays};
 use packmat_console::text::visible;
+use packmat_files::{Interface, Weights, find_tensor, read_file};
 use packmat_formats::{checkpoint, npy};
 use packmat_kernels::{Activation, Target};
 use packmat_tensor::{Buffer, DType, Entry, Shape, Tensor};
 use serde_json::json;
 
-use crate::output::Output;
 use crate::precision::PrecisionFlag;
+use crate::reading::ReadingFlags;
 use crate::report::Report;
-use crate::source::{ReadingFlags, read_file};
-use crate::{Host, Weights, names};
+use crate::terminal::note_all;
 
 /// Multiply an input with one matrix of a file: Y = X·Wᵀ, plus the bias of a sparse layer
 #[derive(clap::Args)]
@@ -43,16 +43,22 @@ pub(crate) struct Apply {
 }
 
 impl Apply {
-    pub(crate) fn run(self, host: &dyn Host) -> anyhow::Result<Report> {
-        let mut store = self.reading.open_quietly(&self.file)?;
+    pub(crate) fn run(self) -> anyhow::Result<Report> {
+        let mut store = self.reading.open(&self.file)?;
         spare_inputs(&self.output, without_side_arrays(&store).chain([&self.input]))?;
-        if !names::get(&store, &self.tensor)?.is_real() {
-            store = host.pass_on(checkpoint::with_fp8_decoded(&store)?);
+        if !find_tensor(&store, &self.tensor, Interface::Command)?.is_real() {
+            store = checkpoint::with_fp8_decoded(&store)?;
+            note_all(store.notes());
         }
         let weights = Weights::new(store.get(&self.tensor)?)?;
         let x = npy::read("input", read_file(&self.input)?)
             .map_err(|error| error.in_file(&self.input))?;
-        let layer = weights.layer(&self.input.to_string_lossy(), x.shape(), self.untransposed)?;
+        let layer = weights.layer(
+            &self.input.to_string_lossy(),
+            x.shape(),
+            self.untransposed,
+            Interface::Command,
+        )?;
         let product = layer
             .product()
             .activation(self.relu.then_some(Activation::Relu))
@@ -72,6 +78,6 @@ impl Apply {
         let text = format!("{}: f32 {shape}\n", visible(&output));
         let json =
             json!({ "output": output, "shape": shape[..], "target": Target::default().name() });
-        Ok(Report::new(text, &json)?.with_output(Output::File(file)))
+        Ok(Report::new(text, &json)?.with_output(file))
     }
 }

@@ -1,14 +1,12 @@
 use std::path::PathBuf;
 
-use packmat_console::output::spare_inputs;
-use packmat_formats::{Conversion, gguf};
-use packmat_tensor::{Codec, Encoding, PackOptions, Store, average, counted};
+use packmat_files::Interface;
+use packmat_tensor::Encoding;
 
-use super::packing::{Consumer, Packing};
-use crate::Host;
-use crate::arguments::wrong_usage;
+use super::summary::describe;
+use crate::reading::ReadingFlags;
 use crate::report::Report;
-use crate::source::{ReadingFlags, is_array};
+use crate::terminal::follow;
 
 /// Write the weighted mean of several models
 #[derive(clap::Args)]
@@ -41,41 +39,12 @@ fn weight(text: &str) -> Result<f64, &'static str> {
 }
 
 impl Average {
-    pub(crate) fn run(self, host: &dyn Host) -> anyhow::Result<Report> {
-        let weights =
-            if self.weights.is_empty() { vec![1.0; self.models.len()] } else { self.weights };
-        if weights.len() != self.models.len() {
-            return Err(wrong_usage(format!(
-                "--weights has {} for {} models",
-                counted(weights.len(), "weight"),
-                self.models.len()
-            )));
-        }
-        let (models, mut notes) = self.reading.open_alike(&self.models)?;
-        spare_inputs(&self.output, models.iter().flat_map(Store::sources))?;
-        let mut mean = average(&models.iter().zip(weights).collect::<Vec<_>>())?;
-        // With very many tensors, the models' lists of them are worth freeing.
-        drop(models);
-        let mut options = PackOptions::default().codec(self.codec.unwrap_or(Codec::F32.into()));
-        if self.codec.is_some() && is_array(&self.models[0]) {
-            options = options.lone_array();
-        }
-        let consumer = Consumer::of(Some(&self.output));
-        if consumer == Consumer::LlamaCpp {
-            let more;
-            Conversion { store: mean, options, notes: more, .. } = gguf::convert(&mean, &options)?;
-            notes.extend(more);
-        } else {
-            gguf::spare_unquantized(&mean, &mut options)?;
-        }
-        Packing {
-            store: &mean,
-            options: &options,
-            output: Some(&self.output),
-            consumer,
-            is_calibrated: false,
-            notes,
-        }
-        .run(host)
+    pub(crate) fn run(self) -> anyhow::Result<Report> {
+        let mut average = packmat_files::Average::new(self.models, self.output);
+        average.weights = self.weights;
+        average.codec = self.codec;
+        average.reading = self.reading.options();
+        average.interface = Interface::Command;
+        describe(&follow(average.prepare()?)?)
     }
 }

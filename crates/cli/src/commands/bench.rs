@@ -1,14 +1,14 @@
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
+use packmat_console::text::note;
 use packmat_kernels::{Product, Target, with_ready_threads};
 use packmat_tensor::{Buffer, Entry, counted};
 use serde_json::json;
 
-use crate::Host;
 use crate::precision::PrecisionFlag;
+use crate::reading::ReadingFlags;
 use crate::report::Report;
-use crate::source::ReadingFlags;
 
 const LEAST_TIME: Duration = Duration::from_secs(1);
 const LEAST_ROUNDS: usize = 3;
@@ -63,15 +63,15 @@ fn time_in_turn(products: &[Product<'_>], batch: usize) -> anyhow::Result<Durati
 }
 
 impl Bench {
-    pub(crate) fn run(self, host: &dyn Host) -> anyhow::Result<Report> {
-        let store = self.reading.open_quietly(&self.file)?;
+    pub(crate) fn run(self) -> anyhow::Result<Report> {
+        let store = self.reading.open(&self.file)?;
         let batch = usize::from(self.batch);
         let is_matrix = |entry: &&Entry| entry.shape().len() >= 2 && entry.shape().count() > 0;
         let (matrices, skipped): (Vec<&Entry>, Vec<&Entry>) =
             store.entries().iter().filter(is_matrix).partition(|entry| Product::of(entry).is_ok());
         anyhow::ensure!(!matrices.is_empty(), "{}: it holds no float matrix", self.file.display());
         if let Some(first) = skipped.first() {
-            host.note(&format!(
+            note(&format!(
                 "skipped {} that no kernel takes, such as {:?} in {}",
                 counted(skipped.len(), "matrix"),
                 first.name(),

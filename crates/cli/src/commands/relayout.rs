@@ -3,13 +3,12 @@ use std::path::PathBuf;
 use anyhow::Context;
 use packmat_console::output::{StagedFile, spare_inputs};
 use packmat_console::text::visible;
+use packmat_files::read_file;
 use packmat_formats::{edgetpu, npy};
 use packmat_tensor::Entry;
 use serde_json::json;
 
-use crate::output::Output;
 use crate::report::Report;
-use crate::source::read_file;
 
 /// Turn an Edge TPU output buffer into a dense, sign-corrected tensor
 #[derive(clap::Args)]
@@ -66,6 +65,6 @@ impl Relayout {
         let text = format!("{}: {dtype} {shape}\n", visible(&output));
         let json =
             json!({ "output": output, "name": layer.name(), "dtype": dtype, "shape": shape[..] });
-        Ok(Report::new(text, &json)?.with_output(Output::File(file)))
+        Ok(Report::new(text, &json)?.with_output(file))
     }
 }

@@ -1,11 +1,11 @@
 use std::path::PathBuf;
 
-use packmat_tensor::{NonFinite, counted};
-use serde_json::json;
+use packmat_files::{Interface, NonFiniteTensor};
+use packmat_tensor::counted;
 
-use crate::Host;
+use crate::reading::ReadingFlags;
 use crate::report::{Report, sections, table};
-use crate::source::ReadingFlags;
+use crate::terminal::follow;
 
 /// Read a whole file, check its structure, checksums and streams, and list NaN and infinity
 #[derive(clap::Args)]
@@ -18,42 +18,32 @@ pub(crate) struct Verify {
 }
 
 impl Verify {
-    pub(crate) fn run(self, host: &dyn Host) -> anyhow::Result<Report> {
-        let store = self.reading.open(&self.file, host)?;
-        let non_finite = store.verify(&*host.watch(store.value_count()))?;
-        packmat_formats::gemma::ModelConfig::of(&store)?;
-        if let Some(error) = store.entries().iter().find_map(|entry| entry.expect_readable().err())
-        {
-            host.note(&format!("values that cannot be read are not checked, as in {error}"));
-        }
+    pub(crate) fn run(self) -> anyhow::Result<Report> {
+        let mut verify = packmat_files::Verify::new(self.file);
+        verify.reading = self.reading.options();
+        verify.interface = Interface::Command;
+        let report = follow(verify.prepare()?)?;
 
-        let tensors = store.entries().len();
-        let caveat = if store.has_checksums() {
+        let non_finite = &report.non_finite;
+        let caveat = if report.checksums {
             "all checksums match"
         } else {
             "the file has no checksums, so changed values would go unseen"
         };
-        let mut last_line = format!("ok: {}; {caveat}", counted(tensors, "tensor"));
+        let mut last_line = format!("ok: {}; {caveat}", counted(report.tensor_count, "tensor"));
         if !non_finite.is_empty() {
             last_line += &format!(
                 "; but there is NaN or infinity in {}",
                 counted(non_finite.len(), "tensor")
             );
         }
-        let row = |found: &NonFinite| {
+        let row = |found: &NonFiniteTensor| {
             [found.name.clone(), found.nans.to_string(), found.infinities.to_string()]
         };
-        let listed = |found: &NonFinite| json!({ "name": found.name, "nans": found.nans, "infinities": found.infinities });
-        let json = json!({
-            "ok": true,
-            "tensor_count": tensors,
-            "checksums": store.has_checksums(),
-            "non_finite": non_finite.iter().map(listed).collect::<Vec<_>>(),
-        });
         let text = sections([
             table(["tensor", "NaN", "infinity"], non_finite.iter().map(row)),
             last_line + "\n",
         ]);
-        Report::new(text, &json)
+        Report::new(text, &report)
     }
 }

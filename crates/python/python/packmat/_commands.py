@@ -1,8 +1,8 @@
 """The commands. Each keyword is the flag of the same name, and each result is that of `--json`."""
 
-import json
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import PurePath
 from typing import Any, TypeAlias, Unpack
 
@@ -10,8 +10,8 @@ from numpy.typing import ArrayLike
 
 from . import _native
 from ._arrays import Given, lend
-from ._flags import Path, Reading, flags
 from ._model import Model
+from ._options import Path, Reading, check_threads, completed
 from ._watching import Watcher
 
 Report: TypeAlias = dict[str, Any]
@@ -40,30 +40,20 @@ def pack(
     for the weight matrices, and is `i8` by default. `tensor` maps globs of names to other codecs,
     and `prune` maps them to densities. `packmat help pack` describes all the options.
     """
-    options = flags(
-        reading,
-        output=output,
-        codec=codec,
-        bits=bits,
-        tensor=tensor,
-        prune=prune,
-        transpose=transpose,
-        calibration=calibration,
-        gemma=gemma,
-        tokenizer=tokenizer,
-        dry_run=dry_run,
-        threads=threads,
-    )
-    if isinstance(source, Model):
-        return _run("pack", ["the model"], options, progress, source._store)
-    if isinstance(source, Mapping):
-        return _run("pack", ["the arrays"], options, progress, lend(source))
-    if not isinstance(source, str | bytes | os.PathLike):
-        raise TypeError(
-            "`source` must be a path or a dict of arrays, such as a model's `state_dict()`, "
-            f"not {type(source).__name__}"
-        )
-    return _run("pack", [source], options, progress)
+    options = {
+        "output": _optional_path(output),
+        "codec": codec,
+        "bits": bits,
+        "tensor": list((tensor or {}).items()),
+        "prune": list((prune or {}).items()),
+        "transpose": _globs(transpose),
+        "calibration": _optional_path(calibration),
+        "gemma": bool(gemma),
+        "tokenizer": _optional_path(tokenizer),
+        "dry_run": bool(dry_run),
+    }
+    with _setting("pack", threads, progress) as setting:
+        return _native.pack(_weights(source), options, completed(reading), setting)
 
 
 def unpack(
@@ -86,16 +76,15 @@ def unpack(
     # `pathlib` drops the slash that would mark a folder.
     if isinstance(output, PurePath) and not output.suffix and not os.path.exists(output):
         output = os.path.join(output, "")
-    options = flags(
-        reading,
-        output=output,
-        dtype=dtype,
-        hf=hf,
-        shard_size=shard_size,
-        only=_some_globs(only),
-        threads=threads,
-    )
-    return _run("unpack", [file], options, progress)
+    options = {
+        "output": os.fsdecode(output),
+        "dtype": dtype,
+        "hf": bool(hf),
+        "shard_size": None if shard_size is None else str(shard_size),
+        "only": _selection(only),
+    }
+    with _setting("unpack", threads, progress) as setting:
+        return _native.unpack(os.fsdecode(file), options, completed(reading), setting)
 
 
 def diff(
@@ -108,7 +97,10 @@ def diff(
     **reading: Unpack[Reading],
 ) -> Report:
     """Measures the error of each tensor of `b` against `a`, and compares their side files."""
-    return _run("diff", [a, b], flags(reading, only=_some_globs(only), threads=threads), progress)
+    with _setting("diff", threads, progress) as setting:
+        return _native.diff(
+            os.fsdecode(a), os.fsdecode(b), _selection(only), completed(reading), setting
+        )
 
 
 def verify(
@@ -119,26 +111,41 @@ def verify(
     **reading: Unpack[Reading],
 ) -> Report:
     """Reads a whole file, and lists NaN and infinity. It raises `Error` if the file is damaged."""
-    return _run("verify", [file], flags(reading, threads=threads), progress)
+    with _setting("verify", threads, progress) as setting:
+        return _native.verify(os.fsdecode(file), completed(reading), setting)
 
 
-def _some_globs(only: str | Iterable[str] | None) -> list[str] | None:
-    """Without any flag, the command would take all tensors."""
-    if only is None:
-        return None
-    if globs := [only] if isinstance(only, str) else list(only):
-        return globs
-    raise _native.Error("`only` is empty, so it selects no tensor")
+def _weights(source: Path | Mapping[str, ArrayLike]) -> str | _native.Store | list[Given]:
+    if isinstance(source, Model):
+        return source._store
+    if isinstance(source, Mapping):
+        return lend(source)
+    if not isinstance(source, str | bytes | os.PathLike):
+        raise TypeError(
+            "`source` must be a path or a dict of arrays, such as a model's `state_dict()`, "
+            f"not {type(source).__name__}"
+        )
+    return os.fsdecode(source)
 
 
-def _run(
-    command: str,
-    paths: list[Path],
-    options: list[str],
-    progress: bool | None,
-    tensors: _native.Store | list[Given] | None = None,
-) -> Report:
-    arguments = ["packmat", command, *options, "--", *map(os.fsdecode, paths)]
-    with Watcher(command, progress) as watcher:
-        report: Report = json.loads(_native.run(arguments, tensors, watcher))
-    return report
+def _optional_path(path: Path | None) -> str | None:
+    return None if path is None else os.fsdecode(path)
+
+
+def _globs(globs: str | Iterable[str] | None) -> list[str]:
+    return [globs] if isinstance(globs, str) else list(globs or ())
+
+
+def _selection(only: str | Iterable[str] | None) -> list[str]:
+    """Without any glob, the library would take all tensors."""
+    globs = _globs(only)
+    if only is not None and not globs:
+        raise _native.Error("`only` is empty, so it selects no tensor")
+    return globs
+
+
+@contextmanager
+def _setting(label: str, threads: int | None, progress: bool | None) -> Iterator[dict[str, object]]:
+    check_threads(threads)
+    with Watcher(label, progress) as watcher:
+        yield {"threads": threads, "watcher": watcher}

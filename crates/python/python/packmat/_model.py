@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Unpack
 
 from . import _native
-from ._flags import Path, Reading, flags
+from ._options import Path, Reading, completed
 from ._tensor import Tensor
 from ._watching import Watcher
 
@@ -61,4 +61,4 @@ def open(path: Path, **reading: Unpack[Reading]) -> Model:
     # `numpy.save` empties its file before it asks a tensor for its values.
     reading.setdefault("no_map", os.fsdecode(path).endswith(".npy"))
     with Watcher("open") as watcher:
-        return Model(_native.Store(path, flags(reading), watcher))
+        return Model(_native.Store(path, completed(reading), watcher))

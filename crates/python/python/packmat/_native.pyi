@@ -1,11 +1,12 @@
 """The Rust half of the package. It is private, and trusts the Python half to pass fitting types."""
 
-from typing import Any, Self, final
+from collections.abc import Mapping
+from typing import Any, Self, TypeAlias, final
 
 from numpy.typing import NDArray
 
 from ._arrays import Given
-from ._flags import Path
+from ._options import Path
 from ._watching import Watcher
 
 __all__ = [
@@ -17,11 +18,17 @@ __all__ = [
     "Store",
     "Weights",
     "check_writable",
+    "diff",
     "find_openmp",
-    "run",
+    "pack",
     "run_in_terminal",
+    "unpack",
+    "verify",
     "write_safetensors",
 ]
+
+_Options: TypeAlias = Mapping[str, object]
+_Report: TypeAlias = dict[str, Any]
 
 VERSION: str
 MOST_THREADS: int
@@ -29,9 +36,12 @@ MOST_THREADS: int
 class Error(ValueError):
     """A file, an array or an option that packmat cannot work with."""
 
-def run(arguments: list[str], tensors: Store | list[Given] | None, watcher: Watcher) -> str:
-    """Runs a command line and gives its JSON. `pack` takes `tensors` in place of its source."""
-
+def pack(
+    source: str | Store | list[Given], options: _Options, reading: _Options, setting: _Options
+) -> _Report: ...
+def unpack(file: str, options: _Options, reading: _Options, setting: _Options) -> _Report: ...
+def diff(a: str, b: str, only: list[str], reading: _Options, setting: _Options) -> _Report: ...
+def verify(file: str, reading: _Options, setting: _Options) -> _Report: ...
 def run_in_terminal(arguments: list[str]) -> int:
     """Is the whole command, which takes the process's signals. It gives the exit status."""
 
@@ -46,7 +56,7 @@ def find_openmp(library: Path) -> bool:
 
 @final
 class Store:
-    def __new__(cls, path: Path, flags: list[str], watcher: Watcher) -> Self: ...
+    def __new__(cls, path: Path, reading: _Options, watcher: Watcher) -> Self: ...
     def as_transformers_has_it(self, threads: int, watcher: Watcher) -> Store:
         """With Hugging Face's names and layout and FP8 decoded, to be read on so many threads."""
 

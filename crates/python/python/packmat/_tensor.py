@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from . import _native
+from ._options import check_threads
 
 Precision: TypeAlias = Literal["exact", "fast", "int8"]
 """What a product may round its operands to: nothing, 16-bit integers or 8-bit integers."""
@@ -87,8 +88,7 @@ class Tensor:
         and `relu` then replaces negative results with 0. By default there is a thread for each
         core. It raises `Error` if the tensor holds no real numbers, or if `x` does not fit.
         """
-        if threads is not None and not 1 <= threads <= _native.MOST_THREADS:
-            raise _native.Error(f"threads must be 1 to {_native.MOST_THREADS}, not {threads}")
+        check_threads(threads)
         inputs = np.asarray(x).astype(np.float32, casting="same_kind", copy=False)
         inputs = np.require(np.atleast_1d(inputs), requirements=["C_CONTIGUOUS", "ALIGNED"])
         layer = self._weights.layer(inputs.shape[-1], untransposed, relu, precision)

@@ -4,17 +4,16 @@ mod tensors;
 
 use std::path::PathBuf;
 
+use packmat_files::{Error, Interface, read_file, select};
 use packmat_formats::side_files::GGUF_METADATA_FILE;
 use packmat_formats::{Format, edgetpu};
 use packmat_tensor::{Store, WeightFile, counted};
 use serde_json::{Value, json};
 
 use self::settings::Settings;
-use crate::Host;
-use crate::arguments::wrong_usage;
-use crate::names::Only;
+use crate::reading::{Only, ReadingFlags};
 use crate::report::{Report, sections, size, table};
-use crate::source::{ReadingFlags, read_file};
+use crate::terminal::note_all;
 
 /// List the tensors, metadata and config of a file, or the layers of an Edge TPU model
 #[derive(clap::Args)]
@@ -29,18 +28,20 @@ pub(crate) struct Inspect {
 }
 
 impl Inspect {
-    pub(crate) fn run(self, host: &dyn Host) -> anyhow::Result<Report> {
+    pub(crate) fn run(self) -> anyhow::Result<Report> {
         match Format::of(&self.file)? {
-            Format::Tflite if self.only.is_given() => {
-                Err(wrong_usage("--only is for tensors, not for Edge TPU layers"))
+            Format::Tflite if !self.only.globs.is_empty() => {
+                Err(Error::wrong_options("--only is for tensors, not for Edge TPU layers").into())
             }
             Format::Tflite => layers::describe(
                 &edgetpu::read(&read_file(&self.file)?)
                     .map_err(|error| error.in_file(&self.file))?,
             ),
             format => {
-                let [store] = self.only.select([self.reading.open(&self.file, host)?])?;
-                describe(format, &store, host)
+                let store = self.reading.open(&self.file)?;
+                note_all(store.notes());
+                let [store] = select([store], &self.only.globs, Interface::Command)?;
+                describe(format, &store)
             }
         }
     }
@@ -51,8 +52,8 @@ fn identifier(name: impl ToString) -> String {
     name.to_string().replace([' ', '-'], "_")
 }
 
-fn describe(format: Format, store: &Store, host: &dyn Host) -> anyhow::Result<Report> {
-    let settings = Settings::of(store, host)?;
+fn describe(format: Format, store: &Store) -> anyhow::Result<Report> {
+    let settings = Settings::of(store)?;
     // In a GGUF file, that side file is only packmat's way to carry the keys.
     let files =
         store.files().filter(|&(name, _)| format != Format::Gguf || name != GGUF_METADATA_FILE);

@@ -2,13 +2,13 @@
 
 use std::collections::HashSet;
 
+use packmat_console::text::note;
 use packmat_formats::gemma::ModelConfig;
 use packmat_formats::side_files::CONFIG_FILE;
 use packmat_formats::{gguf, json};
 use packmat_tensor::{Error, Store};
 use serde_json::{Value, json};
 
-use crate::Host;
 use crate::report::table;
 
 /// The configs are null where there is none.
@@ -19,10 +19,10 @@ pub(super) struct Settings {
 }
 
 impl Settings {
-    pub(super) fn of(store: &Store, host: &dyn Host) -> anyhow::Result<Self> {
-        let gemma_config = or_note(ModelConfig::of(store), host);
+    pub(super) fn of(store: &Store) -> anyhow::Result<Self> {
+        let gemma_config = or_note(ModelConfig::of(store));
         let config = match store.file(CONFIG_FILE)? {
-            Some(file) => or_note(json::parse(CONFIG_FILE, &file), host),
+            Some(file) => or_note(json::parse(CONFIG_FILE, &file)),
             None => Value::Null,
         };
         let metadata = gguf::Metadata::of(store)?.unwrap_or_default();
@@ -57,8 +57,8 @@ impl Settings {
 }
 
 /// Configs are only shown, so one that does not parse is no reason to fail.
-fn or_note<T: Default>(config: Result<T, Error>, host: &dyn Host) -> T {
-    config.inspect_err(|error| host.note(&error.to_string())).unwrap_or_default()
+fn or_note<T: Default>(config: Result<T, Error>) -> T {
+    config.inspect_err(|error| note(&error.to_string())).unwrap_or_default()
 }
 
 fn gguf_type(value: &gguf::Value) -> String {

@@ -9,7 +9,7 @@ import torch
 
 from .. import _native
 from .._arrays import lend
-from .._flags import Path
+from .._options import Path
 from .._watching import Watcher, note, progress_bar
 from ._inputs import has_matrices, matrices_and_inputs
 from ._names import parts_of

@@ -6,9 +6,9 @@ from typing import Any, TypeVar
 
 import torch
 
-from .._flags import Path
 from .._model import Model, open
 from .._native import Error
+from .._options import Path
 from .._tensor import Precision, Tensor
 from .._watching import Watcher, note, progress_bar
 from . import _layers

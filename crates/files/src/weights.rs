@@ -3,6 +3,8 @@
 use packmat_kernels::{Linear, View};
 use packmat_tensor::{DType, Entry, Error, Shape, TensorLayout};
 
+use crate::Interface;
+
 /// A tensor that has been checked, and is in a form that the kernels take.
 pub struct Weights(Entry);
 
@@ -40,9 +42,10 @@ impl Weights {
         input: &str,
         x: &Shape,
         untransposed: Option<bool>,
-    ) -> anyhow::Result<Linear> {
+        interface: Interface,
+    ) -> Result<Linear, packmat_kernels::Error> {
         if self.0.has_sides_in_doubt() && untransposed == Some(false) {
-            return self.unoriented().layer(input, x, untransposed);
+            return self.unoriented().layer(input, x, untransposed, interface);
         }
         let untransposed = untransposed == Some(true);
         let shape = self.0.shape();
@@ -53,14 +56,14 @@ impl Weights {
             [_, _, .., last] if last != width && width == filter_len => View::Convolution,
             _ => View::Plain,
         };
-        let layer = Linear::of_view(&self.0, view).map_err(|error| {
-            if self.0.has_sides_in_doubt() && !untransposed {
-                anyhow::anyhow!(
-                    "{error}; add --untransposed for [in, out], or --untransposed=false"
-                )
-            } else {
-                error.into()
+        let [turn, keep] = [true, false].map(|is_on| interface.switch("untransposed", is_on));
+        let layer = Linear::of_view(&self.0, view).map_err(|error| match error {
+            packmat_kernels::Error::Tensor(error)
+                if self.0.has_sides_in_doubt() && !untransposed =>
+            {
+                error.with_advice(format_args!("add {turn} for [in, out], or {keep}")).into()
             }
+            error => error,
         })?;
         let [rows, cols] = layer.product().shape();
         if width == cols && x.len() <= 2 {
@@ -70,14 +73,14 @@ impl Weights {
             2 if width == rows
                 && !(untransposed || self.0.is_transposed() || self.0.has_inputs_first()) =>
             {
-                "; if it is [in, out], add --untransposed".into()
+                format!("; if it is [in, out], add {turn}")
             }
             3.. if filter_len != cols => format!(", or as a convolution [batch, {filter_len}]"),
             _ => String::new(),
         };
-        anyhow::bail!(
+        Err(packmat_kernels::Error::Invalid(format!(
             "{input} has the shape {x}, but {:?} is {shape} and needs [batch, {cols}]{hint}",
             self.0.name()
-        )
+        )))
     }
 }

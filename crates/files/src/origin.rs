@@ -1,14 +1,20 @@
 //! Models that have another program's names and layout.
 
+use std::fmt;
+
 use packmat_formats::{gemma, gguf};
 use packmat_tensor::{Error, Store};
-
-use crate::Host;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Origin {
     GemmaCpp,
     LlamaCpp,
+}
+
+impl fmt::Display for Origin {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(if *self == Self::GemmaCpp { "gemma.cpp" } else { "llama.cpp" })
+    }
 }
 
 impl Origin {
@@ -26,15 +32,15 @@ impl Origin {
     }
 }
 
-/// A model of llama.cpp or gemma.cpp as Transformers has it, and any other as it is.
+/// A model of llama.cpp or gemma.cpp as Transformers has it, and any other as it is. Its notes are those of the conversion.
 ///
 /// # Errors
 ///
 /// It fails if such a model is damaged, or of an architecture that is not converted.
-pub fn in_hugging_face_form(store: &Store, host: &dyn Host) -> Result<Store, Error> {
+pub fn in_hugging_face_form(store: &Store) -> Result<Store, Error> {
     match Origin::of(store)? {
-        Some(Origin::LlamaCpp) => Ok(host.pass_on(gguf::to_hugging_face(store)?)),
-        Some(Origin::GemmaCpp) => gemma::to_hugging_face(store),
-        None => Ok(store.clone()),
+        Some(Origin::LlamaCpp) => gguf::to_hugging_face(store),
+        Some(Origin::GemmaCpp) => Ok(gemma::to_hugging_face(store)?.with_notes(Vec::new())),
+        None => Ok(store.clone().with_notes(Vec::new())),
     }
 }

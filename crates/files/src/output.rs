@@ -1,4 +1,4 @@
-//! What a command has written, and has yet to put in place.
+//! What a job has written, and has yet to put in place.
 
 use std::path::Path;
 
@@ -8,7 +8,7 @@ use packmat_formats::Format;
 use packmat_formats::safetensors::StagedFolder;
 use packmat_tensor::{Error, Store};
 
-/// It is committed after the command has returned and so closed its inputs: Windows cannot replace
+/// It is committed after the job has run and so closed its inputs: Windows cannot replace
 /// a file that is mapped.
 pub(crate) enum Output {
     File(StagedFile),

@@ -5,22 +5,25 @@ use std::collections::BTreeMap;
 use packmat_codecs::trellis::MOST_COLS;
 use packmat_tensor::{DType, Harm, Misfit, PackReport, Packed, Widened, counted};
 
-pub(super) fn about(packed: &PackReport, is_calibrated: bool) -> Vec<String> {
+use crate::Interface;
+
+pub(super) fn about(packed: &PackReport, is_calibrated: bool, interface: Interface) -> Vec<String> {
     let tensors = &packed.tensors;
     let on_calibration = if is_calibrated {
         [uncalibrated(packed), unmeasured(packed)]
     } else {
-        [without_calibration(tensors), None]
+        [without_calibration(tensors, interface), None]
     };
     let for_all = [
-        trellis_misfits(tensors),
+        trellis_misfits(tensors, interface),
         block_misfits(tensors),
-        widened(tensors),
-        wide(tensors),
-        spared(tensors),
+        widened(tensors, interface),
+        wide(tensors, interface),
+        spared(tensors, interface),
         requantized(tensors),
     ];
-    let for_each = tensors.iter().flat_map(|tensor| [clipped(tensor), wiped_out(tensor)]);
+    let for_each =
+        tensors.iter().flat_map(|tensor| [clipped(tensor), wiped_out(tensor, interface)]);
     on_calibration.into_iter().chain(for_all).chain(for_each).flatten().collect()
 }
 
@@ -48,9 +51,14 @@ fn is_new_trellis(tensor: &Packed) -> bool {
     matches!(tensor.dtype, DType::Trellis(_)) && tensor.distortion.is_some()
 }
 
-fn without_calibration(tensors: &[Packed]) -> Option<String> {
-    let advice = "without the statistics of `pack --calibration`, the trellis codecs harm a model several times as much";
-    tensors.iter().any(is_new_trellis).then(|| advice.into())
+fn without_calibration(tensors: &[Packed], interface: Interface) -> Option<String> {
+    let option = interface.option("calibration");
+    let advice = || {
+        format!(
+            "without the statistics of {option}, the trellis codecs harm a model several times as much"
+        )
+    };
+    tensors.iter().any(is_new_trellis).then(advice)
 }
 
 fn block_misfits(tensors: &[Packed]) -> Option<String> {
@@ -76,7 +84,7 @@ fn block_misfits(tensors: &[Packed]) -> Option<String> {
     })
 }
 
-fn trellis_misfits(tensors: &[Packed]) -> Option<String> {
+fn trellis_misfits(tensors: &[Packed], interface: Interface) -> Option<String> {
     let misfits: Vec<&Packed> = tensors
         .iter()
         .filter(|tensor| matches!(tensor.misfit, Some(Misfit::Padding | Misfit::LongRows)))
@@ -85,7 +93,10 @@ fn trellis_misfits(tensors: &[Packed]) -> Option<String> {
     let cause = if *misfit == Some(Misfit::LongRows) {
         format!("its rows have more than {MOST_COLS} values")
     } else {
-        "padding would add more than a tenth; --tensor overrides that".into()
+        format!(
+            "padding would add more than a tenth; {} overrides that",
+            interface.option("tensor")
+        )
     };
     Some(format!(
         "the trellis codecs do not suit the shape of {}; for example, {:?} {} gets {dtype}, because \
@@ -96,7 +107,7 @@ fn trellis_misfits(tensors: &[Packed]) -> Option<String> {
     ))
 }
 
-fn widened(tensors: &[Packed]) -> Option<String> {
+fn widened(tensors: &[Packed], interface: Interface) -> Option<String> {
     let mut by_cause = BTreeMap::<_, Vec<&str>>::new();
     for tensor in tensors {
         if let Some(Widened { from, harm, .. }) = tensor.widened {
@@ -110,7 +121,8 @@ fn widened(tensors: &[Packed]) -> Option<String> {
     let causes: Vec<String> = by_cause.iter().map(describe).collect();
     (!causes.is_empty()).then(|| {
         format!(
-            "given the smallest type that holds them, unless --tensor names another: {}",
+            "given the smallest type that holds them, unless {} names another: {}",
+            interface.option("tensor"),
             causes.join("; ")
         )
     })
@@ -123,13 +135,16 @@ fn first_and_more(names: &[&str]) -> String {
     }
 }
 
-fn wide(tensors: &[Packed]) -> Option<String> {
+fn wide(tensors: &[Packed], interface: Interface) -> Option<String> {
     let is_wide = |tensor: &&Packed| tensor.dtype == DType::F64 && tensor.source.shape().len() >= 2;
     let name = tensors.iter().find(is_wide)?.source.name();
-    Some(format!("f64 matrices are kept exactly; to compress one, pack with --tensor '{name}=i8'"))
+    Some(format!(
+        "f64 matrices are kept exactly; to compress one, pack with {}",
+        interface.codec_for(name, "i8")
+    ))
 }
 
-fn spared(tensors: &[Packed]) -> Option<String> {
+fn spared(tensors: &[Packed], interface: Interface) -> Option<String> {
     let mut by_kind = BTreeMap::<_, Vec<&str>>::new();
     for tensor in tensors {
         if let Some(kind) = tensor.spared {
@@ -140,7 +155,8 @@ fn spared(tensors: &[Packed]) -> Option<String> {
     let kinds: Vec<String> = by_kind.iter().map(describe).collect();
     (!kinds.is_empty()).then(|| {
         format!(
-            "not taken for weight matrices, and kept unless --tensor names them: {}",
+            "not taken for weight matrices, and kept unless {} names them: {}",
+            interface.option("tensor"),
             kinds.join(", ")
         )
     })
@@ -169,12 +185,13 @@ fn clipped(tensor: &Packed) -> Option<String> {
     })
 }
 
-fn wiped_out(tensor: &Packed) -> Option<String> {
+fn wiped_out(tensor: &Packed, interface: Interface) -> Option<String> {
     let distortion = tensor.distortion.filter(|_| tensor.is_wiped_out())?;
     let name = tensor.source.name();
     Some(format!(
-        "{name:?} is wiped out: {} cannot hold {:.0}% of its values beside its largest; without --tensor it would get a wider type",
+        "{name:?} is wiped out: {} cannot hold {:.0}% of its values beside its largest; without {} it would get a wider type",
         tensor.dtype,
-        100.0 * distortion.lost() as f64 / distortion.count() as f64
+        100.0 * distortion.lost() as f64 / distortion.count() as f64,
+        interface.option("tensor")
     ))
 }

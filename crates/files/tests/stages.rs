@@ -1,0 +1,90 @@
+//! The stages of a request. What each request does is tested through the command.
+
+use std::ops::ControlFlow;
+use std::path::Path;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use packmat_files::tensor::{BitsPerWeight, Codec, DType, Entry, Progress, Store, Tensor, Trellis};
+use packmat_files::{Average, Diff, ErrorKind, Pack, Source, Status, Unpack, Verify};
+
+const SHAPE: [usize; 2] = [64, 128];
+
+fn packing(amplitude: f32, output: &Path) -> Pack {
+    let values = Vec::from_iter((0..SHAPE[0] * SHAPE[1]).map(|at| amplitude * (at as f32).sin()));
+    let weights = Entry::new("up.weight", Tensor::from_values(SHAPE, values).unwrap());
+    let mut pack = Pack::of(Source::Tensors(Store::default().with_entries([weights]).unwrap()));
+    pack.output = Some(output.into());
+    pack.codec = Some(Codec::F32.into());
+    pack
+}
+
+#[test]
+fn every_request_does_its_work() {
+    let folder = tempfile::tempdir().unwrap();
+    let [one, three, five, mean, restored] =
+        ["1.sbs", "3.sbs", "5.sbs", "mean.gguf", "mean.safetensors"]
+            .map(|name| folder.path().join(name));
+    for (amplitude, path) in [(1.0, &one), (3.0, &three), (5.0, &five)] {
+        let summary = packing(amplitude, path).prepare().unwrap().finish().unwrap().report;
+        assert_eq!(summary.tensors[0].codec, DType::F32);
+        assert_eq!(summary.file_bytes, path.metadata().unwrap().len());
+    }
+    Average::new([&one, &five], &mean).prepare().unwrap().finish().unwrap();
+    Unpack::new(&mean, &restored).prepare().unwrap().finish().unwrap();
+    assert_eq!(Verify::new(&restored).prepare().unwrap().finish().unwrap().report.tensor_count, 1);
+
+    let against = |other| Diff::new(other, &restored).prepare().unwrap().finish().unwrap().report;
+    assert!(against(&three).tensors[0].distortion.unwrap().max_error() < 1e-6);
+    assert_eq!(against(&one).tensors[0].status, Status::ValuesDiffer);
+}
+
+#[test]
+fn an_output_appears_only_when_it_is_committed() {
+    let folder = tempfile::tempdir().unwrap();
+    let output = folder.path().join("model.sbs");
+    let stage = || packing(1.0, &output).prepare().unwrap().run(&()).unwrap();
+    drop(stage());
+    assert_eq!(folder.path().read_dir().unwrap().count(), 0);
+    let staged = stage();
+    assert!(!output.exists());
+    staged.commit().unwrap();
+    assert!(output.exists());
+}
+
+#[test]
+fn progress_adds_up_and_can_stop_the_work() {
+    struct Counter(AtomicU64, ControlFlow<()>);
+    impl Progress for Counter {
+        fn advance(&self, values: u64) -> ControlFlow<()> {
+            self.0.fetch_add(values, Ordering::Relaxed);
+            self.1
+        }
+    }
+    let folder = tempfile::tempdir().unwrap();
+    let prepare = || packing(1.0, &folder.path().join("model.sbs")).prepare().unwrap();
+    let counter = Counter(0.into(), ControlFlow::Continue(()));
+    drop(prepare().run(&counter).unwrap());
+    assert_eq!([prepare().value_count(), counter.0.into_inner()], [64 * 128; 2]);
+
+    let error = prepare().run(&Counter(0.into(), ControlFlow::Break(()))).err().unwrap();
+    assert!(matches!(error.kind(), ErrorKind::Interrupted));
+    assert_eq!(folder.path().read_dir().unwrap().count(), 0);
+}
+
+#[test]
+fn notes_and_errors_name_the_fields() {
+    let folder = tempfile::tempdir().unwrap();
+    let mut pack = packing(1.0, &folder.path().join("model.sbs"));
+    pack.codec = Some(Trellis::Tcq2.into());
+    let finished = pack.clone().prepare().unwrap().finish().unwrap();
+    assert!(
+        finished.notes.iter().any(|note| note.contains("`calibration`")),
+        "{:?}",
+        finished.notes
+    );
+
+    pack.bits = Some(BitsPerWeight::new(3.0).unwrap());
+    let error = pack.prepare().err().unwrap();
+    assert!(matches!(error.kind(), ErrorKind::WrongOptions(_)));
+    assert_eq!(error.to_string(), "`codec` cannot be used with `bits`");
+}
