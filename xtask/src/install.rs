@@ -12,8 +12,8 @@ use crate::python::Environment;
 use crate::shell::{BUILD_UP_TO, Run, cargo, command, root, target_dir};
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
-const LIBRARIES: [&str; 8] =
-    ["simd", "blobstore", "fields", "codecs", "tensor", "kernels", "relayout", "formats"];
+const LIBRARIES: [&str; 9] =
+    ["simd", "blobstore", "fields", "codecs", "tensor", "kernels", "relayout", "formats", "files"];
 const FEATURES: [&str; 8] = ["", "safetensors", "gguf", "npy", "gemma", "lyra", "edgetpu", "fcp"];
 /// All that the small crates may depend on directly.
 const ALLOWED: [(&str, &[&str]); 3] = [
@@ -56,15 +56,8 @@ impl Outside {
         fs::create_dir_all(self.0.join("packages/.cargo"))?;
         let mut patches = String::from("[patch.crates-io]\n");
         for name in LIBRARIES.map(|name| format!("packmat-{name}")).into_iter().chain(
-            [
-                "packmat-console",
-                "packmat-files",
-                "packmat",
-                "packmat-llm",
-                "packmat-c",
-                "packmat-ggml",
-            ]
-            .map(String::from),
+            ["packmat-console", "packmat", "packmat-llm", "packmat-c", "packmat-ggml"]
+                .map(String::from),
         ) {
             let archive = target_dir().join(format!("package/{name}-{VERSION}.crate"));
             command("tar", "-xzf").arg(archive).current_dir(self.0.join("packages")).run()?;

@@ -249,8 +249,8 @@ enum packmat_status packmat_multiply_routed(struct packmat_engine *engine,
                                             size_t per_token,
                                             const struct packmat_product *product);
 
-// Opens an .sbs, GGUF, safetensors or .npy file, or a model's folder. Files are mapped, so nothing may write
-// to them while the model or any of its weights are in use.
+// Opens an .sbs, GGUF, safetensors or .npy file, a model's folder, or anything else that the command reads.
+// Files are mapped, so nothing may write to them while the model or any of its weights are in use.
 enum packmat_status packmat_model_open(const char *path,
                                        struct packmat_model **model);
 
@@ -272,7 +272,7 @@ enum packmat_status packmat_model_read(const struct packmat_model *model,
                                        size_t count);
 
 // Packs all that packmat_model_open() takes into a GGUF file if the name `output` ends in ".gguf", and
-// otherwise into an .sbs file. It works on packmat's pool of threads. The file appears whole or not at all,
+// otherwise into an .sbs file, as the command `packmat pack` does. It works on packmat's pool of threads. The file appears whole or not at all,
 // and replaces no input other than the source's own file.
 //
 // `codec` is that of the weight matrices, such as "tcq4" or "q4_k", or null for 8 bits. `calibration` is a

@@ -42,8 +42,8 @@ impl Model {
     }
 }
 
-/// Opens an .sbs, GGUF, safetensors or .npy file, or a model's folder. Files are mapped, so nothing may write
-/// to them while the model or any of its weights are in use.
+/// Opens an .sbs, GGUF, safetensors or .npy file, a model's folder, or anything else that the command reads.
+/// Files are mapped, so nothing may write to them while the model or any of its weights are in use.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn packmat_model_open(path: *const c_char, model: *mut *mut Model) -> Status {
     let open = || {

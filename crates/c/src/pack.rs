@@ -2,13 +2,13 @@
 
 use std::ffi::c_char;
 
-use packmat_files::Pack;
+use packmat_files::{Interface, Pack};
 
 use crate::arguments::{path, text};
 use crate::status::{Status, report};
 
 /// Packs all that packmat_model_open() takes into a GGUF file if the name `output` ends in ".gguf", and
-/// otherwise into an .sbs file. It works on packmat's pool of threads. The file appears whole or not at all,
+/// otherwise into an .sbs file, as the command `packmat pack` does. It works on packmat's pool of threads. The file appears whole or not at all,
 /// and replaces no input other than the source's own file.
 ///
 /// `codec` is that of the weight matrices, such as "tcq4" or "q4_k", or null for 8 bits. `calibration` is a
@@ -28,6 +28,7 @@ pub unsafe extern "C" fn packmat_pack(
         let mut pack = Pack::new(path("source", source)?, path("output", output)?);
         pack.codec = codec.map(str::parse).transpose()?;
         pack.calibration = calibration.map(Into::into);
+        pack.interface = Interface::C;
         pack.prepare()?.finish()?;
         Ok(())
     })

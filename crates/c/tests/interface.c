@@ -105,6 +105,8 @@ static void files(packmat_engine *engine) {
   FAILS(INVALID, "up.weight", packmat_model_experts(model, "up.weight", &stack));
   FAILS(IO, "missing.sbs", packmat_model_open("missing.sbs", &model));
   FAILS(INVALID, "one of the inputs", packmat_pack("model.gguf", "model.sbs", NULL, "model.sbs"));
+  OK(packmat_pack("model.sbs", "again.sbs", NULL, NULL));
+  OK(packmat_pack("again.sbs", "again.sbs", "f16", NULL));
   FAILS(INVALID, "q9", packmat_pack("model.sbs", "other.sbs", "q9", NULL));
   FAILS(IO, "missing", packmat_pack("model.sbs", "other.sbs", "tcq4", "missing"));
   FAILS(IO, "missing/other.sbs", packmat_pack("model.sbs", "missing/other.sbs", NULL, NULL));

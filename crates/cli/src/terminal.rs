@@ -51,7 +51,8 @@ pub(crate) fn follow<R>(mut job: Job<R>) -> Result<R, Error> {
     let style = ProgressStyle::with_template("{wide_bar} {percent:>3}%, {eta} left")
         .expect("the template is valid");
     let bar = ProgressBar::new(job.value_count()).with_style(style);
-    let staged = job.run(&Bar(bar.with_finish(ProgressFinish::AndClear)))?;
+    let mut staged = job.run(&Bar(bar.with_finish(ProgressFinish::AndClear)))?;
+    note_all(&mem::take(&mut staged.notes));
     let Finished { report, notes, .. } = staged.commit()?;
     note_all(&notes);
     Ok(report)

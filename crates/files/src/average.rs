@@ -20,7 +20,7 @@ pub struct Average {
     pub output: PathBuf,
     /// A positive weight for each model. Without any, all are equal.
     pub weights: Vec<f64>,
-    /// That of the float matrices. Without one, they get f32.
+    /// The codec of the float matrices. Without one, they get f32.
     pub codec: Option<Encoding>,
     /// How the models are read.
     pub reading: OpenOptions,

@@ -9,7 +9,7 @@ use packmat_tensor::{
 };
 use serde::Serialize;
 
-use crate::names::select;
+use crate::names::{select, with_notes};
 use crate::origin::Origin;
 use crate::reading::open_alike;
 use crate::{Interface, Job, Staged, serializing};
@@ -54,7 +54,7 @@ pub struct FileDifference {
     /// That name.
     pub name: String,
     /// The verdict.
-    pub status: Status,
+    pub status: DiffStatus,
 }
 
 /// How the tensors of one name compare.
@@ -64,7 +64,7 @@ pub struct TensorDifference {
     /// That name.
     pub name: String,
     /// The verdict.
-    pub status: Status,
+    pub status: DiffStatus,
     /// The error of `b`, if their values were compared as numbers.
     #[serde(serialize_with = "serializing::distortion")]
     pub distortion: Option<Distortion>,
@@ -76,7 +76,7 @@ pub struct TensorDifference {
 /// The verdict on a tensor or a side file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Status {
+pub enum DiffStatus {
     /// Both have the same.
     Equal,
     /// `b` lacks it.
@@ -94,13 +94,13 @@ pub enum Status {
 impl From<Difference> for TensorDifference {
     fn from(Difference { name, comparison, .. }: Difference) -> Self {
         let (status, distortion, shapes) = match comparison {
-            Comparison::OnlyInFirst => (Status::OnlyInA, None, None),
-            Comparison::OnlyInSecond => (Status::OnlyInB, None, None),
-            Comparison::Shapes(a, b) => (Status::ShapesDiffer, None, Some(Box::new([a, b]))),
-            Comparison::SameBytes => (Status::Equal, None, None),
-            Comparison::Values(error) if error.is_exact() => (Status::Equal, Some(error), None),
-            Comparison::Values(error) => (Status::ValuesDiffer, Some(error), None),
-            _ => (Status::ValuesDiffer, None, None),
+            Comparison::OnlyInFirst => (DiffStatus::OnlyInA, None, None),
+            Comparison::OnlyInSecond => (DiffStatus::OnlyInB, None, None),
+            Comparison::Shapes(a, b) => (DiffStatus::ShapesDiffer, None, Some(Box::new([a, b]))),
+            Comparison::SameBytes => (DiffStatus::Equal, None, None),
+            Comparison::Values(error) if error.is_exact() => (DiffStatus::Equal, Some(error), None),
+            Comparison::Values(error) => (DiffStatus::ValuesDiffer, Some(error), None),
+            _ => (DiffStatus::ValuesDiffer, None, None),
         };
         Self { name, status, distortion, shapes }
     }
@@ -135,8 +135,9 @@ impl Diff {
         }
         let files = if only.is_empty() { compare_files(a, b)? } else { Vec::new() };
         let files_equal =
-            only.is_empty().then(|| files.iter().all(|file| file.status == Status::Equal));
-        let [a, b] = select([with_real_values(a, b)?, with_real_values(b, a)?], &only, interface)?;
+            only.is_empty().then(|| files.iter().all(|file| file.status == DiffStatus::Equal));
+        let [a, b] = select([with_real_values(a, b)?, with_real_values(b, a)?], &only, interface)
+            .map_err(|error| with_notes(error, &notes))?;
         Ok(Job::new(notes, a.value_count(), move |progress| {
             let tensors =
                 Vec::from_iter(diff(&a, &b, progress)?.into_iter().map(TensorDifference::from));
@@ -144,7 +145,7 @@ impl Diff {
                 .iter()
                 .filter_map(|tensor| Some((a.get(&tensor.name).ok()?, tensor.distortion?)));
             Ok(Staged::without_output(DiffReport {
-                equal: tensors.iter().all(|tensor| tensor.status == Status::Equal),
+                equal: tensors.iter().all(|tensor| tensor.status == DiffStatus::Equal),
                 files_equal,
                 mean_snr_db: mean_snr_db(measured),
                 files,
@@ -158,10 +159,10 @@ fn compare_files(a: &Store, b: &Store) -> Result<Vec<FileDifference>, Error> {
     let names: BTreeSet<&str> = a.files().chain(b.files()).map(|(name, _)| name).collect();
     let compare = |name: &str| {
         let status = match (a.file(name)?, b.file(name)?) {
-            (Some(a), Some(b)) if *a == *b => Status::Equal,
-            (Some(_), Some(_)) => Status::BytesDiffer,
-            (Some(_), None) => Status::OnlyInA,
-            (None, _) => Status::OnlyInB,
+            (Some(a), Some(b)) if *a == *b => DiffStatus::Equal,
+            (Some(_), Some(_)) => DiffStatus::BytesDiffer,
+            (Some(_), None) => DiffStatus::OnlyInA,
+            (None, _) => DiffStatus::OnlyInB,
         };
         Ok(FileDifference { name: name.into(), status })
     };

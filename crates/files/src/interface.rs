@@ -5,9 +5,11 @@ use std::fmt::Display;
 /// How a request was made.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Interface {
-    /// Through this crate, or through the C library.
+    /// Through this crate.
     #[default]
     Rust,
+    /// Through the C library, which has too few options to follow advice.
+    C,
     /// With the `packmat` command.
     Command,
     /// With the Python package.
@@ -19,7 +21,7 @@ impl Interface {
     pub(crate) fn option(self, name: &str) -> String {
         match self {
             Self::Command => format!("--{}", name.replace('_', "-")),
-            Self::Rust | Self::Python => format!("`{name}`"),
+            Self::Rust | Self::C | Self::Python => format!("`{name}`"),
         }
     }
 
@@ -28,7 +30,7 @@ impl Interface {
             Self::Command if is_on => self.option(name),
             Self::Command => self.option(name) + "=false",
             Self::Python => format!("`{name}={}`", if is_on { "True" } else { "False" }),
-            Self::Rust => format!("`{name} = {is_on}`"),
+            Self::Rust | Self::C => format!("`{name} = {is_on}`"),
         }
     }
 
@@ -37,14 +39,14 @@ impl Interface {
         match self {
             Self::Command => format!("--tensor '{name}={codec}'"),
             Self::Python => format!("`tensor={{{name:?}: \"{codec}\"}}`"),
-            Self::Rust => format!("{codec} for it in `tensor`"),
+            Self::Rust | Self::C => format!("{codec} for it in `tensor`"),
         }
     }
 
     pub(crate) fn folder_as_output(self) -> &'static str {
         match self {
             Self::Command => "-o DIR/",
-            Self::Rust | Self::Python => "an output that ends in \"/\"",
+            Self::Rust | Self::C | Self::Python => "an output that ends in \"/\"",
         }
     }
 
@@ -52,7 +54,7 @@ impl Interface {
         match self {
             Self::Command => "`unpack --hf`",
             Self::Python => "`unpack` with `hf=True`",
-            Self::Rust => "`Unpack` with `hf`",
+            Self::Rust | Self::C => "`Unpack` with `hf`",
         }
     }
 
@@ -60,7 +62,7 @@ impl Interface {
         match self {
             Self::Command => "`packmat inspect`",
             Self::Python => "`list(packmat.open(path))`",
-            Self::Rust => "`Store::entries`",
+            Self::Rust | Self::C => "`Store::entries`",
         }
     }
 }

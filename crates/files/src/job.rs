@@ -24,7 +24,7 @@ impl<R> Job<R> {
         Self { notes, values, work: Box::new(work) }
     }
 
-    /// What the steps that [`run`](Self::run) reports will add up to.
+    /// The number of values to be processed, which is the total for a [`Progress`].
     pub fn value_count(&self) -> u64 {
         self.values
     }
@@ -51,7 +51,7 @@ impl<R> Job<R> {
     }
 }
 
-/// Work that is done, but whose output is not in place. Dropping it removes that.
+/// Work that is done, but whose output is not in place. Dropping it deletes the temporary output.
 #[must_use = "the output is removed unless it is committed"]
 pub struct Staged<R> {
     /// What has been done.

@@ -16,10 +16,10 @@ mod verify;
 mod weights;
 
 pub use average::Average;
-pub use diff::{Diff, DiffReport, FileDifference, Status, TensorDifference};
+pub use diff::{Diff, DiffReport, DiffStatus, FileDifference, TensorDifference};
 pub use job::{Finished, Job, Staged};
 pub use pack::{Pack, Source};
-pub use packing::{PackSummary, PackedTensor, Totals};
+pub use packing::{CodecTotals, PackSummary, PackedTensor};
 pub use packmat_formats::OpenOptions;
 pub use packmat_tensor as tensor;
 pub use packmat_tensor::{Error, ErrorKind};

@@ -23,6 +23,11 @@ pub fn select<const N: usize>(
     Ok(if only.is_empty() { stores } else { stores.map(|store| store.only(only)) })
 }
 
+/// For a request that fails before its notes reach the user. They often say why a name is not there.
+pub(crate) fn with_notes(error: Error, notes: &[String]) -> Error {
+    notes.iter().fold(error, Error::with_advice)
+}
+
 pub(crate) fn matches_nothing(store: &Store, glob: &str) -> bool {
     store.only(&[glob]).entries().is_empty()
 }

@@ -34,9 +34,9 @@ pub struct Pack {
     pub source: Source,
     /// A GGUF file if its name ends in `.gguf`, and otherwise an `.sbs` file. Only a dry run can do without one.
     pub output: Option<PathBuf>,
-    /// That of the weight matrices. Without one they get `i8`, or `q8_0` in a GGUF file, or `sfp` for gemma.cpp.
+    /// The codec of the weight matrices. Without one they get `i8`, or `q8_0` in a GGUF file, or `sfp` for gemma.cpp.
     pub codec: Option<Encoding>,
-    /// In place of a codec, what a mix of the trellis codecs may take.
+    /// In place of a codec, the most bits per weight that a mix of the trellis codecs may take on average.
     pub bits: Option<BitsPerWeight>,
     /// Globs with the codecs of the tensors that they match. The last match wins.
     pub tensor: Vec<(String, Encoding)>,

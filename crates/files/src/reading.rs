@@ -13,9 +13,11 @@ use crate::Interface;
 ///
 /// It fails if the model cannot be read. Where an option would help, the error names it.
 pub fn open(path: &Path, options: &OpenOptions, interface: Interface) -> Result<Store, Error> {
-    packmat_formats::open(path, options).map_err(|error| match error.missing_option() {
-        Some(option) => error.with_advice(format_args!("use {}", interface.option(option))),
-        None => error,
+    packmat_formats::open(path, options).map_err(|error| {
+        match error.missing_option().filter(|_| interface != Interface::C) {
+            Some(option) => error.with_advice(format_args!("use {}", interface.option(option))),
+            None => error,
+        }
     })
 }
 

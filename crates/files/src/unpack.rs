@@ -10,7 +10,7 @@ use packmat_formats::{OpenOptions, checkpoint, fcp, gemma, gguf, npy, safetensor
 use packmat_tensor::{DType, Error, Progress, Store};
 use serde::Serialize;
 
-use crate::names::select;
+use crate::names::{select, with_notes};
 use crate::origin::Origin;
 use crate::output::{Output, extension, is_whole_model};
 use crate::reading::open;
@@ -75,7 +75,7 @@ pub struct UnpackReport {
     pub tensor_count: usize,
     /// In a folder, the names of the files that hold no weights.
     pub side_files: Vec<String>,
-    /// All that a folder has got.
+    /// The files that have been written, if the output is a folder.
     pub files: Vec<WrittenFile>,
 }
 
@@ -246,12 +246,8 @@ impl Unpack {
                 format!("the tensors keep {origin}'s names and layout; add {hf} for Hugging Face's")
             }));
         }
-        let mut noting = |converted: Store| {
-            notes.extend_from_slice(converted.notes());
-            converted
-        };
         if self.hf && gguf::describes_tensors(&store) {
-            store = noting(gguf::to_hugging_face(&store)?);
+            store = noting(gguf::to_hugging_face(&store)?, notes);
         } else if self.hf {
             store = gemma::to_hugging_face(&store)?;
         }
@@ -264,11 +260,12 @@ impl Unpack {
         };
         if dtype.is_some() {
             // Before the choice of tensors, which might leave the scales behind.
-            store = noting(checkpoint::with_fp8_decoded(&store)?);
+            store = noting(checkpoint::with_fp8_decoded(&store)?, notes);
         }
-        let [store] = select([store], &self.only, self.interface)?;
+        let [store] = select([store], &self.only, self.interface)
+            .map_err(|error| with_notes(error, notes))?;
         Ok(match dtype {
-            Some(dtype) => noting(checkpoint::in_dtype(&store, dtype)?),
+            Some(dtype) => noting(checkpoint::in_dtype(&store, dtype)?, notes),
             None => store.unpacked(None)?,
         })
     }
@@ -304,4 +301,9 @@ impl Unpack {
         };
         Ok(Output::File(file))
     }
+}
+
+fn noting(converted: Store, notes: &mut Vec<String>) -> Store {
+    notes.extend_from_slice(converted.notes());
+    converted
 }

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use packmat_files::tensor::{BitsPerWeight, Codec, DType, Entry, Progress, Store, Tensor, Trellis};
-use packmat_files::{Average, Diff, ErrorKind, Pack, Source, Status, Unpack, Verify};
+use packmat_files::{Average, Diff, DiffStatus, ErrorKind, Pack, Source, Unpack, Verify};
 
 const SHAPE: [usize; 2] = [64, 128];
 
@@ -35,7 +35,7 @@ fn every_request_does_its_work() {
 
     let against = |other| Diff::new(other, &restored).prepare().unwrap().finish().unwrap().report;
     assert!(against(&three).tensors[0].distortion.unwrap().max_error() < 1e-6);
-    assert_eq!(against(&one).tensors[0].status, Status::ValuesDiffer);
+    assert_eq!(against(&one).tensors[0].status, DiffStatus::ValuesDiffer);
 }
 
 #[test]

@@ -14,7 +14,7 @@ use crate::arrays::{Given, to_store};
 use crate::errors::to_python;
 use crate::options::{Reading, checked, parsed};
 use crate::store::Store;
-use crate::threads::in_pool;
+use crate::threads::new_pool;
 use crate::watching::{note_all, watch};
 
 /// What every job takes.
@@ -33,11 +33,12 @@ impl<'py> Setting<'py> {
     ) -> PyResult<Bound<'py, PyAny>> {
         let Self { threads, watcher } = self;
         Target::from_env().context("PACKMAT_TARGET").map_err(to_python)?;
-        let mut job = watch(&watcher, 0, |_| Ok(in_pool(threads, prepare)??))?;
+        // In a shared pool, calls from several of Python's threads would wait for each other.
+        let pool = new_pool(threads).map_err(to_python)?;
+        let mut job = watch(&watcher, 0, |_| Ok(pool.install(prepare)?))?;
         note_all(&watcher, &mem::take(&mut job.notes))?;
-        let mut staged = watch(&watcher, job.value_count(), |progress| {
-            Ok(in_pool(threads, || job.run(progress))??)
-        })?;
+        let mut staged =
+            watch(&watcher, job.value_count(), |progress| Ok(pool.install(|| job.run(progress))?))?;
         note_all(&watcher, &mem::take(&mut staged.notes))?;
         let finished = watcher.py().detach(|| staged.commit()).map_err(to_python)?;
         note_all(&watcher, &finished.notes)?;

@@ -27,7 +27,7 @@ pub(crate) struct Reading {
     variant: Option<String>,
     model: Option<String>,
     nuq_layout: Option<String>,
-    lyra_fixed16: Option<u32>,
+    lyra_fixed16: Option<i64>,
 }
 
 impl Reading {
@@ -38,7 +38,11 @@ impl Reading {
         options.gemma.model = parsed("model", self.model)?;
         options.gemma.nuq_layout = parsed("nuq_layout", self.nuq_layout)?;
         options.lyra_fixed16 =
-            checked("lyra_fixed16", self.lyra_fixed16.map(Fixed::new).transpose())?;
+            checked("lyra_fixed16", self.lyra_fixed16.map(fixed_format).transpose())?;
         Ok(options)
     }
+}
+
+fn fixed_format(exponent_bits: i64) -> anyhow::Result<Fixed<i16>> {
+    Ok(Fixed::new(exponent_bits.try_into()?)?)
 }

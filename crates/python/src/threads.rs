@@ -24,11 +24,12 @@ pub(crate) fn in_pool<T: Send>(
     Ok(pool_of(threads)?.install(work))
 }
 
+pub(crate) fn new_pool(threads: Option<NonZeroUsize>) -> Result<ThreadPool, ThreadPoolBuildError> {
+    ThreadPoolBuilder::new().num_threads(threads.map_or(0, NonZeroUsize::get)).build()
+}
+
 fn pool_of(threads: Option<NonZeroUsize>) -> Result<Arc<ThreadPool>, ThreadPoolBuildError> {
-    let build = || {
-        let builder = ThreadPoolBuilder::new().num_threads(threads.map_or(0, NonZeroUsize::get));
-        builder.build().map(Arc::new)
-    };
+    let build = || new_pool(threads).map(Arc::new);
     // Never waited for, since the thread that held it at a fork would not exist to release it.
     let Ok(mut kept) = KEPT.try_lock() else { return build() };
     let process = std::process::id();

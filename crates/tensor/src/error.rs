@@ -12,7 +12,7 @@ struct Located {
     file: Option<PathBuf>,
     tensor: Option<String>,
     missing_option: Option<&'static str>,
-    advice: Option<String>,
+    advice: Vec<String>,
     kind: ErrorKind,
 }
 
@@ -176,11 +176,11 @@ impl Error {
         self.0.tensor.as_deref()
     }
 
-    /// Ends the message with what the user can do about it.
+    /// Adds to the end of the message what the user can do about it.
     #[must_use]
     #[doc(hidden)]
     pub fn with_advice(mut self, advice: impl fmt::Display) -> Self {
-        self.0.advice = Some(advice.to_string());
+        self.0.advice.push(advice.to_string());
         self
     }
 
@@ -224,7 +224,7 @@ impl<K: Into<ErrorKind>> From<K> for Error {
             file: None,
             tensor: None,
             missing_option: None,
-            advice: None,
+            advice: Vec::new(),
             kind: kind.into(),
         }))
     }

@@ -1,6 +1,6 @@
 use std::path::PathBuf;
 
-use packmat_files::{DiffReport, Interface, Status, TensorDifference};
+use packmat_files::{DiffReport, DiffStatus, Interface, TensorDifference};
 use packmat_tensor::counted;
 
 use crate::reading::{Only, ReadingFlags};
@@ -33,11 +33,13 @@ impl Diff {
 }
 
 fn describe(DiffReport { tensors, files, mean_snr_db, .. }: &DiffReport) -> String {
-    let unequal = Vec::from_iter(tensors.iter().filter(|tensor| tensor.status != Status::Equal));
-    let unequal_files = Vec::from_iter(files.iter().filter(|file| file.status != Status::Equal));
+    let unequal =
+        Vec::from_iter(tensors.iter().filter(|tensor| tensor.status != DiffStatus::Equal));
+    let unequal_files =
+        Vec::from_iter(files.iter().filter(|file| file.status != DiffStatus::Equal));
     let equal_count = tensors.len() - unequal.len();
     let equal_row =
-        short_row(format!("({})", counted(equal_count, "tensor")), words(Status::Equal));
+        short_row(format!("({})", counted(equal_count, "tensor")), words(DiffStatus::Equal));
     let rows = unequal.iter().copied().map(row).chain((equal_count > 0).then_some(equal_row));
     let mut last_line = how_many_differ(unequal.len(), tensors.len(), "tensor");
     last_line.extend(mean_snr_db.map(|mean| format!(", with a mean SNR of {mean:.2} dB")));
@@ -55,14 +57,14 @@ fn describe(DiffReport { tensors, files, mean_snr_db, .. }: &DiffReport) -> Stri
     ])
 }
 
-fn words(status: Status) -> String {
+fn words(status: DiffStatus) -> String {
     let words = match status {
-        Status::Equal => "equal",
-        Status::OnlyInA => "only in a",
-        Status::OnlyInB => "only in b",
-        Status::ShapesDiffer => "shapes differ",
-        Status::ValuesDiffer => "values differ",
-        Status::BytesDiffer => "bytes differ",
+        DiffStatus::Equal => "equal",
+        DiffStatus::OnlyInA => "only in a",
+        DiffStatus::OnlyInB => "only in b",
+        DiffStatus::ShapesDiffer => "shapes differ",
+        DiffStatus::ValuesDiffer => "values differ",
+        DiffStatus::BytesDiffer => "bytes differ",
     };
     words.into()
 }

@@ -1,7 +1,7 @@
 //! The tables that sum a packed file up, for `pack` and `average`.
 
 use packmat_console::text::visible;
-use packmat_files::{PackSummary, PackedTensor, Totals};
+use packmat_files::{CodecTotals, PackSummary, PackedTensor};
 
 use crate::report::{Report, decibels, sections, size, table};
 
@@ -29,7 +29,7 @@ fn mean_snr<'a>(mean: Option<f64>, mut tensors: impl Iterator<Item = &'a PackedT
 }
 
 fn codec_table(summary: &PackSummary) -> String {
-    let row = |totals: &Totals| {
+    let row = |totals: &CodecTotals| {
         let tensors = summary.tensors.iter().filter(|tensor| tensor.codec == totals.codec);
         [
             totals.codec.to_string(),

@@ -1,6 +1,7 @@
 use std::num::NonZeroU64;
 use std::path::PathBuf;
 
+use clap::builder::{PossibleValuesParser, TypedValueParser};
 use packmat_console::text::visible;
 use packmat_files::{FloatType, Interface};
 use packmat_tensor::counted;
@@ -21,9 +22,9 @@ pub(crate) struct Unpack {
     /// for a single tensor; or else a safetensors file
     #[arg(short, long, value_name = "OUT")]
     output: PathBuf,
-    /// The type of all float tensors narrower than f64, FP8 included: f32, f16 or bf16; the config follows
+    /// The type of all float tensors narrower than f64, FP8 included; the config follows
     /// [default: each one's original type]
-    #[arg(long)]
+    #[arg(long, value_parser = PossibleValuesParser::new(["f32", "f16", "bf16"]).try_map(|name| name.parse::<FloatType>()))]
     dtype: Option<FloatType>,
     /// Turn a model of gemma.cpp or llama.cpp back into Hugging Face's names, layout, config and tokenizer
     #[arg(long)]

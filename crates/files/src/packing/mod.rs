@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use packmat_console::output::StagedFile;
 use packmat_formats::gguf;
 use packmat_tensor::{Error, ErrorKind, PackOptions, Progress, Store, pack};
-pub use summary::{PackSummary, PackedTensor, Totals};
+pub use summary::{CodecTotals, PackSummary, PackedTensor};
 
 use crate::origin::Origin;
 use crate::output::{Output, extension};
@@ -84,7 +84,7 @@ impl Packing {
 
 fn with_way_out(error: Error, interface: Interface) -> Error {
     match (error.kind(), error.tensor()) {
-        (ErrorKind::Codec(_), Some(name)) => {
+        (ErrorKind::Codec(_), Some(name)) if interface != Interface::C => {
             let rule = interface.codec_for(name, "keep");
             error.with_advice(format_args!("to store this tensor as it is, pack with {rule}"))
         }

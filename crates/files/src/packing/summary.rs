@@ -21,7 +21,7 @@ pub struct PackSummary {
     pub tensor_bytes: u64,
     /// Their size in the source.
     pub source_tensor_bytes: u64,
-    /// The second divided by the first.
+    /// `source_tensor_bytes / tensor_bytes`.
     pub ratio: f64,
     /// Over all tensors.
     pub bits_per_weight: f64,
@@ -29,7 +29,7 @@ pub struct PackSummary {
     #[serde(serialize_with = "serializing::if_finite")]
     pub mean_snr_db: Option<f64>,
     /// In the order of their names.
-    pub codecs: Vec<Totals>,
+    pub codecs: Vec<CodecTotals>,
     /// Those of reading and packing, whether or not they have been taken from the stages.
     pub notes: Vec<String>,
     /// In the file's order.
@@ -39,8 +39,8 @@ pub struct PackSummary {
 /// The tensors that have one codec.
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
-pub struct Totals {
-    /// Which.
+pub struct CodecTotals {
+    /// That codec.
     #[serde(serialize_with = "serializing::text")]
     pub codec: DType,
     /// How many they are.
@@ -97,7 +97,7 @@ impl PackSummary {
         for &tensor in &all {
             by_codec.entry(tensor.dtype.to_string()).or_default().push(tensor);
         }
-        let codecs = by_codec.values().map(|tensors| Totals {
+        let codecs = by_codec.values().map(|tensors| CodecTotals {
             codec: tensors[0].dtype,
             tensor_count: tensors.len(),
             bytes: bytes(tensors),

@@ -42,7 +42,7 @@ def pack(
     """
     options = {
         "output": _optional_path(output),
-        "codec": codec,
+        "codec": _optional_text(codec),
         "bits": bits,
         "tensor": list((tensor or {}).items()),
         "prune": list((prune or {}).items()),
@@ -78,9 +78,9 @@ def unpack(
         output = os.path.join(output, "")
     options = {
         "output": os.fsdecode(output),
-        "dtype": dtype,
+        "dtype": _optional_text(dtype),
         "hf": bool(hf),
-        "shard_size": None if shard_size is None else str(shard_size),
+        "shard_size": _optional_text(shard_size),
         "only": _selection(only),
     }
     with _setting("unpack", threads, progress) as setting:
@@ -132,8 +132,14 @@ def _optional_path(path: Path | None) -> str | None:
     return None if path is None else os.fsdecode(path)
 
 
+def _optional_text(value: object) -> str | None:
+    return None if value is None else str(value)
+
+
 def _globs(globs: str | Iterable[str] | None) -> list[str]:
-    return [globs] if isinstance(globs, str) else list(globs or ())
+    if globs is None:
+        return []
+    return [globs] if isinstance(globs, str) else list(globs)
 
 
 def _selection(only: str | Iterable[str] | None) -> list[str]:
