@@ -3,10 +3,9 @@
 use std::fmt::Display;
 
 /// How a request was made.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Interface {
     /// Through this crate.
-    #[default]
     Rust,
     /// Through the C library, which has too few options to follow advice.
     C,

@@ -9,7 +9,7 @@ use super::cache::{Cache, PAGE_TOKENS};
 use super::lines::Lines;
 use super::page::{Page, PageIndex, PageSide};
 use super::source::Shape;
-use crate::slices::CACHE_LINE;
+use crate::slices::{CACHE_LINE, prefetch_items};
 use crate::upcoming::{Prefetcher, Upcoming};
 
 impl<'a> Page<'a> {
@@ -49,9 +49,9 @@ impl Kernel for FetchAhead<'_> {
         for side in self.page.0.iter().flatten() {
             self.places.clone().for_each(|place| side.at(s, place));
         }
-        let queries: &[u8] =
-            self.next_block.map_or(&[], |block| bytemuck::cast_slice(block.rounded.lines()));
-        (0..queries.len()).step_by(CACHE_LINE).for_each(|offset| s.prefetch(queries, offset));
+        if let Some(block) = self.next_block {
+            prefetch_items(s, block.rounded.lines());
+        }
     }
 }
 

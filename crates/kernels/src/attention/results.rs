@@ -31,7 +31,7 @@ pub(super) fn normaliser(operands: &Operands<'_>, head: usize, mut softmax: Soft
     if let Some(sinks) = operands.attention.sinks
         && sinks[head] != f32::NEG_INFINITY
     {
-        [fading, _] = softmax.merge(Softmax { largest: sinks[head] * LOG2_E, total: 1.0 });
+        fading = softmax.add(sinks[head] * LOG2_E);
     }
     // A row that sees nothing has gathered zeros, which stay.
     if softmax.total == 0.0 { 0.0 } else { fading / softmax.total }

@@ -23,12 +23,12 @@ impl Softmax {
     /// The largest score is finite from the start, so that a hidden token always gets the share 0.
     pub(super) const EMPTY: Self = Self { largest: f32::MIN, total: 0.0 };
 
-    /// Adds the tokens of `other`. It gives the fading of its own shares, and that of the other's.
-    pub(super) fn merge(&mut self, other: Self) -> [f32; 2] {
-        let largest = self.largest.max(other.largest);
-        let fadings = [self.largest, other.largest].map(|own| (own - largest).exp2());
-        *self = Self { largest, total: self.total * fadings[0] + other.total * fadings[1] };
-        fadings
+    /// Takes one more score into the total. It gives the fading of the earlier shares.
+    pub(super) fn add(&mut self, score: f32) -> f32 {
+        let largest = self.largest.max(score);
+        let [fading, share] = [self.largest, score].map(|own| (own - largest).exp2());
+        *self = Self { largest, total: self.total * fading + share };
+        fading
     }
 }
 
