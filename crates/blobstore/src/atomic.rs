@@ -142,6 +142,11 @@ impl AtomicFile {
 }
 
 impl SyncedFile {
+    /// Where it lies until it is committed.
+    pub fn temporary_path(&self) -> &Path {
+        &self.names.temporary
+    }
+
     /// Its bytes.
     pub fn size(&self) -> u64 {
         self.size

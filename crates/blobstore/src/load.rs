@@ -23,11 +23,16 @@ impl Bytes {
     ///
     /// It fails unless `path` is a regular file that can be mapped.
     pub fn map(path: impl AsRef<Path>) -> io::Result<Self> {
-        let file = open_regular(path.as_ref())?;
+        Self::map_file(&open_regular(path.as_ref())?)
+    }
+
+    /// The same for a file that is open, and so may have no name.
+    #[doc(hidden)]
+    pub fn map_file(file: &File) -> io::Result<Self> {
         #[allow(unsafe_code)]
         // SAFETY: the map is read-only, and packmat replaces files rather than changing them.
         // What other code does cannot be checked; that is the stated hazard of this call.
-        let map = unsafe { Mmap::map(&file) }?;
+        let map = unsafe { Mmap::map(file) }?;
         // Only a hint: where the kernel cannot follow it, the map works as it is.
         #[cfg(target_os = "linux")]
         let _ = map.advise(memmap2::Advice::HugePage);

@@ -124,6 +124,10 @@ impl Error {
 
     /// Names the first value that `fits` refuses. Encoders only note that there is one.
     #[cold]
+    pub(crate) fn check_rows(cols: usize, len: usize) -> Result<(), Self> {
+        Self::check_length(len.checked_next_multiple_of(cols).unwrap_or(0), len)
+    }
+
     pub(crate) fn check_each(values: &[f32], fits: impl Fn(f32) -> bool) -> Result<(), Self> {
         match values.iter().copied().enumerate().find(|&(_, value)| !fits(value)) {
             Some((index, value)) if value.is_finite() => Err(Self::TooLarge { index, value }),

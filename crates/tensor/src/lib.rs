@@ -58,7 +58,10 @@ pub use {
 #[doc(hidden)]
 pub use {
     model::diff::mean_snr_db,
-    pack::{Choice, ExpertPrior, PackPlan, average_by_expert},
+    pack::{
+        Choice, EncodedTensor, ExpertPrior, InputFeedback, PackPlan, RowEncoder, average_by_expert,
+        plan_sbs, run_stage, write_sbs,
+    },
     packmat_blobstore::{Caveat, SyncedFile},
 };
 

@@ -8,10 +8,10 @@
 
 use packmat_simd::Target;
 
-use super::{Feedback, NEAR_BLOCKS, SIDE, Square, Triangle};
+use super::{Cholesky, SIDE, Square, Triangle};
 use crate::Error;
 
-/// A symmetric matrix on its way to becoming a [`Feedback`].
+/// A symmetric matrix on its way to its [`Cholesky`] factor.
 pub struct Factorisation {
     target: Target,
     triangle: Triangle,
@@ -34,16 +34,28 @@ impl Factorisation {
         Self { target, first_done: triangle.len(), triangle }
     }
 
+    /// For a matrix of `len` rows. `term(row, col)` is asked only for the lower triangle.
+    pub fn of(target: Target, len: usize, term: impl Fn(usize, usize) -> f32) -> Self {
+        let padded = |row: usize, col: usize| {
+            if col <= row && row < len { term(row, col) } else { f32::from(row == col) }
+        };
+        let square = |row: usize, col: usize| {
+            Square::from_fn(|k, j| padded(row * SIDE + k, col * SIDE + j)).unless_zero()
+        };
+        let squares = |row: usize| (0..=row).map(|col| square(row, col)).collect();
+        Self::new(target, (0..len.div_ceil(SIDE)).map(squares).collect())
+    }
+
     /// Runs the stages, and hands `run` the tasks of each. It must run them all, in any order.
     /// This fails if the matrix is not positive definite.
     pub fn finish<E: From<Error>>(
         mut self,
         mut run: impl FnMut(Vec<Task<'_>>) -> Result<(), E>,
-    ) -> Result<Feedback, E> {
+    ) -> Result<Cholesky, E> {
         while self.first_done > 0 {
             run(self.next_stage()?)?;
         }
-        Ok(self.into_feedback())
+        Ok(Cholesky { target: self.target, triangle: self.triangle })
     }
 
     fn next_stage(&mut self) -> Result<Vec<Task<'_>>, Error> {
@@ -65,25 +77,6 @@ impl Factorisation {
             later_rows,
         };
         Ok(others.iter_mut().enumerate().map(task).collect())
-    }
-
-    fn into_feedback(mut self) -> Feedback {
-        let mut costs = Vec::new();
-        for squares in &mut self.triangle {
-            let diagonal = squares.last().and_then(Option::as_ref).expect("it was factorised");
-            let pivots: [f32; SIDE] = std::array::from_fn(|k| diagonal[k][k]);
-            costs.extend(pivots.map(|pivot| pivot * pivot));
-            for (distance, square) in squares.iter_mut().rev().enumerate() {
-                let Some(square) = square else { continue };
-                for (row, pivot) in square.iter_mut().zip(pivots) {
-                    row.iter_mut().for_each(|share| *share /= pivot);
-                }
-                if distance >= NEAR_BLOCKS {
-                    square.transpose();
-                }
-            }
-        }
-        Feedback { costs, shares: self.triangle }
     }
 }
 

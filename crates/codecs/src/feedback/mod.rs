@@ -12,16 +12,20 @@
 //!
 //! All sums run in a fixed order and are never fused, so every target gets the same results.
 
+mod cholesky;
 mod damping;
 mod factorisation;
 mod massive;
+mod ordered;
 mod rounding;
 mod square;
 mod statistics;
 mod sweeps;
 
+pub use cholesky::Cholesky;
 pub(crate) use damping::{FLOOR, damped, median};
 pub use factorisation::{Factorisation, Task};
+pub(crate) use ordered::{Grouping, OrderedMoments};
 use packmat_simd::Target;
 pub(crate) use rounding::LevelChooser;
 pub(crate) use square::{SIDE, Square, Triangle};
@@ -58,7 +62,7 @@ impl Feedback {
     }
 
     /// All the squares as [`Square::add_products`] wants them.
-    fn into_transposed_shares(self) -> Vec<Vec<Square>> {
+    pub(crate) fn into_transposed_shares(self) -> Vec<Vec<Square>> {
         let transposed = |row: Vec<Option<Box<Square>>>| {
             let whole = row.into_iter().map(|square| square.map_or(Square::ZERO, |square| *square));
             let mut squares: Vec<Square> = whole.collect();

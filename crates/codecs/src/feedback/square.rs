@@ -37,7 +37,12 @@ impl Square {
 
     /// `self += aᵀ·b`.
     pub(crate) fn add_products(&mut self, target: Target, a: &Self, b: &Self) {
-        target.run(AddProducts { sums: self, a, b });
+        target.run(AddProducts::<true> { sums: self, a, b });
+    }
+
+    /// `self += a·b`.
+    pub(crate) fn add_plain_products(&mut self, target: Target, a: &Self, b: &Self) {
+        target.run(AddProducts::<false> { sums: self, a, b });
     }
 }
 
@@ -57,13 +62,13 @@ impl DerefMut for Square {
     }
 }
 
-struct AddProducts<'a> {
+struct AddProducts<'a, const TRANSPOSES_A: bool> {
     sums: &'a mut Square,
     a: &'a Square,
     b: &'a Square,
 }
 
-impl Kernel for AddProducts<'_> {
+impl<const TRANSPOSES_A: bool> Kernel for AddProducts<'_, TRANSPOSES_A> {
     type Output = ();
     const EXTRAS: Extras = Extras::NOTHING;
 
@@ -78,9 +83,11 @@ impl Kernel for AddProducts<'_> {
             let lane = part * vectors * S::LANES;
             for (group, sums) in sums.as_chunks_mut::<ROWS>().0.iter_mut().enumerate() {
                 let mut tile = [[s.splat(0.0); MOST_VECTORS]; ROWS];
-                for (a, b) in a.iter().zip(b.iter()) {
+                for (inner, b) in b.iter().enumerate() {
                     for row in 0..ROWS {
-                        let factor = s.splat(a[group * ROWS + row]);
+                        let outer = group * ROWS + row;
+                        let factor =
+                            s.splat(if TRANSPOSES_A { a[inner][outer] } else { a[outer][inner] });
                         for vector in 0..vectors {
                             let product = s.mul(factor, s.load(&b[lane + vector * S::LANES..]));
                             tile[row][vector] = s.add(tile[row][vector], product);

@@ -2,10 +2,10 @@
 
 use packmat_simd::Target;
 
-use super::massive::{LimitedMoments, capped};
+use super::ordered::relative_importance;
 use super::rounding::{LevelChooser, Shares};
-use super::{Factorisation, SIDE, Square, Task, damped};
-use crate::{Error, largest_magnitude};
+use super::{Grouping, OrderedMoments, SIDE, Square, Task, damped};
+use crate::Error;
 
 /// The longest group or block of any flat codec.
 const LONGEST_GROUP: usize = 256;
@@ -25,7 +25,7 @@ impl InputStatistics {
     ///
     /// It fails if one is negative or not finite.
     pub fn from_mean_squares(mean_squares: &[f32]) -> Result<Self, Error> {
-        Ok(Self { importance: near_one(&capped(&damped(mean_squares)?)), shares: None })
+        Ok(Self { importance: relative_importance(&damped(mean_squares)?), shares: None })
     }
 
     /// From the mean of `x·xᵀ`, row-major `[cols, cols]`. It takes `cols³ / 3` steps and
@@ -53,36 +53,13 @@ impl InputStatistics {
         cols: usize,
         run: impl FnMut(Vec<Task<'_>>) -> Result<(), E>,
     ) -> Result<Self, E> {
-        Error::check_length(cols.saturating_mul(cols), moments.len())?;
-        largest_magnitude(target, moments).map_err(|_| Error::Statistics)?;
-        if moments.iter().step_by(cols + 1).any(|&square| square < 0.0) {
-            return Err(Error::Statistics.into());
-        }
-        let moments = LimitedMoments::new(moments, cols);
-        let diagonal = damped(&moments.mean_squares())?;
-        // The columns that matter most come first, so that the most others can make up for them.
-        let mut order: Vec<usize> = (0..cols).collect();
-        order.sort_by(|&a, &b| diagonal[b].total_cmp(&diagonal[a]));
+        let moments = OrderedMoments::new(target, moments, cols, Grouping::NONE)?;
+        let feedback = moments.feedback(target, run)?;
+        let importance = moments.importance(&feedback);
 
-        // In that order, near 1 on the diagonal, and padded with columns that share nothing.
-        let unit = mean(&diagonal);
-        let moment = |a: usize, b: usize| match (order.get(a), order.get(b)) {
-            (Some(&a), Some(&b)) if a == b => (diagonal[a] / unit) as f32,
-            (Some(&a), Some(&b)) => (moments.get(a, b) / unit) as f32,
-            _ => f32::from(a == b),
-        };
         let blocks = cols.div_ceil(SIDE);
-        let square =
-            |row: usize, col: usize| Square::from_fn(|k, j| moment(row * SIDE + k, col * SIDE + j));
-        let triangle =
-            (0..blocks).map(|row| (0..=row).map(|col| square(row, col).unless_zero()).collect());
-        let feedback = Factorisation::new(target, triangle.collect()).finish(run)?;
-
-        let mut left_over = vec![0.0; cols];
-        for (&col, &cost) in order.iter().zip(&feedback.costs) {
-            left_over[col] = cost.into();
-        }
-        let share = |k: usize, j: usize| if k == j { 0.0 } else { moment(k, j) / moment(k, k) };
+        let share =
+            |k: usize, j: usize| if k == j { 0.0 } else { moments.get(k, j) / moments.get(k, k) };
         let shares_in = |block: usize, other: usize| {
             let mut square = Square::from_fn(|k, j| share(block * SIDE + k, other * SIDE + j));
             square.transpose();
@@ -90,8 +67,9 @@ impl InputStatistics {
         };
         let all = (0..blocks).map(|row| (0..blocks).map(|col| shares_in(row, col)).collect());
         let all = all.collect();
-        let shares = Shares { order, earlier: feedback.into_transposed_shares(), all };
-        Ok(Self { importance: near_one(&capped(&left_over)), shares: Some(shares) })
+        let shares =
+            Shares { order: moments.order, earlier: feedback.into_transposed_shares(), all };
+        Ok(Self { importance, shares: Some(shares) })
     }
 
     /// The length of a row.
@@ -103,11 +81,6 @@ impl InputStatistics {
     pub fn piece_len(&self) -> usize {
         let fewest_rows = LONGEST_GROUP >> self.cols().trailing_zeros().min(LONGEST_GROUP.ilog2());
         self.cols() * fewest_rows.max(SIDE)
-    }
-
-    /// Fails unless `len` values are whole rows.
-    pub(crate) fn check_rows(&self, len: usize) -> Result<(), Error> {
-        Error::check_length(len.checked_next_multiple_of(self.cols()).unwrap_or(0), len)
     }
 
     /// What an error costs in each of `len` values, which are whole rows.
@@ -122,13 +95,4 @@ impl InputStatistics {
             None => chooser.round_each(target),
         }
     }
-}
-
-fn mean(values: &[f64]) -> f64 {
-    values.iter().sum::<f64>() / values.len() as f64
-}
-
-fn near_one(costs: &[f64]) -> Vec<f32> {
-    let mean = mean(costs);
-    costs.iter().map(|cost| (cost / mean) as f32).collect()
 }

@@ -155,7 +155,7 @@ impl BitList {
 
     /// The bits that a number has in its first byte, and any in the next.
     #[inline(always)]
-    const fn place(self, index: usize) -> [Bits; 2] {
+    pub(super) const fn place(self, index: usize) -> [Bits; 2] {
         let bit = self.shift + index % self.per_unit * self.step;
         let byte = self.start + index / self.per_unit * self.unit_bytes + bit / 8;
         let beyond = (bit % 8 + self.width).saturating_sub(8);

@@ -24,6 +24,7 @@ mod unpack;
 use std::fmt;
 
 pub use e4m3::E4m3;
+pub use encode::CalibratedEncoder;
 pub use lattice::{Codes, extras_for, has_codes};
 pub use layout::{BlockLayout, SPAN};
 pub use matrix::GgmlMatrix;

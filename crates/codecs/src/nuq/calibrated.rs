@@ -25,7 +25,7 @@ impl InputStatistics {
     ) -> Result<(), Error> {
         let factor = Codec::Nuq.factor(scale)?;
         Stream::new(Codec::Nuq, out, rows.len())?;
-        self.check_rows(rows.len())?;
+        Error::check_rows(self.cols(), rows.len())?;
         sfp::check_range(rows, factor, largest_magnitude(target, rows)? * factor.abs())?;
         let mut fitter = Fitter::new(target);
         let piece = self.piece_len().max(GROUP);

@@ -1,6 +1,7 @@
 //! Encoding with statistics of the inputs.
 
-use packmat_codecs::ggml::GgmlMatrix;
+use packmat_codecs::feedback::Task;
+use packmat_codecs::ggml::{CalibratedEncoder, GgmlMatrix};
 use packmat_codecs::trellis::Columns;
 use packmat_codecs::{Codec, Error, Ggml, InputStatistics, Target, Trellis};
 
@@ -39,6 +40,37 @@ fn output_error(weights: &[f32], decoded: &[f32], moments: &[f32]) -> f64 {
     errors.chunks(cols).map(of_row).sum()
 }
 
+/// The blocks and their values. The moments may be a matrix, or only its diagonal.
+fn in_blocks(
+    codec: Ggml,
+    target: Target,
+    weights: &[f32],
+    cols: usize,
+    moments: Option<&[f32]>,
+) -> (Vec<u8>, Vec<f32>) {
+    let mut bytes = vec![0; codec.bytes_for(weights.len())];
+    if let Some(moments) = moments.filter(|moments| moments.len() > cols) {
+        let run = |tasks: Vec<Task<'_>>| {
+            tasks.into_iter().for_each(Task::run);
+            Ok::<(), Error>(())
+        };
+        CalibratedEncoder::new(codec, target, moments, cols, run)
+            .unwrap()
+            .encode(target, weights, &mut bytes)
+            .unwrap();
+    } else {
+        let statistics =
+            moments.map(|squares| InputStatistics::from_mean_squares(squares).unwrap());
+        codec.encode(target, statistics.as_ref(), weights, &mut bytes).unwrap();
+    }
+    let mut decoded = vec![0.0; weights.len()];
+    GgmlMatrix::new(codec, &bytes, [weights.len() / cols, cols], 1.0)
+        .unwrap()
+        .decode(target, 0, &mut decoded)
+        .unwrap();
+    (bytes, decoded)
+}
+
 fn fingerprint(bytes: &[u8]) -> u64 {
     bytes.iter().fold(0, |sum: u64, &byte| sum.wrapping_mul(1_000_003).wrapping_add(byte.into()))
 }
@@ -65,9 +97,9 @@ fn every_target_writes_the_same_bytes() {
     /// to an encoder may change them.
     const FINGERPRINTS: [u64; 5] = [
         11230444247568706659,
-        7074294351148893069,
+        9641219009524052508,
         2994496992916559442,
-        11621702684680274174,
+        17856722696373126289,
         13626891525737073537,
     ];
     let weights = values(ROWS * COLS, 2);
@@ -91,25 +123,17 @@ fn every_target_writes_the_same_bytes() {
 
 #[test]
 fn feedback_helps_ggmls_types_and_every_target_writes_the_same_blocks() {
-    const FINGERPRINT: u64 = 4523789231223947837;
+    const FINGERPRINT: u64 = 3111265945208402476;
     const COLS: usize = 256;
     let weights = values(3 * COLS, 4);
     let moments = moments(COLS);
     let mean_squares: Vec<f32> = moments.iter().copied().step_by(COLS + 1).collect();
     for target in Target::supported() {
-        let diagonal = InputStatistics::from_mean_squares(&mean_squares).unwrap();
-        let full = InputStatistics::from_second_moments(target, &moments, COLS).unwrap();
         let mut all_bytes = Vec::new();
         for &codec in Ggml::WRITTEN {
             let [without, with_diagonal, with_all] =
-                [None, Some(&diagonal), Some(&full)].map(|known| {
-                    let mut bytes = vec![0; codec.bytes_for(weights.len())];
-                    codec.encode(target, known, &weights, &mut bytes).unwrap();
-                    let mut decoded = vec![0.0; weights.len()];
-                    GgmlMatrix::new(codec, &bytes, [3, COLS], 1.0)
-                        .unwrap()
-                        .decode(target, 0, &mut decoded)
-                        .unwrap();
+                [None, Some(&mean_squares[..]), Some(&moments[..])].map(|known| {
+                    let (bytes, decoded) = in_blocks(codec, target, &weights, COLS, known);
                     all_bytes.extend(bytes);
                     output_error(&weights, &decoded, &moments)
                 });
@@ -147,16 +171,9 @@ fn a_massive_activation_leaves_the_other_tokens_no_worse_off() {
     let with_token =
         |(index, moment): (usize, &f32)| moment + token[index / COLS] * token[index % COLS] / 512.0;
     let seen = Vec::from_iter(ordinary.iter().enumerate().map(with_token));
-    let statistics = InputStatistics::from_second_moments(target, &seen, COLS).unwrap();
     for &codec in Ggml::WRITTEN {
-        let [without, with] = [None, Some(&statistics)].map(|known| {
-            let mut bytes = vec![0; codec.bytes_for(weights.len())];
-            codec.encode(target, known, &weights, &mut bytes).unwrap();
-            let mut decoded = vec![0.0; weights.len()];
-            GgmlMatrix::new(codec, &bytes, [16, COLS], 1.0)
-                .unwrap()
-                .decode(target, 0, &mut decoded)
-                .unwrap();
+        let [without, with] = [None, Some(&seen[..])].map(|known| {
+            let (_, decoded) = in_blocks(codec, target, &weights, COLS, known);
             output_error(&weights, &decoded, &ordinary).sqrt()
         });
         assert!(with < 1.1 * without, "{codec}: {with} against {without}");

@@ -1,7 +1,7 @@
 //! The trellis codecs, against their specification and against brute force.
 
 use half::{bf16, f16};
-use packmat_codecs::feedback::{Factorisation, Task};
+use packmat_codecs::feedback::{Cholesky, Factorisation, Task};
 use packmat_codecs::trellis::{BandEncoder, Columns, Survey, TrellisGeometry, TrellisMatrix};
 use packmat_codecs::{Error, Target, Trellis};
 use rand::{Rng, SeedableRng, rngs::SmallRng};
@@ -54,6 +54,7 @@ impl Coded {
         };
         let feedback =
             factorise(&columns)?.map(|factorisation| factorisation.finish(run)).transpose()?;
+        let feedback = feedback.map(Cholesky::into_feedback);
         let encoder = BandEncoder { codec, columns: &columns, feedback: feedback.as_ref() };
         let mut numbers = Vec::new();
         let mut row_data = Vec::new();

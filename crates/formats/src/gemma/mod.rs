@@ -30,6 +30,8 @@ pub use config::{
 pub use convert::convert;
 pub use nuq_layout::NuqLayout;
 pub use read::{ReadOptions, read};
+#[doc(hidden)]
+pub use to_checkpoint::stored_name;
 pub use to_checkpoint::to_hugging_face;
 
 pub use crate::Conversion;

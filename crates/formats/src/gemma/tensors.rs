@@ -134,6 +134,16 @@ impl Anatomy {
         self.parts.iter().map(|part| (part.key(), part.hf_name()))
     }
 
+    /// The tensor of `store` that holds the matrix which Hugging Face calls `name`, and perhaps others too.
+    pub(super) fn stored_name(&self, store: &Store, name: &str) -> Option<String> {
+        let part = self
+            .parts
+            .iter()
+            .find(|part| part.hf_name() == name || part.hf_values_name() == name)?;
+        let names = [Some(part.key()), self.stacked(part).map(|stacked| stacked.name)];
+        names.into_iter().flatten().find(|name| store.get(name).is_ok())
+    }
+
     fn stacked(&self, part: &Part) -> Option<Stacked> {
         let Widths { model, hidden, head, queries, keys } = self.widths;
         let (base, dims, first_row) = match part.base {

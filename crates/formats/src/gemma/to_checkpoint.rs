@@ -50,3 +50,15 @@ pub fn to_hugging_face(source: &Store) -> Result<Store, Error> {
     store.remove_blob(TOKENIZER_KEY);
     Ok(store)
 }
+
+/// The tensor of a gemma.cpp model that holds the matrix which [`to_hugging_face`] calls `name`, and perhaps
+/// others too.
+///
+/// # Errors
+///
+/// It fails as that does.
+#[doc(hidden)]
+pub fn stored_name(source: &Store, name: &str) -> Result<Option<String>, Error> {
+    let anatomy = ModelConfig::of(source)?.as_ref().map(Anatomy::of).transpose()?;
+    Ok(anatomy.and_then(|anatomy| anatomy.stored_name(source, name)))
+}

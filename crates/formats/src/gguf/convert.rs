@@ -1,33 +1,16 @@
 //! Preparing any store for a GGUF file.
 
-use std::collections::BTreeMap;
-
 use packmat_tensor::{Codec, DType, Encoding, Entry, Ggml, PackOptions, Store, TensorLayout};
 
 use super::container::has_type;
 use super::model::{self, Converted, EMBEDDING, OUTPUT};
-use super::{Metadata, describes_tensors, unquantized};
+use super::{Metadata, describes_tensors, file_type, unquantized};
 use crate::conversion::listed;
 use crate::side_files::{CONFIG_FILE, GGUF_METADATA_FILE};
 use crate::transformer::Architecture;
 use crate::{Conversion, Error, json};
 
 const USUAL_CODEC: Ggml = Ggml::Q8_0;
-
-/// The label that llama.cpp shows for a file in which most weights have each type.
-const FILE_TYPES: [(DType, u32); 11] = [
-    (DType::F32, 0),
-    (DType::F16, 1),
-    (DType::Ggml(Ggml::Q4_0), 2),
-    (DType::Ggml(Ggml::Q8_0), 7),
-    (DType::Ggml(Ggml::Q5_0), 8),
-    (DType::Ggml(Ggml::Q4_K), 14),
-    (DType::Ggml(Ggml::Q5_K), 16),
-    (DType::Ggml(Ggml::Q6_K), 18),
-    (DType::Ggml(Ggml::IQ4_NL), 25),
-    (DType::Ggml(Ggml::IQ4_XS), 30),
-    (DType::Bf16, 32),
-];
 
 /// Prepares `source` for [`pack`](super::pack).
 ///
@@ -45,10 +28,12 @@ pub fn convert(source: &Store, options: &PackOptions) -> Result<Conversion, Erro
 }
 
 fn convert_unlocated(source: &Store, given: &PackOptions) -> Result<Conversion, Error> {
-    let codec = given.named_codec().unwrap_or(USUAL_CODEC.into());
+    let mut options = given.clone();
+    options.mix_ggml_types();
+    let codec = options.named_codec().unwrap_or(USUAL_CODEC.into());
     check_codec(codec)?;
-    let Conversion { store: source, mut options, mut notes } =
-        plain(source, given.clone().codec(codec))?;
+    let options = if given.is_mix() { options } else { options.codec(codec) };
+    let Conversion { store: source, mut options, mut notes } = plain(source, options)?;
     let mut store = if is_convertible(&source, &mut notes)? {
         let Converted { store, renamed, absorbed, notes: more } = model::from_checkpoint(&source)?;
         notes.extend(more);
@@ -68,7 +53,8 @@ fn convert_unlocated(source: &Store, given: &PackOptions) -> Result<Conversion, 
         quantized.for_each(|entry| options.preset(entry.name(), Encoding::Keep));
     }
     // An embedding that does not give the logits too bears as much rounding as the other matrices.
-    if given.named_codec().is_some() && store.get(EMBEDDING).is_ok() && store.get(OUTPUT).is_ok() {
+    let has_one_type = given.named_codec().is_some() && !given.is_mix();
+    if has_one_type && store.get(EMBEDDING).is_ok() && store.get(OUTPUT).is_ok() {
         options.preset(EMBEDDING, codec);
     }
     if unquantized::architecture(&store)?.is_some() {
@@ -201,29 +187,15 @@ fn finish_model(
     store: &mut Store,
     options: &PackOptions,
 ) -> Result<(), Error> {
-    let mut values_by_label = BTreeMap::new();
-    let mut is_changed = model::add_llama_cpps_bases(&mut metadata);
-    for entry in store.entries() {
-        let dtype = options.dtype_for(entry)?;
-        is_changed |= dtype != entry.dtype();
-        let label = FILE_TYPES.iter().find(|&&(known, _)| known == dtype).map(|&(_, label)| label);
-        if entry.name().starts_with("blk.") {
-            *values_by_label.entry(label).or_insert(0) += entry.shape().count();
-        }
-    }
-    const LABEL_KEY: &str = "general.file_type";
-    if is_changed || metadata.get(LABEL_KEY).is_none() {
-        metadata = metadata.without(|key| key == LABEL_KEY);
-        if let Some((Some(label), _)) =
-            values_by_label.into_iter().max_by_key(|&(_, values)| values)
-        {
-            metadata.insert(LABEL_KEY, label);
-        }
+    let types = store.entries().iter().map(|entry| Ok((entry, options.dtype_for(entry)?)));
+    let types = types.collect::<Result<Vec<_>, Error>>()?;
+    let is_changed = model::add_llama_cpps_bases(&mut metadata)
+        || options.is_mix()
+        || types.iter().any(|&(entry, dtype)| dtype != entry.dtype());
+    if is_changed || metadata.get(file_type::KEY).is_none() {
+        let mut metadata = file_type::labelled(&metadata, types.into_iter());
         metadata.insert("general.quantization_version", 2u32);
-        // Any strings that the caller has changed stay so.
-        let strings = store.metadata().clone();
-        metadata.attach_to(store);
-        store.metadata_mut().extend(strings);
+        file_type::attach(&metadata, store);
     }
     Ok(())
 }

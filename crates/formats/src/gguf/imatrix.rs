@@ -1,9 +1,12 @@
 //! llama.cpp's importance matrices, which hold the mean square of each input of each matrix.
 
-use packmat_tensor::{DType, Entry, ExpertPrior, Shape, Store, Tensor};
+use std::io::Write;
+
+use packmat_tensor::{DType, Encoding, Entry, ExpertPrior, PackOptions, Shape, Store, Tensor};
 
 use super::container::Cursor;
-use super::model::{gguf_names, hugging_face_names};
+use super::model::{gguf_names, hugging_face_names, stored_names};
+use super::{Metadata, is_model, pack};
 use crate::Error;
 use crate::text_model::spellings;
 
@@ -28,6 +31,50 @@ pub(crate) fn statistics_under_all_names(mut store: Store) -> Result<Store, Erro
         }
     }
     Ok(store)
+}
+
+/// Writes an importance matrix that `llama-quantize` reads.
+///
+/// `matrices` has each one's name in a checkpoint, with the mean squares of its inputs as `[experts, cols]`.
+/// The `model` has read `chunks` texts of up to `chunk_len` tokens, which came from `sources`.
+///
+/// # Errors
+///
+/// It fails if `out` does.
+pub fn write_imatrix(
+    model: &Store,
+    matrices: &[Entry],
+    sources: Vec<String>,
+    [chunks, chunk_len]: [u32; 2],
+    out: impl Write,
+) -> Result<(), Error> {
+    let mut file = Store::default();
+    for matrix in matrices {
+        let [experts, _] = matrix.shape().rows_and_cols();
+        let names = if is_model(model) {
+            stored_names(model, matrix.name())
+        } else {
+            gguf_names(matrix.name())
+        };
+        for name in names {
+            // The means stand for the sums over one input.
+            let counts = Entry::new(
+                format!("{name}.counts"),
+                Tensor::from_values([experts, 1], vec![1f32; experts])?,
+            );
+            if file.get(counts.name()).is_err() {
+                file.insert(matrix.clone().renamed(format!("{name}.in_sum2")))?;
+                file.insert(counts)?;
+            }
+        }
+    }
+    let mut metadata = Metadata::default();
+    metadata.insert("general.type", "imatrix");
+    metadata.insert("imatrix.datasets", sources);
+    metadata.insert("imatrix.chunk_count", chunks);
+    metadata.insert("imatrix.chunk_size", chunk_len);
+    metadata.attach_to(&mut file);
+    pack(&file, out, &PackOptions::default().codec(Encoding::Keep), &()).map(drop)
 }
 
 /// The file has sums and a count for each expert, or for a matrix.

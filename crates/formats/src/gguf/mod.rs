@@ -26,18 +26,25 @@
 
 mod container;
 mod convert;
+mod file_type;
 mod imatrix;
 mod keys;
 mod model;
+mod recipe;
 mod tokenizer;
 mod unquantized;
 
 pub(crate) use container::open;
 pub use container::{Array, Metadata, Value, pack, read};
+#[doc(hidden)]
+pub use container::{plan, write};
 pub use convert::convert;
+#[doc(hidden)]
+pub use imatrix::write_imatrix;
 pub(crate) use imatrix::{read_legacy_imatrix, statistics_under_all_names};
 pub use model::to_hugging_face;
 #[doc(hidden)]
-pub use model::{describes_tensors, in_place, is_model};
+pub use model::{describes_tensors, in_place, is_model, stored_names, tensors_in_place};
+pub use recipe::Recipe;
 #[doc(hidden)]
 pub use unquantized::spare_unquantized;

@@ -99,7 +99,7 @@ fn is_filter(name: &str) -> bool {
     name.contains("ssm_conv1d") || name.contains("shortconv.conv.weight")
 }
 
-fn is_unquantized(architecture: &str, name: &str) -> bool {
+pub(super) fn is_unquantized(architecture: &str, name: &str) -> bool {
     let contains_any = |parts: &[&str]| parts.iter().any(|part| name.contains(part));
     let module = name.strip_suffix(".weight").unwrap_or_default();
     let is_any_module = |endings: &[&str]| endings.iter().any(|ending| module.ends_with(ending));

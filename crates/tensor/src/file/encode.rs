@@ -2,10 +2,11 @@
 
 use std::ops::Range;
 
-use packmat_codecs::ggml::GgmlMatrix;
+use packmat_codecs::ggml::{CalibratedEncoder, GgmlMatrix};
 use packmat_codecs::{InputStatistics, largest_magnitude};
 use rayon::prelude::*;
 
+use super::form::Form;
 use super::write::Sink;
 use crate::pack::Moments;
 use crate::pieces::{PIECE, TASK, ranges};
@@ -23,6 +24,20 @@ impl Entry {
         }
         self.expect_no_bias()?;
         self.verify_checksum()
+    }
+
+    /// That of the values as `dtype` gets them. It fails if one is not finite.
+    pub(crate) fn largest_magnitude(&self, dtype: DType) -> Result<f32, Error> {
+        let count = self.shape.count();
+        let largest = (0..count).into_par_iter().step_by(TASK).map(|start| {
+            with_values(TASK.min(count - start), |values| {
+                self.read_for(dtype, start, values)?;
+                largest_magnitude(Target::default(), values)
+                    .map_err(|error| self.locate(error.offset_by(start)))
+            })
+        });
+        // Not `try_reduce`, whose choice among several errors depends on the threads.
+        largest.reduce(|| Ok(0.0), |a: Result<f32, Error>, b| Ok(a?.max(b?)))
     }
 }
 
@@ -49,10 +64,27 @@ impl Flat {
     }
 }
 
+/// What is known about a matrix's inputs.
+pub(crate) enum FlatStatistics {
+    OfColumns(InputStatistics),
+    /// With their correlations, in the order that one type needs.
+    OfGgmlType(CalibratedEncoder),
+}
+
+impl FlatStatistics {
+    /// The values that one thread encodes at a time, of a matrix with rows of `cols`.
+    fn piece_len(&self, cols: usize) -> usize {
+        match self {
+            Self::OfColumns(statistics) => statistics.piece_len(),
+            Self::OfGgmlType(_) => CalibratedEncoder::BAND_ROWS * cols,
+        }
+    }
+}
+
 pub(crate) struct FlatEncoder<'a> {
     pub(super) entry: &'a Entry,
-    pub(super) codec: Flat,
-    pub(super) scale: f32,
+    pub(crate) codec: Flat,
+    scale: f32,
     moments: Option<Moments<'a>>,
 }
 
@@ -68,7 +100,7 @@ impl<'a> FlatEncoder<'a> {
         entry.expect_encodable(codec.dtype())?;
         let largest = match (largest, codec) {
             (None, Flat::Stream(stream)) if stream.is_scaled() => {
-                Self::plain(entry, codec, 1.0).largest_magnitude()?
+                entry.largest_magnitude(codec.dtype())?
             }
             _ => largest.unwrap_or(1.0),
         };
@@ -84,17 +116,9 @@ impl<'a> FlatEncoder<'a> {
         Self { entry, codec, scale, moments: None }
     }
 
-    fn largest_magnitude(&self) -> Result<f32, Error> {
-        let tasks = (0..self.entry.shape.count().div_ceil(TASK)).into_par_iter();
-        let largest = tasks.map(|task| {
-            let start = task * TASK;
-            self.with_source(start, TASK, |values| {
-                largest_magnitude(Target::default(), values)
-                    .map_err(|error| self.refusal(error, start))
-            })
-        });
-        // Not `try_reduce`, whose choice among several errors depends on the threads.
-        largest.reduce(|| Ok(0.0), |a: Result<f32, Error>, b| Ok(a?.max(b?)))
+    pub(crate) fn form(&self) -> Form {
+        let dtype = self.codec.dtype();
+        Form::dense(dtype, self.scale, dtype.size_of(self.entry.shape.count()))
     }
 
     /// Whether a group may span from `-magnitude` to `magnitude`.
@@ -136,7 +160,7 @@ impl<'a> FlatEncoder<'a> {
         for (values, moments) in moments.by_expert(count, self.codec.dtype().group_len())? {
             total = total.merge(self.run_on(
                 values,
-                Some(&moments.statistics(progress)?),
+                Some(&moments.statistics(self.codec, progress)?),
                 progress,
                 write,
             )?);
@@ -147,14 +171,15 @@ impl<'a> FlatEncoder<'a> {
     fn run_on(
         &self,
         values: Range<usize>,
-        statistics: Option<&InputStatistics>,
+        statistics: Option<&FlatStatistics>,
         progress: &dyn Progress,
         write: Sink<'_>,
     ) -> Result<Distortion, Error> {
         let mut total = Distortion::default();
         let mut piece = Vec::new();
         let dtype = self.codec.dtype();
-        let len = statistics.map_or(TASK, InputStatistics::piece_len);
+        let [_, cols] = self.entry.shape.rows_and_cols();
+        let len = statistics.map_or(TASK, |statistics| statistics.piece_len(cols));
         for range in ranges(values.len(), PIECE.next_multiple_of(len)) {
             piece.resize(dtype.size_of(range.len()), 0);
             let tasks = piece.par_chunks_mut(dtype.size_of(len)).enumerate().map(|(task, out)| {
@@ -174,7 +199,7 @@ impl<'a> FlatEncoder<'a> {
         &self,
         start: usize,
         len: usize,
-        statistics: Option<&InputStatistics>,
+        statistics: Option<&FlatStatistics>,
         out: &mut [u8],
     ) -> Result<Distortion, Error> {
         self.with_source(start, len, |values| {
@@ -186,23 +211,32 @@ impl<'a> FlatEncoder<'a> {
         })
     }
 
-    fn encode_and_decode(
+    pub(crate) fn encode_and_decode(
         &self,
-        statistics: Option<&InputStatistics>,
+        statistics: Option<&FlatStatistics>,
         values: &[f32],
         out: &mut [u8],
         decoded: &mut [f32],
     ) -> Result<(), packmat_codecs::Error> {
         let target = Target::default();
+        let of_columns = match statistics {
+            Some(FlatStatistics::OfColumns(statistics)) => Some(statistics),
+            _ => None,
+        };
         match self.codec {
             Flat::Stream(codec) => {
-                codec.encode_calibrated(target, statistics, values, self.scale, out)?;
+                codec.encode_calibrated(target, of_columns, values, self.scale, out)?;
                 Stream::new(codec, out, values.len())?
                     .with_scale(self.scale)
                     .decode(target, decoded)
             }
             Flat::Ggml(codec) => {
-                codec.encode(target, statistics, values, out)?;
+                match statistics {
+                    Some(FlatStatistics::OfGgmlType(encoder)) => {
+                        encoder.encode(target, values, out)
+                    }
+                    _ => codec.encode(target, of_columns, values, out),
+                }?;
                 GgmlMatrix::new(codec, out, [1, values.len()], self.scale)?
                     .decode(target, 0, decoded)
             }

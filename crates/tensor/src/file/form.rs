@@ -7,13 +7,14 @@ use crate::model::entry::Content;
 use crate::{DType, Entry};
 
 /// The fields of a tensor's record that depend on its encoding.
+#[derive(Clone, Copy)]
 pub(crate) struct Form {
-    pub(super) dtype: DType,
-    pub(super) scale: f32,
-    pub(super) bytes: usize,
+    pub(crate) dtype: DType,
+    pub(crate) scale: f32,
+    pub(crate) bytes: usize,
     pub(super) layout: u32,
     /// As [`TensorRecord::kept`](manifest::TensorRecord::kept).
-    pub(super) kept: usize,
+    pub(crate) kept: usize,
     pub(super) block_side: usize,
     pub(super) has_bias: bool,
 }

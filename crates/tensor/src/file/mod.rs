@@ -5,6 +5,8 @@ mod encode;
 #[cfg(feature = "files")]
 mod form;
 mod manifest;
+#[cfg(feature = "files")]
+mod overhead;
 mod read;
 pub mod toc;
 #[cfg(feature = "files")]
@@ -14,7 +16,8 @@ mod write;
 pub use write::StoreWriter;
 #[cfg(feature = "files")]
 pub(crate) use {
-    encode::{Flat, FlatEncoder},
+    encode::{Flat, FlatEncoder, FlatStatistics},
     form::Form,
+    overhead::most_overhead,
     write::{Sink, check_foreign_blobs},
 };

@@ -110,9 +110,7 @@ impl<'a, W: Write> StoreWriter<'a, W> {
     pub(crate) fn encode_with(&mut self, encoder: FlatEncoder<'_>) -> Result<Distortion, Error> {
         let entry = encoder.entry;
         let progress = self.progress;
-        let dtype = encoder.codec.dtype();
-        let form = Form::dense(dtype, encoder.scale, dtype.size_of(entry.shape.count()));
-        self.tensor(entry, form, |write| encoder.run(progress, write))
+        self.tensor(entry, encoder.form(), |write| encoder.run(progress, write))
     }
 
     /// Writes all of `store` but its tensors: metadata, side files, the list of weight files and

@@ -213,6 +213,18 @@ impl Entry {
         ))
     }
 
+    /// The same values with no checksum to check, and with no share in what its clones have computed. So
+    /// whatever it computes is freed with it.
+    #[must_use]
+    #[doc(hidden)]
+    pub fn detached(&self) -> Self {
+        let content = match &self.content {
+            Content::Computed(compute, _) => Content::Computed(Arc::clone(compute), Arc::default()),
+            other => other.clone(),
+        };
+        Self { content, checksum: None, ..self.clone() }
+    }
+
     /// The same values under another name.
     #[must_use]
     pub fn renamed(self, name: impl Into<String>) -> Self {

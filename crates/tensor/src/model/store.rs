@@ -55,11 +55,12 @@ impl Store {
     ///
     /// It fails with [`ErrorKind::NotFound`] if there is none.
     pub fn get(&self, name: &str) -> Result<&Entry, Error> {
-        let position = self
-            .positions
-            .get(name)
-            .ok_or_else(|| self.locate(ErrorKind::NotFound).in_tensor(name))?;
-        Ok(&self.entries[*position])
+        Ok(&self.entries[self.position(name)?])
+    }
+
+    pub(crate) fn position(&self, name: &str) -> Result<usize, Error> {
+        let missing = || self.locate(ErrorKind::NotFound).in_tensor(name);
+        self.positions.get(name).copied().ok_or_else(missing)
     }
 
     /// Adds a tensor whose name is new.

@@ -48,6 +48,10 @@ impl Calibration {
         Some((format!("{block}.experts.{matrix}"), number.parse().ok()?))
     }
 
+    pub(crate) fn has_sensitivities(&self) -> bool {
+        self.0.entries().iter().any(|entry| entry.name.ends_with(".sensitivity"))
+    }
+
     pub(crate) fn alias(&mut self, name: &str, described_as: &str) {
         if let Some(found) = self.locate(described_as, "").map(|(found, _)| found.name.to_string())
         {

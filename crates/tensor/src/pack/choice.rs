@@ -3,6 +3,7 @@
 use wildmatch::WildMatch;
 
 use super::embedding::{self, holds_positions, is_embedding};
+use super::harm::bits_per_value;
 use super::{Encoding, PackOptions, Sensitive, ggml, trellis};
 use crate::{BlockSparse, Codec, DType, Density, Entry, Error, Store, TensorLayout, Trellis};
 
@@ -29,6 +30,22 @@ impl PackOptions {
     #[doc(hidden)]
     pub fn prunes(&self, entry: &Entry) -> bool {
         self.density_for(entry).is_some()
+    }
+
+    /// Whether `entry` may be encoded anew in fewer than 8 bits, by an encoder that statistics help.
+    ///
+    /// # Errors
+    ///
+    /// It fails as [`dtype_for`](Self::dtype_for) does.
+    #[doc(hidden)]
+    pub fn needs_calibration(&self, entry: &Entry) -> Result<bool, Error> {
+        let dtype = self.dtype_for(entry)?;
+        Ok(self.gains_from_calibration(entry, dtype) && bits_per_value(dtype) < 8.0)
+    }
+
+    /// `dtype` is what these options give `entry`. A mix may still choose another type.
+    fn gains_from_calibration(&self, entry: &Entry, dtype: DType) -> bool {
+        dtype.takes_calibration() && (dtype != entry.dtype || self.is_mix() && self.is_mixed(entry))
     }
 
     /// The type that [`pack`](crate::pack) stores `entry` as, unless that would [harm](crate::Harm) it.
@@ -90,7 +107,7 @@ impl PackOptions {
         }
     }
 
-    fn is_embedding(&self, entry: &Entry) -> bool {
+    pub(super) fn is_embedding(&self, entry: &Entry) -> bool {
         !self.in_blocks(entry) && !self.lone_array && is_embedding(&entry.name)
     }
 
@@ -126,13 +143,13 @@ impl PackOptions {
 
     /// The narrowest flat codec that has as many bits. A mix starts from the narrowest of all.
     fn instead_of(&self, codec: Trellis, entry: &Entry) -> Codec {
-        let is_wide = codec > Trellis::Tcq4 && self.bits.is_none();
+        let is_wide = codec > Trellis::Tcq4 && self.budget.is_none();
         if is_wide || self.is_embedding(entry) { Codec::I8 } else { Codec::Nuq }
     }
 
-    /// Whether `entry` counts towards the average of [`bits`](Self::bits).
-    pub(super) fn shares_bits(&self, entry: &Entry) -> bool {
-        !self.in_blocks(entry) && !self.is_embedding(entry) && self.governs(entry)
+    /// Whether a mix chooses the type of `entry`.
+    pub(super) fn is_mixed(&self, entry: &Entry) -> bool {
+        !self.in_blocks(entry) && !self.holds_positions(entry) && self.governs(entry)
     }
 
     fn by_name(&self, entry: &Entry) -> Option<Encoding> {
@@ -144,7 +161,8 @@ impl PackOptions {
     }
 
     /// Whether the codec, named or default, decides for `entry`.
-    fn governs(&self, entry: &Entry) -> bool {
+    #[doc(hidden)]
+    pub fn governs(&self, entry: &Entry) -> bool {
         let asked_for = self.lone_array && self.codec.is_some() && entry.is_real();
         (asked_for || is_float_matrix(entry))
             && self.by_name(entry).is_none()
@@ -184,7 +202,7 @@ impl PackOptions {
             .entries()
             .iter()
             .zip(dtypes)
-            .filter(|&(entry, &dtype)| dtype.takes_calibration() && entry.dtype != dtype);
+            .filter(|&(entry, &dtype)| self.gains_from_calibration(entry, dtype));
         let (known, unknown): (Vec<_>, Vec<_>) =
             encoded.partition(|(entry, _)| calibration.find(entry).is_some());
         if known.is_empty() {

@@ -17,8 +17,8 @@ pub enum Encoding {
     Fixed16(Fixed<i16>),
     /// `tcq2` to `tcq5`, for dense matrices.
     Trellis(Trellis),
-    /// One of ggml's block types, by its name in either case. These are written: `q8_0`, `q6_k`,
-    /// `q5_k`, `q5_0`, `q4_k`, `q4_0`, `iq4_nl` and `iq4_xs`.
+    /// One of ggml's block types, by its name in either case. These are written: `q8_0`, `q5_1`,
+    /// `q5_0`, `q4_1`, `q4_0`, `q6_k` to `q2_k`, `iq4_nl`, `iq4_xs`, `iq3_s`, `iq3_xxs`, `iq2_s`, `iq2_xs` and `iq2_xxs`.
     Ggml(Ggml),
 }
 
@@ -60,7 +60,7 @@ impl FromStr for Encoding {
             let recipe = text.strip_suffix(['s', 'm', 'l', 'S', 'M', 'L']);
             if let Some(base) = recipe.and_then(|rest| ggml_named(rest.strip_suffix('_')?)) {
                 return Error::invalid(format!(
-                    "{text} is one of llama.cpp's mixtures of types; packmat gives all matrices one type, such as {base}"
+                    "{text} is one of llama.cpp's mixtures of types, but here it takes one type, such as {base}"
                 ));
             }
             let codecs = codecs.chain(Ggml::WRITTEN.iter().map(|&codec| Self::Ggml(codec)));

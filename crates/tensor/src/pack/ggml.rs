@@ -8,7 +8,7 @@ pub(super) fn nearest_that_holds(codec: Ggml, entry: &Entry) -> DType {
     let with_short_blocks = match codec {
         Ggml::Q6_K => Ggml::Q8_0,
         Ggml::Q5_K => Ggml::Q5_0,
-        Ggml::Q4_K | Ggml::IQ4_XS => Ggml::IQ4_NL,
+        _ if codec.block_len() > Ggml::IQ4_NL.block_len() => Ggml::IQ4_NL,
         _ => codec,
     };
     let [_, cols] = entry.shape.rows_and_cols();

@@ -1,5 +1,7 @@
 //! Compressing a whole model.
 
+mod budget;
+mod by_rows;
 mod calibration;
 mod choice;
 mod embedding;
@@ -7,26 +9,27 @@ mod encoding;
 mod expert_means;
 mod ggml;
 mod harm;
+mod mix;
 mod moments;
 mod options;
 mod plan;
 mod sensitive;
 mod trellis;
-mod widths;
 
 use std::io::{self, Write};
 
+pub use budget::BitsPerWeight;
+pub use by_rows::{EncodedTensor, InputFeedback, RowEncoder};
 pub use calibration::Calibration;
 pub use choice::Misfit;
 pub use encoding::Encoding;
 pub use expert_means::{ExpertPrior, average_by_expert};
 pub use harm::{Harm, Widened};
 pub(crate) use moments::Moments;
+pub use moments::run_stage;
 pub use options::PackOptions;
 pub use plan::{Choice, PackPlan};
 pub use sensitive::Sensitive;
-use trellis::TrellisPlan;
-pub use widths::BitsPerWeight;
 
 use crate::file::{Form, Sink, check_foreign_blobs};
 use crate::model::diff::distortion;
@@ -86,7 +89,7 @@ pub struct PackReport {
     /// The tensors that got `nuq`, a trellis codec or one of ggml's types without statistics,
     /// although a calibration was given.
     pub uncalibrated: Vec<String>,
-    /// The matrices whose width [`PackOptions::bits`] chose without a measured sensitivity.
+    /// The matrices whose type a mix chose without a measured sensitivity.
     pub unmeasured: Vec<String>,
 }
 
@@ -106,8 +109,30 @@ pub fn pack(
     options: &PackOptions,
     progress: &dyn Progress,
 ) -> Result<PackReport, Error> {
+    write_sbs(&plan_sbs(store, options, progress)?, out)
+}
+
+/// The first half of [`pack`].
+///
+/// # Errors
+///
+/// It fails if the options do not suit the model.
+pub fn plan_sbs<'a>(
+    store: &'a Store,
+    options: &PackOptions,
+    progress: &'a dyn Progress,
+) -> Result<PackPlan<'a>, Error> {
     check_foreign_blobs(store)?;
-    let plan = PackPlan::new(store, options, progress)?;
+    PackPlan::new(store, options, progress)
+}
+
+/// The second half of [`pack`].
+///
+/// # Errors
+///
+/// It fails as that does.
+pub fn write_sbs(plan: &PackPlan<'_>, out: impl Write) -> Result<PackReport, Error> {
+    let (store, options, progress) = (plan.source, &plan.options, plan.progress);
     let mut writer = StoreWriter::new(Counting { out, bytes: 0 }, progress)?;
     let mut tensors = Vec::with_capacity(store.entries().len());
     for choice in plan.choices() {
@@ -118,10 +143,13 @@ pub fn pack(
         let (bytes, distortion) = if let Some((sparse, _)) = &blocks {
             writer.add(sparse)?;
             (sparse.stored_bytes(), Some(distortion(entry, sparse, &())?))
+        } else if let Some(tensor) = plan.adopted(&choice) {
+            let fill = |write: Sink<'_>| plan.copy(tensor, write);
+            (tensor.bytes.len(), Some(writer.tensor(entry, tensor.form, fill)?))
         } else if let Some(encoder) = plan.flat_encoder(&choice)? {
             (dtype.size_of(entry.shape.count()), Some(writer.encode_with(encoder)?))
         } else if let Some(codec) = dtype.trellis().filter(|_| dtype != entry.dtype) {
-            let trellis = TrellisPlan::new(entry, codec, options.calibration.as_ref(), progress)?;
+            let trellis = plan.trellis_plan(entry, codec)?;
             let geometry = trellis.geometry(codec);
             let fill = |write: Sink<'_>| trellis.encode(codec, progress, write);
             (geometry.bytes(), Some(writer.tensor(entry, Form::trellis(geometry), fill)?))

@@ -1,11 +1,14 @@
 //! The second moments of the inputs of one matrix, or of each expert of a stack.
 
+use std::borrow::Cow;
 use std::ops::Range;
 
 use packmat_codecs::InputStatistics;
 use packmat_codecs::feedback::Task;
+use packmat_codecs::ggml::CalibratedEncoder;
 use rayon::prelude::*;
 
+use crate::file::{Flat, FlatStatistics};
 use crate::progress::report;
 use crate::{Entry, Error, ErrorKind, Progress, Target};
 
@@ -103,21 +106,39 @@ impl<'a> Moments<'a> {
         self.entry.read_f32((self.first * self.cols + first) * self.cols, out)
     }
 
-    /// In the form that the encoders of flat types take.
-    pub(crate) fn statistics(self, progress: &dyn Progress) -> Result<InputStatistics, Error> {
-        let statistics = if self.is_diagonal() {
-            InputStatistics::from_mean_squares(&self.diagonal()?).map_err(Error::from)
-        } else {
-            let mut all = Vec::new();
-            let len = self.cols * self.cols;
-            all.try_reserve_exact(len)
-                .map_err(|error| self.entry.locate(std::io::Error::from(error)))?;
-            all.resize(len, 0.0);
-            self.read_rows(0, &mut all)?;
-            let run = |tasks: Vec<Task<'_>>| run_stage(tasks, progress);
-            InputStatistics::from_second_moments_in_tasks(Target::default(), &all, self.cols, run)
+    /// In the form that the encoder of `codec` takes.
+    pub(crate) fn statistics(
+        self,
+        codec: Flat,
+        progress: &dyn Progress,
+    ) -> Result<FlatStatistics, Error> {
+        let run = |tasks: Vec<Task<'_>>| run_stage(tasks, progress);
+        let (target, cols) = (Target::default(), self.cols);
+        let statistics = match codec {
+            _ if self.is_diagonal() => InputStatistics::from_mean_squares(&self.diagonal()?)
+                .map(FlatStatistics::OfColumns)
+                .map_err(Error::from),
+            Flat::Ggml(codec) => CalibratedEncoder::new(codec, target, &self.all()?, cols, run)
+                .map(FlatStatistics::OfGgmlType),
+            Flat::Stream(_) => {
+                InputStatistics::from_second_moments_in_tasks(target, &self.all()?, cols, run)
+                    .map(FlatStatistics::OfColumns)
+            }
         };
         statistics.map_err(|error| self.blame(error))
+    }
+
+    /// Of moments that are not only a diagonal.
+    fn all(self) -> Result<Cow<'a, [f32]>, Error> {
+        let len = self.cols * self.cols;
+        if let Some(Ok(stored)) = self.entry.stored().map(|_| self.entry.values::<f32>()) {
+            return Ok(Cow::Borrowed(&stored[self.first * len..][..len]));
+        }
+        let mut all = Vec::new();
+        all.try_reserve_exact(len)
+            .map_err(|error| self.entry.locate(std::io::Error::from(error)))?;
+        all.resize(len, 0.0);
+        self.read_rows(0, &mut all).map(|()| Cow::Owned(all))
     }
 
     /// Not as a codec error of the matrix, which would send the user after the wrong file.
@@ -130,7 +151,11 @@ impl<'a> Moments<'a> {
 }
 
 /// Runs one stage of a factorisation on all threads.
-pub(crate) fn run_stage(tasks: Vec<Task<'_>>, progress: &dyn Progress) -> Result<(), Error> {
+///
+/// # Errors
+///
+/// It fails if `progress` asks to stop.
+pub fn run_stage(tasks: Vec<Task<'_>>, progress: &dyn Progress) -> Result<(), Error> {
     tasks.into_par_iter().for_each(Task::run);
     report(progress, 0)
 }

@@ -4,8 +4,10 @@ use std::collections::HashMap;
 
 use wildmatch::WildMatch;
 
+use super::budget::Budget;
 use super::{BitsPerWeight, Encoding, Sensitive};
-use crate::{Calibration, DType, Density};
+use crate::file::most_overhead;
+use crate::{Calibration, DType, Density, Ggml, Store, Trellis};
 
 /// The choices of [`pack`](crate::pack). In a glob, `*` stands for any text and `?` for one character.
 ///
@@ -25,8 +27,10 @@ use crate::{Calibration, DType, Density};
 #[derive(Clone, Debug, Default)]
 pub struct PackOptions {
     pub(super) codec: Option<Encoding>,
-    /// With this, `codec` is the trellis codec whose rules apply.
-    pub(super) bits: Option<BitsPerWeight>,
+    /// With this, `codec` stands for the family that is mixed, and its rules apply.
+    pub(super) budget: Option<Budget>,
+    /// What the file takes besides its tensors, unless it is an `.sbs` file.
+    overhead: Option<u64>,
     pub(super) overrides: Vec<(WildMatch, Encoding)>,
     /// By name, for the tensors that no override matches.
     pub(super) presets: HashMap<String, Encoding>,
@@ -58,15 +62,57 @@ impl PackOptions {
     /// Either way, a matrix that its type would [harm](crate::Harm) gets the smallest one that holds it.
     #[must_use]
     pub fn codec(self, encoding: impl Into<Encoding>) -> Self {
-        Self { codec: Some(encoding.into()), bits: None, ..self }
+        Self { codec: Some(encoding.into()), budget: None, ..self }
     }
 
-    /// In place of one [`codec`](Self::codec), mixes the trellis codecs so that the weight matrices
-    /// take at most `bits` on average. That counts their scales, and leaves out embeddings and what
-    /// [`tensor`](Self::tensor) names. The [`Calibration`]'s sensitivities say where bits help most.
+    /// In place of one [`codec`](Self::codec), mixes the trellis codecs, or in a GGUF file ggml's types, so
+    /// that the weight matrices take at most `bits` on average. That counts their scales, and leaves out
+    /// embeddings and what [`tensor`](Self::tensor) names. The [`Calibration`]'s sensitivities say where
+    /// bits help most. An embedding that has one gets the type at which its bytes help as much as the others'.
     #[must_use]
     pub fn bits(self, bits: BitsPerWeight) -> Self {
-        Self { bits: Some(bits), ..self.codec(bits.nearest_codec()) }
+        Self { budget: Some(Budget::Bits(bits)), ..self.codec(bits.nearest_codec()) }
+    }
+
+    /// As [`bits`](Self::bits), so that the whole file takes at most so many bytes. Embeddings are mixed
+    /// with the other matrices, and an `.sbs` file may also give them `i8`.
+    #[must_use]
+    pub fn size(self, bytes: u64) -> Self {
+        Self { budget: Some(Budget::FileBytes(bytes)), ..self.codec(Trellis::Tcq4) }
+    }
+
+    /// For a conversion: a mix takes ggml's types.
+    #[doc(hidden)]
+    pub fn mix_ggml_types(&mut self) {
+        self.codec = self.budget.map(|_| Ggml::Q4_K.into()).or(self.codec);
+    }
+
+    /// For a conversion: a mix makes all tensors together take at most so many bytes.
+    #[doc(hidden)]
+    pub fn limit_tensors_to(&mut self, bytes: u64) {
+        self.budget = Some(Budget::TensorBytes(bytes));
+    }
+
+    /// Whether [`limit_tensors_to`](Self::limit_tensors_to) has been called.
+    #[doc(hidden)]
+    pub fn limits_tensors(&self) -> bool {
+        matches!(self.budget, Some(Budget::TensorBytes(_)))
+    }
+
+    /// Whether the types are chosen to fit a size.
+    #[doc(hidden)]
+    pub fn is_mix(&self) -> bool {
+        self.budget.is_some()
+    }
+
+    /// For another kind of file: the most that it takes besides its tensors.
+    #[doc(hidden)]
+    pub fn set_overhead(&mut self, bytes: u64) {
+        self.overhead = Some(bytes);
+    }
+
+    pub(super) fn overhead(&self, store: &Store) -> u64 {
+        self.overhead.unwrap_or_else(|| most_overhead(store))
     }
 
     /// The encoding of the float tensors whose names match, whatever else applies and whatever harm it
@@ -132,6 +178,12 @@ impl PackOptions {
     #[doc(hidden)]
     pub fn named_codec(&self) -> Option<Encoding> {
         self.codec
+    }
+
+    /// Whether the calibration has sensitivities.
+    #[doc(hidden)]
+    pub fn has_sensitivities(&self) -> bool {
+        self.calibration.as_ref().is_some_and(Calibration::has_sensitivities)
     }
 
     /// For a conversion that renames tensors: `name` takes the statistics of `described_as`.

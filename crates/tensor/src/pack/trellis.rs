@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use packmat_codecs::feedback::Feedback;
+use packmat_codecs::feedback::{Cholesky, Feedback};
 use packmat_codecs::trellis::{
     BLOCK_COLS, BUNDLE_ROWS, BandEncoder, Columns, EncodedBand, MOST_COLS, Survey, TrellisGeometry,
     TrellisMatrix,
@@ -100,7 +100,11 @@ impl<'a> TrellisPlan<'a> {
         Ok(total)
     }
 
-    fn feedback(&self, moments: Moments<'_>, progress: &dyn Progress) -> Result<Feedback, Error> {
+    pub(super) fn feedback(
+        &self,
+        moments: Moments<'_>,
+        progress: &dyn Progress,
+    ) -> Result<Feedback, Error> {
         let target = Target::default();
         let columns = self.columns.for_inputs(&moments.diagonal()?);
         let columns = columns.map_err(|error| moments.blame(error.into()))?;
@@ -111,6 +115,7 @@ impl<'a> TrellisPlan<'a> {
         };
         factorisation
             .and_then(|factorisation| factorisation.finish(|tasks| run_stage(tasks, progress)))
+            .map(Cholesky::into_feedback)
             .map_err(|error| moments.blame(error))
     }
 
@@ -140,7 +145,7 @@ impl<'a> TrellisPlan<'a> {
         Ok((encoded, Distortion::between(Target::default(), &weights, &decoded)?))
     }
 
-    fn encode_and_decode(
+    pub(super) fn encode_and_decode(
         &self,
         encoder: &BandEncoder<'_>,
         weights: &[f32],

@@ -2,14 +2,46 @@
 
 use half::f16;
 
-use super::groups::GROUPS;
+use super::groups::{Chosen, GROUPS};
 use super::header::{Factors, Header};
-use crate::ggml::layout::{BlockLayout, Field, Half, Multiples, Numbers, Offsets, Scales};
+use super::ladder::Ladder;
+use super::lattice::RUN_LEN;
+use super::steps::Steps;
+use crate::ggml::lattice::Lattice;
+use crate::ggml::layout::{Bits, BlockLayout, Field, Half, Multiples, Numbers, Offsets, Scales};
+
+/// What is stored for each value, before its bits are put in their places.
+pub(super) struct Stored {
+    ladder: Ladder,
+    /// For a lattice, a number is 1 if the level is negative.
+    pub(super) numbers: Vec<u8>,
+    /// Only a lattice has these.
+    entries: Vec<u16>,
+}
+
+impl Stored {
+    pub(super) fn new(layout: &BlockLayout, len: usize) -> Self {
+        let entries = vec![0; if layout.is_lattice() { len } else { 0 }];
+        Self { ladder: Ladder::of(layout), numbers: vec![0; len], entries }
+    }
+
+    /// Value `at` becomes what value `index` of one `group` has become in `chosen`.
+    pub(super) fn set(&mut self, at: usize, chosen: &Chosen, index: usize, group: usize) {
+        let level = chosen.levels[index][group];
+        self.numbers[at] = match self.entries.get_mut(at) {
+            Some(entry) => {
+                *entry = chosen.entries[index][group];
+                u8::from(level < 0.0)
+            }
+            None => self.ladder.nearest_number(level),
+        };
+    }
+}
 
 /// Each header is that of 16 groups.
-pub(super) fn blocks(layout: &BlockLayout, headers: &[Header], numbers: &[u8], out: &mut [u8]) {
+pub(super) fn blocks(layout: &BlockLayout, headers: &[Header], stored: &Stored, out: &mut [u8]) {
     out.fill(0);
-    let blocks = out.chunks_mut(layout.block_bytes).zip(numbers.chunks(layout.block_len));
+    let blocks = out.chunks_mut(layout.block_bytes).zip(stored.numbers.chunks(layout.block_len));
     for (index, (block, numbers)) in blocks.enumerate() {
         let first_group = index * layout.groups();
         header(layout, &headers[first_group / GROUPS], first_group % GROUPS, block);
@@ -19,8 +51,25 @@ pub(super) fn blocks(layout: &BlockLayout, headers: &[Header], numbers: &[u8], o
                 put_field(low, numbers, 0, block);
                 put_field(high, numbers, low.bits, block);
             }
-            Numbers::Ternary | Numbers::Lattice(_) => unreachable!("no such type is written"),
+            Numbers::Lattice(lattice) => {
+                let entries = &stored.entries[index * layout.block_len..][..layout.block_len];
+                put_lattice(&lattice, entries, numbers, block);
+            }
+            Numbers::Ternary => unreachable!("no such type is written"),
         }
+    }
+}
+
+fn put_lattice(lattice: &Lattice, entries: &[u16], signs: &[u8], block: &mut [u8]) {
+    for (index, &entry) in entries.iter().step_by(lattice.grid.entry_len).enumerate() {
+        put_bits(lattice.low.place(index), entry.into(), block);
+        if let Some(high) = lattice.high {
+            put_bits(high.place(index), i32::from(entry) >> lattice.low.width, block);
+        }
+    }
+    for (index, signs) in signs.chunks(RUN_LEN).enumerate() {
+        let flags = signs.iter().rev().fold(0, |flags, &sign| flags << 1 | i32::from(sign));
+        put_bits(lattice.flags.place(index), flags, block);
     }
 }
 
@@ -41,35 +90,36 @@ fn put_field(field: Field, numbers: &[u8], skipped: usize, block: &mut [u8]) {
 }
 
 fn header(layout: &BlockLayout, header: &Header, first_group: usize, block: &mut [u8]) {
-    let mut put = |factors: &Factors, unit: usize, list: Option<(Multiples, usize)>| {
-        let half = f16::from_f32_const(factors.units[first_group]);
-        block[unit..][..2].copy_from_slice(&half.to_le_bytes());
-        if let Some((multiples, first_index)) = list {
-            for (group, &multiple) in
-                factors.multiples[first_group..][..layout.groups()].iter().enumerate()
-            {
-                put_multiple(multiples, first_index + group, multiple as i32, block);
-            }
+    let (unit, multiples) = match layout.scales {
+        Scales::Half(place) => (place, None),
+        Scales::Multiples { unit: Half::At(place), multiples } => (place, Some(multiples)),
+        _ => unreachable!("no type with such scales is written"),
+    };
+    // The offsets' multiples follow those of the scales.
+    let mut put = |factors: &Factors, place: usize, sign: f32, first_index: usize| {
+        let half = f16::from_f32_const(sign * factors.units[first_group]);
+        block[place..][..2].copy_from_slice(&half.to_le_bytes());
+        let Some(multiples) = multiples else { return };
+        let own = &factors.multiples[first_group..][..layout.groups()];
+        for (index, &multiple) in (first_index..).zip(own) {
+            let number = match multiples {
+                Multiples::Signed(_) => multiple,
+                _ => Steps::of(layout).number(multiple),
+            };
+            put_bits(multiples.place(index), number as i32, block);
         }
     };
-    match layout.scales {
-        Scales::Half(place) => put(&header.scales, place, None),
-        Scales::Multiples { unit: Half::At(unit), multiples } => {
-            put(&header.scales, unit, Some((multiples, 0)));
-            if let Offsets::Multiples { unit } = layout.offsets {
-                put(&header.negated_offsets, unit, Some((multiples, layout.groups())));
-            }
-        }
-        _ => unreachable!("no type with such scales is written"),
+    put(&header.scales, unit, 1.0, 0);
+    match layout.offsets {
+        Offsets::None => {}
+        Offsets::Half(place) => put(&header.negated_offsets, place, -1.0, 0),
+        Offsets::Multiples { unit } => put(&header.negated_offsets, unit, 1.0, layout.groups()),
     }
 }
 
-fn put_multiple(multiples: Multiples, index: usize, multiple: i32, block: &mut [u8]) {
-    let mut number = match multiples {
-        Multiples::Signed(_) => multiple,
-        _ => multiple - multiples.range()[0],
-    };
-    for bits in multiples.place(index) {
+/// Writes as many of a number's lowest bits as there are `places` for.
+fn put_bits(places: [Bits; 2], mut number: i32, block: &mut [u8]) {
+    for bits in places.into_iter().filter(|bits| bits.width > 0) {
         block[bits.byte] |= ((number & ((1 << bits.width) - 1)) << bits.shift) as u8;
         number >>= bits.width;
     }

@@ -14,7 +14,7 @@ pub(in crate::ggml) struct Grid {
     /// Their number is a power of two.
     pub(super) entries: &'static [u8],
     /// The levels in each: 4 or 8.
-    pub(super) entry_len: usize,
+    pub(in crate::ggml) entry_len: usize,
     pub(in crate::ggml) largest_level: u8,
     pub(super) digits: Digits,
 }
@@ -23,6 +23,31 @@ impl Grid {
     /// The bits that a digit may have.
     pub(super) const fn digit_mask(self) -> u8 {
         if self.entry_len == 8 { 3 } else { 7 }
+    }
+
+    /// How many different digits there are.
+    #[inline(always)]
+    pub(in crate::ggml) const fn digit_count(&self) -> usize {
+        if self.entry_len == 8 { 3 } else { 8 }
+    }
+
+    /// For each entry, the digits of its first half in one byte, and those of its second half.
+    #[inline(always)]
+    pub(in crate::ggml) const fn forms(&self) -> [&'static [u8]; 2] {
+        self.digits.tables
+    }
+
+    /// What a digit stands for, in a grid for signs.
+    #[inline(always)]
+    pub(in crate::ggml) fn magnitude_of_digit(&self, digit: usize) -> f32 {
+        f32::from(self.digits.numbers[digit] - SIGNED_BIAS)
+    }
+
+    /// The levels of one entry of a grid for signs.
+    #[inline(always)]
+    pub(in crate::ggml) fn magnitudes(&self, entry: usize) -> impl Iterator<Item = f32> {
+        let numbers = &self.entries[entry * self.entry_len..][..self.entry_len];
+        numbers.iter().map(|number| f32::from(number - SIGNED_BIAS))
     }
 }
 

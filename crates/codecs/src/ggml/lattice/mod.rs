@@ -46,6 +46,12 @@ pub(super) enum Part {
 }
 
 impl Lattice {
+    /// Whether each 8 values have an even number of minus signs.
+    #[inline(always)]
+    pub(super) const fn has_even_signs(&self) -> bool {
+        self.flags.width == 7
+    }
+
     pub(super) const fn list(&self, part: Part) -> Option<BitList> {
         match part {
             Part::Low => Some(self.low),

@@ -12,15 +12,15 @@ mod columns;
 mod diagonal;
 mod moments;
 mod paths;
+mod scales;
 mod search;
 
-use half::{bf16, f16};
+use half::f16;
 use packmat_simd::Target;
 
 pub use self::columns::{Columns, LARGEST_WEIGHT, Survey};
-use super::levels::{self, Levels};
-use super::{BUNDLE_ROWS, LINE_BYTES, Line, SEQUENCES, Trellis, TrellisGeometry, transform};
-use crate::feedback::{Feedback, SIDE, Square};
+use super::{BUNDLE_ROWS, LINE_BYTES, Line, SEQUENCES, Trellis, TrellisGeometry, levels};
+use crate::feedback::{Feedback, SIDE};
 
 /// Encodes the rows of one matrix. The bytes are the same on every target.
 pub struct BandEncoder<'a> {
@@ -40,18 +40,36 @@ pub struct EncodedBand {
     pub row_data: Vec<u8>,
 }
 
+impl EncodedBand {
+    /// Makes its `row` the row `place` of a matrix whose `bytes` have that `geometry`.
+    pub fn copy_row(&self, row: usize, geometry: TrellisGeometry, place: usize, bytes: &mut [u8]) {
+        let (numbers, row_data) = bytes.split_at_mut(geometry.part_bytes()[0]);
+        // In both parts, a bundle is some lines in which each of its rows has a few bytes.
+        let copy = |from: &[u8], to: &mut [u8], lines: usize, len: usize| {
+            let start = |row: usize, line: usize| {
+                ((row / BUNDLE_ROWS * lines + line) * BUNDLE_ROWS + row % BUNDLE_ROWS) * len
+            };
+            for line in 0..lines {
+                to[start(place, line)..][..len].copy_from_slice(&from[start(row, line)..][..len]);
+            }
+        };
+        copy(&self.numbers, numbers, geometry.bundle_lines(), SEQUENCES);
+        copy(&self.row_data, row_data, 1 + geometry.kept, size_of::<f16>());
+    }
+}
+
 impl BandEncoder<'_> {
     /// The rows that are encoded side by side.
     pub const BAND_ROWS: usize = SIDE;
 
-    /// Encodes from 1 to [`BAND_ROWS`](Self::BAND_ROWS) of the rows that the survey has read.
+    /// Encodes from 1 to [`BAND_ROWS`](Self::BAND_ROWS) rows, which are those that the survey has
+    /// read or lie near them.
     pub fn encode(&self, target: Target, rows: &[f32]) -> EncodedBand {
         let Self { codec, columns, feedback } = *self;
         let geometry = columns.geometry(codec, rows.len() / columns.len());
-        let levels = levels::of(codec.bits());
-        let mut weights = band::transformed(target, rows, columns.len(), &columns.reciprocals());
-        let scales = scale_rows(&mut weights, levels);
-        let chosen = search::run(target, levels, feedback, &weights, geometry.rows);
+        let weights = band::transformed(target, rows, columns.len(), &columns.reciprocals());
+        let (scales, chosen) =
+            scales::search(target, levels::of(codec.bits()), feedback, &weights, geometry.rows);
 
         let mut numbers = vec![[0; LINE_BYTES]; geometry.bundles() * geometry.bundle_lines()];
         for (bundle, lines) in numbers.chunks_mut(geometry.bundle_lines()).enumerate() {
@@ -64,38 +82,14 @@ impl BandEncoder<'_> {
             row_data.extend(scales.iter().flat_map(|scale| scale.to_le_bytes()));
             for kept in columns.kept() {
                 let weight = |row| rows.get(row * columns.len() + kept.col).unwrap_or(&0.0);
-                let half = |row| f16::from_f32_const(weight(row) / kept.factor).to_le_bytes();
+                let largest = f16::MAX.to_f32_const();
+                let held = |row| (weight(row) / kept.factor).clamp(-largest, largest);
+                let half = |row| f16::from_f32_const(held(row)).to_le_bytes();
                 row_data.extend((0..BUNDLE_ROWS).flat_map(half));
             }
         }
         EncodedBand { numbers: numbers.into_flattened(), row_data }
     }
-}
-
-/// Brings each row to the size that suits the levels, and gives the scales that undo that.
-fn scale_rows(weights: &mut [Square], levels: &Levels) -> [bf16; SIDE] {
-    let cols = weights.len() * SIDE;
-    let gain = f64::from(transform::gain(cols));
-    let mut squares = [0f64; SIDE];
-    for column in weights.iter().flat_map(|square| square.iter()) {
-        for (sum, &weight) in squares.iter_mut().zip(column) {
-            *sum += f64::from(weight) * f64::from(weight);
-        }
-    }
-    let scales = squares.map(|sum| {
-        let scale = (sum / cols as f64).sqrt() / f64::from(levels.deviation) / gain;
-        bf16::from_f32(scale as f32)
-    });
-    let factors = scales.map(|scale| match scale.to_f64() {
-        0.0 => 0.0,
-        scale => (scale * gain).recip(),
-    });
-    for column in weights.iter_mut().flat_map(|square| square.iter_mut()) {
-        for (weight, factor) in column.iter_mut().zip(factors) {
-            *weight = (f64::from(*weight) * factor) as f32;
-        }
-    }
-    scales
 }
 
 /// Writes the numbers of one bundle. `chosen` has the levels of the band's rows for each column.

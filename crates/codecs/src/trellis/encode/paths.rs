@@ -79,6 +79,8 @@ impl<S: Simd> Step<S> {
 /// The surviving path into each state.
 #[derive(Clone)]
 pub(super) struct Paths<S: Simd> {
+    /// What they all have cost, and what each has cost beyond that.
+    pub(super) settled_cost: S::F32,
     costs: [S::F32; STATES],
     /// Those of the last [`SIDE`] columns, each at its place in its block.
     errors: [[S::F32; STATES]; SIDE],
@@ -88,7 +90,7 @@ impl<S: Simd> Paths<S> {
     #[inline(always)]
     pub(super) fn new(s: S) -> Self {
         let zeros = [s.splat(0.0); STATES];
-        Self { costs: zeros, errors: [zeros; SIDE] }
+        Self { settled_cost: zeros[0], costs: zeros, errors: [zeros; SIDE] }
     }
 
     /// Starts a sequence. It is in state 0, and inherits the errors of the cheapest path.
@@ -97,6 +99,7 @@ impl<S: Simd> Paths<S> {
         for place in 0..SIDE {
             self.errors[place][0] = self.of_cheapest(s, self.errors[place]);
         }
+        self.settled_cost = s.add(self.settled_cost, self.of_cheapest(s, self.costs));
         self.costs = [s.splat(f32::INFINITY); STATES];
         self.costs[0] = s.splat(0.0);
     }
@@ -122,6 +125,7 @@ impl<S: Simd> Paths<S> {
     pub(super) fn settle(&mut self, s: S, place: usize) -> S::F32 {
         let settled = self.of_cheapest(s, self.errors[place]);
         let least = self.of_cheapest(s, self.costs);
+        self.settled_cost = s.add(self.settled_cost, least);
         for (cost, &error) in self.costs.iter_mut().zip(&self.errors[place]) {
             let disagrees = s.or(s.less(error, settled), s.less(settled, error));
             // Costs that stay small keep their precision.

@@ -17,20 +17,29 @@ use crate::feedback::{Column, Feedback, SIDE, Square};
 use crate::trellis::levels::Levels;
 use crate::trellis::{MIDDLE, SEQUENCES};
 
-/// The levels for the first `rows` rows of a band, by column.
+/// What a search has found for the rows of a band.
+pub(super) struct Found {
+    /// By column.
+    pub(super) levels: Vec<[u8; SIDE]>,
+    /// What each row's errors cost, in the units of the levels.
+    pub(super) costs: [f32; SIDE],
+}
+
+/// For the first `rows` rows of a band.
 pub(super) fn run(
     target: Target,
     levels: &Levels,
     feedback: Option<&Feedback>,
     weights: &[Square],
     rows: usize,
-) -> Vec<[u8; SIDE]> {
+) -> Found {
     let choices = &Choices::all(levels);
-    let errors = target.run(Search { target, choices, feedback, weights, rows });
+    let (errors, costs) = target.run(Search { target, choices, feedback, weights, rows });
     let columns = weights.iter().zip(&errors).flat_map(|(w, errors)| w.iter().zip(errors.iter()));
     // The cast rounds down, and the half makes that the nearest byte.
     let level = |weight: f32, error: f32| (weight - error + (MIDDLE + 0.5)) as u8;
-    columns.map(|(w, errors)| std::array::from_fn(|row| level(w[row], errors[row]))).collect()
+    let levels = columns.map(|(w, errors)| std::array::from_fn(|row| level(w[row], errors[row])));
+    Found { levels: levels.collect(), costs }
 }
 
 struct Search<'a> {
@@ -42,12 +51,12 @@ struct Search<'a> {
 }
 
 impl Kernel for Search<'_> {
-    /// Each weight less its level.
-    type Output = Vec<Square>;
+    /// Each weight less its level, and each row's cost.
+    type Output = (Vec<Square>, [f32; SIDE]);
     const EXTRAS: Extras = Extras::NOTHING;
 
     #[inline(always)]
-    fn run<S: Simd>(self, s: S) -> Vec<Square> {
+    fn run<S: Simd>(self, s: S) -> Self::Output {
         let mut all_paths = vec![Paths::new(s); self.rows.div_ceil(S::LANES)];
         let mut errors = Vec::with_capacity(self.weights.len());
         for block in 0..self.weights.len() {
@@ -64,13 +73,15 @@ impl Kernel for Search<'_> {
             }
         }
         let mut last = Square::ZERO;
+        let mut costs = [0.0; SIDE];
         for (vector, paths) in all_paths.iter_mut().enumerate() {
             for place in 0..SIDE {
                 s.store(paths.settle(s, place), &mut last[place][vector * S::LANES..]);
             }
+            s.store(paths.settled_cost, &mut costs[vector * S::LANES..]);
         }
         errors.push(last);
-        errors
+        (errors, costs)
     }
 }
 

@@ -15,7 +15,7 @@ pub use read::read;
 pub(crate) use split::open;
 pub(super) use types::has_type;
 pub use value::{Array, Value};
-pub use write::pack;
+pub use write::{pack, plan, write};
 
 const MAGIC: &[u8; 4] = b"GGUF";
 const VERSION: u32 = 3;

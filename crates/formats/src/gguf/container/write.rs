@@ -10,6 +10,7 @@ use packmat_tensor::{
 use super::cursor::put_string;
 use super::{ALIGNMENT_KEY, Metadata, SPLIT_PREFIX, USUAL_ALIGNMENT, Value, origins, types};
 use crate::Error;
+use crate::gguf::{file_type, is_model};
 
 const MOST_NAME_BYTES: usize = 63;
 const MOST_DIMENSIONS: usize = 4;
@@ -24,22 +25,70 @@ const MOST_DIMENSIONS: usize = 4;
 /// as [`pack`](packmat_tensor::pack) does.
 pub fn pack(
     store: &Store,
-    mut out: impl Write,
+    out: impl Write,
     options: &PackOptions,
     progress: &dyn Progress,
 ) -> Result<PackReport, Error> {
+    write(&plan(store, options, progress)?, out)
+}
+
+/// The first half of [`pack`].
+///
+/// # Errors
+///
+/// It fails if the options do not suit the model.
+pub fn plan<'a>(
+    store: &'a Store,
+    options: &PackOptions,
+    progress: &'a dyn Progress,
+) -> Result<PackPlan<'a>, Error> {
     let mut options = options.clone();
     options.widen_only_to(types::has_type);
-    let plan = PackPlan::new(store, &options, progress)?;
+    if options.is_mix() {
+        options.set_overhead(most_overhead(store)?);
+    }
+    PackPlan::new(store, &options, progress)
+}
+
+/// An upper bound for the header and the padding, whatever types the tensors get.
+fn most_overhead(store: &Store) -> Result<u64, Error> {
+    /// The keys that packing adds, but for the names that they list.
+    const ADDED_KEYS: usize = 256;
+    let of_tensor = |entry: &Entry| {
+        // It is listed, and both keys of the origins may name it.
+        let names = 3 * (size_of::<u64>() + entry.name().len());
+        names
+            + 2 * size_of::<u32>()
+            + (entry.shape().len() + 1) * size_of::<u64>()
+            + USUAL_ALIGNMENT
+    };
+    let tensors: usize = store.entries().iter().map(of_tensor).sum();
+    Ok((all_metadata(store)?.header(0).len() + ADDED_KEYS + tensors + USUAL_ALIGNMENT) as u64)
+}
+
+/// The second half of [`pack`].
+///
+/// # Errors
+///
+/// It fails as that does.
+pub fn write(plan: &PackPlan<'_>, mut out: impl Write) -> Result<PackReport, Error> {
+    let (store, options) = (plan.source(), plan.options());
     let choices = plan.choices().collect::<Result<Vec<_>, _>>()?;
     let mut metadata = all_metadata(store)?;
+    // Only now are the types of a mix known. A recipe keeps its own label.
+    if options.is_mix() && !options.limits_tensors() && is_model(store) {
+        metadata = file_type::labelled(
+            &metadata,
+            choices.iter().map(|choice| (choice.entry(), choice.dtype())),
+        );
+    }
     origins::record(&choices, &mut metadata);
     let mut header = metadata.header(choices.len());
     let mut data_bytes = 0;
     for choice in &choices {
         let entry = choice.entry();
         let dtype = choice.dtype();
-        list_tensor(entry, dtype, &options, data_bytes, &mut header)
+        list_tensor(entry, dtype, options, data_bytes, &mut header)
             .map_err(|error| entry.locate(error))?;
         data_bytes += dtype.size_of(entry.shape().count()).next_multiple_of(USUAL_ALIGNMENT) as u64;
     }

@@ -1,6 +1,6 @@
 //! The tensors of a model, and how they differ between the two worlds.
 
-use packmat_tensor::{Entry, Tensor};
+use packmat_tensor::{Entry, Store, Tensor};
 
 use crate::gather::gather;
 use crate::transformer::{Config, Module, Place, Projection, RopePairs};
@@ -124,7 +124,25 @@ pub(in crate::gguf) fn gguf_names(name: &str) -> Vec<String> {
     found.map(|(_, gguf)| format!("blk.{layer}.{gguf}.weight")).collect()
 }
 
-/// The other way round. A stack has a name in each form of each architecture.
+/// The tensors of a GGUF file that hold the matrix which a checkpoint calls `name`, and perhaps others too.
+#[doc(hidden)]
+pub fn stored_names(store: &Store, name: &str) -> Vec<String> {
+    const FUSED: [(&[&str], &str); 2] = [
+        (&[".attn_q.", ".attn_k.", ".attn_v."], ".attn_qkv."),
+        (&[".ffn_gate_exps.", ".ffn_up_exps."], ".ffn_gate_up_exps."),
+    ];
+    let stored = |name: String| {
+        let fused = FUSED
+            .iter()
+            .flat_map(|(parts, whole)| parts.iter().map(|part| name.replace(part, whole)));
+        [name.clone()].into_iter().chain(fused).find(|name| store.get(name).is_ok())
+    };
+    let mut names = Vec::from_iter(gguf_names(name).into_iter().filter_map(stored));
+    names.dedup();
+    names
+}
+
+/// The other way round from [`gguf_names`]. A stack has a name in each form of each architecture.
 pub(in crate::gguf) fn hugging_face_names(name: &str) -> Vec<String> {
     let in_layer =
         name.strip_prefix("blk.").and_then(|rest| rest.strip_suffix(".weight")?.split_once('.'));

@@ -8,10 +8,11 @@ mod to_checkpoint;
 mod unknown_keys;
 mod write_settings;
 
+pub use anatomy::stored_names;
 pub(super) use anatomy::{EMBEDDING, OUTPUT, gguf_names, hugging_face_names};
 pub(super) use from_checkpoint::{Converted, from_checkpoint};
 pub(super) use read_settings::add_llama_cpps_bases;
-pub use to_checkpoint::{in_place, to_hugging_face};
+pub use to_checkpoint::{in_place, tensors_in_place, to_hugging_face};
 
 use std::collections::BTreeMap;
 

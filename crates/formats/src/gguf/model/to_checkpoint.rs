@@ -74,25 +74,39 @@ fn convert(source: &Store, purpose: Purpose) -> Result<(Store, Config), Error> {
     Pooling::restore(&metadata, config.model_dim, &mut store)?;
 
     source.verify_checksums()?;
-    let mut finder =
-        Finder { source, config: &config, used: HashSet::from([ROPE_DIVISORS.into()]) };
-    for item in items(&config) {
-        let tensors = match (item, config.architecture.experts) {
+    tensors(source, &config, purpose)?.into_iter().try_for_each(|tensor| store.insert(tensor))?;
+    Ok((store.with_notes(notes), config))
+}
+
+/// Only the tensors of [`in_place`], for the `config` that it has given. That is quick.
+///
+/// # Errors
+///
+/// It fails if the tensors do not fit the config.
+#[doc(hidden)]
+pub fn tensors_in_place(store: &Store, config: &Config) -> Result<Store, Error> {
+    Store::default().with_entries(tensors(store, config, Purpose::Engine)?)
+}
+
+fn tensors(source: &Store, config: &Config, purpose: Purpose) -> Result<Vec<Entry>, Error> {
+    let mut finder = Finder { source, config, used: HashSet::from([ROPE_DIVISORS.into()]) };
+    let mut tensors = Vec::new();
+    for item in items(config) {
+        tensors.extend(match (item, config.architecture.experts) {
             (Item::Tensor(part), _) => vec![finder.restore(part, purpose)?],
             (Item::ExpertsOfLayer(layer), Some(names)) => match purpose {
                 Purpose::Checkpoint => finder.experts(layer)?.published(names, layer)?,
                 Purpose::Engine => finder.experts(layer)?.in_place(names, layer),
             },
             (Item::ExpertsOfLayer(_), None) => unreachable!("a mixture has names"),
-        };
-        tensors.into_iter().try_for_each(|tensor| store.insert(tensor))?;
+        });
     }
     if let Some(stray) = source.entries().iter().find(|entry| !finder.used.contains(entry.name())) {
         let message =
             "its architecture has no such tensor, so this is a variant that is not implemented";
         return Err(stray.locate(Error::unsupported(message)));
     }
-    Ok((store.with_notes(notes), config))
+    Ok(tensors)
 }
 
 /// Finds the parts of a model among a file's tensors.

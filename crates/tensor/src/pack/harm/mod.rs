@@ -137,7 +137,7 @@ fn wider_types(entry: &Entry, wanted: DType, options: &PackOptions) -> Vec<DType
     types
 }
 
-fn bits_per_value(dtype: DType) -> f64 {
+pub(super) fn bits_per_value(dtype: DType) -> f64 {
     /// Whole groups of every type.
     const VALUES: usize = 256;
     (8 * dtype.size_of(VALUES)) as f64 / VALUES as f64
