@@ -56,8 +56,15 @@ impl Outside {
         fs::create_dir_all(self.0.join("packages/.cargo"))?;
         let mut patches = String::from("[patch.crates-io]\n");
         for name in LIBRARIES.map(|name| format!("packmat-{name}")).into_iter().chain(
-            ["packmat-console", "packmat", "packmat-llm", "packmat-c", "packmat-ggml"]
-                .map(String::from),
+            [
+                "packmat-calibration",
+                "packmat-console",
+                "packmat",
+                "packmat-llm",
+                "packmat-c",
+                "packmat-ggml",
+            ]
+            .map(String::from),
         ) {
             let archive = target_dir().join(format!("package/{name}-{VERSION}.crate"));
             command("tar", "-xzf").arg(archive).current_dir(self.0.join("packages")).run()?;

@@ -1,5 +1,6 @@
 //! Shows that llama.cpp loads the GGUF files that packmat writes, and reads and writes text alike.
 
+use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -16,12 +17,16 @@ const ANSWER: &str =
 /// These are exact enough to give all of it. The others must give its first word.
 const FAITHFUL_TYPES: [&str; 4] = ["f32", "f16", "bf16", "q8_0"];
 const SMALL_TYPES: [&str; 7] = ["q6_k", "q5_k", "q5_0", "q4_k", "q4_0", "iq4_nl", "iq4_xs"];
+/// These are too coarse for all of so small a model, so each gets one matrix.
+const TYPES_FOR_ONE_MATRIX: [&str; 9] =
+    ["q5_1", "q4_1", "q3_k", "q2_k", "iq3_s", "iq3_xxs", "iq2_s", "iq2_xs", "iq2_xxs"];
+const RECIPE: &str = "Q3_K_M";
 const ARCHITECTURES: [&str; 7] =
     ["llama", "qwen2", "qwen3", "gemma3", "mixtral", "qwen3moe", "granitemoe"];
 
 #[derive(clap::Args)]
 pub(crate) struct CheckLlamaCpp {
-    /// The folder that holds llama-completion and llama-tokenize
+    /// The folder that holds llama-completion, llama-quantize and llama-tokenize
     programs: PathBuf,
 }
 
@@ -41,14 +46,15 @@ impl CheckLlamaCpp {
             file: folder.path().join("model.gguf"),
         };
         ARCHITECTURES.into_iter().try_for_each(|name| check.tiny_model(name))?;
-        check.smollm2()
+        check.smollm2()?;
+        check.recipe(folder.path())
     }
 }
 
 impl Check {
     fn tiny_model(&self, architecture: &str) -> Result<()> {
         let model = root().join("crates/formats/tests/data/gguf/models").join(architecture);
-        self.pack(&model, "q4_0")?;
+        self.pack(&model, "--codec q4_0")?;
         let cases: Vec<Value> = serde_json::from_slice(&fs::read(model.join("texts.json"))?)?;
         for case in &cases {
             let tokens = self.tokens(case["text"].as_str().context("a case has no text")?)?;
@@ -64,8 +70,12 @@ impl Check {
 
     fn smollm2(&self) -> Result<()> {
         let model = model::download(model::DEMO)?;
-        for codec in FAITHFUL_TYPES.into_iter().chain(SMALL_TYPES) {
-            self.pack(&model, codec)?;
+        let rules = TYPES_FOR_ONE_MATRIX.iter().zip(12..);
+        let rules =
+            rules.map(|(codec, layer)| format!(" --tensor blk.{layer}.ffn_down.weight={codec}"));
+        let mixed = format!("q8_0{}", String::from_iter(rules));
+        for codec in FAITHFUL_TYPES.into_iter().chain(SMALL_TYPES).chain([&mixed[..]]) {
+            self.pack(&model, &format!("--calibration none --codec {codec}"))?;
             let text = self.completion()?;
             let expected = if FAITHFUL_TYPES.contains(&codec) { ANSWER } else { " Paris" };
             ensure!(text.starts_with(expected), "in {codec}, llama.cpp goes on with {text:?}");
@@ -88,8 +98,46 @@ impl Check {
         Ok(())
     }
 
-    fn pack(&self, model: &Path, codec: &str) -> Result<()> {
-        let mut pack = command(self.ours.join("packmat"), &format!("pack --codec {codec} -o"));
+    /// llama-quantize takes our importance matrix, and gives each tensor the type that we expect of it.
+    fn recipe(&self, folder: &Path) -> Result<()> {
+        let model = model::download(model::DEMO)?;
+        let [imatrix, theirs] = ["imatrix.gguf", "theirs.gguf"].map(|name| folder.join(name));
+        let mut calibrate =
+            command(self.ours.join("packmat-llm"), "calibrate --precision int8 --samples 2 -o");
+        calibrate.args([&imatrix, &model]).quietly()?;
+        self.pack(&model, "--codec bf16")?;
+        let mut quantize = command(self.theirs.join("llama-quantize"), "--imatrix");
+        quantize.args([&imatrix, &self.file, &theirs]).arg(RECIPE).quietly()?;
+        self.pack(&model, &format!("--calibration none --codec {RECIPE}"))?;
+
+        let describe = |file: &Path| -> Result<_> {
+            let report =
+                command(self.ours.join("packmat"), "inspect --json").arg(file).read_json()?;
+            let tensors = report["tensors"].as_array().context("it lists no tensors")?.iter();
+            let types = BTreeMap::from_iter(
+                tensors.map(|tensor| (tensor["name"].to_string(), tensor["codec"].clone())),
+            );
+            let keys = report["gguf_metadata"].as_array().context("it lists no keys")?;
+            let value = |key: &str| {
+                keys.iter().find(|pair| pair["key"] == key).map(|pair| pair["value"].clone())
+            };
+            Ok(((types, value("general.file_type")), value("quantize.imatrix.entries_count")))
+        };
+        let [(ours, _), (expected, entries)] = [describe(&self.file)?, describe(&theirs)?];
+        ensure!(entries.is_some(), "llama-quantize has not used the importance matrix");
+        ensure!(ours == expected, "{RECIPE} gives {expected:?} in llama.cpp, not {ours:?}");
+        ensure!(
+            self.file.metadata()?.len() <= theirs.metadata()?.len(),
+            "our {RECIPE} is the larger file"
+        );
+        println!(
+            "llama-quantize reads our importance matrix, and its {RECIPE} has the types that we expect"
+        );
+        Ok(())
+    }
+
+    fn pack(&self, model: &Path, options: &str) -> Result<()> {
+        let mut pack = command(self.ours.join("packmat"), &format!("pack {options} -o"));
         pack.arg(&self.file).arg(model).quietly().map(drop)
     }
 

@@ -37,7 +37,7 @@ use crate::shell::{Run, cargo, release_cargo};
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
 enum Task {
-    /// Calibrate a real model, pack it into 4 bits, multiply with it, and let it write a sentence
+    /// Pack a real model into 4 bits, multiply with it, and let it write a sentence
     Demo(ModelFlag),
     /// Build llama-server and the plug-in for it, and start it
     LlamaCpp(plugin::Serve),

@@ -275,8 +275,9 @@ enum packmat_status packmat_model_read(const struct packmat_model *model,
 // otherwise into an .sbs file, as the command `packmat pack` does. It works on packmat's pool of threads. The file appears whole or not at all,
 // and replaces no input other than the source's own file.
 //
-// `codec` is that of the weight matrices, such as "tcq4" or "q4_k", or null for 8 bits. `calibration` is a
-// file of statistics or an importance matrix, or null. Below 8 bits, it makes the error far smaller.
+// `codec` is that of the weight matrices, such as "tcq4" or "q4_k_m", or null for 8 bits. Below 8 bits, a
+// language model calibrates itself, which takes minutes and makes the error far smaller. Unless `calibration` is null, it
+// names a file of statistics or an importance matrix to use instead, or is "none".
 enum packmat_status packmat_pack(const char *source,
                                  const char *output,
                                  const char *codec,

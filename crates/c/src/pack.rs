@@ -2,7 +2,7 @@
 
 use std::ffi::c_char;
 
-use packmat_files::{Interface, Pack};
+use packmat_files::{CalibrationChoice, Interface, Pack};
 
 use crate::arguments::{path, text};
 use crate::status::{Status, report};
@@ -11,8 +11,9 @@ use crate::status::{Status, report};
 /// otherwise into an .sbs file, as the command `packmat pack` does. It works on packmat's pool of threads. The file appears whole or not at all,
 /// and replaces no input other than the source's own file.
 ///
-/// `codec` is that of the weight matrices, such as "tcq4" or "q4_k", or null for 8 bits. `calibration` is a
-/// file of statistics or an importance matrix, or null. Below 8 bits, it makes the error far smaller.
+/// `codec` is that of the weight matrices, such as "tcq4" or "q4_k_m", or null for 8 bits. Below 8 bits, a
+/// language model calibrates itself, which takes minutes and makes the error far smaller. Unless `calibration` is null, it
+/// names a file of statistics or an importance matrix to use instead, or is "none".
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn packmat_pack(
     source: *const c_char,
@@ -27,7 +28,7 @@ pub unsafe extern "C" fn packmat_pack(
             (!calibration.is_null()).then(|| path("calibration", calibration)).transpose()?;
         let mut pack = Pack::new(path("source", source)?, path("output", output)?);
         pack.codec = codec.map(str::parse).transpose()?;
-        pack.calibration = calibration.map(Into::into);
+        pack.calibration = calibration.map(CalibrationChoice::of_argument).unwrap_or_default();
         pack.interface = Interface::C;
         pack.prepare()?.finish()?;
         Ok(())

@@ -1,13 +1,10 @@
-//! Packs a model, maps it, and multiplies with it: `demo MODEL OUT.sbs [STATISTICS]`.
-//!
-//! With the statistics of `packmat-llm calibrate` it takes `tcq4`, and otherwise `i8`.
+//! Maps a packed model, and multiplies with it: `demo MODEL.sbs`.
 
-use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use packmat_kernels::{Precision, Product, Target, with_ready_threads};
-use packmat_tensor::{AtomicFile, Calibration, Entry, PackOptions, Store, Trellis, pack};
+use packmat_tensor::{Entry, Store};
 
 const ROUNDS: usize = 20;
 /// What [`Precision::Int8`] keeps the relative error below.
@@ -15,13 +12,7 @@ const MOST_ERROR: f64 = 2e-2;
 
 fn main() -> Result<()> {
     let target = Target::from_env()?;
-    let paths = Vec::from_iter(std::env::args_os().skip(1).map(PathBuf::from));
-    let [source, packed, statistics @ ..] = &paths[..] else {
-        bail!("usage: demo MODEL OUT.sbs [STATISTICS]");
-    };
-    pack_model(source, packed, statistics.first())?;
-
-    let store = Store::open(packed)?;
+    let store = Store::open(std::env::args_os().nth(1).context("usage: demo MODEL.sbs")?)?;
     let is_matrix = |entry: &&Entry| entry.shape().len() == 2 && entry.dtype().is_compressed();
     let matrices = Vec::from_iter(store.entries().iter().filter(is_matrix));
     let last = matrices.last().context("the model has no matrix")?;
@@ -37,22 +28,6 @@ fn main() -> Result<()> {
         weights as f64 / seconds / 1e9,
         seconds * 1e3
     );
-    Ok(())
-}
-
-fn pack_model(source: &Path, packed: &Path, statistics: Option<&PathBuf>) -> Result<()> {
-    let open = |path: &Path| packmat_formats::open(path, &Default::default());
-    let model = open(source)?;
-    let mut options = PackOptions::default();
-    if let Some(statistics) = statistics {
-        options = options.codec(Trellis::Tcq4).calibration(Calibration::new(open(statistics)?));
-    }
-    let mut file = AtomicFile::create(packed)?;
-    let report = pack(&model, &mut file, &options, &())?;
-    file.commit()?;
-
-    let before: usize = model.entries().iter().map(Entry::stored_bytes).sum();
-    println!("size    {} MB, packed into {} MB", before / 1_000_000, report.file_bytes / 1_000_000);
     Ok(())
 }
 

@@ -64,6 +64,11 @@ impl StagedFile {
         })
     }
 
+    /// Where it lies until it is committed.
+    pub fn temporary_path(&self) -> &Path {
+        self.file.temporary_path()
+    }
+
     /// Replaces the old file, unless a signal has come, and gives what the user should know of that.
     pub fn commit(self) -> Result<Vec<String>, Error> {
         self.deferral.check()?;

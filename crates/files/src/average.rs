@@ -6,7 +6,7 @@ use packmat_console::output::spare_inputs;
 use packmat_formats::{Conversion, OpenOptions, gguf};
 use packmat_tensor::{Codec, Encoding, Error, PackOptions, Store, average, counted};
 
-use crate::packing::{Consumer, Packing};
+use crate::packing::{Calibration, Consumer, Packing};
 use crate::reading::{is_array, open_alike};
 use crate::{Interface, Job, PackSummary};
 
@@ -84,7 +84,8 @@ impl Average {
             options,
             output: Some(output),
             consumer,
-            is_calibrated: false,
+            calibration: Calibration::Missing,
+            calibrator: None,
             notes,
             interface,
         }

@@ -42,6 +42,15 @@ impl Interface {
         }
     }
 
+    pub(crate) fn no_calibration(self) -> &'static str {
+        match self {
+            Self::Command => "--calibration none",
+            Self::Python => "`calibration=\"none\"`",
+            Self::C => "the calibration \"none\"",
+            Self::Rust => "`CalibrationChoice::Off`",
+        }
+    }
+
     pub(crate) fn folder_as_output(self) -> &'static str {
         match self {
             Self::Command => "-o DIR/",

@@ -1,6 +1,7 @@
 #![doc = include_str!("../README.md")]
 
 mod average;
+mod choices;
 mod diff;
 mod interface;
 mod job;
@@ -16,11 +17,13 @@ mod verify;
 mod weights;
 
 pub use average::Average;
+pub use choices::{CalibrationChoice, CodecChoice};
 pub use diff::{Diff, DiffReport, DiffStatus, FileDifference, TensorDifference};
 pub use job::{Finished, Job, Staged};
 pub use pack::{Pack, Source};
-pub use packing::{CodecTotals, PackSummary, PackedTensor};
+pub use packing::{CodecTotals, Divergence, PackSummary, PackedTensor};
 pub use packmat_formats::OpenOptions;
+pub use packmat_formats::gguf::Recipe;
 pub use packmat_tensor as tensor;
 pub use packmat_tensor::{Error, ErrorKind};
 pub use unpack::{FloatType, Unpack, UnpackReport, WrittenFile};

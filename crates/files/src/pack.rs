@@ -5,14 +5,15 @@ use std::path::{Path, PathBuf};
 use packmat_console::output::{is_same_place, spare_inputs};
 use packmat_formats::side_files::SENTENCEPIECE_FILE;
 use packmat_formats::{Conversion, OpenOptions, checkpoint, gemma, gguf, open_calibration};
+use packmat_llm::Calibrator;
 use packmat_tensor::{BitsPerWeight, Density, Encoding, Error, PackOptions, Store, WeightFile};
 
 use crate::names::{hint, matches_nothing};
 use crate::origin::Origin;
 use crate::output::is_whole_model;
-use crate::packing::{Consumer, Packing};
+use crate::packing::{Calibration, Consumer, Packing, calibrator};
 use crate::reading::{is_array, open, read_file};
-use crate::{Interface, Job, PackSummary};
+use crate::{CalibrationChoice, CodecChoice, Interface, Job, PackSummary};
 
 /// What is packed.
 #[derive(Clone, Debug)]
@@ -35,22 +36,26 @@ pub struct Pack {
     /// A GGUF file if its name ends in `.gguf`, and otherwise an `.sbs` file. Only a dry run can do without one.
     pub output: Option<PathBuf>,
     /// The codec of the weight matrices. Without one they get `i8`, or `q8_0` in a GGUF file, or `sfp` for gemma.cpp.
-    pub codec: Option<Encoding>,
-    /// In place of a codec, the most bits per weight that a mix of the trellis codecs may take on average.
+    pub codec: Option<CodecChoice>,
+    /// In place of a codec, the most bits per weight that a mix of the trellis codecs, or of ggml's types, may take on average.
     pub bits: Option<BitsPerWeight>,
+    /// In place of either, the most bytes that the file of such a mix may have.
+    pub size: Option<u64>,
     /// Globs with the codecs of the tensors that they match. The last match wins.
     pub tensor: Vec<(String, Encoding)>,
     /// Globs of the matrices that become block-sparse, with the share of blocks that they keep.
     pub prune: Vec<(String, Density)>,
     /// Globs of the matrices that are `[in, out]`, and so are stored transposed.
     pub transpose: Vec<String>,
-    /// A file of statistics, or an importance matrix of llama.cpp.
-    pub calibration: Option<PathBuf>,
+    /// By default, a language model calibrates itself for the codecs below 8 bits. That takes minutes.
+    pub calibration: CalibrationChoice,
+    /// Text files that it reads besides its own samples then, each up to 8,192 tokens.
+    pub calibration_text: Vec<PathBuf>,
     /// Whether to write a Gemma 2 or 3 model that gemma.cpp loads.
     pub gemma: bool,
     /// The SentencePiece file to store for gemma.cpp.
     pub tokenizer: Option<PathBuf>,
-    /// Whether to encode and report, but write nothing.
+    /// Whether to encode and report, but keep no file.
     pub dry_run: bool,
     /// How the source and the calibration are read.
     pub reading: OpenOptions,
@@ -71,10 +76,12 @@ impl Pack {
             output: None,
             codec: None,
             bits: None,
+            size: None,
             tensor: Vec::new(),
             prune: Vec::new(),
             transpose: Vec::new(),
-            calibration: None,
+            calibration: CalibrationChoice::Automatic,
+            calibration_text: Vec::new(),
             gemma: false,
             tokenizer: None,
             dry_run: false,
@@ -98,16 +105,21 @@ impl Pack {
         if let Some(path) = &self.tokenizer {
             store.insert_file(SENTENCEPIECE_FILE, read_file(path)?);
         }
-        let Conversion { store, options, notes: more, .. } =
-            self.convert(store, consumer, &mut notes)?;
-        notes.extend(more);
-        self.check_globs(&store, consumer)?;
+        let mut model = self.convert(store, consumer, &mut notes)?;
+        notes.append(&mut model.notes);
+        self.check_globs(&model.store, consumer)?;
+        model.store = self.transposed(model.store)?;
+        let (calibration, calibrator) = self.calibration_of(&model, &mut notes)?;
+        if let Some(CodecChoice::Recipe(recipe)) = self.codec {
+            recipe.apply(&mut model, calibrator.is_some())?;
+        }
         let packing = Packing {
-            store: self.transposed(store)?,
-            options,
+            store: model.store,
+            options: model.options,
             output: self.output.filter(|_| !self.dry_run),
             consumer,
-            is_calibrated: self.calibration.is_some(),
+            calibration,
+            calibrator,
             notes,
             interface: self.interface,
         };
@@ -116,15 +128,44 @@ impl Pack {
 
     /// It fails if the options do not go together.
     fn consumer(&self) -> Result<Consumer, Error> {
-        let [output, dry_run, codec, bits, gemma, prune, transpose, tokenizer] =
-            ["output", "dry_run", "codec", "bits", "gemma", "prune", "transpose", "tokenizer"]
-                .map(|name| self.interface.option(name));
-        let by_name = self.output.as_deref().map(Consumer::of);
+        let [output, dry_run, gemma, prune, transpose, tokenizer, calibration, text] = [
+            "output",
+            "dry_run",
+            "gemma",
+            "prune",
+            "transpose",
+            "tokenizer",
+            "calibration",
+            "calibration_text",
+        ]
+        .map(|name| self.interface.option(name));
+        let sizes = [
+            ("codec", self.codec.is_some()),
+            ("bits", self.bits.is_some()),
+            ("size", self.size.is_some()),
+        ];
+        let given = sizes.iter().filter(|(_, is_given)| *is_given);
+        let sizes = Vec::from_iter(given.map(|(name, _)| self.interface.option(name)));
+        let recipe =
+            if let Some(CodecChoice::Recipe(recipe)) = self.codec { Some(recipe) } else { None };
+        // Without a name, only a recipe tells that the file would be llama.cpp's.
+        let by_name =
+            self.output.as_deref().map(Consumer::of).or(recipe.map(|_| Consumer::LlamaCpp));
         Err(Error::wrong_options(match by_name {
-            None if !self.dry_run => format!("{output} is needed, unless {dry_run} is given"),
-            _ if self.codec.is_some() && self.bits.is_some() => {
-                format!("{codec} cannot be used with {bits}")
+            _ if self.output.is_none() && !self.dry_run => {
+                format!("{output} is needed, unless {dry_run} is given")
             }
+            _ if sizes.len() > 1 => format!("{} cannot be used with {}", sizes[0], sizes[1]),
+            _ if !self.calibration_text.is_empty()
+                && self.calibration != CalibrationChoice::Automatic =>
+            {
+                format!("{text} cannot be used with {calibration}")
+            }
+            Some(Consumer::Packmat) if recipe.is_some() => format!(
+                "one of llama.cpp's mixtures of types needs an output whose name ends in .gguf; an .sbs file takes {} or {}",
+                self.interface.option("bits"),
+                self.interface.option("size")
+            ),
             _ if self.tokenizer.is_some() && !self.gemma => format!("{tokenizer} needs {gemma}"),
             _ if !self.gemma => return Ok(by_name.unwrap_or(Consumer::Packmat)),
             _ if !self.prune.is_empty() => format!("{prune} cannot be used with {gemma}"),
@@ -132,6 +173,27 @@ impl Pack {
             Some(Consumer::LlamaCpp) => format!("{gemma} writes an .sbs file, not a GGUF file"),
             _ => return Ok(Consumer::GemmaCpp),
         }))
+    }
+
+    fn one_codec(&self) -> Option<Encoding> {
+        if let Some(CodecChoice::One(codec)) = self.codec { Some(codec) } else { None }
+    }
+
+    fn calibration_of(
+        &self,
+        model: &Conversion,
+        notes: &mut Vec<String>,
+    ) -> Result<(Calibration, Option<Calibrator>), Error> {
+        let Conversion { store, options, .. } = model;
+        let is_lone_array =
+            self.source_path().is_some_and(is_array) && self.calibration_text.is_empty();
+        Ok(match self.calibration {
+            CalibrationChoice::File(_) => (Calibration::Given, None),
+            CalibrationChoice::Automatic if !is_lone_array => {
+                calibrator(store, options, &self.calibration_text, self.interface, notes)?
+            }
+            _ => (Calibration::Missing, None),
+        })
     }
 
     fn source_path(&self) -> Option<&Path> {
@@ -145,7 +207,7 @@ impl Pack {
             }
             Source::Path(path) => {
                 let mut reading = self.reading.clone();
-                if let Some(Encoding::Fixed16(format)) = self.codec {
+                if let Some(Encoding::Fixed16(format)) = self.one_codec() {
                     reading.lyra_fixed16.get_or_insert(format);
                 }
                 open(path, &reading, self.interface)
@@ -156,7 +218,8 @@ impl Pack {
     /// A file may be packed onto itself, but no other input may be replaced.
     fn spare_inputs(&self, store: &Store) -> Result<(), Error> {
         let Some(output) = self.output.as_deref().filter(|_| !self.dry_run) else { return Ok(()) };
-        spare_inputs(output, self.calibration.iter().chain(&self.tokenizer))?;
+        spare_inputs(output, self.calibration.file())?;
+        spare_inputs(output, self.calibration_text.iter().chain(&self.tokenizer))?;
         if matches!(self.source, Source::Tensors(_)) || !is_whole_model(output, store) {
             spare_inputs(output, store.sources())?;
         }
@@ -165,7 +228,8 @@ impl Pack {
 
     /// Every safetensors file in a folder counts as weights, but the calibration is none.
     fn without_calibration(&self, mut store: Store) -> Result<Store, Error> {
-        let (Some(folder), Some(calibration)) = (self.source_path(), &self.calibration) else {
+        let (Some(folder), Some(calibration)) = (self.source_path(), self.calibration.file())
+        else {
             return Ok(store);
         };
         let is_calibration =
@@ -188,8 +252,7 @@ impl Pack {
         if consumer == Consumer::LlamaCpp {
             return gguf::convert(&store, &options);
         }
-        let is_for_trellis =
-            self.bits.is_some() || matches!(self.codec, Some(Encoding::Trellis(_)));
+        let is_for_trellis = matches!(options.named_codec(), Some(Encoding::Trellis(_)));
         if is_for_trellis
             && consumer == Consumer::Packmat
             && Origin::of(&store)? == Some(Origin::GemmaCpp)
@@ -224,15 +287,19 @@ impl Pack {
     }
 
     fn options(&self) -> Result<PackOptions, Error> {
-        let mut options = self.codec.into_iter().fold(PackOptions::default(), PackOptions::codec);
+        let mut options =
+            self.one_codec().into_iter().fold(PackOptions::default(), PackOptions::codec);
         options = self.bits.into_iter().fold(options, PackOptions::bits);
+        // A recipe's size is known only once the model is converted.
+        let of_recipe = matches!(self.codec, Some(CodecChoice::Recipe(_))).then_some(u64::MAX);
+        options = self.size.or(of_recipe).into_iter().fold(options, PackOptions::size);
         for (glob, encoding) in &self.tensor {
             options = options.tensor(glob, *encoding);
         }
         for (glob, density) in &self.prune {
             options = options.prune(glob, *density);
         }
-        if let Some(path) = &self.calibration {
+        if let Some(path) = self.calibration.file() {
             options = options.calibration(open_calibration(path, &self.reading)?);
         }
         let is_lone_array = self.source_path().is_some_and(is_array);

@@ -53,22 +53,33 @@ fn an_output_appears_only_when_it_is_committed() {
 
 #[test]
 fn progress_adds_up_and_can_stop_the_work() {
-    struct Counter(AtomicU64, ControlFlow<()>);
+    /// It stops at its limit.
+    struct Counter(AtomicU64, u64);
     impl Progress for Counter {
         fn advance(&self, values: u64) -> ControlFlow<()> {
-            self.0.fetch_add(values, Ordering::Relaxed);
-            self.1
+            let so_far = self.0.fetch_add(values, Ordering::Relaxed) + values;
+            if so_far < self.1 { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
         }
     }
     let folder = tempfile::tempdir().unwrap();
-    let prepare = || packing(1.0, &folder.path().join("model.sbs")).prepare().unwrap();
-    let counter = Counter(0.into(), ControlFlow::Continue(()));
-    drop(prepare().run(&counter).unwrap());
-    assert_eq!([prepare().value_count(), counter.0.into_inner()], [64 * 128; 2]);
-
-    let error = prepare().run(&Counter(0.into(), ControlFlow::Break(()))).err().unwrap();
-    assert!(matches!(error.kind(), ErrorKind::Interrupted));
-    assert_eq!(folder.path().read_dir().unwrap().count(), 0);
+    let output = folder.path().join("model.sbs");
+    let model =
+        Path::new(env!("CARGO_MANIFEST_DIR")).join("../formats/tests/data/gguf/models/qwen2");
+    let mut calibrating = Pack::new(model, &output);
+    calibrating.codec = Some(Trellis::Tcq4.into());
+    for pack in [packing(1.0, &output), calibrating] {
+        let run = |limit: u64| {
+            let counter = Counter(0.into(), limit);
+            (pack.clone().prepare().unwrap().run(&counter).map(drop), counter.0.into_inner())
+        };
+        let total = pack.clone().prepare().unwrap().value_count();
+        let (outcome, counted) = run(u64::MAX);
+        assert!(outcome.is_ok() && counted == total, "{counted} of {total}");
+        for limit in [0, total / 2] {
+            assert!(matches!(run(limit).0.unwrap_err().kind(), ErrorKind::Interrupted));
+            assert_eq!(folder.path().read_dir().unwrap().count(), 0);
+        }
+    }
 }
 
 #[test]

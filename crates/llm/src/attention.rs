@@ -30,9 +30,9 @@ impl Caches {
         Ok(vec![attention::Cache::new(kind, config.kv_heads, config.head_dim)?; sequences])
     }
 
-    /// About the memory that each token of each sequence takes in f32.
-    pub(crate) fn bytes_per_token(config: &Config) -> usize {
-        config.layers.len() * config.kv_heads * config.head_dim * 2 * size_of::<f32>()
+    /// About the memory that each token of each sequence takes.
+    pub(crate) fn bytes_per_token_in_f16(config: &Config) -> usize {
+        config.layers.len() * config.kv_heads * config.head_dim * 2 * size_of::<u16>()
     }
 
     /// The tokens that each sequence has read.

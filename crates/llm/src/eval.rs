@@ -37,41 +37,38 @@ pub fn evaluate(
     baseline: Option<&Model>,
     texts: &[Vec<u32>],
 ) -> Result<Evaluation> {
-    let vocabulary = model.vocabulary();
-    if baseline.is_some_and(|baseline| baseline.vocabulary() != vocabulary) {
+    if baseline.is_some_and(|baseline| baseline.vocabulary() != model.vocabulary()) {
         return Err(invalid("the baseline has another vocabulary"));
     }
     let mut scores = Vec::new();
     for text in texts {
-        let own = HiddenStates::new(model, cache, text)?;
         let other =
             baseline.map(|model| HiddenStates::new(model, CacheType::F32, text)).transpose()?;
-        for (first, next) in (0..).step_by(PREDICTIONS).zip(text[1..].chunks(PREDICTIONS)) {
-            let logits = own.logits(first, next.len())?;
-            let expected =
-                other.as_ref().map(|other| other.logits(first, next.len())).transpose()?;
-            scores.par_extend(next.par_iter().enumerate().map(|(index, &next)| {
-                let row = index * vocabulary..(index + 1) * vocabulary;
-                Score::new(&logits[row.clone()], expected.as_ref().map(|all| &all[row]), next)
-            }));
+        scores.extend(Score::of_text(model, cache, text, other.as_ref())?);
+    }
+    Evaluation::of(&scores, baseline.is_some())
+}
+
+impl Evaluation {
+    pub(crate) fn of(scores: &[Score], has_baseline: bool) -> Result<Self> {
+        if scores.is_empty() {
+            return Err(invalid("there is no token to predict"));
         }
+        let mean =
+            |part: fn(&Score) -> f64| scores.iter().map(part).sum::<f64>() / scores.len() as f64;
+        Ok(Self {
+            predictions: scores.len(),
+            perplexity: mean(|score| score.surprise).exp(),
+            kl: has_baseline.then(|| mean(|score| score.divergence)),
+            top1: has_baseline.then(|| mean(|score| f64::from(score.agrees))),
+        })
     }
-    if scores.is_empty() {
-        return Err(invalid("there is no token to predict"));
-    }
-    let mean = |part: fn(&Score) -> f64| scores.iter().map(part).sum::<f64>() / scores.len() as f64;
-    Ok(Evaluation {
-        predictions: scores.len(),
-        perplexity: mean(|score| score.surprise).exp(),
-        kl: baseline.map(|_| mean(|score| score.divergence)),
-        top1: baseline.map(|_| mean(|score| f64::from(score.agrees))),
-    })
 }
 
 /// A model's hidden states for a text.
-struct HiddenStates<'a> {
-    model: &'a Model,
-    hidden: Vec<f32>,
+pub(crate) struct HiddenStates<'a> {
+    pub(crate) model: &'a Model,
+    pub(crate) hidden: Vec<f32>,
 }
 
 impl<'a> HiddenStates<'a> {
@@ -87,7 +84,7 @@ impl<'a> HiddenStates<'a> {
 
 /// One prediction.
 #[derive(Default)]
-struct Score {
+pub(crate) struct Score {
     /// The negative log-likelihood of the next token.
     surprise: f64,
     divergence: f64,
@@ -95,6 +92,26 @@ struct Score {
 }
 
 impl Score {
+    /// For each token of `text` but the first.
+    pub(crate) fn of_text(
+        model: &Model,
+        cache: CacheType,
+        text: &[u32],
+        baseline: Option<&HiddenStates<'_>>,
+    ) -> Result<Vec<Self>> {
+        let (own, vocabulary) = (HiddenStates::new(model, cache, text)?, model.vocabulary());
+        let mut scores = Vec::new();
+        for (first, next) in (0..).step_by(PREDICTIONS).zip(text[1..].chunks(PREDICTIONS)) {
+            let logits = own.logits(first, next.len())?;
+            let expected = baseline.map(|other| other.logits(first, next.len())).transpose()?;
+            scores.par_extend(next.par_iter().enumerate().map(|(index, &next)| {
+                let row = index * vocabulary..(index + 1) * vocabulary;
+                Self::new(&logits[row.clone()], expected.as_ref().map(|all| &all[row]), next)
+            }));
+        }
+        Ok(scores)
+    }
+
     fn new(logits: &[f32], baseline: Option<&[f32]>, next: u32) -> Self {
         let (_, normalizer) = distribution(logits);
         let surprise = normalizer - f64::from(logits[next as usize]);

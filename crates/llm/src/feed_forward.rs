@@ -21,8 +21,9 @@ pub(crate) struct FeedForward {
 /// Memory that all layers use in turn. With experts, its rows are those of each token's choices.
 #[derive(Default)]
 pub(crate) struct Workspace {
-    choices: Choices,
-    gate: Vec<f32>,
+    pub(crate) choices: Choices,
+    /// In the end it holds the gated values.
+    pub(crate) gate: Vec<f32>,
     up: Vec<f32>,
     of_experts: Vec<f32>,
 }

@@ -51,8 +51,26 @@ pub(crate) struct Workspace {
     keys: Vec<f32>,
     values: Vec<f32>,
     attended: Vec<f32>,
-    feed_forward: feed_forward::Workspace,
-    output: Vec<f32>,
+    pub(crate) feed_forward: feed_forward::Workspace,
+    /// What the last half has given, before any norm.
+    pub(crate) output: Vec<f32>,
+}
+
+/// Each adds its results to the residual stream.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Half {
+    Attention,
+    FeedForward,
+}
+
+impl Workspace {
+    /// Those of the last matrix of `half`, once that has run.
+    pub(crate) fn last_inputs(&self, half: Half) -> &[f32] {
+        match half {
+            Half::Attention => &self.attended,
+            Half::FeedForward => &self.feed_forward.gate,
+        }
+    }
 }
 
 pub(crate) struct Layer {
@@ -96,6 +114,29 @@ impl Layer {
             network: FeedForward::new(loader, index)?,
             after_feed_forward: norm_if_any(Module::AfterFeedForward)?,
         })
+    }
+
+    /// Gives attention that precision too.
+    pub(crate) fn with_compressed_weights_in(mut self, precision: Precision) -> Self {
+        let Self { query, key, value, mix, network: FeedForward { gate, up, down, .. }, .. } =
+            &mut self;
+        for matrix in [query, key, value, mix, gate, up, down] {
+            if matrix.tensors.iter().all(|tensor| tensor.dtype().is_compressed()) {
+                matrix.precision = precision;
+            }
+        }
+        Self { attention_precision: precision, ..self }
+    }
+
+    /// The norm of a half, the matrices that read its results, and the matrix that gives the half's.
+    pub(crate) fn parts_of(&self, half: Half) -> (&Norm, Vec<&Matrix>, &Matrix) {
+        let FeedForward { gate, up, down, .. } = &self.network;
+        match half {
+            Half::Attention => {
+                (&self.before_attention, vec![&self.query, &self.key, &self.value], &self.mix)
+            }
+            Half::FeedForward => (&self.before_feed_forward, vec![gate, up], down),
+        }
     }
 
     /// The stages that are multiplied, each with its matrices.
@@ -150,8 +191,7 @@ impl Layer {
         observe(Stage::Attended, attended);
         multiply(self.mix.product(), attended, output)?;
         observe(Stage::Mixed, output);
-        normalize_if_any(&self.after_attention, output)?;
-        activation::scaled_add(Target::default(), x, self.config.residual_scale, output)?;
+        self.add_to_stream(x, output, &self.after_attention, input)?;
         self.check(x, "attention", self.value.tensors.iter().chain(&self.mix.tensors))
     }
 
@@ -169,9 +209,22 @@ impl Layer {
         observe(Stage::FeedForwardInput, input);
         self.network.apply(input, output, feed_forward, observer)?;
         observe(Stage::Down, output);
-        normalize_if_any(&self.after_feed_forward, output)?;
-        activation::scaled_add(Target::default(), x, self.config.residual_scale, output)?;
+        self.add_to_stream(x, output, &self.after_feed_forward, input)?;
         self.check(x, "feed-forward network", self.network.tensors())
+    }
+
+    fn add_to_stream(
+        &self,
+        x: &mut [f32],
+        output: &[f32],
+        norm: &Option<Norm>,
+        scratch: &mut Vec<f32>,
+    ) -> Result<()> {
+        let results = match norm {
+            Some(norm) => norm.apply_to_copy(output, scratch).map(|()| &scratch[..])?,
+            None => output,
+        };
+        activation::scaled_add(Target::default(), x, self.config.residual_scale, results)
     }
 
     /// Fails unless `values`, which `tensors` made in one `part` of this layer, are finite.
@@ -198,12 +251,36 @@ impl Layer {
                 seen.lock().expect("no observer panics").insert(stage, values.to_vec());
             }
         };
-        let sequences = x.len() / self.config.model_dim / len;
-        let caches = &mut Caches::of_one_layer(&self.config, CacheType::F32, sequences)?;
         let work = &mut Workspace::default();
-        self.attend(x, caches, &mut Positions::new(&self.config, 0..len), work, Some(observe))?;
+        self.attend_without_cache(x, len, work, Some(observe))?;
         self.feed_forward(x, work, Some(observe))?;
         Ok(seen.into_inner().expect("no observer panics"))
+    }
+
+    /// The same for one half, whose last stages stay in `work`.
+    pub(crate) fn read_half(
+        &self,
+        half: Half,
+        x: &mut [f32],
+        len: usize,
+        work: &mut Workspace,
+    ) -> Result<()> {
+        match half {
+            Half::Attention => self.attend_without_cache(x, len, work, None),
+            Half::FeedForward => self.feed_forward(x, work, None),
+        }
+    }
+
+    fn attend_without_cache(
+        &self,
+        x: &mut [f32],
+        len: usize,
+        work: &mut Workspace,
+        observer: Observer<'_>,
+    ) -> Result<()> {
+        let sequences = x.len() / self.config.model_dim / len;
+        let caches = &mut Caches::of_one_layer(&self.config, CacheType::F32, sequences)?;
+        self.attend(x, caches, &mut Positions::new(&self.config, 0..len), work, observer)
     }
 }
 

@@ -15,10 +15,13 @@ mod sample;
 mod sequence;
 mod tokenizer;
 
-pub use calibrate::{Detail, Statistics, write_samples};
+#[doc(hidden)]
+pub use calibrate::{Baseline, Calibrator, Surveyed};
+pub use calibrate::{Statistics, write_samples};
 pub use decoder::Decoder;
 pub use eval::{Evaluation, evaluate};
 pub use model::Model;
+pub use packmat_calibration::Detail;
 pub use packmat_kernels::attention::CacheType;
 pub use packmat_kernels::{Error, Precision};
 pub use sample::Sampler;

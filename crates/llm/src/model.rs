@@ -25,7 +25,7 @@ const WINDOW: usize = 512;
 pub struct Model {
     store: Store,
     pub(crate) config: Arc<Config>,
-    embedding: Matrix,
+    pub(crate) embedding: Matrix,
     pub(crate) layers: Vec<Layer>,
     pub(crate) final_norm: Norm,
     pub(crate) output: Matrix,
@@ -56,14 +56,24 @@ impl Model {
     /// the tensors do not fit it.
     pub fn new(source: &Store, precision: Precision) -> Result<Self> {
         let (store, config) = under_usual_names(source)?;
-        let config = Arc::new(config);
+        let model = Self::without_layers(store, Arc::new(config), precision)?;
+        let loader = Loader { store: &model.store, config: &model.config, precision };
+        let layers = (0..model.config.layers.len()).map(|index| Layer::new(&loader, index));
+        Ok(Self { layers: layers.collect::<Result<_>>()?, ..model })
+    }
+
+    /// It can only embed tokens, and give the logits of hidden states. `store` has Hugging Face's names.
+    pub(crate) fn without_layers(
+        store: Store,
+        config: Arc<Config>,
+        precision: Precision,
+    ) -> Result<Self> {
         let loader = Loader { store: &store, config: &config, precision };
         let table = &[config.vocabulary, config.model_dim];
         let tables = Tables::of(&store, config.tied_output)?;
-        let layers = (0..config.layers.len()).map(|index| Layer::new(&loader, index));
         Ok(Self {
             embedding: loader.matrix(tables.embedding, table)?,
-            layers: layers.collect::<Result<_>>()?,
+            layers: Vec::new(),
             final_norm: loader.norm("model.norm", config.model_dim)?,
             output: loader.matrix(tables.output, table)?,
             store,
@@ -193,7 +203,7 @@ impl fmt::Debug for Model {
 }
 
 /// The tensors under Hugging Face's names, and their config.
-fn under_usual_names(source: &Store) -> Result<(Store, Config)> {
+pub(crate) fn under_usual_names(source: &Store) -> Result<(Store, Config)> {
     if gguf::describes_tensors(source) {
         return Ok(gguf::in_place(source)?);
     }

@@ -20,11 +20,13 @@ pub(crate) struct Matrix {
     /// What its statistics are called.
     pub(crate) name: String,
     pub(crate) tensors: Vec<Entry>,
+    pub(crate) is_stack: bool,
+    pub(crate) precision: Precision,
 }
 
 impl Matrix {
     pub(crate) fn product(&self) -> Product<'_> {
-        let whole = self.linear.product();
+        let whole = self.linear.product().precision(self.precision);
         self.rows
             .clone()
             .map_or(whole, |rows| whole.slice_rows(rows).expect("its shape has been checked"))
@@ -91,12 +93,14 @@ pub(crate) struct Loader<'a> {
 
 impl Loader<'_> {
     pub(crate) fn matrix(&self, weights: &Entry, shape: &[usize]) -> Result<Matrix> {
-        let linear = Linear::new(weights.expect_shape(shape)?)?.precision(self.precision);
+        let linear = Linear::new(weights.expect_shape(shape)?)?;
         Ok(Matrix {
             linear,
             rows: None,
             name: weights.name().into(),
             tensors: vec![weights.clone()],
+            is_stack: false,
+            precision: self.precision,
         })
     }
 
@@ -120,7 +124,7 @@ impl Loader<'_> {
                 (Linear::of_view(&tensor, View::Experts)?, Some(rows))
             }
         };
-        Ok(Matrix { linear: linear.precision(self.precision), rows, name, tensors })
+        Ok(Matrix { linear, rows, name, tensors, is_stack: true, precision: self.precision })
     }
 
     pub(crate) fn norm_if_any(&self, layer: usize, module: Module) -> Result<Option<Norm>> {

@@ -1,11 +1,13 @@
-//! Packing, unpacking, comparing and verifying.
+//! Packing, unpacking, comparing, verifying and averaging.
 
 use std::mem;
 use std::num::{NonZeroU64, NonZeroUsize};
 use std::path::PathBuf;
 
 use anyhow::Context;
-use packmat_files::{Diff, Error, Interface, Job, Pack, Source, Unpack, Verify};
+use packmat_files::{
+    Average, CalibrationChoice, Diff, Error, Interface, Job, Pack, Source, Unpack, Verify,
+};
 use packmat_tensor::{BitsPerWeight, Density, Target};
 use pyo3::prelude::*;
 use serde::Serialize;
@@ -59,10 +61,12 @@ pub(crate) struct PackOptions {
     output: Option<PathBuf>,
     codec: Option<String>,
     bits: Option<f64>,
+    size: Option<String>,
     tensor: Vec<(String, String)>,
     prune: Vec<(String, f64)>,
     transpose: Vec<String>,
     calibration: Option<PathBuf>,
+    calibration_text: Vec<PathBuf>,
     gemma: bool,
     tokenizer: Option<PathBuf>,
     dry_run: bool,
@@ -83,6 +87,7 @@ pub(crate) fn pack<'py>(
     pack.output = options.output;
     pack.codec = parsed("codec", options.codec)?;
     pack.bits = checked("bits", options.bits.map(BitsPerWeight::new).transpose())?;
+    pack.size = checked("size", options.size.map(parse_size::parse_size).transpose())?;
     for (glob, codec) in options.tensor {
         pack.tensor.push((glob, checked("tensor", codec.parse())?));
     }
@@ -90,7 +95,8 @@ pub(crate) fn pack<'py>(
         pack.prune.push((glob, checked("prune", Density::new(density))?));
     }
     pack.transpose = options.transpose;
-    pack.calibration = options.calibration;
+    pack.calibration = options.calibration.map(CalibrationChoice::of_argument).unwrap_or_default();
+    pack.calibration_text = options.calibration_text;
     pack.gemma = options.gemma;
     pack.tokenizer = options.tokenizer;
     pack.dry_run = options.dry_run;
@@ -152,4 +158,21 @@ pub(crate) fn verify<'py>(
     verify.reading = reading.into_options()?;
     verify.interface = Interface::Python;
     setting.run(|| verify.prepare())
+}
+
+#[pyfunction]
+pub(crate) fn average<'py>(
+    models: Vec<PathBuf>,
+    output: PathBuf,
+    weights: Vec<f64>,
+    codec: Option<String>,
+    reading: Reading,
+    setting: Setting<'py>,
+) -> PyResult<Bound<'py, PyAny>> {
+    let mut average = Average::new(models, output);
+    average.weights = weights;
+    average.codec = parsed("codec", codec)?;
+    average.reading = reading.into_options()?;
+    average.interface = Interface::Python;
+    setting.run(|| average.prepare())
 }

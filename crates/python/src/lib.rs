@@ -8,6 +8,7 @@ mod entry;
 mod errors;
 mod jobs;
 mod linear;
+mod moments;
 mod openmp;
 mod options;
 mod store;
@@ -21,8 +22,9 @@ mod _native {
         arrays::{check_writable, write_safetensors},
         entry::{Entry, Weights},
         errors::Error,
-        jobs::{diff, pack, unpack, verify},
+        jobs::{average, diff, pack, unpack, verify},
         linear::Linear,
+        moments::Moments,
         openmp::find_openmp,
         store::Store,
     };

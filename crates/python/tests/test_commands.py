@@ -203,3 +203,18 @@ def test_ctrl_c_ends_the_command_cleanly(random, capfd):
     assert command.wait() == 1
     assert "interrupted" in capfd.readouterr().err
     assert os.listdir() == ["w.npy"]
+
+
+def test_models_are_averaged():
+    for name, value in ("a.sbs", 1), ("b.sbs", 5):
+        packmat.pack({"w": np.full((2, 4), value, np.float32)}, name, codec="keep")
+    packmat.average(["a.sbs", "b.sbs"], "mean.sbs", weights=[3, 1])
+    np.testing.assert_array_equal(packmat.open("mean.sbs")["w"].numpy(), np.full((2, 4), 2))
+
+
+def test_a_language_model_calibrates_itself():
+    model = Path(__file__).parents[2] / "formats/tests/data/gguf/models/qwen2/model.gguf"
+    Path("text.txt").write_text("A few words to read.")
+    report = packmat.pack(model, "small.gguf", size="70kB", calibration_text="text.txt")
+    assert report["file_bytes"] <= 70_000 and report["divergence"]["kl"] > 0
+    assert packmat.pack(model, "plain.gguf", codec="q4_0", calibration="none")["divergence"] is None

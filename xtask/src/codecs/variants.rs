@@ -70,9 +70,8 @@ impl Variant {
 
     pub(super) fn pack_arguments(&self) -> String {
         let mut arguments = format!("{} -o {}", self.choice, self.file());
-        if self.calibrated {
-            arguments += &format!(" --calibration {STATISTICS}");
-        }
+        arguments +=
+            &format!(" --calibration {}", if self.calibrated { STATISTICS } else { "none" });
         if self.choice.contains("tcq") || self.choice.contains("--bits") {
             // As the peers' embeddings have, so that the layers alone differ.
             arguments += " --tensor *embed*=i8";

@@ -1,7 +1,7 @@
 use std::path::PathBuf;
 use std::str::FromStr;
 
-use packmat_files::{Interface, Source};
+use packmat_files::{CalibrationChoice, CodecChoice, Interface, Source};
 use packmat_tensor::{BitsPerWeight, Density, Encoding};
 
 use super::summary::describe;
@@ -12,7 +12,7 @@ use crate::terminal::follow;
 /// Compress weights into an .sbs or a GGUF file
 #[derive(clap::Args)]
 #[command(
-    after_help = "Examples:\n  packmat pack my-model/ -o model.sbs\n  packmat pack my-model/ -o small.sbs --codec nuq --tensor '*.down_proj.*=i8'\n  packmat pack my-model/ -o smallest.sbs --bits 3.5 --calibration stats.safetensors\n  packmat pack my-model/ -o model.gguf --codec q4_k"
+    after_help = "Examples:\n  packmat pack my-model/ -o model.sbs\n  packmat pack my-model/ -o small.sbs --codec tcq4 --tensor '*embed*=i8'\n  packmat pack my-model/ -o smaller.sbs --size 900MB\n  packmat pack my-model/ -o model.gguf --codec q4_k_m"
 )]
 pub(crate) struct Pack {
     /// A .safetensors file, a shard index, a model folder, a GGUF file, an .sbs, an .npy, a folder of Lyra layers or an FC checkpoint
@@ -22,13 +22,16 @@ pub(crate) struct Pack {
     #[arg(short, long, value_name = "OUT", required_unless_present = "dry_run")]
     output: Option<PathBuf>,
     /// The codec of the weight matrices: f32, f16, bf16, i8, sfp, nuq, tcq2 to tcq5, keep, fixed16:E for sparse layers,
-    /// or ggml's q8_0, q6_k, q5_k, q5_0, q4_k, q4_0, iq4_nl or iq4_xs
+    /// one of ggml's types such as q8_0, q4_k or iq3_s, or a mix no larger than llama.cpp's, such as q4_k_m
     /// [default: i8; q8_0 in a GGUF file; sfp with --gemma; compressed, quantized and sparse tensors are kept]
     #[arg(long, value_name = "C")]
-    codec: Option<Encoding>,
-    /// Mix tcq2 to tcq5 so that the weight matrices average at most this many bits, embeddings aside
+    codec: Option<CodecChoice>,
+    /// Mix tcq2 to tcq5, or in a GGUF file ggml's types, so that the weight matrices average at most this many bits, embeddings aside
     #[arg(long, value_name = "B")]
     bits: Option<BitsPerWeight>,
+    /// Mix them so that the file has at most this size, such as 900MB or 4GiB
+    #[arg(long, value_name = "BYTES", value_parser = |text: &str| parse_size::parse_size(text))]
+    size: Option<u64>,
     /// The codec of the tensors whose names match, with * and ?; the last match wins. Only this
     /// insists on a type that harms a tensor. In a model for gemma.cpp or llama.cpp, the names are that program's
     #[arg(long, value_name = "GLOB=C", value_parser = rule::<Encoding>)]
@@ -40,17 +43,20 @@ pub(crate) struct Pack {
     /// recognised without this, and unpack turns them back
     #[arg(long, value_name = "GLOB")]
     transpose: Vec<String>,
-    /// Input statistics that make nuq, the tcq codecs and ggml's types more accurate: those of
-    /// `packmat-llm calibrate`, or an importance matrix of llama.cpp
-    #[arg(long, value_name = "STATS")]
+    /// Below 8 bits, a language model calibrates itself, which takes minutes. This gives statistics instead: those of
+    /// `packmat-llm calibrate` or of Python, or an importance matrix of llama.cpp. `none` packs without any
+    #[arg(long, value_name = "STATS|none")]
     calibration: Option<PathBuf>,
+    /// A text to calibrate on besides the model's own samples, up to 8,192 tokens; it can be given several times
+    #[arg(long, value_name = "FILE")]
+    calibration_text: Vec<PathBuf>,
     /// Write a Gemma 2 or 3 model that gemma.cpp loads, from a checkpoint or an older .sbs
     #[arg(long)]
     gemma: bool,
     /// The SentencePiece tokenizer.model to store, with --gemma
     #[arg(long, value_name = "FILE")]
     tokenizer: Option<PathBuf>,
-    /// Encode and report, but write nothing
+    /// Encode and report, but keep no file
     #[arg(long)]
     dry_run: bool,
     #[command(flatten)]
@@ -68,10 +74,12 @@ impl Pack {
         pack.output = self.output;
         pack.codec = self.codec;
         pack.bits = self.bits;
+        pack.size = self.size;
         pack.tensor = self.tensor;
         pack.prune = self.prune;
         pack.transpose = self.transpose;
-        pack.calibration = self.calibration;
+        pack.calibration = self.calibration.map(CalibrationChoice::of_argument).unwrap_or_default();
+        pack.calibration_text = self.calibration_text;
         pack.gemma = self.gemma;
         pack.tokenizer = self.tokenizer;
         pack.dry_run = self.dry_run;

@@ -1,7 +1,7 @@
 //! The tables that sum a packed file up, for `pack` and `average`.
 
 use packmat_console::text::visible;
-use packmat_files::{CodecTotals, PackSummary, PackedTensor};
+use packmat_files::{CodecTotals, Divergence, PackSummary, PackedTensor};
 
 use crate::report::{Report, decibels, sections, size, table};
 
@@ -9,7 +9,7 @@ const WORST: usize = 5;
 
 pub(super) fn describe(summary: &PackSummary) -> anyhow::Result<Report> {
     let output = summary.output.as_ref().map(|path| path.to_string_lossy());
-    let last_line = format!(
+    let mut last_lines = format!(
         "{}: {}; its tensors have ratio {:.2}, {:.2} bits per weight, mean SNR {}\n",
         visible(output.as_deref().unwrap_or("dry run")),
         size(summary.file_bytes),
@@ -17,7 +17,15 @@ pub(super) fn describe(summary: &PackSummary) -> anyhow::Result<Report> {
         summary.bits_per_weight,
         mean_snr(summary.mean_snr_db, summary.tensors.iter())
     );
-    Report::new(sections([codec_table(summary), worst_table(&summary.tensors), last_line]), summary)
+    if let Some(Divergence { kl, top1, predictions, .. }) = summary.divergence {
+        last_lines += &format!(
+            "KL {kl:.4} and top-1 agreement {top1:.4}, over {predictions} predictions in samples that it was not fitted to\n"
+        );
+    }
+    Report::new(
+        sections([codec_table(summary), worst_table(&summary.tensors), last_lines]),
+        summary,
+    )
 }
 
 fn mean_snr<'a>(mean: Option<f64>, mut tensors: impl Iterator<Item = &'a PackedTensor>) -> String {

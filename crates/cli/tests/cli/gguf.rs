@@ -98,7 +98,8 @@ fn pack_says_which_rows_got_another_type() {
     desk.notes_all(pack, &["iq4_nl for 15 tensors", "q8_0 for 1 tensor", "rows of 64"]);
     // No importance matrix describes the embedding.
     assert!(!desk.notes(pack).contains("lacks"));
-    desk.fails("pack models/llama -o m.gguf --bits 4", &["GGUF has no trellis codecs"]);
+    desk.fails("pack models/llama -o m.gguf --codec tcq4", &["GGUF has no trellis codecs"]);
+    desk.fails("pack models/llama -o m.gguf --bits 4 --calibration none", &["at least 4.5 bits"]);
 
     desk.save("w.safetensors", [waves("w", &[4, 256])]);
     desk.notes_all("pack w.safetensors -o w.gguf", &["llama.cpp will not run them"]);

@@ -76,7 +76,7 @@ fn one_large_weight_does_not_ruin_its_row() {
         |row, col| row == 201 && col != 3,
         &[
             ("-o m.sbs", "f16", 1e-3),
-            ("-o m.gguf --codec q4_0", "f16", 1e-3),
+            ("-o m.gguf --codec q4_0", "q5_1", 0.16),
             ("-o m.sbs --codec tcq4", "tcq4", 0.09),
             ("-o m.sbs --bits 3.3", "tcq3", 0.17),
         ],

@@ -1,6 +1,7 @@
 //! The command, as its users meet it.
 
 mod awkward;
+mod calibrating;
 mod commands;
 mod folders;
 mod gguf;

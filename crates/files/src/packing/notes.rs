@@ -5,14 +5,20 @@ use std::collections::BTreeMap;
 use packmat_codecs::trellis::MOST_COLS;
 use packmat_tensor::{DType, Harm, Misfit, PackReport, Packed, Widened, counted};
 
+use super::Calibration;
 use crate::Interface;
 
-pub(super) fn about(packed: &PackReport, is_calibrated: bool, interface: Interface) -> Vec<String> {
+pub(super) fn about(
+    packed: &PackReport,
+    calibration: Calibration,
+    interface: Interface,
+) -> Vec<String> {
     let tensors = &packed.tensors;
-    let on_calibration = if is_calibrated {
-        [uncalibrated(packed), unmeasured(packed)]
-    } else {
-        [without_calibration(tensors, interface), None]
+    let on_calibration = match calibration {
+        Calibration::Given => [uncalibrated(packed), unmeasured(packed)],
+        Calibration::Own => [uncalibrated(packed), None],
+        Calibration::Missing => [without_calibration(tensors, interface), None],
+        Calibration::Impossible => [None, None],
     };
     let for_all = [
         trellis_misfits(tensors, interface),

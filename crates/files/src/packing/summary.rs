@@ -28,12 +28,26 @@ pub struct PackSummary {
     /// Over the tensors that lost anything, if any did.
     #[serde(serialize_with = "serializing::if_finite")]
     pub mean_snr_db: Option<f64>,
+    /// How far the model now is from its source, if it has calibrated itself.
+    pub divergence: Option<Divergence>,
     /// In the order of their names.
     pub codecs: Vec<CodecTotals>,
     /// Those of reading and packing, whether or not they have been taken from the stages.
     pub notes: Vec<String>,
     /// In the file's order.
     pub tensors: Vec<PackedTensor>,
+}
+
+/// A packed model against its source, on samples of its own that it was not fitted to. It runs as `int8`.
+#[derive(Clone, Copy, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Divergence {
+    /// The mean KL divergence of its predictions.
+    pub kl: f64,
+    /// The share of them in which both favour the same token.
+    pub top1: f64,
+    /// How many they are.
+    pub predictions: usize,
 }
 
 /// The tensors that have one codec.
@@ -91,7 +105,12 @@ fn mean_snr(tensors: &[&Packed]) -> Option<f64> {
 }
 
 impl PackSummary {
-    pub(super) fn new(packed: &PackReport, output: Option<PathBuf>, notes: Vec<String>) -> Self {
+    pub(super) fn new(
+        packed: &PackReport,
+        output: Option<PathBuf>,
+        divergence: Option<Divergence>,
+        notes: Vec<String>,
+    ) -> Self {
         let all = Vec::from_iter(&packed.tensors);
         let mut by_codec = BTreeMap::<String, Vec<&Packed>>::new();
         for &tensor in &all {
@@ -127,6 +146,7 @@ impl PackSummary {
             },
             bits_per_weight: bits_per_weight(&all),
             mean_snr_db: mean_snr(&all),
+            divergence,
             codecs: codecs.collect(),
             notes,
             tensors: tensors.collect(),

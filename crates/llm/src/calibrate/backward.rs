@@ -5,9 +5,12 @@
 
 use std::collections::HashMap;
 
-use packmat_kernels::{Activation, Product, Target, activation};
+use packmat_calibration::matrices::{
+    add, product, rows_of, times, times_transposed, transpose_into, transposed,
+};
+use packmat_kernels::{Activation, Precision, Product, Rows, RowsMut, Target, activation};
+use rayon::prelude::*;
 
-use super::matrices::{add, rows_of, times, times_transposed, transposed};
 use crate::Result;
 use crate::attention::{Positions, soft_cap};
 use crate::feed_forward::FeedForward;
@@ -15,8 +18,21 @@ use crate::layer::{Layer, Stage};
 use crate::parts::{Matrix, Norm};
 use crate::router::{Choices, Router};
 
-/// Is shown each matrix, for a stack the number of an expert, and the gradient by its outputs.
-pub(super) type Visitor<'a> = &'a mut dyn FnMut(&Matrix, Option<usize>, &[f32]);
+/// A matrix that the gradient passes.
+#[derive(Clone, Copy)]
+pub(super) struct Visit<'a> {
+    pub(super) matrix: &'a Matrix,
+    /// For a stack, the number of an expert.
+    pub(super) expert: Option<usize>,
+    pub(super) inputs: &'a [f32],
+    /// By the outputs that the matrix gives for `inputs`.
+    pub(super) gradient: &'a [f32],
+}
+
+pub(super) type Visitor<'a> = &'a mut dyn FnMut(Visit<'_>) -> Result<()>;
+
+/// The stages of a feed-forward network that its backward pass needs.
+const OF_NETWORK: [Stage; 4] = [Stage::FeedForwardInput, Stage::Gate, Stage::Up, Stage::Gated];
 
 /// For whole sequences of `len` tokens, for which the layer got `x`.
 pub(super) fn through_layer(
@@ -41,23 +57,31 @@ pub(super) fn through_layer(
         None => through_network(
             &layer.network,
             None,
-            [&seen[&Stage::Gate], &seen[&Stage::Up]],
+            OF_NETWORK.map(|stage| &seen[&stage][..]),
             &output,
             visit,
         )?,
     };
     add(&mut residual, &through_norm(&layer.before_feed_forward, &seen[&Stage::Middle], input));
 
-    let mut through =
-        |matrix: &Matrix, gradient: Vec<f32>| through_matrix(matrix, None, &gradient, visit);
-    let attended =
-        through(&layer.mix, through_any(&layer.after_attention, Stage::Mixed, scaled(&residual)))?;
+    let mut through = |matrix: &Matrix, stage: Stage, gradient: Vec<f32>| {
+        through_matrix(
+            Visit { matrix, expert: None, inputs: &seen[&stage], gradient: &gradient },
+            visit,
+        )
+    };
+    let attended = through(
+        &layer.mix,
+        Stage::Attended,
+        through_any(&layer.after_attention, Stage::Mixed, scaled(&residual)),
+    )?;
     let operands = [Stage::Queries, Stage::Keys, Stage::Values].map(|stage| &seen[&stage][..]);
     let [mut queries, mut keys, values] = through_attention(layer, operands, len, &attended)?;
     let mut positions = Positions::backwards(&layer.config, 0..len);
     let rotations = positions.rotations(&layer.reach.rope)?;
     rotations.apply(&mut queries, layer.config.heads)?;
     rotations.apply(&mut keys, layer.config.kv_heads)?;
+    let mut through = |matrix: &Matrix, gradient| through(matrix, Stage::AttentionInput, gradient);
     let mut input =
         through(&layer.query, through_any(&layer.query_norm, Stage::PlainQueries, queries))?;
     add(&mut input, &through(&layer.key, through_any(&layer.key_norm, Stage::PlainKeys, keys))?);
@@ -66,19 +90,22 @@ pub(super) fn through_layer(
     Ok(residual)
 }
 
-/// The dense network, or one expert. `operands` are the results of its gate and of its up matrix.
+/// The dense network, or one expert, with its stages [`OF_NETWORK`].
 fn through_network(
     network: &FeedForward,
     expert: Option<usize>,
-    operands: [&[f32]; 2],
+    [inputs, gate, up, gated]: [&[f32]; 4],
     gradient: &[f32],
     visit: Visitor<'_>,
 ) -> Result<Vec<f32>> {
-    let gated = through_matrix(&network.down, expert, gradient, visit)?;
-    let [gate, up] = through_gate(network.activation, operands, &gated);
-    let mut input = through_matrix(&network.gate, expert, &gate, visit)?;
-    add(&mut input, &through_matrix(&network.up, expert, &up, visit)?);
-    Ok(input)
+    let mut through = |matrix: &Matrix, inputs: &[f32], gradient: &[f32]| {
+        through_matrix(Visit { matrix, expert, inputs, gradient }, visit)
+    };
+    let by_gated = through(&network.down, gated, gradient)?;
+    let [by_gate, by_up] = through_gate(network.activation, [gate, up], &by_gated);
+    let mut by_inputs = through(&network.gate, inputs, &by_gate)?;
+    add(&mut by_inputs, &through(&network.up, inputs, &by_up)?);
+    Ok(by_inputs)
 }
 
 /// A small change leaves the choices as they are, but it moves their weights.
@@ -98,19 +125,26 @@ fn through_mixture(
     let results = seen[&Stage::OfExperts].chunks(width).enumerate();
     let by_weights =
         Vec::from_iter(results.map(|(choice, result)| dot(result, &gradient[of_token(choice)])));
-    let mut input =
-        through_product(router.linear.product(), &through_weights(router, choices, &by_weights))?;
+    let mut input = through_product(
+        router.linear.product(),
+        Precision::Exact,
+        &through_weights(router, choices, &by_weights),
+    )?;
     for expert in 0..router.mixture.experts {
         let own = choices.of_expert(expert);
         let weighted = |&choice: &usize| {
             gradient[of_token(choice)].iter().map(move |slope| slope * choices.weights[choice])
         };
-        let [gate, up] = [Stage::Gate, Stage::Up]
-            .map(|stage| rows_of(&seen[&stage], hidden, own.iter().copied()));
+        let stages = OF_NETWORK.map(|stage| match stage {
+            Stage::FeedForwardInput => {
+                rows_of(&seen[&stage], width, own.iter().map(|choice| choice / choices.per_token))
+            }
+            _ => rows_of(&seen[&stage], hidden, own.iter().copied()),
+        });
         let by_own = through_network(
             network,
             Some(expert),
-            [&gate, &up],
+            stages.each_ref().map(|stage| &stage[..]),
             &Vec::from_iter(own.iter().flat_map(weighted)),
             visit,
         )?;
@@ -139,30 +173,35 @@ fn through_weights(router: &Router, choices: &Choices, gradient: &[f32]) -> Vec<
     by_logits
 }
 
-fn through_matrix(
-    matrix: &Matrix,
-    expert: Option<usize>,
-    gradient: &[f32],
-    visit: Visitor<'_>,
-) -> Result<Vec<f32>> {
-    visit(matrix, expert, gradient);
-    through_product(matrix.product().of_expert(expert.unwrap_or(0))?, gradient)
+pub(super) fn through_matrix(passed: Visit<'_>, visit: Visitor<'_>) -> Result<Vec<f32>> {
+    visit(passed)?;
+    let Visit { matrix, expert, gradient, .. } = passed;
+    through_product(matrix.product().of_expert(expert.unwrap_or(0))?, matrix.precision, gradient)
 }
 
-pub(super) fn through_product(product: Product<'_>, gradient: &[f32]) -> Result<Vec<f32>> {
+fn through_product(
+    forward: Product<'_>,
+    precision: Precision,
+    gradient: &[f32],
+) -> Result<Vec<f32>> {
     /// The rows of the matrix that are decoded at a time.
-    const BAND: usize = 512;
-    let [rows, cols] = product.shape();
+    const BAND: usize = 1024;
+    let [rows, cols] = forward.shape();
     let mut sums = vec![0.0; gradient.len() / rows * cols];
     if sums.is_empty() {
         return Ok(sums);
     }
+    let (mut weights, mut columns) = (Vec::new(), Vec::new());
     for first in (0..rows).step_by(BAND) {
         let band = first..rows.min(first + BAND);
-        let mut weights = vec![0.0; band.len() * cols];
-        product.look_up_rows(&Vec::from_iter(band.clone().map(|row| row as u32)), &mut weights)?;
-        let part: Vec<&[f32]> = gradient.chunks(rows).map(|token| &token[band.clone()]).collect();
-        add(&mut sums, &times(&part.concat(), &weights, cols)?);
+        weights.resize(band.len() * cols, 0.0);
+        let each = weights.par_chunks_mut(cols).zip(band.clone());
+        each.try_for_each(|(weights, row)| forward.look_up_rows(&[row as u32], weights))?;
+        transpose_into(&weights, cols, &mut columns);
+        product(&columns, band.len(), precision)?.add_to_rows(
+            Rows::new(gradient, rows)?.columns(band)?,
+            RowsMut::new(&mut sums, cols)?,
+        )?;
     }
     Ok(sums)
 }

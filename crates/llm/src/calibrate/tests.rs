@@ -11,8 +11,8 @@ use rand::{Rng, SeedableRng, rngs::SmallRng};
 use serde_json::{Value, json};
 
 use super::backward::through_layer;
-use super::moments::{Detail, Moments};
 use super::{samples, sensitivity};
+use crate::Detail;
 use crate::attention::Caches;
 use crate::layer::Stage;
 use crate::model::{Model, Wanted};
@@ -54,32 +54,6 @@ fn plus(a: &[f32], factor: f32, b: &[f32]) -> Vec<f32> {
 }
 
 #[test]
-fn moments_are_the_mean_of_the_outer_products() {
-    const COLS: usize = 200;
-    let inputs = noise(700 * COLS, 0);
-    let column = |col| Vec::from_iter(inputs.iter().copied().skip(col).step_by(COLS));
-    let columns: Vec<Vec<f32>> = (0..COLS).map(column).collect();
-    let [full, diagonal] = [Detail::Full, Detail::Diagonal].map(|detail| {
-        let mut moments = Moments::new(detail, COLS);
-        inputs.chunks(300 * COLS).for_each(|part| moments.add(part).unwrap());
-        Moments::finish(vec![moments]).unwrap()
-    });
-    for (index, &moment) in full.iter().enumerate() {
-        let expected = dot(&columns[index / COLS], &columns[index % COLS]) / 700.0;
-        assert!((f64::from(moment) - expected).abs() < 1e-6, "{index}");
-    }
-    assert!((0..COLS).all(|col| (diagonal[col] - full[col * COLS + col]).abs() < 1e-5));
-}
-
-#[test]
-fn a_massive_input_counts_for_a_hundred_in_a_diagonal() {
-    let mut moments = Moments::new(Detail::Diagonal, 2);
-    moments.add(&[[0.0, 1e5].as_slice(), &[1.0, 0.0].repeat(199)].concat()).unwrap();
-    let means = Moments::finish(vec![moments]).unwrap();
-    assert!((means[0] - 0.995).abs() < 1e-6 && (means[1] - 0.5).abs() < 1e-6, "{means:?}");
-}
-
-#[test]
 fn gradients_match_finite_differences() {
     const LEN: usize = 24;
     const NUDGE: f32 = 0.004;
@@ -91,7 +65,7 @@ fn gradients_match_finite_differences() {
                 dot(&x, &weights)
             };
             let gradient =
-                through_layer(&layer, &x, LEN, weights.clone(), &mut |_, _, _| ()).unwrap();
+                through_layer(&layer, &x, LEN, weights.clone(), &mut |_| Ok(())).unwrap();
             for direction in (3..8).map(|seed| noise(x.len(), seed)) {
                 let [below, above] = [-NUDGE, NUDGE].map(|nudge| loss(plus(&x, nudge, &direction)));
                 let slope = (above - below) / f64::from(2.0 * NUDGE);
@@ -168,13 +142,16 @@ fn a_sensitivity_foretells_the_divergence_that_noise_adds() {
             let entry = store.get(&matrix.name).unwrap();
             let weights = entry.to_f32().unwrap();
             let size = 0.02 * (dot(&weights, &weights) / weights.len() as f64).sqrt() as f32;
-            let noisy = plus(&weights, size, &noise(weights.len(), 9));
-            let noisy =
-                Entry::new(&matrix.name, Tensor::from_values(entry.shape(), noisy).unwrap());
-            let others = store.entries().iter().filter(|other| other.name() != matrix.name);
-            let changed = store.with_entries(others.cloned().chain([noisy])).unwrap();
-            let measured =
-                mean_divergence(&model, &Model::new(&changed, Precision::Exact).unwrap(), &texts);
+            let with_noise = |seed: u64| {
+                let noisy = plus(&weights, size, &noise(weights.len(), seed));
+                let noisy =
+                    Entry::new(&matrix.name, Tensor::from_values(entry.shape(), noisy).unwrap());
+                let others = store.entries().iter().filter(|other| other.name() != matrix.name);
+                let changed = store.with_entries(others.cloned().chain([noisy])).unwrap();
+                mean_divergence(&model, &Model::new(&changed, Precision::Exact).unwrap(), &texts)
+            };
+            // So small a matrix feels the luck of one draw.
+            let measured = (9..12).map(with_noise).sum::<f64>() / 3.0;
 
             let [rows, _] = matrix.product().shape();
             let variance = f64::from(size * size) / 3.0;

@@ -17,7 +17,7 @@ use crate::source::{Opened, Source, needed};
 #[derive(clap::Args)]
 #[command(
     group = clap::ArgGroup::new("reading").required(true).multiple(true),
-    after_help = "Example:\n  packmat-llm calibrate exact.sbs --samples 64 -o stats.safetensors"
+    after_help = "Examples:\n  packmat-llm calibrate exact.sbs --samples 64 -o stats.safetensors\n  packmat-llm calibrate model.gguf --samples 64 -o imatrix.gguf"
 )]
 pub(crate) struct Calibrate {
     #[command(flatten)]
@@ -34,8 +34,8 @@ pub(crate) struct Calibrate {
     /// Record only each input's mean square, which makes a far smaller file
     #[arg(long)]
     diagonal: bool,
-    /// The file to write
-    #[arg(short, long, value_name = "STATS.safetensors")]
+    /// The file to write: an importance matrix for llama-quantize if its name ends in .gguf, and otherwise a safetensors file
+    #[arg(short, long, value_name = "STATS")]
     output: PathBuf,
 }
 
@@ -58,8 +58,15 @@ impl Calibrate {
         let detail = if self.diagonal { Detail::Diagonal } else { Detail::Full };
         let statistics = Statistics::new(&model, &texts, detail)?;
         statistics.notes().iter().for_each(|text| note(text));
-        let (file, outcome) =
-            StagedFile::write(&self.output, |file| Ok(statistics.write(file, &Signals)))?;
+        let is_imatrix =
+            self.output.extension().is_some_and(|ending| ending.eq_ignore_ascii_case("gguf"));
+        let (file, outcome) = StagedFile::write(&self.output, |file| {
+            Ok(if is_imatrix {
+                statistics.write_imatrix(&store, self.sources(), file, &Signals)
+            } else {
+                statistics.write(file, &Signals)
+            })
+        })?;
         let output = self.output.to_string_lossy();
         outcome.with_context(|| output.to_string())?;
         file.commit()?.iter().for_each(|text| note(text));
@@ -68,6 +75,13 @@ impl Calibrate {
         let tokens: usize = texts.iter().map(Vec::len).sum();
         let json = json!({ "output": output, "matrices": matrices, "token_count": tokens });
         Ok(Report(format!("{}: {matrices} matrices, from {tokens} tokens", visible(&output)), json))
+    }
+
+    /// What it reads, without the folders of this computer.
+    fn sources(&self) -> Vec<String> {
+        let names =
+            self.text.iter().filter_map(|path| Some(path.file_name()?.to_string_lossy().into()));
+        names.chain(self.samples.map(|_| "the model's own samples".into())).collect()
     }
 }
 

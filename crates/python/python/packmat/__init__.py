@@ -3,7 +3,7 @@
 `packmat.torch`, which must be imported by name, calibrates and runs PyTorch models.
 """
 
-from ._commands import diff, pack, unpack, verify
+from ._commands import average, diff, pack, unpack, verify
 from ._model import Model, open
 from ._native import VERSION as _VERSION
 from ._native import Error
@@ -17,6 +17,7 @@ __all__ = [
     "Note",
     "Precision",
     "Tensor",
+    "average",
     "diff",
     "open",
     "pack",

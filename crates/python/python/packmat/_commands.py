@@ -23,10 +23,12 @@ def pack(
     *,
     codec: str | None = None,
     bits: float | None = None,
+    size: int | str | None = None,
     tensor: Mapping[str, str] | None = None,
     prune: Mapping[str, float] | None = None,
     transpose: str | Iterable[str] = (),
     calibration: Path | None = None,
+    calibration_text: Path | Iterable[Path] = (),
     gemma: bool = False,
     tokenizer: Path | None = None,
     dry_run: bool = False,
@@ -38,16 +40,20 @@ def pack(
 
     `source` is anything that `open` reads or gives, or a dict of arrays or tensors. `codec` is
     for the weight matrices, and is `i8` by default. `tensor` maps globs of names to other codecs,
-    and `prune` maps them to densities. `packmat help pack` describes all the options.
+    and `prune` maps them to densities. Below 8 bits, a language model calibrates itself, which
+    takes minutes, unless `calibration` is a file of statistics or `"none"`. `packmat help pack`
+    describes all the options.
     """
     options = {
         "output": _optional_path(output),
         "codec": _optional_text(codec),
         "bits": bits,
+        "size": _optional_text(size),
         "tensor": list((tensor or {}).items()),
         "prune": list((prune or {}).items()),
         "transpose": _globs(transpose),
         "calibration": _optional_path(calibration),
+        "calibration_text": _paths(calibration_text),
         "gemma": bool(gemma),
         "tokenizer": _optional_path(tokenizer),
         "dry_run": bool(dry_run),
@@ -115,6 +121,28 @@ def verify(
         return _native.verify(os.fsdecode(file), completed(reading), setting)
 
 
+def average(
+    models: Iterable[Path],
+    output: Path,
+    *,
+    weights: Iterable[float] = (),
+    codec: str | None = None,
+    threads: int | None = None,
+    progress: bool | None = None,
+    **reading: Unpack[Reading],
+) -> Report:
+    """Writes the weighted mean of models with the same tensors, in f32 unless `codec` is given."""
+    with _setting("average", threads, progress) as setting:
+        return _native.average(
+            _paths(models),
+            os.fsdecode(output),
+            list(weights),
+            _optional_text(codec),
+            completed(reading),
+            setting,
+        )
+
+
 def _weights(source: Path | Mapping[str, ArrayLike]) -> str | _native.Store | list[Given]:
     if isinstance(source, Model):
         return source._store
@@ -130,6 +158,12 @@ def _weights(source: Path | Mapping[str, ArrayLike]) -> str | _native.Store | li
 
 def _optional_path(path: Path | None) -> str | None:
     return None if path is None else os.fsdecode(path)
+
+
+def _paths(paths: Path | Iterable[Path]) -> list[str]:
+    if isinstance(paths, str | bytes | os.PathLike):
+        return [os.fsdecode(paths)]
+    return [os.fsdecode(path) for path in paths]
 
 
 def _optional_text(value: object) -> str | None:

@@ -15,8 +15,10 @@ __all__ = [
     "Entry",
     "Error",
     "Linear",
+    "Moments",
     "Store",
     "Weights",
+    "average",
     "check_writable",
     "diff",
     "find_openmp",
@@ -42,6 +44,14 @@ def pack(
 def unpack(file: str, options: _Options, reading: _Options, setting: _Options) -> _Report: ...
 def diff(a: str, b: str, only: list[str], reading: _Options, setting: _Options) -> _Report: ...
 def verify(file: str, reading: _Options, setting: _Options) -> _Report: ...
+def average(
+    models: list[str],
+    output: str,
+    weights: list[float],
+    codec: str | None,
+    reading: _Options,
+    setting: _Options,
+) -> _Report: ...
 def run_in_terminal(arguments: list[str]) -> int:
     """Is the whole command, which takes the process's signals. It gives the exit status."""
 
@@ -129,3 +139,12 @@ class Linear:
 
     def look_up_rows(self, indices: NDArray[Any], out: NDArray[Any]) -> None:
         """From contiguous int64 into new float32."""
+
+@final
+class Moments:
+    def __new__(cls, cols: int, diagonal: bool) -> Self: ...
+    def add(self, inputs: NDArray[Any]) -> None:
+        """Whole rows of contiguous float32."""
+
+    def finish(self) -> bytearray:
+        """The means as float32. Nothing may be called after it."""

@@ -17,7 +17,6 @@ from ._padding import Padding
 from ._weight import PackedWeight
 
 _LEAST_ROWS = 256
-_MOST_ENERGY = 100
 
 
 def calibrate(
@@ -74,26 +73,25 @@ class _Moments:
 
     def __init__(self, names: list[str]) -> None:
         self.names = names
-        self.sums: torch.Tensor | None = None
         self.count = 0
+        self._sums: _native.Moments | None = None
+        self._shape: tuple[int, ...] = ()
 
     def add(self, x: torch.Tensor, diagonal: bool) -> None:
         if not x.square().sum().isfinite():
             raise _native.Error(f"the inputs of {self.names[0]!r} overflow, or hold NaN")
-        if self.sums is None:
-            self.sums = x.new_zeros(x.shape[1:] * (1 if diagonal else 2))
-        if diagonal:
-            self.sums += _with_massive_rows_limited(x.square()).sum(0)
-        else:
-            self.sums.addmm_(x.T, x)
+        if not x.numel():
+            return
+        if self._sums is None:
+            self._sums = _native.Moments(x.shape[1], diagonal)
+            self._shape = x.shape[1:] * (1 if diagonal else 2)
+        self._sums.add(x.cpu().contiguous().numpy())
         self.count += len(x)
 
-
-def _with_massive_rows_limited(squares: torch.Tensor) -> torch.Tensor:
-    """In a diagonal, one massive token would make its columns look large in all tokens."""
-    energies = squares.sum(1, keepdim=True)
-    most = _MOST_ENERGY * energies[energies > 0].median()
-    return squares * torch.where(energies > most, most / energies, 1)
+    def finish(self) -> torch.Tensor | None:
+        if self._sums is None:
+            return None
+        return torch.frombuffer(self._sums.finish(), dtype=torch.float32).view(self._shape)
 
 
 class _Recorder:
@@ -142,9 +140,9 @@ def _named(all_moments: Iterable[_Moments]) -> tuple[dict[str, torch.Tensor], di
     # Matrices with the same inputs, such as those of queries and keys, share one tensor.
     name_by_total: dict[float, str] = {}
     for moments in all_moments:
-        if moments.sums is None or not moments.count:
+        mean = moments.finish()
+        if mean is None:
             continue
-        mean = moments.sums.div_(moments.count)
         own_name = moments.names[0]
         if not mean.isfinite().all():
             raise _native.Error(f"the statistics of {own_name!r} overflow")
