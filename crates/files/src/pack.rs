@@ -185,11 +185,16 @@ impl Pack {
         notes: &mut Vec<String>,
     ) -> Result<(Calibration, Option<Calibrator>), Error> {
         let Conversion { store, options, .. } = model;
-        let is_lone_array =
-            self.source_path().is_some_and(is_array) && self.calibration_text.is_empty();
+        let is_only_arrays = match &self.source {
+            Source::Path(path) => is_array(path),
+            Source::Tensors(tensors) => tensors.files().next().is_none(),
+            Source::Model(_) => false,
+        };
         Ok(match self.calibration {
             CalibrationChoice::File(_) => (Calibration::Given, None),
-            CalibrationChoice::Automatic if !is_lone_array => {
+            CalibrationChoice::Automatic
+                if !is_only_arrays || !self.calibration_text.is_empty() =>
+            {
                 calibrator(store, options, &self.calibration_text, self.interface, notes)?
             }
             _ => (Calibration::Missing, None),

@@ -212,6 +212,7 @@ def test_models_are_averaged():
     np.testing.assert_array_equal(packmat.open("mean.sbs")["w"].numpy(), np.full((2, 4), 2))
 
 
+@pytest.mark.filterwarnings("ignore:rows that are not whole blocks")
 def test_a_language_model_calibrates_itself():
     model = Path(__file__).parents[2] / "formats/tests/data/gguf/models/qwen2/model.gguf"
     Path("text.txt").write_text("A few words to read.")

@@ -92,20 +92,14 @@ impl Survey {
                 harms.insert(name, harm);
             }
             for (_, matrices) in layer.products() {
-                source
-                    .stored(&matrices)?
-                    .iter()
-                    .try_for_each(|stored| survey.describe(source, stored, &harms))?;
+                survey.describe_all(source, &matrices, &harms)?;
             }
         }
 
         let is_tied = model.output.name == model.embedding.name;
         if !is_tied {
             let harms = HashMap::from([(model.output.name.clone(), output.finish(tokens, 1.0)?.0)]);
-            source
-                .stored(&[&model.output])?
-                .iter()
-                .try_for_each(|stored| survey.describe(source, stored, &harms))?;
+            survey.describe_all(source, &[&model.output], &harms)?;
         }
         survey.describe_embedding(source, model, &pass, is_tied.then_some(as_output))?;
         Ok(survey)
@@ -134,12 +128,19 @@ impl Survey {
         let mean_squares = moments.iter().copied().step_by(dim + 1).collect();
         let harm = Harm { mean_squares, of_experts: vec![0.5] };
         let harms = HashMap::from([(model.embedding.name.clone(), harm)]);
-        source
-            .stored(&[&model.embedding])?
-            .iter()
-            .try_for_each(|stored| self.describe(source, stored, &harms))?;
+        self.describe_all(source, &[&model.embedding], &harms)?;
         self.embedding = Some(Fits::of_moments(moments, pass.tokens.len())?);
         Ok(())
+    }
+
+    /// Adds the statistics of the tensors that hold `matrices`.
+    fn describe_all(
+        &mut self,
+        source: &Source,
+        matrices: &[&Matrix],
+        harms: &HashMap<String, Harm>,
+    ) -> Result<()> {
+        source.stored(matrices)?.iter().try_for_each(|stored| self.describe(source, stored, harms))
     }
 
     fn describe(

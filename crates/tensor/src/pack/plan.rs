@@ -210,6 +210,10 @@ impl<'a> PackPlan<'a> {
         distortion: Option<Distortion>,
     ) -> Result<Packed, Error> {
         let Choice { source, entry, verdict: Verdict { dtype, widened, .. } } = *choice;
+        // A mix takes any of ggml's types that holds the rows.
+        let is_chosen = self.options.is_mix()
+            && self.options.is_mixed(entry)
+            && matches!(dtype, DType::Ggml(_));
         Ok(Packed {
             // A matrix that was decoded for its turn no longer shows its old type and size.
             source: if source.dtype == entry.dtype { entry } else { source }.clone(),
@@ -218,7 +222,7 @@ impl<'a> PackPlan<'a> {
             distortion,
             clipped: 0,
             spared: self.options.spared_from_rounding(entry),
-            misfit: self.options.misfit(entry)?.filter(|_| widened.is_none()),
+            misfit: self.options.misfit(entry)?.filter(|_| widened.is_none() && !is_chosen),
             widened,
             is_insisted: self.options.override_for(entry).is_some() && !self.options.prunes(entry),
         })

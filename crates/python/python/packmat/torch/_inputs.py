@@ -38,7 +38,10 @@ def matrices_and_inputs(
 def _without_output_matrix(attention: torch.nn.MultiheadAttention) -> torch.nn.MultiheadAttention:
     """It multiplies with `out_proj` without calling it, so no hook sees those inputs."""
     weight = attention.out_proj.weight
-    identity = copy.deepcopy(attention.out_proj)
+    has_bias = attention.out_proj.bias is not None
+    identity = torch.nn.utils.skip_init(  # type: ignore[no-untyped-call]
+        torch.nn.Linear, *weight.shape, bias=has_bias, device=weight.device, dtype=weight.dtype
+    )
     identity.weight.copy_(torch.eye(len(weight), device=weight.device))
     if identity.bias is not None:
         identity.bias.zero_()
