@@ -46,7 +46,8 @@ fn real_models_reach_their_snr_and_come_back_whole() {
     .unwrap();
     let smol = "models/HuggingFaceTB/SmolLM2-135M-Instruct";
     for (codec, least) in [("i8", 43.5), ("sfp", 31.3), ("nuq", 21.35), ("tcq4", 21.5)] {
-        let report = desk.json(&format!("pack {smol} --dry-run --codec {codec}"));
+        let report =
+            desk.json(&format!("pack {smol} --dry-run --codec {codec} --calibration none"));
         let matrices = report["codecs"]
             .as_array()
             .unwrap()
@@ -55,7 +56,7 @@ fn real_models_reach_their_snr_and_come_back_whole() {
             .unwrap();
         assert!(matrices["mean_snr_db"].as_f64().unwrap() >= least, "{matrices}");
     }
-    desk.within_256_mib(&format!("pack {smol} -o m.sbs --bits 3"));
+    desk.within_256_mib(&format!("pack {smol} -o m.sbs --bits 3 --calibration none"));
     desk.within_256_mib("unpack m.sbs -o back/");
     for (model, codec) in [
         (smol, "bf16"),
