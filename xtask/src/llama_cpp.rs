@@ -14,7 +14,8 @@ const PROMPT: &str = "The capital of France is";
 /// What SmolLM2 answers in Transformers.
 const ANSWER: &str =
     " Paris. Paris is the largest city in France and the capital of the French department";
-/// These are exact enough to give all of it. The others must give its first word.
+/// These are exact enough to give all of it. The others must name the city: " located" is nearly as likely a
+/// first word, and any rounding may choose it.
 const FAITHFUL_TYPES: [&str; 4] = ["f32", "f16", "bf16", "q8_0"];
 const SMALL_TYPES: [&str; 7] = ["q6_k", "q5_k", "q5_0", "q4_k", "q4_0", "iq4_nl", "iq4_xs"];
 /// These are too coarse for all of so small a model, so each gets one matrix.
@@ -77,8 +78,12 @@ impl Check {
         for codec in FAITHFUL_TYPES.into_iter().chain(SMALL_TYPES).chain([&mixed[..]]) {
             self.pack(&model, &format!("--calibration none --codec {codec}"))?;
             let text = self.completion()?;
-            let expected = if FAITHFUL_TYPES.contains(&codec) { ANSWER } else { " Paris" };
-            ensure!(text.starts_with(expected), "in {codec}, llama.cpp goes on with {text:?}");
+            let is_right = if FAITHFUL_TYPES.contains(&codec) {
+                text.starts_with(ANSWER)
+            } else {
+                text.contains("Paris")
+            };
+            ensure!(is_right, "in {codec}, llama.cpp goes on with {text:?}");
             println!("{codec}: {PROMPT}{}", text.lines().next().unwrap_or_default());
         }
 
