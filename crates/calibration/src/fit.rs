@@ -72,7 +72,7 @@ impl Fits {
     pub fn new(mut all: Vec<Moments>, drift: Drift) -> Result<Self> {
         all.iter_mut().try_for_each(Moments::flush)?;
         let cols = all[0].cols;
-        let counts = Vec::from_iter(all.iter().map(|moments| moments.count().max(1) as f32));
+        let counts = Vec::from_iter(all.iter().map(|moments| moments.count.max(1) as f32));
         let drift_sums =
             Vec::from_iter(all.iter_mut().map(|moments| std::mem::take(&mut moments.drift_sums)));
         Self::of_means(Moments::finish(all)?, cols, counts, drift_sums, drift)

@@ -50,7 +50,8 @@ pub struct Moments {
     /// The sum of `d·xᵀ`.
     pub(crate) drift_sums: Vec<f32>,
     pending_drifts: Vec<f32>,
-    count: usize,
+    /// The inputs that are in the sums.
+    pub(crate) count: usize,
     limits_energy: bool,
     precision: Precision,
 }
@@ -83,11 +84,6 @@ impl Moments {
             precision: Precision::Fast,
             ..Self::new(Detail::Full, cols)
         }
-    }
-
-    /// How many inputs it has had.
-    pub fn count(&self) -> usize {
-        self.count + self.pending.len() / self.cols
     }
 
     /// Whole inputs, one after another.

@@ -94,11 +94,6 @@ impl Cholesky {
         }
         Feedback { costs, shares: self.triangle }
     }
-
-    /// What a squared error of 1 costs in column `k`, once the later columns have made up for it.
-    pub fn cost(&self, k: usize) -> f32 {
-        self.diagonal(k / SIDE)[k % SIDE][k % SIDE].powi(2)
-    }
 }
 
 /// Solves for one unknown of a block. `known` is the part of its equation that other blocks give, and

@@ -146,7 +146,7 @@ impl<'a> InOrder<'a> {
             }
             advance(self.progress, 0)?;
         }
-        self.round_with(sums, Drift::OfInputs, matrices)
+        self.round(matrices, Fits::new(sums, Drift::OfInputs)?)
     }
 
     /// Rounds the `matrix` whose outputs are added to the stream, and takes the original stream past it. In
@@ -196,11 +196,7 @@ impl<'a> InOrder<'a> {
             }
             advance(self.progress, 0)?;
         }
-        self.round_with(sums, Drift::OfOutputs, &[matrix])
-    }
-
-    fn round_with(&mut self, sums: Vec<Moments>, drift: Drift, matrices: &[&Matrix]) -> Result<()> {
-        self.round(matrices, Fits::new(sums, drift)?)
+        self.round(&[matrix], Fits::new(sums, Drift::OfOutputs)?)
     }
 
     /// Rounds the tensors that hold `matrices`, which have the same inputs.

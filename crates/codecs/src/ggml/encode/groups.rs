@@ -144,13 +144,9 @@ impl<'a> Groups<'a> {
         }
     }
 
-    pub(super) fn has_feedback(&self) -> bool {
-        self.shares.is_some()
-    }
-
     /// What it would cost to round each group to its grid.
     pub(super) fn try_grids(&self, grids: &Grids) -> Trial {
-        if self.has_feedback() || self.layout.is_lattice() {
+        if self.shares.is_some() || self.layout.is_lattice() {
             self.round(grids, &mut Chosen::default())
         } else if self.layout.has_offsets() {
             self.target.run(TryGrids::<true, _> { groups: self, grids, record: () })
