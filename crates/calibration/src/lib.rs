@@ -8,6 +8,7 @@ mod moments;
 mod outputs;
 mod portion;
 mod rounding;
+mod shrinkage;
 mod spool;
 
 pub use fit::{Drift, Fit, Fits};

@@ -5,6 +5,7 @@ use std::ops::Range;
 use packmat_tensor::{InputFeedback, Progress, RowEncoder};
 
 use crate::matrices::add;
+use crate::shrinkage::Shrinkage;
 use crate::{Fit, Result, RowFeedback, advance};
 
 /// Rows without feedback among them are rounded so many at a time, which are whole runs of any encoder.
@@ -21,6 +22,7 @@ pub fn round(
     let [_, cols] = encoder.source().shape().rows_and_cols();
     let feedback =
         fit.map_or(Ok(InputFeedback::default()), |fit| encoder.feedback(&fit.moments, progress))?;
+    let exact = encoder.exact_columns();
     let in_order = Vec::from_iter(0..rows.len());
     let stages = match across_rows {
         Some(across_rows) => Vec::from_iter(across_rows.stages()),
@@ -31,13 +33,15 @@ pub fn round(
         let places = Vec::from_iter(stage.iter().map(|row| rows.start + row));
         let mut weights = encoder.read(&places)?;
         fit.map_or(Ok(()), |fit| fit.correct(stage, &mut weights))?;
+        let mut aims = weights.clone();
         if let Some(across_rows) = across_rows {
-            let mut aims = weights.clone();
             add(&mut aims, &across_rows.offsets(index, &errors, cols)?);
-            let held = encoder.encode(&places, &aims, &feedback)?;
+        }
+        let shrinkage = fit.map(|fit| Shrinkage::new(&aims, fit.moments.values()?, &exact)).transpose()?;
+        let factor_for = |row: usize, values: &[f32]| shrinkage.as_ref().map_or(1.0, |shrinkage| shrinkage.factor(row, values));
+        let held = encoder.encode(&places, &aims, &feedback, &factor_for)?;
+        if across_rows.is_some() {
             errors.extend(weights.iter().zip(held).map(|(weight, held)| weight - held));
-        } else {
-            encoder.encode(&places, &weights, &feedback)?;
         }
         advance(progress, weights.len() as u64)?;
     }

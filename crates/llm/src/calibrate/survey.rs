@@ -21,9 +21,10 @@ use crate::layer::Layer;
 use crate::parts::Matrix;
 use crate::{Model, Result, finite};
 
-/// The errors of a head's queries or keys can cancel far better than those of other rows, since only a few
-/// of their directions move the scores. About this share of their harm is left.
-const HARM_OF_QUERIES_AND_KEYS: f64 = 0.35;
+/// The errors of a head's queries or keys can cancel better than those of other rows, since only a few of
+/// their directions move the scores. In texts of some hundred tokens, about these shares of their harm are left.
+const HARM_OF_QUERIES: f64 = 0.7;
+const HARM_OF_KEYS: f64 = 0.5;
 /// No token's harm counts for more than this many times the median one's. In some layers, a text's first token
 /// seems to have nearly all of it. But the feedback cancels most of that, and the divergence of one
 /// prediction stops growing long before its estimate does.
@@ -85,8 +86,11 @@ impl Survey {
             })?;
             let mut harms = HashMap::new();
             for (name, usage) in usages {
-                let is_for_scores = name == layer.query.name || name == layer.key.name;
-                let share = if is_for_scores { HARM_OF_QUERIES_AND_KEYS } else { 1.0 };
+                let share = match &name {
+                    name if *name == layer.query.name => HARM_OF_QUERIES,
+                    name if *name == layer.key.name => HARM_OF_KEYS,
+                    _ => 1.0,
+                };
                 let (harm, outputs) = usage.finish(tokens, share)?;
                 survey.outputs.extend(outputs.map(|outputs| (name.clone(), outputs)));
                 harms.insert(name, harm);

@@ -10,7 +10,7 @@ use rayon::prelude::*;
 use super::harm::Verdict;
 use super::moments::Moments;
 use super::trellis::TrellisPlan;
-use crate::file::{FlatEncoder, FlatStatistics, Form};
+use crate::file::{Flat, FlatEncoder, FlatStatistics, Form};
 use crate::{Buffer, Bytes, DType, Distortion, Entry, Error, Progress, Target, Trellis};
 
 /// A matrix whose rows are being encoded. Each must be encoded once.
@@ -115,8 +115,20 @@ impl<'a> RowEncoder<'a> {
         Ok(values)
     }
 
+    /// The columns that it does not round.
+    pub fn exact_columns(&self) -> Vec<usize> {
+        match &self.coder {
+            Coder::Flat(_) => Vec::new(),
+            Coder::Trellis(plan, _) => plan.columns.kept_indices().collect(),
+        }
+    }
+
     /// Encodes `rows` so that their outputs come near those of `aims`, and gives what they now hold. No aim
     /// counts as larger than the matrix's largest weight. The bytes do not depend on the number of threads.
+    ///
+    /// `factor_for` gets the index of each row among `rows`, and its values once they are rounded. Under a
+    /// trellis codec or one of ggml's types, those are then multiplied by its result, except in the
+    /// [exact columns](Self::exact_columns).
     ///
     /// # Errors
     ///
@@ -126,6 +138,7 @@ impl<'a> RowEncoder<'a> {
         rows: &[usize],
         aims: &[f32],
         feedback: &InputFeedback,
+        factor_for: &(dyn Fn(usize, &[f32]) -> f32 + Sync),
     ) -> Result<Vec<f32>, Error> {
         let [_, cols] = self.entry.shape.rows_and_cols();
         let per_thread = rows.len().div_ceil(rayon::current_num_threads());
@@ -134,40 +147,20 @@ impl<'a> RowEncoder<'a> {
         let per_task = per_task.next_multiple_of(self.rows_per_run());
         let mut decoded = vec![0.0; aims.len()];
         let tasks = aims.par_chunks(per_task * cols).zip(decoded.par_chunks_mut(per_task * cols));
-        let pieces: Vec<_> =
-            tasks.map(|(aims, decoded)| self.encode_piece(aims, feedback, decoded)).collect();
+        let encode = |(task, (aims, decoded)): (usize, (&[f32], &mut [f32]))| {
+            let aims = Vec::from_iter(aims.iter().map(|aim| aim.clamp(-self.largest, self.largest)));
+            let mut piece = self.coder.encode(&aims, feedback, decoded)?;
+            let each = (task * per_task..).zip(decoded.chunks(cols));
+            let factors = Vec::from_iter(each.map(|(row, values)| factor_for(row, values)));
+            self.coder.rescale(&mut piece, &factors, decoded).map(|()| piece)
+        };
+        let pieces: Vec<Result<_, Error>> = tasks.enumerate().map(encode).collect();
         for (rows, piece) in rows.chunks(per_task).zip(pieces) {
             self.place(rows, &piece.map_err(|error| self.entry.locate(error))?);
         }
         let lost = Distortion::between(Target::default(), &self.read(rows)?, &decoded)?;
         self.distortion = self.distortion.merge(lost);
         Ok(decoded)
-    }
-
-    fn encode_piece(
-        &self,
-        aims: &[f32],
-        feedback: &InputFeedback,
-        decoded: &mut [f32],
-    ) -> Result<Piece, Error> {
-        let aims = Vec::from_iter(aims.iter().map(|aim| aim.clamp(-self.largest, self.largest)));
-        match &self.coder {
-            Coder::Flat(encoder) => {
-                let mut bytes = vec![0; self.verdict.dtype.size_of(aims.len())];
-                encoder.encode_and_decode(feedback.flat.as_ref(), &aims, &mut bytes, decoded)?;
-                Ok(Piece::Flat(bytes))
-            }
-            &Coder::Trellis(ref plan, codec) => {
-                let encoder = BandEncoder {
-                    codec,
-                    columns: &plan.columns,
-                    feedback: feedback.trellis.as_ref(),
-                };
-                let (band, values) = plan.encode_and_decode(&encoder, &aims)?;
-                decoded.copy_from_slice(&values);
-                Ok(Piece::Trellis(band))
-            }
-        }
     }
 
     fn place(&mut self, rows: &[usize], piece: &Piece) {
@@ -208,6 +201,40 @@ impl<'a> RowEncoder<'a> {
 }
 
 impl Coder<'_> {
+    fn encode(&self, aims: &[f32], feedback: &InputFeedback, decoded: &mut [f32]) -> Result<Piece, Error> {
+        match *self {
+            Self::Flat(ref encoder) => {
+                let mut bytes = vec![0; encoder.form().dtype.size_of(aims.len())];
+                encoder.encode_and_decode(feedback.flat.as_ref(), aims, &mut bytes, decoded)?;
+                Ok(Piece::Flat(bytes))
+            }
+            Self::Trellis(ref plan, codec) => {
+                let encoder = BandEncoder { codec, columns: &plan.columns, feedback: feedback.trellis.as_ref() };
+                let band = encoder.encode(Target::default(), aims);
+                plan.decode(codec, &band, decoded).map(|()| Piece::Trellis(band))
+            }
+        }
+    }
+
+    /// Multiplies each row of a `piece` by its factor, and brings `decoded` up to date.
+    fn rescale(&self, piece: &mut Piece, factors: &[f32], decoded: &mut [f32]) -> Result<(), Error> {
+        match (self, piece) {
+            (Self::Trellis(plan, codec), Piece::Trellis(band)) => {
+                let kept = plan.columns.kept_indices().len();
+                factors.iter().enumerate().for_each(|(row, &factor)| band.rescale(row, kept, factor));
+                plan.decode(*codec, band, decoded)
+            }
+            (Self::Flat(encoder @ FlatEncoder { codec: Flat::Ggml(codec), .. }), Piece::Flat(bytes)) => {
+                let row_bytes = bytes.len() / factors.len();
+                let mut rows = bytes.chunks_mut(row_bytes).zip(factors);
+                rows.try_for_each(|(row, &factor)| codec.rescale(row, factor))?;
+                Ok(encoder.decode(bytes, decoded)?)
+            }
+            // The tables of `nuq` are too coarse for factors so near 1.
+            _ => Ok(()),
+        }
+    }
+
     fn form(&self) -> Form {
         match self {
             Self::Flat(encoder) => encoder.form(),

@@ -145,19 +145,23 @@ impl<'a> TrellisPlan<'a> {
         Ok((encoded, Distortion::between(Target::default(), &weights, &decoded)?))
     }
 
-    pub(super) fn encode_and_decode(
+    fn encode_and_decode(
         &self,
         encoder: &BandEncoder<'_>,
         weights: &[f32],
     ) -> Result<(EncodedBand, Vec<f32>), Error> {
-        let target = Target::default();
-        let encoded = encoder.encode(target, weights);
-        let whole = self.geometry(encoder.codec);
-        let geometry = TrellisGeometry { rows: weights.len() / whole.cols, ..whole };
-        let bytes = [&encoded.numbers[..], &encoded.row_data, &self.columns.to_bytes()].concat();
+        let encoded = encoder.encode(Target::default(), weights);
         let mut decoded = vec![0.0; weights.len()];
-        TrellisMatrix::new(geometry, &bytes)?.decode(target, 0, &mut decoded)?;
+        self.decode(encoder.codec, &encoded, &mut decoded)?;
         Ok((encoded, decoded))
+    }
+
+    /// `out` has room for the band's rows.
+    pub(super) fn decode(&self, codec: Trellis, band: &EncodedBand, out: &mut [f32]) -> Result<(), Error> {
+        let whole = self.geometry(codec);
+        let geometry = TrellisGeometry { rows: out.len() / whole.cols, ..whole };
+        let bytes = [&band.numbers[..], &band.row_data, &self.columns.to_bytes()].concat();
+        Ok(TrellisMatrix::new(geometry, &bytes)?.decode(Target::default(), 0, out)?)
     }
 }
 

@@ -16,6 +16,7 @@ mod groups;
 mod header;
 mod ladder;
 mod lattice;
+mod rescale;
 mod rounding;
 mod search;
 mod steps;

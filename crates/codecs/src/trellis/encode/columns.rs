@@ -159,6 +159,11 @@ impl Columns {
         self.output
     }
 
+    /// Those that are kept in 16 bits, in order.
+    pub fn kept_indices(&self) -> impl ExactSizeIterator<Item = usize> {
+        self.kept.iter().map(|kept| kept.col)
+    }
+
     /// The last two parts of the matrix's bytes.
     pub fn to_bytes(&self) -> Vec<u8> {
         let scales = self.scales.iter().flat_map(|scale| scale.to_le_bytes());

@@ -15,7 +15,7 @@ mod paths;
 mod scales;
 mod search;
 
-use half::f16;
+use half::{bf16, f16};
 use packmat_simd::Target;
 
 pub use self::columns::{Columns, LARGEST_WEIGHT, Survey};
@@ -41,6 +41,13 @@ pub struct EncodedBand {
 }
 
 impl EncodedBand {
+    /// Multiplies a `row` by `factor`, as nearly as bf16 allows. Its `kept` columns stay as they are.
+    pub fn rescale(&mut self, row: usize, kept: usize, factor: f32) {
+        let place = row / BUNDLE_ROWS * (1 + kept) * BUNDLE_ROWS + row % BUNDLE_ROWS;
+        let scale = &mut self.row_data.as_chunks_mut().0[place];
+        *scale = bf16::from_f32(bf16::from_le_bytes(*scale).to_f32() * factor).to_le_bytes();
+    }
+
     /// Makes its `row` the row `place` of a matrix whose `bytes` have that `geometry`.
     pub fn copy_row(&self, row: usize, geometry: TrellisGeometry, place: usize, bytes: &mut [u8]) {
         let (numbers, row_data) = bytes.split_at_mut(geometry.part_bytes()[0]);
