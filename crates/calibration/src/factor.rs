@@ -1,20 +1,14 @@
 //! Damping and factorising moments.
 
-use packmat_codecs::feedback::{Cholesky, Factorisation};
+use packmat_codecs::feedback::{Cholesky, Factorisation, damped_by};
 use packmat_tensor::{Progress, Target, run_stage};
 
 use crate::Result;
 
-/// This share of the median is added to each term of a diagonal, for columns that were never seen active.
-const FLOOR: f32 = 0.02;
-
 /// The terms of a `diagonal`, raised by the share `damping` of themselves and by a floor.
 pub(crate) fn damped(diagonal: impl Iterator<Item = f32>, damping: f32) -> Vec<f32> {
-    let diagonal = Vec::from_iter(diagonal);
-    let mut positive = Vec::from_iter(diagonal.iter().copied().filter(|&term| term > 0.0));
-    positive.sort_by(f32::total_cmp);
-    let floor = positive.get(positive.len() / 2).map_or(1.0, |median| FLOOR * median);
-    diagonal.iter().map(|term| term * (1.0 + damping) + floor.max(f32::MIN_POSITIVE)).collect()
+    let terms = damped_by(diagonal, damping.into()).into_iter();
+    terms.map(|term| (term as f32).max(f32::MIN_POSITIVE)).collect()
 }
 
 /// The factor of the correlations, for a matrix whose diagonal has the `roots`, and whose other terms `moment`

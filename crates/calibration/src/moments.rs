@@ -1,5 +1,6 @@
 //! The mean of `x·xᵀ` over the inputs of a matrix, or its diagonal.
 
+use packmat_codecs::feedback::limited;
 use packmat_kernels::{Precision, Rows, RowsMut};
 use packmat_tensor::average_by_expert;
 use rayon::prelude::*;
@@ -200,12 +201,4 @@ impl Moments {
             }
         }
     }
-}
-
-/// `values`, with none above so many `times` the median of those that are not 0.
-pub fn limited(values: &[f64], times: f64) -> impl Iterator<Item = f64> {
-    let mut sorted = Vec::from_iter(values.iter().copied().filter(|&value| value > 0.0));
-    sorted.sort_by(f64::total_cmp);
-    let median = sorted.get(sorted.len().saturating_sub(1) / 2).copied().unwrap_or(0.0);
-    values.iter().map(move |value| value.min(times * median))
 }

@@ -5,12 +5,14 @@
 //! columns do. The rows are rounded in *stages*, and each stage aims at its weights plus its shares of the
 //! errors in the stages before.
 
-use packmat_tensor::{Progress, bf16};
+use std::path::Path;
+
+use packmat_tensor::Progress;
 use rayon::prelude::*;
 
 use crate::factor::{damped, factorise};
 use crate::matrices::{energy, times};
-use crate::{Moments, Result, advance};
+use crate::{Moments, Result, SetAside, advance};
 
 /// The diagonal is raised by these shares of itself, the second for each row of a block per token seen.
 const DAMPING: [f32; 2] = [0.25, 8.0];
@@ -27,10 +29,11 @@ pub struct OutputSums {
     blocks: Vec<Moments>,
 }
 
-/// The blocks on the diagonal of `G`. Those of all layers are held at once, so they have 16 bits.
+/// The blocks on the diagonal of `G`.
 pub struct OutputMoments {
     block_len: usize,
-    blocks: Vec<Vec<bf16>>,
+    /// One after another. Only the last may be smaller.
+    blocks: SetAside,
     damping: f32,
     /// What it costs to round each row, up to a factor.
     importance: Vec<f32>,
@@ -59,15 +62,16 @@ impl OutputSums {
             let factor = energy(gradient).sqrt().max(f32::MIN_POSITIVE.into()).recip() as f32;
             gradient.iter_mut().for_each(|slope| *slope *= factor);
         });
-        for (first, block) in (0..).step_by(self.block_len).zip(&mut self.blocks) {
+        self.blocks.par_iter_mut().enumerate().try_for_each(|(index, block)| {
+            let first = index * self.block_len;
             let own = gradients.chunks(self.rows).map(|gradient| &gradient[first..][..block.cols]);
-            block.add(&Vec::from_iter(own).concat())?;
-        }
-        Ok(())
+            block.add(&Vec::from_iter(own).concat())
+        })
     }
 
     /// The gradients are those of so many `tokens`. `row_sizes` are in proportion to the sum of each row's squared weights.
-    pub fn finish(self, tokens: usize, row_sizes: &[f32]) -> Result<OutputMoments> {
+    /// The result lies in `folder`.
+    pub fn finish(self, tokens: usize, row_sizes: &[f32], folder: &Path) -> Result<OutputMoments> {
         let [least, per_row] = DAMPING;
         let damping = least + per_row * self.block_len as f32 / tokens as f32;
         let (mut blocks, mut importance) = (Vec::new(), Vec::new());
@@ -75,9 +79,10 @@ impl OutputSums {
             let len = block.cols;
             let means = Moments::finish([block])?;
             importance.extend(means.iter().step_by(len + 1));
-            blocks.push(means.into_iter().map(bf16::from_f32).collect());
+            blocks.extend(means);
         }
         importance.iter_mut().zip(row_sizes).for_each(|(importance, size)| *importance *= size);
+        let blocks = SetAside::new(&blocks, folder)?;
         Ok(OutputMoments { block_len: self.block_len, blocks, damping, importance })
     }
 }
@@ -94,7 +99,8 @@ impl OutputMoments {
             return 0.0;
         }
         let len = self.block_len.min(self.rows() - block * self.block_len);
-        self.blocks[block][a % self.block_len * len + b % self.block_len].to_f32()
+        self.blocks[block * self.block_len.pow(2) + a % self.block_len * len + b % self.block_len]
+            .to_f32()
     }
 
     /// Each block's most important rows come first, so that the most others can make up for them. The blocks

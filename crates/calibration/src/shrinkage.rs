@@ -46,7 +46,8 @@ impl<'a> Shrinkage<'a> {
     pub(crate) fn factor(&self, row: usize, values: &[f32]) -> f32 {
         let own = row * self.cols..(row + 1) * self.cols;
         let [aimed, reached] = [&self.aims[own.clone()], values].map(|weights| {
-            dot(Target::default(), weights, &self.correlations[own.clone()], Accumulation::F64).unwrap_or(0.0)
+            dot(Target::default(), weights, &self.correlations[own.clone()], Accumulation::F64)
+                .unwrap_or(0.0)
         });
         let factor = aimed / reached;
         if (MOST_FACTOR.recip()..MOST_FACTOR).contains(&factor) { factor as f32 } else { 1.0 }

@@ -9,12 +9,7 @@ use std::path::{Path, PathBuf};
 
 use packmat_tensor::{Bytes, EncodedTensor, Error};
 
-use crate::Result;
-
-/// A file in `folder` that has no name, so that nothing is left however the process ends.
-pub fn scratch_file(folder: &Path) -> Result<File> {
-    Ok(tempfile::tempfile_in(folder).map_err(|error| Error::from(error).in_file(folder))?)
-}
+use crate::{Result, scratch_file};
 
 /// The tensors so far.
 pub struct Spool {

@@ -56,7 +56,7 @@ fn rounded(codec: Encoding, weights: &[f32], fit: &Fit, gradients: Option<&[f32]
     let across_rows = gradients.map(|gradients| {
         let mut sums = OutputSums::new(ROWS, 48);
         sums.add(gradients).unwrap();
-        let moments = sums.finish(TOKENS, &[1.0; ROWS]).unwrap();
+        let moments = sums.finish(TOKENS, &[1.0; ROWS], &std::env::temp_dir()).unwrap();
         RowFeedback::new(&moments, encoder.rows_per_run(), &()).unwrap().unwrap()
     });
     round(&mut encoder, 0..ROWS, Some(fit), across_rows.as_ref(), &()).unwrap();

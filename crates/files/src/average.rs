@@ -3,12 +3,12 @@
 use std::path::PathBuf;
 
 use packmat_console::output::spare_inputs;
-use packmat_formats::{Conversion, OpenOptions, gguf};
+use packmat_formats::{Conversion, OpenOptions, gguf, open_calibration};
 use packmat_tensor::{Codec, Encoding, Error, PackOptions, Store, average, counted};
 
 use crate::packing::{Calibration, Consumer, Packing};
 use crate::reading::{is_array, open_alike};
-use crate::{Interface, Job, PackSummary};
+use crate::{CalibrationChoice, Interface, Job, PackSummary};
 
 /// Writes the weighted mean of several models.
 #[derive(Clone, Debug)]
@@ -22,6 +22,8 @@ pub struct Average {
     pub weights: Vec<f64>,
     /// The codec of the float matrices. Without one, they get f32.
     pub codec: Option<Encoding>,
+    /// As for [`Pack`](crate::Pack): by default, a language model calibrates itself for the codecs below 8 bits.
+    pub calibration: CalibrationChoice,
     /// How the models are read.
     pub reading: OpenOptions,
     #[doc(hidden)]
@@ -36,6 +38,7 @@ impl Average {
             output: output.into(),
             weights: Vec::new(),
             codec: None,
+            calibration: CalibrationChoice::Automatic,
             reading: OpenOptions::default(),
             interface: Interface::Rust,
         }
@@ -48,7 +51,8 @@ impl Average {
     /// It fails if the weights do not fit the models, if a model cannot be read, if the models' tensors differ in
     /// their names or shapes, and if the output is one of the inputs.
     pub fn prepare(self) -> Result<Job<PackSummary>, Error> {
-        let Self { models: paths, output, mut weights, codec, reading, interface } = self;
+        let Self { models: paths, output, mut weights, codec, calibration, reading, interface } =
+            self;
         if paths.len() < 2 {
             return Err(Error::wrong_options("a mean takes at least two models"));
         }
@@ -64,12 +68,16 @@ impl Average {
         }
         let (models, mut notes) = open_alike(&paths, &reading, interface)?;
         spare_inputs(&output, models.iter().flat_map(Store::sources))?;
+        spare_inputs(&output, calibration.file())?;
         let mut store = average(&models.iter().zip(weights).collect::<Vec<_>>())?;
         // With very many tensors, the models' lists of them are worth freeing.
         drop(models);
         let mut options = PackOptions::default().codec(codec.unwrap_or(Codec::F32.into()));
         if codec.is_some() && is_array(&paths[0]) {
             options = options.lone_array();
+        }
+        if let Some(path) = calibration.file() {
+            options = options.calibration(open_calibration(path, &reading)?);
         }
         let consumer = Consumer::of(&output);
         if consumer == Consumer::LlamaCpp {
@@ -79,16 +87,17 @@ impl Average {
         } else {
             gguf::spare_unquantized(&store, &mut options)?;
         }
-        Packing {
-            store,
-            options,
-            output: Some(output),
-            consumer,
-            calibration: Calibration::Missing,
-            calibrator: None,
-            notes,
+        let is_only_arrays = is_array(&paths[0]);
+        let calibration = Calibration::new(
+            &calibration,
+            &[],
+            &store,
+            &options,
+            is_only_arrays,
             interface,
-        }
-        .into_job()
+            &mut notes,
+        )?;
+        Packing { store, options, output: Some(output), consumer, calibration, notes, interface }
+            .into_job()
     }
 }

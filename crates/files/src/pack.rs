@@ -5,13 +5,12 @@ use std::path::{Path, PathBuf};
 use packmat_console::output::{is_same_place, spare_inputs};
 use packmat_formats::side_files::SENTENCEPIECE_FILE;
 use packmat_formats::{Conversion, OpenOptions, checkpoint, gemma, gguf, open_calibration};
-use packmat_llm::Calibrator;
 use packmat_tensor::{BitsPerWeight, Density, Encoding, Error, PackOptions, Store, WeightFile};
 
 use crate::names::{hint, matches_nothing};
 use crate::origin::Origin;
 use crate::output::is_whole_model;
-use crate::packing::{Calibration, Consumer, Packing, calibrator};
+use crate::packing::{Calibration, Consumer, Packing};
 use crate::reading::{is_array, open, read_file};
 use crate::{CalibrationChoice, CodecChoice, Interface, Job, PackSummary};
 
@@ -109,9 +108,18 @@ impl Pack {
         notes.append(&mut model.notes);
         self.check_globs(&model.store, consumer)?;
         model.store = self.transposed(model.store)?;
-        let (calibration, calibrator) = self.calibration_of(&model, &mut notes)?;
+        let (choice, texts) = (&self.calibration, &self.calibration_text);
+        let calibration = Calibration::new(
+            choice,
+            texts,
+            &model.store,
+            &model.options,
+            self.is_only_arrays(),
+            self.interface,
+            &mut notes,
+        )?;
         if let Some(CodecChoice::Recipe(recipe)) = self.codec {
-            recipe.apply(&mut model, calibrator.is_some())?;
+            recipe.apply(&mut model, matches!(calibration, Calibration::Own(_)))?;
         }
         let packing = Packing {
             store: model.store,
@@ -119,7 +127,6 @@ impl Pack {
             output: self.output.filter(|_| !self.dry_run),
             consumer,
             calibration,
-            calibrator,
             notes,
             interface: self.interface,
         };
@@ -179,26 +186,12 @@ impl Pack {
         if let Some(CodecChoice::One(codec)) = self.codec { Some(codec) } else { None }
     }
 
-    fn calibration_of(
-        &self,
-        model: &Conversion,
-        notes: &mut Vec<String>,
-    ) -> Result<(Calibration, Option<Calibrator>), Error> {
-        let Conversion { store, options, .. } = model;
-        let is_only_arrays = match &self.source {
+    fn is_only_arrays(&self) -> bool {
+        match &self.source {
             Source::Path(path) => is_array(path),
             Source::Tensors(tensors) => tensors.files().next().is_none(),
             Source::Model(_) => false,
-        };
-        Ok(match self.calibration {
-            CalibrationChoice::File(_) => (Calibration::Given, None),
-            CalibrationChoice::Automatic
-                if !is_only_arrays || !self.calibration_text.is_empty() =>
-            {
-                calibrator(store, options, &self.calibration_text, self.interface, notes)?
-            }
-            _ => (Calibration::Missing, None),
-        })
+        }
     }
 
     fn source_path(&self) -> Option<&Path> {

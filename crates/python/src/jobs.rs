@@ -166,12 +166,14 @@ pub(crate) fn average<'py>(
     output: PathBuf,
     weights: Vec<f64>,
     codec: Option<String>,
+    calibration: Option<PathBuf>,
     reading: Reading,
     setting: Setting<'py>,
 ) -> PyResult<Bound<'py, PyAny>> {
     let mut average = Average::new(models, output);
     average.weights = weights;
     average.codec = parsed("codec", codec)?;
+    average.calibration = calibration.map(CalibrationChoice::of_argument).unwrap_or_default();
     average.reading = reading.into_options()?;
     average.interface = Interface::Python;
     setting.run(|| average.prepare())

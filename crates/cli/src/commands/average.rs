@@ -1,6 +1,6 @@
 use std::path::PathBuf;
 
-use packmat_files::Interface;
+use packmat_files::{CalibrationChoice, Interface};
 use packmat_tensor::Encoding;
 
 use super::summary::describe;
@@ -26,6 +26,9 @@ pub(crate) struct Average {
     /// The codec of float matrices, as for pack [default: f32]
     #[arg(long, value_name = "C")]
     codec: Option<Encoding>,
+    /// Statistics for a codec below 8 bits, or `none`, as for pack [default: a language model calibrates itself]
+    #[arg(long, value_name = "STATS|none")]
+    calibration: Option<PathBuf>,
     #[command(flatten)]
     reading: ReadingFlags,
 }
@@ -43,6 +46,8 @@ impl Average {
         let mut average = packmat_files::Average::new(self.models, self.output);
         average.weights = self.weights;
         average.codec = self.codec;
+        average.calibration =
+            self.calibration.map(CalibrationChoice::of_argument).unwrap_or_default();
         average.reading = self.reading.options();
         average.interface = Interface::Command;
         describe(&follow(average.prepare()?)?)

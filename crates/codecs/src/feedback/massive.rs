@@ -8,7 +8,7 @@
 //! The statistics do not hold the token itself. But the row of its largest column is nearly a
 //! multiple of it, and subtracting a share of that row's outer product leaves valid statistics.
 
-use super::median;
+use super::{limited, median};
 
 /// Nothing counts for more than this many median columns. At ten times as much, SmolLM2's worst layer
 /// is worse for the other tokens than with no statistics at all.
@@ -20,8 +20,7 @@ const RIDGE: f64 = 1e-4;
 
 /// Limits what each column costs on its own.
 pub(super) fn capped(costs: &[f64]) -> Vec<f64> {
-    let most = MOST_IMPORTANCE * median(costs).unwrap_or(1.0);
-    costs.iter().map(|cost| cost.min(most)).collect()
+    limited(costs, MOST_IMPORTANCE)
 }
 
 /// The mean of `x·xᵀ`, less the excess of its massive directions.

@@ -8,22 +8,54 @@ use packmat_formats::OpenOptions;
 use packmat_llm::{Baseline, Calibrator};
 use packmat_tensor::{Error, ErrorKind, PackOptions, PackReport, Progress, Store};
 
-use super::{Calibration, Consumer, Divergence};
-use crate::Interface;
+use super::{Consumer, Divergence};
+use crate::{CalibrationChoice, Interface};
 
 /// About the share of the time that each step takes, in hundredths. Rounding has the rest.
 const SURVEY: u64 = 32;
 const WRITING: u64 = 1;
 const JUDGING: u64 = 3;
 
-/// A calibrator for `model`, if its `options` need one and it can be run. If it cannot, a note says what to do.
-pub(crate) fn calibrator(
+/// Where the statistics come from.
+pub(crate) enum Calibration {
+    /// The options have them.
+    Given,
+    /// The model is run for them.
+    Own(Box<Calibrator>),
+    Missing,
+    /// They are missing, and a note has said why.
+    Impossible,
+}
+
+impl Calibration {
+    /// For a `model` as it will be packed. Bare arrays are not expected to be a model that can be run.
+    pub(crate) fn new(
+        choice: &CalibrationChoice,
+        texts: &[PathBuf],
+        model: &Store,
+        options: &PackOptions,
+        is_only_arrays: bool,
+        interface: Interface,
+        notes: &mut Vec<String>,
+    ) -> Result<Self, Error> {
+        match choice {
+            CalibrationChoice::File(_) => Ok(Self::Given),
+            CalibrationChoice::Automatic if !is_only_arrays || !texts.is_empty() => {
+                own_calibration(model, options, texts, interface, notes)
+            }
+            _ => Ok(Self::Missing),
+        }
+    }
+}
+
+/// It runs `model`, if its `options` need that and it can be run. If it cannot, a note says what to do.
+fn own_calibration(
     model: &Store,
     options: &PackOptions,
     texts: &[PathBuf],
     interface: Interface,
     notes: &mut Vec<String>,
-) -> Result<(Calibration, Option<Calibrator>), Error> {
+) -> Result<Calibration, Error> {
     let text_option = interface.option("calibration_text");
     // Packing itself refuses what does not suit the options.
     let needy = Vec::from_iter(
@@ -33,11 +65,7 @@ pub(crate) fn calibrator(
         let message = format!(
             "{text_option} serves only the codecs below 8 bits, and no matrix of the model gets one"
         );
-        if texts.is_empty() {
-            Ok((Calibration::Missing, None))
-        } else {
-            Err(Error::invalid(message))
-        }
+        if texts.is_empty() { Ok(Calibration::Missing) } else { Err(Error::invalid(message)) }
     };
     if needy.is_empty() {
         return needless();
@@ -46,7 +74,7 @@ pub(crate) fn calibrator(
         Ok(calibrator) if !needy.iter().any(|entry| calibrator.rounds(entry.name())) => needless(),
         Ok(mut calibrator) => {
             calibrator.read_texts(texts).map_err(as_tensor_error)?;
-            Ok((Calibration::Own, Some(calibrator)))
+            Ok(Calibration::Own(Box::new(calibrator)))
         }
         Err(cause) if texts.is_empty() => {
             notes.push(format!(
@@ -55,7 +83,7 @@ pub(crate) fn calibrator(
                 cause.kind(),
                 interface.option("calibration")
             ));
-            Ok((Calibration::Impossible, None))
+            Ok(Calibration::Impossible)
         }
         Err(cause) => {
             Err(cause.with_advice(format_args!("{text_option} needs a model that packmat can run")))
@@ -76,7 +104,7 @@ pub(super) struct Calibrating<'a> {
 impl Calibrating<'_> {
     pub(super) fn write(
         &self,
-        calibrator: Calibrator,
+        calibrator: &Calibrator,
         options: &PackOptions,
         out: &mut dyn Write,
     ) -> Result<(PackReport, Baseline), Error> {

@@ -8,7 +8,7 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use calibrating::Calibrating;
-pub(crate) use calibrating::calibrator;
+pub(crate) use calibrating::Calibration;
 use packmat_console::output::StagedFile;
 use packmat_formats::gguf;
 use packmat_llm::Calibrator;
@@ -55,18 +55,6 @@ impl Consumer {
     }
 }
 
-/// Where the statistics come from.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Calibration {
-    /// The options have them.
-    Given,
-    /// The model is run for them.
-    Own,
-    Missing,
-    /// They are missing, and a note has said why.
-    Impossible,
-}
-
 pub(crate) struct Packing {
     pub(crate) store: Store,
     pub(crate) options: PackOptions,
@@ -75,8 +63,6 @@ pub(crate) struct Packing {
     /// What `store` was converted for.
     pub(crate) consumer: Consumer,
     pub(crate) calibration: Calibration,
-    /// For [`Calibration::Own`].
-    pub(crate) calibrator: Option<Calibrator>,
     /// Those of reading and converting the source.
     pub(crate) notes: Vec<String>,
     pub(crate) interface: Interface,
@@ -94,17 +80,19 @@ impl Packing {
         Ok(Job::new(self.notes.clone(), self.store.value_count(), |progress| self.run(progress)))
     }
 
-    fn run(mut self, progress: &dyn Progress) -> Result<Staged<PackSummary>, Error> {
+    fn run(self, progress: &dyn Progress) -> Result<Staged<PackSummary>, Error> {
         let mut found = Vec::new();
-        let written = match self.calibrator.take() {
-            Some(calibrator) => self.calibrate_and_write(calibrator, progress, &mut found),
-            None => self.write(progress),
+        let written = match &self.calibration {
+            Calibration::Own(calibrator) => {
+                self.calibrate_and_write(calibrator, progress, &mut found)
+            }
+            _ => self.write(progress),
         };
         let Self { store, output, consumer, calibration, mut notes, interface, .. } = self;
         let Written { file, packed, divergence } =
             written.map_err(|error| with_way_out(error, interface))?;
 
-        found.extend(notes::about(&packed, calibration, interface));
+        found.extend(notes::about(&packed, &calibration, interface));
         let changed = packed.tensors.iter().any(|tensor| tensor.distortion.is_some());
         if changed && consumer == Consumer::Packmat && Origin::GemmaCpp.is_of(&store) {
             let switch = interface.switch("gemma", true);
@@ -130,7 +118,7 @@ impl Packing {
 
     fn calibrate_and_write(
         &self,
-        calibrator: Calibrator,
+        calibrator: &Calibrator,
         progress: &dyn Progress,
         notes: &mut Vec<String>,
     ) -> Result<Written, Error> {

@@ -10,13 +10,13 @@ use crate::Interface;
 
 pub(super) fn about(
     packed: &PackReport,
-    calibration: Calibration,
+    calibration: &Calibration,
     interface: Interface,
 ) -> Vec<String> {
     let tensors = &packed.tensors;
     let on_calibration = match calibration {
         Calibration::Given => [uncalibrated(packed), unmeasured(packed)],
-        Calibration::Own => [uncalibrated(packed), None],
+        Calibration::Own(_) => [uncalibrated(packed), None],
         Calibration::Missing => [without_calibration(tensors, interface), None],
         Calibration::Impossible => [None, None],
     };

@@ -8,6 +8,7 @@ use std::collections::HashMap;
 use packmat_calibration::matrices::{
     add, product, rows_of, times, times_transposed, transpose_into, transposed,
 };
+use packmat_kernels::reduce::{self, Accumulation};
 use packmat_kernels::{Activation, Precision, Product, Rows, RowsMut, Target, activation};
 use rayon::prelude::*;
 
@@ -209,14 +210,14 @@ fn through_product(
 /// `x` is what the norm got.
 pub(super) fn through_norm(norm: &Norm, x: &[f32], mut gradient: Vec<f32>) -> Vec<f32> {
     let len = norm.weights.len();
-    for (x, gradient) in x.chunks(len).zip(gradient.chunks_mut(len)) {
+    x.par_chunks(len).zip(gradient.par_chunks_mut(len)).for_each(|(x, gradient)| {
         gradient.iter_mut().zip(&norm.weights).for_each(|(slope, weight)| *slope *= weight);
         let mean_square = dot(x, x) / len as f32 + norm.epsilon;
         let along_x = dot(x, gradient) / len as f32 / mean_square;
         for (slope, x) in gradient.iter_mut().zip(x) {
             *slope = (*slope - along_x * x) / mean_square.sqrt();
         }
-    }
+    });
     gradient
 }
 
@@ -235,14 +236,24 @@ fn through_gate(
 ) -> [Vec<f32>; 2] {
     /// A difference over this distance gives the slope of any of the activations within 0.1%.
     const NUDGE: f32 = 1.0 / 32.0;
-    let [below, activated, above] = [-NUDGE, 0.0, NUDGE].map(|nudge| {
-        let mut values: Vec<f32> = gate.iter().map(|value| value + nudge).collect();
-        activation.apply(Target::default(), &mut values);
-        values
+    /// The values of one task, which stay in the cache.
+    const PIECE: usize = 4096;
+    let [mut by_gate, mut by_up] = [0; 2].map(|_| vec![0.0; gate.len()]);
+    let pieces = by_gate.par_chunks_mut(PIECE).zip(by_up.par_chunks_mut(PIECE));
+    pieces.enumerate().for_each(|(index, (by_gate, by_up))| {
+        let [gate, up, gradient] =
+            [gate, up, gradient].map(|all| &all[index * PIECE..][..by_gate.len()]);
+        let [below, activated, above] = [-NUDGE, 0.0, NUDGE].map(|nudge| {
+            let mut values: Vec<f32> = gate.iter().map(|value| value + nudge).collect();
+            activation.apply(Target::default(), &mut values);
+            values
+        });
+        for i in 0..gate.len() {
+            by_gate[i] = gradient[i] * up[i] * (above[i] - below[i]) / (2.0 * NUDGE);
+            by_up[i] = gradient[i] * activated[i];
+        }
     });
-    let by_gate = |i: usize| gradient[i] * up[i] * (above[i] - below[i]) / (2.0 * NUDGE);
-    let by_up = |i: usize| gradient[i] * activated[i];
-    [(0..gate.len()).map(by_gate).collect(), (0..gate.len()).map(by_up).collect()]
+    [by_gate, by_up]
 }
 
 /// The operands and the results are the queries, the keys and the values.
@@ -252,24 +263,38 @@ fn through_attention(
     len: usize,
     gradient: &[f32],
 ) -> Result<[Vec<f32>; 3]> {
+    let sequences = gradient.len() / (len * layer.config.heads * layer.config.head_dim);
+    let of_sequence = |index: usize| {
+        let own = |all: &[f32]| index * all.len() / sequences..(index + 1) * all.len() / sequences;
+        through_sequence(layer, operands.map(|all| &all[own(all)]), len, &gradient[own(gradient)])
+    };
+    let each = (0..sequences).into_par_iter().map(of_sequence).collect::<Result<Vec<_>>>()?;
+    Ok([0, 1, 2]
+        .map(|operand| Vec::from_iter(each.iter().map(|parts| &parts[operand][..])).concat()))
+}
+
+/// The same for one sequence.
+fn through_sequence(
+    layer: &Layer,
+    operands: [&[f32]; 3],
+    len: usize,
+    gradient: &[f32],
+) -> Result<[Vec<f32>; 3]> {
     let config = &layer.config;
     let dim = config.head_dim;
     let mut results = operands.map(|operand| vec![0.0; operand.len()]);
-    for first in (0..gradient.len() / (config.heads * dim)).step_by(len) {
-        for head in 0..config.heads {
-            let shared = (head / (config.heads / config.kv_heads), config.kv_heads);
-            // Where this head's part of each token lies in each operand.
-            let places = [(head, config.heads), shared, shared].map(|(head, heads)| {
-                (first..first + len).map(move |token| (token * heads + head) * dim)
-            });
-            let gather = |values: &[f32], operand: usize| -> Vec<f32> {
-                places[operand].clone().flat_map(|at| &values[at..][..dim]).copied().collect()
-            };
-            let own = [0, 1, 2].map(|operand| gather(operands[operand], operand));
-            let parts = through_head(layer, &own, &gather(gradient, 0))?;
-            for ((result, places), part) in results.iter_mut().zip(places).zip(parts) {
-                places.zip(part.chunks(dim)).for_each(|(at, part)| add(&mut result[at..], part));
-            }
+    for head in 0..config.heads {
+        let shared = (head / (config.heads / config.kv_heads), config.kv_heads);
+        // Where this head's part of each token lies in each operand.
+        let places = [(head, config.heads), shared, shared]
+            .map(|(head, heads)| (0..len).map(move |token| (token * heads + head) * dim));
+        let gather = |values: &[f32], operand: usize| {
+            Vec::from_iter(places[operand].clone().map(|at| &values[at..][..dim])).concat()
+        };
+        let own = [0, 1, 2].map(|operand| gather(operands[operand], operand));
+        let parts = through_head(layer, &own, &gather(gradient, 0))?;
+        for ((result, places), part) in results.iter_mut().zip(places).zip(parts) {
+            places.zip(part.chunks(dim)).for_each(|(at, part)| add(&mut result[at..], part));
         }
     }
     Ok(results)
@@ -310,5 +335,6 @@ fn through_head(
 }
 
 fn dot(a: &[f32], b: &[f32]) -> f32 {
-    a.iter().zip(b).map(|(a, b)| a * b).sum()
+    let sum = reduce::dot(Target::default(), a, b, Accumulation::F32);
+    sum.expect("both have the same length") as f32
 }

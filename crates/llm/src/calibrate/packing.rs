@@ -54,8 +54,8 @@ pub struct Calibrator {
 }
 
 /// A model with the texts that it is fitted to, and with all that the choice of types needs.
-pub struct Surveyed {
-    source: Source,
+pub struct Surveyed<'a> {
+    source: &'a Source,
     texts: Vec<Vec<u32>>,
     held_out: Vec<Vec<u32>>,
     survey: Survey,
@@ -103,23 +103,23 @@ impl Calibrator {
     }
 
     /// Has the model write its samples, and measures its matrices. `original` is the model that [`new`](Self::new)
-    /// got. A copy of it in 8 bits lies in `folder` until this returns. `progress` advances by `worth` in all.
+    /// got. A copy of it in 8 bits lies in `folder` until this returns, and some results until they are used. `progress` advances by `worth` in all.
     ///
     /// # Errors
     ///
     /// It fails if a tensor is missing or damaged, if NaN or infinity arises, if the copy cannot be written, and if
     /// `progress` asks to stop.
     pub fn survey(
-        self,
+        &self,
         original: &Store,
         folder: &Path,
         progress: &dyn Progress,
         worth: u64,
-    ) -> Result<Surveyed> {
-        let Self { source, mut texts } = self;
+    ) -> Result<Surveyed<'_>> {
+        let source = &self.source;
         let [of_copy, of_samples] = [worth / 20, worth / 2];
         let draft = draft(
-            &source,
+            source,
             original,
             folder,
             &Portion::new(progress, of_copy, original.value_count()),
@@ -134,11 +134,11 @@ impl Calibrator {
         let mut samples = with_ready_threads(|| writer.write(count, &writing))?;
         writing.finish()?;
         let held_out = samples.split_off(fitted);
-        texts.splice(0..0, samples);
+        let texts = [&samples[..], &self.texts].concat();
 
         let measuring =
             Portion::new(progress, worth - of_copy - of_samples, BackwardPass::steps(&draft));
-        let survey = Survey::new(&source, &draft, &texts, surveyed, &measuring)?;
+        let survey = Survey::new(source, &draft, &texts, surveyed, folder, &measuring)?;
         measuring.finish()?;
         Ok(Surveyed { source, texts, held_out, survey })
     }
@@ -158,7 +158,7 @@ fn draft(source: &Source, model: &Store, folder: &Path, progress: &Portion<'_>) 
     Model::new(&Store::from_bytes(Bytes::map_file(&file).map_err(locate)?)?, Precision::Int8)
 }
 
-impl Surveyed {
+impl Surveyed<'_> {
     /// What the plan must be made with.
     pub fn calibration(&self) -> Calibration {
         self.survey.calibration()
@@ -179,7 +179,7 @@ impl Surveyed {
     ) -> Result<Baseline> {
         let Self { source, texts, held_out, survey } = self;
         let progress = Portion::new(progress, worth, 2 * source.store.value_count());
-        let (spool, hidden) = InOrder::new(&source, plan, survey, Spool::new(folder)?, &progress)
+        let (spool, hidden) = InOrder::new(source, plan, survey, Spool::new(folder)?, &progress)
             .run(&texts, &held_out)?;
         plan.adopt(spool.finish()?);
         progress.finish()?;

@@ -5,11 +5,12 @@
 //! to the KL divergence, on average. So one backward pass measures all matrices at once.
 
 use std::collections::BTreeMap;
+use std::path::Path;
 
-use packmat_calibration::advance;
 use packmat_calibration::matrices::energy;
+use packmat_calibration::{SetAside, advance};
 use packmat_kernels::{Target, activation};
-use packmat_tensor::{Progress, bf16};
+use packmat_tensor::Progress;
 use rayon::prelude::*;
 
 use super::backward::{Visit, Visitor, through_cap, through_layer, through_matrix, through_norm};
@@ -34,7 +35,7 @@ pub(super) struct BackwardPass<'a> {
     /// The tokens that are read of each text.
     len: usize,
     /// What each layer got that the gradient has yet to pass.
-    inputs: Vec<Vec<bf16>>,
+    inputs: Vec<SetAside>,
     /// By the inputs of the last layer that it has passed.
     pub(super) gradient: Vec<f32>,
     progress: &'a dyn Progress,
@@ -47,11 +48,12 @@ impl<'a> BackwardPass<'a> {
         4 * model.layers.len() as u64
     }
 
-    /// Runs forwards, and back through the output matrix, which it shows to `visit`.
+    /// Runs forwards, and back through the output matrix, which it shows to `visit`. The layers' inputs wait in `folder`.
     pub(super) fn start(
         model: &'a Model,
         texts: &[Vec<u32>],
         most_texts: usize,
+        folder: &Path,
         visit: Visitor<'_>,
         progress: &'a dyn Progress,
     ) -> Result<Self> {
@@ -66,7 +68,7 @@ impl<'a> BackwardPass<'a> {
         let mut x = model.embed(&pass.tokens)?;
         let work = &mut Workspace::default();
         for layer in &model.layers {
-            pass.inputs.push(x.iter().copied().map(bf16::from_f32).collect());
+            pass.inputs.push(SetAside::new(&x, folder)?);
             for x in x.chunks_mut(pass.values_at_a_time()) {
                 layer.read_half(Half::Attention, x, len, work)?;
                 layer.read_half(Half::FeedForward, x, len, work)?;
@@ -104,7 +106,8 @@ impl<'a> BackwardPass<'a> {
 /// For each matrix of the layers: the divergence that a squared error of 1 in its outputs adds. A stack
 /// has one for each expert.
 pub(super) fn measure(model: &Model, texts: &[Vec<u32>]) -> Result<BTreeMap<String, Vec<f32>>> {
-    let mut pass = BackwardPass::start(model, texts, TEXTS, &mut |_| Ok(()), &())?;
+    let mut pass =
+        BackwardPass::start(model, texts, TEXTS, &std::env::temp_dir(), &mut |_| Ok(()), &())?;
     let tokens = pass.tokens.len();
     let mut sensitivities = BTreeMap::new();
     let mut add = |Visit { matrix, expert, gradient, .. }: Visit<'_>| {
@@ -128,12 +131,12 @@ fn gradient_of_surprise(
     let config = &model.config;
     let mut hidden = Vec::new();
     model.final_norm.apply_to_copy(x, &mut hidden)?;
-    let logits = model.logits(&hidden)?;
-    let mut gradient = logits.clone();
-    let predictions =
-        gradient.par_chunks_mut(config.vocabulary).zip(logits.par_chunks(config.vocabulary));
-    predictions.enumerate().for_each(|(index, (gradient, logits))| {
-        let drawn = Sampler::new(1.0, (first + index) as u64).sample(&mut logits.to_vec());
+    let mut gradient = model.logits(&hidden)?;
+    let predictions = gradient.par_chunks_mut(config.vocabulary).enumerate();
+    predictions.for_each_init(Vec::new, |logits, (index, gradient)| {
+        gradient.clone_into(logits);
+        let drawn = Sampler::new(1.0, (first + index) as u64).sample(logits);
+        gradient.clone_into(logits);
         activation::softmax(Target::default(), gradient);
         gradient[drawn as usize] -= 1.0;
         through_cap(config.logit_cap, logits, gradient);

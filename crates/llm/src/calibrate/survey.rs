@@ -4,6 +4,7 @@
 //! cancel. Both take gradients, which run from the last layer to the first.
 
 use std::collections::HashMap;
+use std::path::Path;
 
 use packmat_calibration::matrices::{add, energy};
 use packmat_calibration::{Detail, Fits, MOST_ENERGY, Moments, OutputMoments, OutputSums, limited};
@@ -29,7 +30,7 @@ const HARM_OF_KEYS: f64 = 0.5;
 /// seems to have nearly all of it. But the feedback cancels most of that, and the divergence of one
 /// prediction stops growing long before its estimate does.
 const MOST_HARM: f64 = 300.0;
-/// The most rows that make up for each other. Their moments are held for all layers at once.
+/// The most rows that make up for each other. Their moments grow with the square of that.
 const MOST_BLOCK_ROWS: usize = 2048;
 
 pub(super) struct Survey {
@@ -58,12 +59,13 @@ struct Harm {
 }
 
 impl Survey {
-    /// `model` is `source`, or near enough to it.
+    /// `model` is `source`, or near enough to it. What is large lies in `folder`.
     pub(super) fn new(
         source: &Source,
         model: &Model,
         texts: &[Vec<u32>],
         most_texts: usize,
+        folder: &Path,
         progress: &dyn Progress,
     ) -> Result<Self> {
         let mut survey =
@@ -77,7 +79,7 @@ impl Survey {
             let factors = output.visits[known..].iter().map(|&(_, _, slope)| slope.sqrt() as f32);
             as_output.add(&scaled_rows(visit.inputs, dim, factors))
         };
-        let mut pass = BackwardPass::start(model, texts, most_texts, &mut visit, progress)?;
+        let mut pass = BackwardPass::start(model, texts, most_texts, folder, &mut visit, progress)?;
         let tokens = pass.tokens.len();
         for layer in model.layers.iter().rev() {
             let mut usages = usages(layer)?;
@@ -91,7 +93,7 @@ impl Survey {
                     name if *name == layer.key.name => HARM_OF_KEYS,
                     _ => 1.0,
                 };
-                let (harm, outputs) = usage.finish(tokens, share)?;
+                let (harm, outputs) = usage.finish(tokens, share, folder)?;
                 survey.outputs.extend(outputs.map(|outputs| (name.clone(), outputs)));
                 harms.insert(name, harm);
             }
@@ -102,7 +104,8 @@ impl Survey {
 
         let is_tied = model.output.name == model.embedding.name;
         if !is_tied {
-            let harms = HashMap::from([(model.output.name.clone(), output.finish(tokens, 1.0)?.0)]);
+            let harms =
+                HashMap::from([(model.output.name.clone(), output.finish(tokens, 1.0, folder)?.0)]);
             survey.describe_all(source, &[&model.output], &harms)?;
         }
         survey.describe_embedding(source, model, &pass, is_tied.then_some(as_output))?;
@@ -227,11 +230,16 @@ impl Usage {
     }
 
     /// `share` is what the feedback leaves of the harm, beside what it leaves of other matrices'.
-    fn finish(self, tokens: usize, share: f64) -> Result<(Harm, Option<OutputMoments>)> {
+    fn finish(
+        self,
+        tokens: usize,
+        share: f64,
+        folder: &Path,
+    ) -> Result<(Harm, Option<OutputMoments>)> {
         let Self { row_sizes, diagonal, outputs, visits } = self;
-        let outputs = outputs.map(|sums| sums.finish(tokens, &row_sizes)).transpose()?;
+        let outputs = outputs.map(|sums| sums.finish(tokens, &row_sizes, folder)).transpose()?;
         let energies = Vec::from_iter(visits.iter().map(|&(_, energy, _)| energy));
-        let energies = Vec::from_iter(limited(&energies, MOST_ENERGY));
+        let energies = limited(&energies, MOST_ENERGY);
         let mean_energy =
             (energies.iter().sum::<f64>() / energies.len() as f64).max(f64::MIN_POSITIVE);
         let of_visits = visits

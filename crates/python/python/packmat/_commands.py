@@ -127,6 +127,7 @@ def average(
     *,
     weights: Iterable[float] = (),
     codec: str | None = None,
+    calibration: Path | None = None,
     threads: int | None = None,
     progress: bool | None = None,
     **reading: Unpack[Reading],
@@ -138,6 +139,7 @@ def average(
             os.fsdecode(output),
             list(weights),
             _optional_text(codec),
+            _optional_path(calibration),
             completed(reading),
             setting,
         )

@@ -49,6 +49,7 @@ def average(
     output: str,
     weights: list[float],
     codec: str | None,
+    calibration: str | None,
     reading: _Options,
     setting: _Options,
 ) -> _Report: ...

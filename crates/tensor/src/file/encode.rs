@@ -224,18 +224,30 @@ impl<'a> FlatEncoder<'a> {
             _ => None,
         };
         match (self.codec, statistics) {
-            (Flat::Stream(codec), _) => codec.encode_calibrated(target, of_columns, values, self.scale, out),
-            (Flat::Ggml(_), Some(FlatStatistics::OfGgmlType(encoder))) => encoder.encode(target, values, out),
+            (Flat::Stream(codec), _) => {
+                codec.encode_calibrated(target, of_columns, values, self.scale, out)
+            }
+            (Flat::Ggml(_), Some(FlatStatistics::OfGgmlType(encoder))) => {
+                encoder.encode(target, values, out)
+            }
             (Flat::Ggml(codec), _) => codec.encode(target, of_columns, values, out),
         }?;
         self.decode(out, decoded)
     }
 
-    pub(crate) fn decode(&self, bytes: &[u8], out: &mut [f32]) -> Result<(), packmat_codecs::Error> {
+    pub(crate) fn decode(
+        &self,
+        bytes: &[u8],
+        out: &mut [f32],
+    ) -> Result<(), packmat_codecs::Error> {
         let target = Target::default();
         match self.codec {
-            Flat::Stream(codec) => Stream::new(codec, bytes, out.len())?.with_scale(self.scale).decode(target, out),
-            Flat::Ggml(codec) => GgmlMatrix::new(codec, bytes, [1, out.len()], self.scale)?.decode(target, 0, out),
+            Flat::Stream(codec) => {
+                Stream::new(codec, bytes, out.len())?.with_scale(self.scale).decode(target, out)
+            }
+            Flat::Ggml(codec) => {
+                GgmlMatrix::new(codec, bytes, [1, out.len()], self.scale)?.decode(target, 0, out)
+            }
         }
     }
 

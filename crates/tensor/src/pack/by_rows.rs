@@ -148,7 +148,8 @@ impl<'a> RowEncoder<'a> {
         let mut decoded = vec![0.0; aims.len()];
         let tasks = aims.par_chunks(per_task * cols).zip(decoded.par_chunks_mut(per_task * cols));
         let encode = |(task, (aims, decoded)): (usize, (&[f32], &mut [f32]))| {
-            let aims = Vec::from_iter(aims.iter().map(|aim| aim.clamp(-self.largest, self.largest)));
+            let aims =
+                Vec::from_iter(aims.iter().map(|aim| aim.clamp(-self.largest, self.largest)));
             let mut piece = self.coder.encode(&aims, feedback, decoded)?;
             let each = (task * per_task..).zip(decoded.chunks(cols));
             let factors = Vec::from_iter(each.map(|(row, values)| factor_for(row, values)));
@@ -201,7 +202,12 @@ impl<'a> RowEncoder<'a> {
 }
 
 impl Coder<'_> {
-    fn encode(&self, aims: &[f32], feedback: &InputFeedback, decoded: &mut [f32]) -> Result<Piece, Error> {
+    fn encode(
+        &self,
+        aims: &[f32],
+        feedback: &InputFeedback,
+        decoded: &mut [f32],
+    ) -> Result<Piece, Error> {
         match *self {
             Self::Flat(ref encoder) => {
                 let mut bytes = vec![0; encoder.form().dtype.size_of(aims.len())];
@@ -209,7 +215,11 @@ impl Coder<'_> {
                 Ok(Piece::Flat(bytes))
             }
             Self::Trellis(ref plan, codec) => {
-                let encoder = BandEncoder { codec, columns: &plan.columns, feedback: feedback.trellis.as_ref() };
+                let encoder = BandEncoder {
+                    codec,
+                    columns: &plan.columns,
+                    feedback: feedback.trellis.as_ref(),
+                };
                 let band = encoder.encode(Target::default(), aims);
                 plan.decode(codec, &band, decoded).map(|()| Piece::Trellis(band))
             }
@@ -217,14 +227,25 @@ impl Coder<'_> {
     }
 
     /// Multiplies each row of a `piece` by its factor, and brings `decoded` up to date.
-    fn rescale(&self, piece: &mut Piece, factors: &[f32], decoded: &mut [f32]) -> Result<(), Error> {
+    fn rescale(
+        &self,
+        piece: &mut Piece,
+        factors: &[f32],
+        decoded: &mut [f32],
+    ) -> Result<(), Error> {
         match (self, piece) {
             (Self::Trellis(plan, codec), Piece::Trellis(band)) => {
                 let kept = plan.columns.kept_indices().len();
-                factors.iter().enumerate().for_each(|(row, &factor)| band.rescale(row, kept, factor));
+                factors
+                    .iter()
+                    .enumerate()
+                    .for_each(|(row, &factor)| band.rescale(row, kept, factor));
                 plan.decode(*codec, band, decoded)
             }
-            (Self::Flat(encoder @ FlatEncoder { codec: Flat::Ggml(codec), .. }), Piece::Flat(bytes)) => {
+            (
+                Self::Flat(encoder @ FlatEncoder { codec: Flat::Ggml(codec), .. }),
+                Piece::Flat(bytes),
+            ) => {
                 let row_bytes = bytes.len() / factors.len();
                 let mut rows = bytes.chunks_mut(row_bytes).zip(factors);
                 rows.try_for_each(|(row, &factor)| codec.rescale(row, factor))?;

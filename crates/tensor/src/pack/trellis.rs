@@ -157,7 +157,12 @@ impl<'a> TrellisPlan<'a> {
     }
 
     /// `out` has room for the band's rows.
-    pub(super) fn decode(&self, codec: Trellis, band: &EncodedBand, out: &mut [f32]) -> Result<(), Error> {
+    pub(super) fn decode(
+        &self,
+        codec: Trellis,
+        band: &EncodedBand,
+        out: &mut [f32],
+    ) -> Result<(), Error> {
         let whole = self.geometry(codec);
         let geometry = TrellisGeometry { rows: out.len() / whole.cols, ..whole };
         let bytes = [&band.numbers[..], &band.row_data, &self.columns.to_bytes()].concat();

@@ -10,7 +10,7 @@ use allocation::{Allocation, Offer};
 use errors::OutputErrors;
 
 use super::budget::Budget;
-use super::harm::{Verdict, bits_per_value};
+use super::harm::{self, Verdict, bits_per_value};
 use super::trellis::TrellisPlan;
 use super::{PackOptions, in_new_blocks};
 use crate::{DType, Entry, Error, Progress, Store};
@@ -52,6 +52,12 @@ impl Mixer<'_> {
                 };
             }
             candidates.extend(candidate);
+        }
+        for Candidate { index, offers, .. } in &candidates {
+            let verdict = &mut verdicts[*index];
+            if bits_per_value(offers[0].dtype) < bits_per_value(verdict.dtype) {
+                verdict.widened = None;
+            }
         }
         if !self.store.entries().iter().any(|entry| self.is_in_budget(entry) && self.is_open(entry))
         {
@@ -117,12 +123,36 @@ impl Mixer<'_> {
             }
             _ => return Ok(None),
         };
-        let offers = offers(entry, verdict, &errors);
+        let offers = self.harmless(entry, verdict, offers(entry, verdict, &errors))?;
         let factor = if self.options.is_embedding(entry) { EMBEDDING_FACTOR } else { 1.0 };
         let per_output = if errors.output > 0.0 { errors.output.recip() } else { 0.0 };
         let plain_sensitivity = factor * entry.shape.count() as f64 * per_output;
         let candidate = Candidate { index, offers, sensitivity, plain_sensitivity, is_in_budget };
         Ok(Some(candidate).filter(|candidate| !candidate.offers.is_empty()))
+    }
+
+    /// A matrix that needed a wider type may still take any other in which it has only the usual error.
+    fn harmless(
+        &self,
+        entry: &Entry,
+        verdict: Verdict,
+        offers: Vec<Offer>,
+    ) -> Result<Vec<Offer>, Error> {
+        let Self { store, options, progress, .. } = *self;
+        let mut harmless = Vec::new();
+        for offer in offers {
+            let is_wide = offer.dtype == verdict.dtype
+                || bits_per_value(offer.dtype) > bits_per_value(verdict.dtype);
+            if verdict.widened.is_none()
+                || is_wide
+                || harm::smallest_that_holds(store, entry, offer.dtype, options, progress)?
+                    .widened
+                    .is_none()
+            {
+                harmless.push(offer);
+            }
+        }
+        Ok(harmless)
     }
 
     /// The size of a tensor whose type is settled.
@@ -182,10 +212,6 @@ fn offers(entry: &Entry, verdict: Verdict, errors: &OutputErrors) -> Vec<Offer> 
             bytes,
             harm: 0.0,
         }));
-    }
-    if verdict.widened.is_some() {
-        let is_wider = |dtype: DType| bits_per_value(dtype) > bits_per_value(verdict.dtype);
-        offers.retain(|offer| offer.dtype == verdict.dtype || is_wider(offer.dtype));
     }
     offers.sort_by(|a, b| a.bytes.cmp(&b.bytes).then(a.harm.total_cmp(&b.harm)));
     offers
