@@ -38,8 +38,8 @@ fn round_up_to_bf16(positive: f32) -> f32 {
 }
 
 #[derive(Clone, Copy)]
-struct Grid {
-    step: f32,
+pub(super) struct Grid {
+    pub(super) step: f32,
     zero: f32,
 }
 
@@ -49,18 +49,30 @@ impl Grid {
         (self.step.to_bits() >> 16 | self.zero.to_bits() & 0xFFFF_0000).to_le_bytes()
     }
 
-    fn quantize(self, x: f32) -> i8 {
+    #[inline(always)]
+    pub(super) fn of_header(header: &[u8]) -> Self {
+        let [step, zero] =
+            [0, 2].map(|at| bf16::from_le_bytes([header[at], header[at + 1]]).to_f32());
+        Self { step, zero }
+    }
+
+    #[inline(always)]
+    pub(super) fn decode(self, byte: i8) -> f32 {
+        self.step * f32::from(byte) - self.zero * self.step
+    }
+
+    #[inline(always)]
+    pub(super) fn quantize(self, x: f32) -> i8 {
         (f64::from(x) / f64::from(self.step) + f64::from(self.zero)).round_ties_even() as i8
     }
 
     /// Infinite if some byte would decode to no finite number.
     fn squared_error(self, group: &[f32]) -> f64 {
-        let decode = |q: i8| self.step * f32::from(q) - self.zero * self.step;
         let error: f64 = group
             .iter()
-            .map(|&x| (f64::from(decode(self.quantize(x))) - f64::from(x)).powi(2))
+            .map(|&x| (f64::from(self.decode(self.quantize(x))) - f64::from(x)).powi(2))
             .sum();
-        if error.is_nan() || !decode(0).is_finite() { f64::INFINITY } else { error }
+        if error.is_nan() || !self.decode(0).is_finite() { f64::INFINITY } else { error }
     }
 }
 

@@ -1,5 +1,6 @@
 //! I8: groups of 128 bytes `q` after a bf16 step and zero point. A value is `(q - zero) * step`.
 
+mod calibrated;
 mod encode;
 
 use packmat_simd::Simd;
@@ -20,7 +21,7 @@ impl I8 {
         magnitudes: Magnitudes::ScaledByGroup,
         validation: Validation::Finite,
         encode: encode::encode,
-        encode_calibrated: None,
+        encode_calibrated: Some(calibrated::encode_calibrated),
         for_embeddings: None,
     };
 }

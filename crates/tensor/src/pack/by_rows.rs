@@ -67,7 +67,7 @@ impl<'a> RowEncoder<'a> {
 
     /// Whether its type is one that statistics help.
     pub fn takes_calibration(&self) -> bool {
-        self.verdict.dtype.takes_calibration()
+        self.verdict.dtype.has_feedback()
     }
 
     /// A group of a flat codec may span rows. So rows are encoded in runs of this many, which start at

@@ -203,9 +203,14 @@ impl DType {
     }
 
     /// Whether its encoder has a use for statistics of the inputs.
-    pub(crate) fn takes_calibration(self) -> bool {
+    pub(crate) fn has_feedback(self) -> bool {
         matches!(self, Self::Trellis(_) | Self::Ggml(_))
             || self.codec().is_some_and(Codec::takes_calibration)
+    }
+
+    /// Whether it is given those of a file, and a note tells if they lack. `i8` gains too little for that.
+    pub(crate) fn takes_calibration(self) -> bool {
+        self.has_feedback() && self != Self::I8
     }
 
     /// What the address of a [`Tensor`](crate::Tensor)'s storage must be a multiple of.

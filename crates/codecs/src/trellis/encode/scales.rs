@@ -12,7 +12,7 @@ use crate::trellis::levels::Levels;
 use crate::trellis::transform;
 
 /// What the plain scale is multiplied by, in the order that they are tried.
-const FACTORS: [f64; 4] = [1.0, 1.03, 0.97, 1.06];
+const FACTORS: [f64; 7] = [1.0, 1.03, 0.97, 1.06, 1.015, 0.985, 1.045];
 /// The gain falls with the root of a row's length, and each try takes a whole search. So all tries for a
 /// row together cover at most this many columns.
 const MOST_SEARCHED_COLS: usize = 4096;
