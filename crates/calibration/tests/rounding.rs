@@ -37,11 +37,12 @@ fn correlated(count: usize, len: usize, seed: u64) -> Vec<f32> {
         .collect()
 }
 
-/// Each family of codecs with a length of rows. Those of `nuq` share their groups.
-fn cases() -> [(Encoding, usize); 4] {
+/// Each family of codecs with a length of rows. Those of `nuq` and `i8` share their groups.
+fn cases() -> [(Encoding, usize); 5] {
     [
         (Trellis::Tcq3.into(), 128),
         (Codec::Nuq.into(), 192),
+        (Codec::I8.into(), 192),
         (Ggml::Q4_0.into(), 96),
         (Ggml::IQ2_XS.into(), 256),
     ]
@@ -154,4 +155,48 @@ fn rows_make_up_for_each_others_errors_on_any_number_of_threads() {
         let [with, without] = [harm(&on_one), harm(&rounded(codec, &weights, &fit, None))];
         assert!(with < 0.6 * without, "{codec}: {with} against {without}");
     }
+}
+
+#[test]
+fn a_rows_outputs_keep_their_size() {
+    const COLS: usize = 256;
+    let inputs = noise(TOKENS * COLS, 3);
+    let fit = fit(&inputs, &[], Drift::OfInputs);
+    let mut weights = noise(ROWS * COLS, 1);
+    weights[..COLS].fill(0.0);
+    // The levels alone would shrink them by 3 to 12%. The last type also has offsets.
+    for codec in [Encoding::from(Trellis::Tcq2), Ggml::IQ2_XS.into(), Ggml::Q2_K.into()] {
+        let held = rounded(codec, &weights, &fit, None);
+        assert!(held[..COLS].iter().all(|&weight| weight == 0.0), "{codec}");
+        for (weights, held) in weights.chunks(COLS).zip(held.chunks(COLS)).skip(1) {
+            let [aimed, reached] = [weights, held].map(|row| times(&inputs, row, COLS));
+            let slope = dot(&aimed, &reached) / dot(&aimed, &aimed);
+            assert!((slope - 1.0).abs() < 0.007, "{codec}: {slope}");
+        }
+    }
+}
+
+#[test]
+fn a_kept_column_is_not_rescaled_with_its_row() {
+    const COLS: usize = 128;
+    let mut weights = noise(ROWS * COLS, 1);
+    weights.iter_mut().step_by(COLS).for_each(|weight| *weight += 1000.0);
+    let fit = fit(&noise(TOKENS * COLS, 3), &[], Drift::OfInputs);
+    let held = rounded(Trellis::Tcq2.into(), &weights, &fit, None);
+    assert!(minus(&weights, &held).iter().step_by(COLS).all(|error| error.abs() < 0.5));
+}
+
+#[test]
+fn bytes_make_up_for_each_others_errors() {
+    const COLS: usize = 192;
+    let mut weights = noise(ROWS * COLS, 1);
+    weights[..2 * COLS].fill(0.0);
+    let unseen = correlated(100, COLS, 4);
+    let [related, unrelated] = [correlated(TOKENS, COLS, 2), noise(TOKENS * COLS, 2)].map(|seen| {
+        let held = rounded(Codec::I8.into(), &weights, &fit(&seen, &[], Drift::OfInputs), None);
+        assert!(held[..2 * COLS].iter().all(|&weight| weight == 0.0));
+        let errors = times(&unseen, &minus(&weights, &held), COLS);
+        dot(&errors, &errors)
+    });
+    assert!(related < unrelated / 4.0, "{related} against {unrelated}");
 }

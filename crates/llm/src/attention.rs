@@ -31,8 +31,8 @@ impl Caches {
     }
 
     /// About the memory that each token of each sequence takes.
-    pub(crate) fn bytes_per_token_in_f16(config: &Config) -> usize {
-        config.layers.len() * config.kv_heads * config.head_dim * 2 * size_of::<u16>()
+    pub(crate) fn bytes_per_token_in_i8(config: &Config) -> usize {
+        config.layers.len() * config.kv_heads * 2 * (config.head_dim + size_of::<f32>())
     }
 
     /// The tokens that each sequence has read.

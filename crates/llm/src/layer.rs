@@ -271,6 +271,22 @@ impl Layer {
         }
     }
 
+    /// Only the end of a half without experts, from the [inputs of its last matrix](Workspace::last_inputs).
+    pub(crate) fn finish_half(
+        &self,
+        half: Half,
+        last_inputs: &[f32],
+        x: &mut [f32],
+        work: &mut Workspace,
+    ) -> Result<()> {
+        let (_, _, last) = self.parts_of(half);
+        let norm =
+            if half == Half::Attention { &self.after_attention } else { &self.after_feed_forward };
+        multiply(last.product(), last_inputs, &mut work.output)?;
+        self.add_to_stream(x, &work.output, norm, &mut work.input)?;
+        self.check(x, "residual stream", &last.tensors)
+    }
+
     fn attend_without_cache(
         &self,
         x: &mut [f32],

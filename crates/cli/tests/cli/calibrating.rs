@@ -70,6 +70,15 @@ fn a_dense_model_calibrates_itself_and_leaves_only_its_file() {
 }
 
 #[test]
+fn a_mean_of_models_calibrates_itself() {
+    let desk = desk_with("llama");
+    let own = desk.json("average model model -o own.sbs --codec tcq3");
+    let plain = desk.json("average model model -o plain.sbs --codec tcq3 --calibration none");
+    assert!(own["divergence"].is_object() && plain["divergence"].is_null());
+    assert!(desk.divergence("model", "own.sbs") < 0.9 * desk.divergence("model", "plain.sbs"));
+}
+
+#[test]
 fn a_gguf_file_calibrates_itself() {
     desk_with("qwen3").assert_calibration_helps("model.gguf", "a.sbs", "--codec tcq2");
 }

@@ -113,7 +113,7 @@ impl Calibrating<'_> {
         if options.is_mix() {
             consumer.plan(model, options, progress)?;
         }
-        let surveyed = calibrator.survey(model, folder, progress, self.worth(SURVEY));
+        let surveyed = calibrator.survey(model, options, folder, progress, self.worth(SURVEY));
         let surveyed = surveyed.map_err(|error| self.with_way_out(error))?;
         let writing = Portion::new(progress, self.worth(WRITING), model.value_count());
         let mut plan =

@@ -6,11 +6,11 @@
 //! ```text
 //! compare the streams after the norm, and round the matrices that read them
 //! run the half on both, compare what it gives, and round the matrix that adds to the stream
-//! run the half, now rounded, on the rounded stream
+//! run that matrix, now rounded, on the rounded stream
 //! ```
 
 use packmat_calibration::{Drift, Fits, Moments, Spool, advance};
-use packmat_tensor::{Entry, PackPlan, Progress};
+use packmat_tensor::{Entry, PackPlan, Progress, bf16};
 
 use super::source::Source;
 use super::stage::round_stage;
@@ -30,6 +30,9 @@ struct Batch {
     len: usize,
     original: Vec<f32>,
     rounded: Vec<f32>,
+    /// What the rounded stream gives the last matrix of the present half. With experts, the
+    /// half is run again instead.
+    last_inputs: Vec<bf16>,
 }
 
 pub(super) struct InOrder<'a> {
@@ -105,8 +108,15 @@ impl<'a> InOrder<'a> {
 
         let rounded = self.source.layer(index, &self.rounded)?;
         let work = &mut self.work[0];
+        let mut inputs = Vec::new();
         for batch in &mut self.batches {
-            rounded.read_half(half, &mut batch.rounded, batch.len, work)?;
+            if router.is_some() {
+                rounded.read_half(half, &mut batch.rounded, batch.len, work)?;
+            } else {
+                inputs.clear();
+                inputs.extend(batch.last_inputs.iter().map(|input| input.to_f32()));
+                rounded.finish_half(half, &inputs, &mut batch.rounded, work)?;
+            }
             advance(self.progress, 0)?;
         }
         self.held_out
@@ -193,6 +203,8 @@ impl<'a> InOrder<'a> {
                 })?;
             } else {
                 sums[0].add_with_drifts(inputs, &drifts)?;
+                batch.last_inputs.clear();
+                batch.last_inputs.extend(inputs.iter().copied().map(bf16::from_f32));
             }
             advance(self.progress, 0)?;
         }
@@ -220,7 +232,12 @@ fn batches(texts: &[Vec<u32>], original: &Model, rounded: Option<&Model>) -> Res
     let batch = |texts: &[Vec<u32>]| {
         let tokens = texts.concat();
         let rounded = rounded.map_or(Ok(Vec::new()), |model| model.embed(&tokens))?;
-        Ok(Batch { len: texts[0].len(), original: original.embed(&tokens)?, rounded })
+        Ok(Batch {
+            len: texts[0].len(),
+            original: original.embed(&tokens)?,
+            rounded,
+            last_inputs: Vec::new(),
+        })
     };
     groups.map(batch).collect()
 }

@@ -23,7 +23,7 @@ const HELD_OUT_SAMPLES: usize = 16;
 /// The most tokens that are read of each text that the user gives.
 const MOST_TOKENS_OF_TEXT: usize = 8192;
 
-/// How many samples a model gets. More are better, and the time grows with them.
+/// How many samples a model gets. Twice as many save a few percent of the divergence, and take half as long again.
 #[derive(Clone, Copy)]
 struct Effort {
     fitted: usize,
@@ -32,17 +32,19 @@ struct Effort {
 }
 
 impl Effort {
-    fn of(config: &Config) -> Self {
+    /// `bits` are those of an average weight.
+    fn of(config: &Config, bits: f64) -> Self {
         /// A model is small if a token meets fewer weights than this in its layers.
         const SMALL: usize = 500_000_000;
+        /// With fewer bits, a small model diverges so far that those are worth the time.
+        const NARROW: f64 = 4.0;
         let experts = config.mixture.map_or(1, |mixture| mixture.per_token);
         let per_column = 2 * (config.heads + config.kv_heads) * config.head_dim
             + 3 * experts * config.hidden_dim;
         let is_small = config.layers.len() * config.model_dim * per_column < SMALL;
-        if is_small {
-            Self { fitted: 256, surveyed: 128 }
-        } else {
-            Self { fitted: 160, surveyed: 48 }
+        Self {
+            fitted: if is_small && bits < NARROW { 512 } else { 256 },
+            surveyed: if is_small { 128 } else { 48 },
         }
     }
 }
@@ -103,7 +105,7 @@ impl Calibrator {
     }
 
     /// Has the model write its samples, and measures its matrices. `original` is the model that [`new`](Self::new)
-    /// got. A copy of it in 8 bits lies in `folder` until this returns, and some results until they are used. `progress` advances by `worth` in all.
+    /// got, and `options` are what it will be packed with. A copy of it in 8 bits lies in `folder` until this returns, and some results until they are used. `progress` advances by `worth` in all.
     ///
     /// # Errors
     ///
@@ -112,6 +114,7 @@ impl Calibrator {
     pub fn survey(
         &self,
         original: &Store,
+        options: &PackOptions,
         folder: &Path,
         progress: &dyn Progress,
         worth: u64,
@@ -125,7 +128,8 @@ impl Calibrator {
             &Portion::new(progress, of_copy, original.value_count()),
         )?;
 
-        let Effort { fitted, surveyed } = Effort::of(&source.config);
+        let Effort { fitted, surveyed } =
+            Effort::of(&source.config, options.nominal_bits(original));
         let count = fitted + HELD_OUT_SAMPLES;
         let writing = Portion::new(progress, of_samples, (count * SAMPLE_TOKENS) as u64);
         // Without a tokenizer the samples are less varied, but that is no reason to give up.

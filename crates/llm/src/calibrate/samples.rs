@@ -88,7 +88,7 @@ impl<'a> Writer<'a> {
         let config = &self.model.config;
         let mut samples = Vec::from_iter((0..count).map(|index| self.start(index)));
         let len = self.len;
-        let most = (CACHE_BYTES / (len * Caches::bytes_per_token_in_f16(config)).max(1))
+        let most = (CACHE_BYTES / (len * Caches::bytes_per_token_in_i8(config)).max(1))
             .clamp(1, MOST_AT_A_TIME);
         for samples in samples.chunks_mut(count.div_ceil(count.div_ceil(most).max(1)).max(1)) {
             self.complete(samples, progress)?;
@@ -140,7 +140,7 @@ impl<'a> Writer<'a> {
 
     fn complete(&self, samples: &mut [Sample], progress: &dyn Progress) -> Result<()> {
         let (model, config) = (self.model, &self.model.config);
-        let mut cache = Caches::new(config, CacheType::F16, samples.len())?;
+        let mut cache = Caches::new(config, CacheType::I8, samples.len())?;
         let mut work = Workspace::default();
         for position in 1..self.len {
             let last: Vec<u32> = samples.iter().map(|sample| sample.tokens[position - 1]).collect();

@@ -14,6 +14,16 @@ pub(super) enum Budget {
 }
 
 impl Budget {
+    /// In a model with so many `weights`.
+    pub(super) fn bits_per_weight(self, weights: u64) -> f64 {
+        match self {
+            Self::Bits(BitsPerWeight(bits)) => bits,
+            Self::FileBytes(bytes) | Self::TensorBytes(bytes) => {
+                8.0 * bytes as f64 / weights as f64
+            }
+        }
+    }
+
     /// What is left if the tensors that it is for have so many `weights`, and take `least_bytes` in their
     /// smallest types. The rest of the file takes up to `overhead`. The error is the reason for a refusal.
     pub(super) fn spare_bytes(

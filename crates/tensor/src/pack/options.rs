@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use wildmatch::WildMatch;
 
 use super::budget::Budget;
+use super::harm::bits_per_value;
 use super::{BitsPerWeight, Encoding, Sensitive};
 use crate::file::most_overhead;
 use crate::{Calibration, DType, Density, Ggml, Store, Trellis};
@@ -103,6 +104,13 @@ impl PackOptions {
     #[doc(hidden)]
     pub fn is_mix(&self) -> bool {
         self.budget.is_some()
+    }
+
+    /// About the bits that they give a weight of `store`.
+    #[doc(hidden)]
+    pub fn nominal_bits(&self, store: &Store) -> f64 {
+        let of_codec = || bits_per_value(self.codec.and_then(Encoding::dtype).unwrap_or(DType::I8));
+        self.budget.map_or_else(of_codec, |budget| budget.bits_per_weight(store.value_count()))
     }
 
     /// For another kind of file: the most that it takes besides its tensors.
