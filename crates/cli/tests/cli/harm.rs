@@ -86,6 +86,16 @@ fn one_large_weight_does_not_ruin_its_row() {
 }
 
 #[test]
+fn a_small_mix_holds_a_large_weights_row_only_to_its_own_standard() {
+    let weights =
+        matrix("w", [64, 4096], |row, col, x| if (row, col) == (41, 3) { 40.0 } else { x });
+    let its_row = |row, col| row == 41 && col != 3;
+    let [(wide, _), (narrow, error)] = ["--codec q4_k", "--bits 3"]
+        .map(|option| packed(&weights, &format!("-o m.gguf {option}"), its_row));
+    assert!(wide == "q4_0" && narrow.contains("q2") && error < 0.5, "{wide}, {narrow}: {error}");
+}
+
+#[test]
 fn more_large_weights_than_a_trellis_codec_can_keep_take_another_type() {
     let weights = matrix("w", [128, COLS], |row, col, x| if col == 7 * row { 60.0 } else { x });
     check(&weights, |row, col| col != 7 * row, &[("-o m.sbs --codec tcq4", "nuq", 0.12)]);

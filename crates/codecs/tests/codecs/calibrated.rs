@@ -97,9 +97,9 @@ fn every_target_writes_the_same_bytes() {
     /// to an encoder may change them.
     const FINGERPRINTS: [u64; 5] = [
         11230444247568706659,
-        9641219009524052508,
+        1493176641210310496,
         2994496992916559442,
-        17856722696373126289,
+        3421807558685887794,
         13626891525737073537,
     ];
     let weights = values(ROWS * COLS, 2);

@@ -53,6 +53,7 @@ impl Mixer<'_> {
             }
             candidates.extend(candidate);
         }
+        // A matrix that may stay narrow needs no note.
         for Candidate { index, offers, .. } in &candidates {
             let verdict = &mut verdicts[*index];
             if bits_per_value(offers[0].dtype) < bits_per_value(verdict.dtype) {
