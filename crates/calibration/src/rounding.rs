@@ -37,8 +37,10 @@ pub fn round(
         if let Some(across_rows) = across_rows {
             add(&mut aims, &across_rows.offsets(index, &errors, cols)?);
         }
-        let shrinkage =
-            fit.map(|fit| Shrinkage::new(&aims, fit.moments.values()?, &exact)).transpose()?;
+        let shrinkage = fit
+            .filter(|_| encoder.rescales())
+            .map(|fit| Shrinkage::new(&aims, fit.moments.values()?, &exact))
+            .transpose()?;
         let factor_for = |row: usize, values: &[f32]| {
             shrinkage.as_ref().map_or(1.0, |shrinkage| shrinkage.factor(row, values))
         };

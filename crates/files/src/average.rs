@@ -69,6 +69,11 @@ impl Average {
         let (models, mut notes) = open_alike(&paths, &reading, interface)?;
         spare_inputs(&output, models.iter().flat_map(Store::sources))?;
         spare_inputs(&output, calibration.file())?;
+        let models = models
+            .into_iter()
+            .zip(&paths)
+            .map(|(model, path)| calibration.remove_from(model, path));
+        let models = models.collect::<Result<Vec<_>, _>>()?;
         let mut store = average(&models.iter().zip(weights).collect::<Vec<_>>())?;
         // With very many tensors, the models' lists of them are worth freeing.
         drop(models);

@@ -3,8 +3,9 @@
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
+use packmat_console::output::is_same_place;
 use packmat_formats::gguf::Recipe;
-use packmat_tensor::{Encoding, Error, ErrorKind};
+use packmat_tensor::{Encoding, Error, ErrorKind, Store, WeightFile};
 
 /// What the weight matrices become.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -59,6 +60,19 @@ impl CalibrationChoice {
     pub fn of_argument(argument: impl Into<PathBuf>) -> Self {
         let path = argument.into();
         if path.as_os_str() == "none" { Self::Off } else { Self::File(path) }
+    }
+
+    /// Every safetensors file in a model's `folder` counts as weights, but the statistics are none.
+    pub(crate) fn remove_from(&self, mut model: Store, folder: &Path) -> Result<Store, Error> {
+        let is_calibration = |file: &WeightFile| {
+            self.file().is_some_and(|own| is_same_place(own, &folder.join(&file.path)))
+        };
+        let Some(position) = model.weight_files().iter().position(is_calibration) else {
+            return Ok(model);
+        };
+        let WeightFile { prefix, .. } = model.weight_files_mut().remove(position);
+        let weights = model.entries().iter().filter(|entry| !entry.name().starts_with(&prefix));
+        model.with_entries(weights.cloned())
     }
 
     pub(crate) fn file(&self) -> Option<&Path> {

@@ -2,10 +2,10 @@
 
 use std::path::{Path, PathBuf};
 
-use packmat_console::output::{is_same_place, spare_inputs};
+use packmat_console::output::spare_inputs;
 use packmat_formats::side_files::SENTENCEPIECE_FILE;
 use packmat_formats::{Conversion, OpenOptions, checkpoint, gemma, gguf, open_calibration};
-use packmat_tensor::{BitsPerWeight, Density, Encoding, Error, PackOptions, Store, WeightFile};
+use packmat_tensor::{BitsPerWeight, Density, Encoding, Error, PackOptions, Store};
 
 use crate::names::{hint, matches_nothing};
 use crate::origin::Origin;
@@ -100,7 +100,9 @@ impl Pack {
         let mut store = self.open()?;
         let mut notes = store.notes().to_vec();
         self.spare_inputs(&store)?;
-        store = self.without_calibration(store)?;
+        if let Some(folder) = self.source_path() {
+            store = self.calibration.remove_from(store, folder)?;
+        }
         if let Some(path) = &self.tokenizer {
             store.insert_file(SENTENCEPIECE_FILE, read_file(path)?);
         }
@@ -222,22 +224,6 @@ impl Pack {
             spare_inputs(output, store.sources())?;
         }
         Ok(())
-    }
-
-    /// Every safetensors file in a folder counts as weights, but the calibration is none.
-    fn without_calibration(&self, mut store: Store) -> Result<Store, Error> {
-        let (Some(folder), Some(calibration)) = (self.source_path(), self.calibration.file())
-        else {
-            return Ok(store);
-        };
-        let is_calibration =
-            |file: &WeightFile| is_same_place(calibration, &folder.join(&file.path));
-        let Some(position) = store.weight_files().iter().position(is_calibration) else {
-            return Ok(store);
-        };
-        let WeightFile { prefix, .. } = store.weight_files_mut().remove(position);
-        let weights = store.entries().iter().filter(|entry| !entry.name().starts_with(&prefix));
-        store.with_entries(weights.cloned())
     }
 
     fn convert(

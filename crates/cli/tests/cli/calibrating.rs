@@ -79,6 +79,18 @@ fn a_mean_of_models_calibrates_itself() {
 }
 
 #[test]
+fn a_mean_takes_statistics_that_lie_in_a_models_folder() {
+    let desk = Desk::new();
+    for folder in ["a", "b"] {
+        desk.save(&format!("{folder}/model.safetensors"), [waves("w", &[64, 256])]);
+    }
+    desk.save("a/stats.safetensors", [crate::entry("w", &[256], [1.0, 100.0].repeat(128))]);
+    desk.run("average a b -o mean.sbs --codec tcq4 --calibration a/stats.safetensors");
+    desk.run("pack b -o one.sbs --codec tcq4 --calibration a/stats.safetensors");
+    assert!(desk.floats("mean.sbs") == desk.floats("one.sbs"));
+}
+
+#[test]
 fn a_gguf_file_calibrates_itself() {
     desk_with("qwen3").assert_calibration_helps("model.gguf", "a.sbs", "--codec tcq2");
 }

@@ -36,7 +36,7 @@ impl Effort {
     fn of(config: &Config, bits: f64) -> Self {
         /// A model is small if a token meets fewer weights than this in its layers.
         const SMALL: usize = 500_000_000;
-        /// With fewer bits, a small model diverges so far that those are worth the time.
+        /// With fewer bits, a small model diverges so far that more samples are worth the time.
         const NARROW: f64 = 4.0;
         let experts = config.mixture.map_or(1, |mixture| mixture.per_token);
         let per_column = 2 * (config.heads + config.kv_heads) * config.head_dim

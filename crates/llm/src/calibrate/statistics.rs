@@ -42,7 +42,8 @@ impl<'a> Statistics<'a> {
     ///
     /// # Errors
     ///
-    /// It fails if there is no text, or one that the model cannot read, and if NaN or infinity arises.
+    /// It fails if there is no text, or one that the model cannot read, if NaN or infinity arises, and if the
+    /// system's temporary folder has no room for the layers' inputs.
     pub fn new(model: &'a Model, texts: &'a [Vec<u32>], detail: Detail) -> Result<Self> {
         if texts.is_empty() {
             return Err(invalid("there is no text to calibrate on"));

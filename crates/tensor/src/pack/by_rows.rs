@@ -115,6 +115,11 @@ impl<'a> RowEncoder<'a> {
         Ok(values)
     }
 
+    /// Whether its rows can be rescaled. The scales of `nuq` and `i8` are too coarse for factors so near 1.
+    pub fn rescales(&self) -> bool {
+        matches!(self.verdict.dtype, DType::Trellis(_) | DType::Ggml(_))
+    }
+
     /// The columns that it does not round.
     pub fn exact_columns(&self) -> Vec<usize> {
         match &self.coder {
@@ -126,8 +131,8 @@ impl<'a> RowEncoder<'a> {
     /// Encodes `rows` so that their outputs come near those of `aims`, and gives what they now hold. No aim
     /// counts as larger than the matrix's largest weight. The bytes do not depend on the number of threads.
     ///
-    /// `factor_for` gets the index of each row among `rows`, and its values once they are rounded. Under a
-    /// trellis codec or one of ggml's types, those are then multiplied by its result, except in the
+    /// `factor_for` gets the index of each row among `rows`, and its values once they are rounded. If it
+    /// [`rescales`](Self::rescales), those are then multiplied by its result, except in the
     /// [exact columns](Self::exact_columns).
     ///
     /// # Errors
@@ -251,7 +256,6 @@ impl Coder<'_> {
                 rows.try_for_each(|(row, &factor)| codec.rescale(row, factor))?;
                 Ok(encoder.decode(bytes, decoded)?)
             }
-            // The tables of `nuq` are too coarse for factors so near 1.
             _ => Ok(()),
         }
     }

@@ -67,6 +67,12 @@ impl Verdict {
     pub(super) fn untried(dtype: DType) -> Self {
         Self { dtype, widened: None, largest: None }
     }
+
+    /// Takes the type that a mix has chosen. In a narrower one, the tensor no longer counts as widened.
+    pub(super) fn settle(&mut self, dtype: DType) {
+        self.widened = self.widened.filter(|_| bits_per_value(dtype) >= bits_per_value(self.dtype));
+        self.dtype = dtype;
+    }
 }
 
 /// `wanted` if that holds `entry`, and otherwise the smallest type that does.

@@ -53,13 +53,6 @@ impl Mixer<'_> {
             }
             candidates.extend(candidate);
         }
-        // A matrix that may stay narrow needs no note.
-        for Candidate { index, offers, .. } in &candidates {
-            let verdict = &mut verdicts[*index];
-            if bits_per_value(offers[0].dtype) < bits_per_value(verdict.dtype) {
-                verdict.widened = None;
-            }
-        }
         if !self.store.entries().iter().any(|entry| self.is_in_budget(entry) && self.is_open(entry))
         {
             let message = "no weight matrix is left to choose a width for";
@@ -67,7 +60,12 @@ impl Mixer<'_> {
         }
         let spare =
             self.budget.spare_bytes(weights, least_bytes, self.options.overhead(self.store));
-        let spare = spare.map_err(|message| self.refusal(message, verdicts))?;
+        let spare = spare.map_err(|message| {
+            candidates
+                .iter()
+                .for_each(|candidate| verdicts[candidate.index].settle(candidate.offers[0].dtype));
+            self.refusal(message, verdicts)
+        })?;
 
         apply_sensitivities(&mut candidates);
         let (within, outside): (Vec<_>, Vec<_>) =
@@ -75,10 +73,10 @@ impl Mixer<'_> {
         let offers = Vec::from_iter(within.iter().map(|candidate| &candidate.offers[..]));
         let allocation = Allocation::new(&offers, spare);
         for (candidate, offer) in within.iter().zip(&allocation.taken) {
-            verdicts[candidate.index].dtype = offer.dtype;
+            verdicts[candidate.index].settle(offer.dtype);
         }
         for candidate in outside {
-            verdicts[candidate.index].dtype = allocation.at_same_price(&candidate.offers).dtype;
+            verdicts[candidate.index].settle(allocation.at_same_price(&candidate.offers).dtype);
         }
         let unmeasured = candidates.iter().filter(|candidate| candidate.sensitivity.is_none());
         Ok(unmeasured
