@@ -1,5 +1,6 @@
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -212,9 +213,17 @@ def test_models_are_averaged():
     np.testing.assert_array_equal(packmat.open("mean.sbs")["w"].numpy(), np.full((2, 4), 2))
 
 
-@pytest.mark.filterwarnings("ignore:rows that are not whole blocks")
+@pytest.mark.filterwarnings("ignore:rows that are not whole blocks", "ignore:llama.cpp ")
 def test_a_language_model_calibrates_itself():
-    model = Path(__file__).parents[2] / "formats/tests/data/gguf/models/qwen2/model.gguf"
+    tiny = Path(__file__).parents[2] / "formats/tests/data/gguf/models/qwen2"
+    model = Path("model")
+    model.mkdir()
+    for name in ["model.safetensors", "tokenizer.json", "tokenizer_config.json"]:
+        shutil.copy(tiny / name, model)
+    # Samples end with the context. Long ones would take minutes in an unoptimised build.
+    short = {"max_position_embeddings": 4, "rope_scaling": None}
+    config = json.loads((tiny / "config.json").read_text()) | short
+    (model / "config.json").write_text(json.dumps(config))
     Path("text.txt").write_text("A few words to read.")
     report = packmat.pack(model, "small.gguf", size="70kB", calibration_text="text.txt")
     assert report["file_bytes"] <= 70_000 and report["divergence"]["kl"] > 0
