@@ -1,6 +1,6 @@
 //! Undoing the shrinkage of rounded rows.
 //!
-//! The rounding with the least error makes every row's outputs a little smaller: by up to 4% at 2 bits.
+//! The rounding with the least error makes every row's outputs a little smaller: by 4 to 9% in `tcq2`.
 //! Unlike the other errors, that does not cancel. It adds up over all rows, and in queries and keys it
 //! flattens the attention. So a row `r` that aimed at `a` is multiplied by
 //!

@@ -164,7 +164,7 @@ fn a_rows_outputs_keep_their_size() {
     let fit = fit(&inputs, &[], Drift::OfInputs);
     let mut weights = noise(ROWS * COLS, 1);
     weights[..COLS].fill(0.0);
-    // The levels alone would shrink them by 3 to 12%. The last type also has offsets.
+    // The levels alone would shrink them by several percent. The last type also has offsets.
     for codec in [Encoding::from(Trellis::Tcq2), Ggml::IQ2_XS.into(), Ggml::Q2_K.into()] {
         let held = rounded(codec, &weights, &fit, None);
         assert!(held[..COLS].iter().all(|&weight| weight == 0.0), "{codec}");

@@ -24,14 +24,14 @@ pub fn damped_by(terms: impl Iterator<Item = f32>, share: f64) -> Vec<f64> {
     terms.iter().map(|term| term * (1.0 + share) + floor).collect()
 }
 
-/// `values`, with none above so many `times` their [`median`].
+/// `values`, with none above so many `times` the median of those that are not 0.
 pub fn limited(values: &[f64], times: f64) -> Vec<f64> {
     let most = times * median(values).unwrap_or(1.0);
     values.iter().map(|value| value.min(most)).collect()
 }
 
 /// The median of those that are not 0. Of two in the middle, it is the smaller.
-pub fn median(values: &[f64]) -> Option<f64> {
+pub(crate) fn median(values: &[f64]) -> Option<f64> {
     let mut positive: Vec<f64> = values.iter().copied().filter(|&value| value > 0.0).collect();
     positive.sort_by(f64::total_cmp);
     positive.get(positive.len().saturating_sub(1) / 2).copied()

@@ -23,8 +23,8 @@ mod statistics;
 mod sweeps;
 
 pub use cholesky::Cholesky;
-pub(crate) use damping::{FLOOR, damped};
-pub use damping::{damped_by, limited, median};
+pub(crate) use damping::{FLOOR, damped, median};
+pub use damping::{damped_by, limited};
 pub use factorisation::{Factorisation, Task};
 pub(crate) use ordered::{Grouping, OrderedMoments};
 use packmat_simd::Target;

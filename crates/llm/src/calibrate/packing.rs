@@ -105,7 +105,8 @@ impl Calibrator {
     }
 
     /// Has the model write its samples, and measures its matrices. `original` is the model that [`new`](Self::new)
-    /// got, and `options` are what it will be packed with. A copy of it in 8 bits lies in `folder` until this returns, and some results until they are used. `progress` advances by `worth` in all.
+    /// got, and `options` are what it will be packed with. A copy of it in 8 bits lies in `folder` until this returns,
+    /// and some results until they are used. `progress` advances by `worth` in all.
     ///
     /// # Errors
     ///
